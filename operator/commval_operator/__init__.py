@@ -1,0 +1,1 @@
+"""The Kubernetes operator: turns CommValidations into MPIJobs and their logs into verdicts."""
