@@ -1,0 +1,3 @@
+from lab import tools
+
+print(tools.fetch())

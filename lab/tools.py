@@ -1,0 +1,104 @@
+"""Fetches the real programs that the lab runs into the git-ignored `.lab` folder."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lab.errors import LabError
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+HOME = REPOSITORY / ".lab"
+PREFIX = HOME / "tools"
+BIN = PREFIX / "bin"
+
+PACKAGES = (
+    "etcd=3.4.16",
+    "kubernetes-server=1.34.3",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2.0",
+    "prometheus=2.34.0",
+    "openmpi=4.1.6",  # mpi-operator speaks 4.1's variables, and 5 refuses loopback
+)
+MPI_OPERATOR_VERSION = "v0.8.2"
+MPI_OPERATOR_PACKAGE = "github.com/kubeflow/mpi-operator/cmd/mpi-operator"
+
+
+def fetch() -> Path:
+    """Installs the pinned programs unless they are there, and returns their `bin` folder."""
+    stamp = PREFIX / ".installed"
+    # The packages hold their own path, so a checkout that has moved installs them again.
+    wanted = "\n".join([str(PREFIX), *PACKAGES])
+    with _lock("tools"):
+        if not stamp.exists() or stamp.read_text() != wanted:
+            print(f"Fetching {', '.join(PACKAGES)} into {PREFIX}", file=sys.stderr)
+            shutil.rmtree(PREFIX, ignore_errors=True)
+            asyncio.run(_install())
+            _quieten_open_mpi()
+            stamp.write_text(wanted)
+        _link_mpirun()
+    return BIN
+
+
+def build_mpi_operator() -> Path:
+    """Builds the real mpi-operator unless it is there, and returns the program."""
+    folder = HOME / f"mpi-operator-{MPI_OPERATOR_VERSION}"
+    program = folder / "mpi-operator"
+    with _lock("mpi-operator"):
+        if program.exists():
+            return program
+        go = shutil.which("go")
+        if go is None:
+            raise LabError("building it needs Go, which is not on PATH")
+        print(f"Building mpi-operator {MPI_OPERATOR_VERSION} into {folder}", file=sys.stderr)
+        build = subprocess.run(
+            [go, "install", f"{MPI_OPERATOR_PACKAGE}@{MPI_OPERATOR_VERSION}"],
+            env={**os.environ, "GOBIN": str(folder)},
+            capture_output=True,
+            text=True,
+        )
+        if build.returncode != 0:
+            raise LabError(f"`go install` failed: {build.stderr.strip()[-500:]}")
+    return program
+
+
+async def _install() -> None:
+    import rattler  # slow to import, and needed only once
+
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, PREFIX, show_progress=False)
+    except Exception as error:  # rattler's exceptions share no base class
+        raise LabError(f"could not fetch the lab's programs from conda-forge: {error}") from error
+
+
+def _quieten_open_mpi() -> None:
+    """Stops each rank from warning that the InfiniBand libraries are not installed."""
+    with (PREFIX / "etc" / "openmpi-mca-params.conf").open("a") as settings:
+        settings.write("mca_base_component_show_load_errors = 0\n")
+
+
+def _link_mpirun() -> None:
+    """Puts mpirun beside the virtual environment's Python, where `commval run` looks for it."""
+    if sys.prefix == sys.base_prefix:
+        return
+    link = Path(sys.executable).parent / "mpirun"
+    if link.is_symlink() and not link.exists():
+        link.unlink()
+    if not link.exists():
+        link.symlink_to(BIN / "mpirun")
+
+
+@contextmanager
+def _lock(name: str) -> Iterator[None]:
+    HOME.mkdir(exist_ok=True)
+    with (HOME / f"{name}.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
