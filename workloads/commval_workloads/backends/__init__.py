@@ -1,0 +1,1 @@
+"""Where data lives and how it moves: `cuda` on GPUs, `cpu` as a rehearsal."""
