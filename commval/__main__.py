@@ -1,0 +1,3 @@
+from commval.cli import main
+
+main()

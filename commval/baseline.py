@@ -1,0 +1,42 @@
+"""Figures from healthy hardware, each with its source."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from commval.model import Collective, Direction, Engine, Model, WorkloadType
+from commval.units import Size
+
+
+class Baseline(Model):
+    gpu: str = Field(min_length=1, max_length=64)
+    """The GPU model, such as GB200."""
+    workload: WorkloadType
+    """The workload that the figure is for."""
+    ranks: int | None = Field(default=None, ge=2)
+    """The rank count. Only a pair figure may leave it out."""
+    size: Size
+    """The message size."""
+    collective: Collective | None = None
+    """The collective, where the workload has one."""
+    algorithm: str | None = Field(default=None, max_length=64)
+    """The forced algorithm; left out for NCCL's own choice."""
+    direction: Direction | None = None
+    """For a pair figure: which end issues the copy."""
+    engine: Engine | None = None
+    """For a pair figure: what does the copy."""
+    loaded: bool = False
+    """For a pair figure: whether all ranks copied at once."""
+    bus_bandwidth_gbps: float | None = Field(default=None, gt=0)
+    """Healthy bus bandwidth in GB/s."""
+    time_us: float | None = Field(default=None, gt=0)
+    """Healthy latency in microseconds."""
+    source: str = Field(min_length=1, max_length=512)
+    """Where the figure comes from."""
+    nccl_version: str | None = Field(default=None, max_length=32)
+    """The NCCL version behind the figure, if known."""
+
+
+class BaselineFile(Model):
+    schema_version: Literal[1] = 1
+    baselines: list[Baseline]

@@ -1,0 +1,32 @@
+"""One thing to run and check."""
+
+from commval.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model
+
+
+class Case(Model):
+    name: str
+    """Unique within its workload, and fit to show."""
+    size_bytes: int = 0
+    """As nccl-tests counts it. 0 where a case has no size."""
+    requested_size_bytes: int | None = None
+    """The size asked for, where a rehearsal runs a smaller one."""
+    collective: Collective | None = None
+    dtype: Dtype | None = None
+    mode: Mode = Mode.EAGER
+    algorithm: str | None = None
+    """A forced NCCL algorithm ("NVLS"), or which of commval's kernels ("multimem", "one-shot")."""
+    own_kernel: bool = False
+    """Whether commval's own kernels move the data, rather than NCCL or the copy engine."""
+    direction: Direction | None = None
+    engine: Engine | None = None
+    bootstrap: Bootstrap | None = None
+    group_size: int | None = None
+    """Ranks that communicate together, where that is not the whole world."""
+    warmups: int = 3
+    iterations: int = 10
+    headline: bool = False
+    """Exported as a metric, kept with per-rank times, and what `requireBaseline` asks about."""
+    not_applicable: str | None = None
+    """Why this group cannot run it. Only the plan may excuse a case; ranks may not."""
+    params: dict[str, int | str | list[int]] = {}
+    """What only this workload understands."""

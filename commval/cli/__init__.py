@@ -1,0 +1,47 @@
+"""The command line. Command modules import what they need when called, to keep --help quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from commval import __version__
+from commval.cli import lint
+from commval.errors import InputError
+
+EXIT_BAD_INPUT = 2
+
+app = typer.Typer(
+    name="commval",
+    help="Validates GPU interconnects and names the part to pull.",
+    epilog="Exit codes: 0 Passed, 1 Failed, 2 bad input, 3 Inconclusive.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(lint.lint)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"commval {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(EXIT_BAD_INPUT)

@@ -1,0 +1,27 @@
+"""How every command hands over a report."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from commval.report import Report
+
+
+class OutputFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+    HTML = "html"
+
+
+OutputOption = Annotated[OutputFormat, typer.Option("--output", "-o", help="The report's format.")]
+
+
+def finish(report: "Report", output: OutputFormat) -> NoReturn:
+    """Prints the report and exits with its verdict's code."""
+    from commval.render import write_report
+
+    write_report(report, output.value)
+    raise typer.Exit(report.verdict.exit_code)

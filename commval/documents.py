@@ -1,0 +1,100 @@
+"""Turns a user's file into YAML or JSON documents, however it was saved."""
+
+import codecs
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from commval.errors import InputError
+from commval.units import format_size
+
+_MAX_VALUES = 2_000_000
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        # PyYAML keeps the last of two equal keys, which would drop a setting without a word.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# Kubernetes reads 2026-01-31 as text.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The file's text; `-` is standard input."""
+    try:
+        if str(path) == "-":
+            raw = sys.stdin.buffer.read(max_bytes + 1)
+        else:
+            with path.open("rb") as file:
+                raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path}: the file is over the limit of {format_size(max_bytes)}B")
+    try:
+        return raw.decode(_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def _encoding(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
+
+
+def read_documents(path: Path, max_bytes: int) -> list[Any]:
+    """The file's non-empty documents."""
+    # Files that were joined with `cat` carry a BOM at the start of each part.
+    text = read_text(path, max_bytes).replace("\n\ufeff", "\n")
+    try:
+        documents = [document for document in _parse(text) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise InputError(f"{path}{place}: not valid YAML: {error.problem}") from None
+    except RecursionError:
+        raise InputError(f"{path}: not valid YAML: nested too deeply") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    if _expands_without_bound(documents):
+        raise InputError(f"{path}: its aliases expand to over {_MAX_VALUES:,} values")
+    return documents
+
+
+def _parse(text: str) -> list[Any]:
+    try:
+        return list(yaml.load_all(text, _Loader))
+    except yaml.scanner.ScannerError as yaml_error:
+        # JSON may be indented with tabs, which YAML forbids.
+        try:
+            return [json.loads(text)]
+        except ValueError:
+            raise yaml_error from None
+
+
+def _expands_without_bound(documents: list[Any]) -> bool:
+    pending, count = list(documents), 0
+    while pending and count <= _MAX_VALUES:
+        value = pending.pop()
+        if isinstance(value, dict | list):
+            count += len(value)
+            pending.extend(value.values() if isinstance(value, dict) else value)
+    return count > _MAX_VALUES

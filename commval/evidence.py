@@ -1,0 +1,219 @@
+"""Facts about a run. Nothing here is a verdict: the judge decides what they mean."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from commval.model import Model, WorkloadType
+
+EVIDENCE_VERSION = 1
+
+
+class GpuInfo(Model):
+    """What a vendor asks for."""
+
+    index: int
+    name: str
+    uuid: str | None = None
+    pci_address: str | None = None
+    serial: str | None = None
+    vbios: str | None = None
+    chassis_serial: str | None = None
+    slot: int | None = None
+    tray_index: int | None = None
+
+
+class RankInfo(Model):
+    rank: int
+    node: str
+    local_rank: int
+    gpu: GpuInfo | None = None
+    versions: dict[str, str] = {}
+    """Keyed commval, torch, nccl, cuda, driver and mpi."""
+    nccl_settings: dict[str, str] = {}
+    """Allow-listed NCCL_* variables as the user set them."""
+    drill: bool = False
+    """Set on every rank if any has a drill, so that it says nothing about where."""
+
+
+class LinkState(Model):
+    link: int
+    active: bool
+    counters: dict[str, int] = {}
+    """Error counters by name."""
+
+
+class XidEvent(Model):
+    xid: int
+    time: datetime | None = None
+
+
+class GpuHealth(Model):
+    """One NVML reading. None means that the GPU does not report it."""
+
+    rank: int
+    fabric_state: int | None = None
+    fabric_status: int | None = None
+    cluster_uuid: str | None = None
+    clique_id: int | None = None
+    health_mask: int | None = None
+    health_summary: int | None = None
+    links: list[LinkState] = []
+    imex_channel: bool | None = None
+    xids: list[XidEvent] = []
+    error: str | None = None
+    """Why NVML could not be read."""
+
+
+class Mismatch(Model):
+    rank: int
+    """Who saw the wrong data."""
+    peer: int | None = None
+    """Whose data it was, where known."""
+    count: int
+    first_offset: int | None = None
+    expected: str | None = None
+    actual: str | None = None
+    stage: str | None = None
+
+
+class PairSample(Model):
+    source: int
+    destination: int
+    loaded_gbps: list[float] = []
+    """Further measurements with all ranks copying."""
+    alone_gbps: list[float] = []
+    """Measurements with only this pair copying."""
+
+
+class PairMatrix(Model):
+    """Bandwidth in the direction that data flows, whichever end issued the copy."""
+
+    gbps: list[list[float | None]] = []
+    """[source][destination]; None where not measured. Empty for a summarised matrix."""
+    loaded: bool = True
+    """Whether all ranks copied at once."""
+    rechecks: list[PairSample] | None = None
+    """Slow cells measured again. None if nothing could be, as in an imported file."""
+    samples: list[PairSample] = []
+    """Ordinary pairs measured alone, which is what published figures describe."""
+    send_median_gbps: list[float] = []
+    """Of a summarised matrix: each rank's median as a source."""
+    receive_median_gbps: list[float] = []
+    """Of a summarised matrix: each rank's median as a destination."""
+    worst_cells: list[tuple[int, int, float]] = []
+    """Of a summarised matrix: (source, destination, GB/s)."""
+
+
+class CaseResult(Model):
+    name: str
+    """The planned case's name."""
+    unsupported: str | None = None
+    """Why it could not run here, such as no multicast or too little memory."""
+    checked: bool = False
+    """Whether every rank compared its results."""
+    mismatches: list[Mismatch] = []
+    size_bytes: int = 0
+    """What really moved."""
+    time_us: float | None = None
+    """The median over iterations of the slowest rank."""
+    spread_us: float | None = None
+    """The interquartile range of the same."""
+    rank_times_us: list[float] = []
+    algorithm_bandwidth_gbps: float | None = None
+    bus_bandwidth_gbps: float | None = None
+    transports: list[str] = []
+    """Paths really used: NCCL's words (P2P/MNNVL, NET/Socket), or fabric, posix, shm, gloo."""
+    algorithm: str | None = None
+    """The algorithm really used, such as RING or NVLS."""
+    mnnvl_clique_size: int | None = None
+    """From NCCL's log; 0 where it says that MNNVL is off."""
+    host_throttled: bool = False
+    matrix: PairMatrix | None = None
+    log_excerpt: str | None = None
+
+
+class FaultKind(StrEnum):
+    SETUP = "setup"
+    """Whoever reports it knows that the hardware is not the cause."""
+    ERROR = "error"
+    """An exception or error message; its signature decides what it means."""
+    EXIT = "exit"
+    """A rank died without a word."""
+    STALL = "stall"
+    """Live ranks stopped making progress."""
+    DEADLINE = "deadline"
+    """Time ran out while the ranks still made progress."""
+    WORKER_LOST = "worker-lost"
+    """A pod or host went away. It explains the stalls and exits around it."""
+
+
+class Fault(Model):
+    kind: FaultKind
+    message: str
+    ranks: list[int] = []
+    """Those that failed or fell behind, never those that waited. Empty if unknown or all."""
+    nodes: list[str] = []
+    """The nodes concerned, where ranks are not known."""
+    case: str | None = None
+    step: str | None = None
+    transfer_began: bool = False
+    """Whether the group had begun to move data."""
+    next_step: str | None = None
+    log_excerpt: str | None = None
+    time: datetime | None = None
+
+
+class WorkloadEvidence(Model):
+    """One run of some or all cases of a workload. Several may share an index."""
+
+    index: int
+    type: WorkloadType
+    round: int = 0
+    """Counts a burn-in's repeats."""
+    cases: list[CaseResult] = []
+    faults: list[Fault] = []
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class IsolationTrial(Model):
+    """A failing workload run again on some of the nodes."""
+
+    round: int
+    workload_index: int
+    nodes: list[str]
+    failed: bool | None
+    """None if the trial itself could not run."""
+    detail: str | None = None
+
+
+class Evidence(Model):
+    version: int = EVIDENCE_VERSION
+    ranks: list[RankInfo] = []
+    health_before: list[GpuHealth] = []
+    health_after: list[GpuHealth] = []
+    workloads: list[WorkloadEvidence] = []
+    faults: list[Fault] = []
+    """Those outside any workload."""
+    isolation: list[IsolationTrial] = []
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    complete: bool = False
+    """Whether the run reached its own end. Evidence that is cut off never passes."""
+
+    def merged(self, later: Self) -> Self:
+        """Evidence travels in parts, so that a crash loses nothing that was already known."""
+        return self.model_copy(
+            update={
+                "ranks": self.ranks or later.ranks,
+                "health_before": self.health_before or later.health_before,
+                "health_after": later.health_after or self.health_after,
+                "workloads": self.workloads + later.workloads,
+                "faults": self.faults + later.faults,
+                "isolation": self.isolation + later.isolation,
+                "started_at": self.started_at or later.started_at,
+                "ended_at": later.ended_at or self.ended_at,
+                "complete": self.complete or later.complete,
+            }
+        )

@@ -1,0 +1,98 @@
+"""What one group must run: the ranks' instructions and the judge's checklist."""
+
+from commval import limits
+from commval.baseline import Baseline
+from commval.case import Case
+from commval.catalogue import Shape, cases_for, profile_workloads
+from commval.errors import InputError
+from commval.evidence import EVIDENCE_VERSION
+from commval.model import Backend, HandleType, Model, Profile, WorkloadType
+from commval.spec import ValidationSpec
+from commval.spec_workload import Threshold, WorkloadSpec
+
+
+class WorkloadPlan(Model):
+    index: int
+    """Its place in the plan; a spec may list a type twice."""
+    type: WorkloadType
+    cases: list[Case]
+    thresholds: list[Threshold] = []
+
+
+class Plan(Model):
+    evidence_version: int = EVIDENCE_VERSION
+    group: str
+    backend: Backend
+    profile: Profile
+    nodes: list[str]
+    """The nodes that must take part, in no particular order. Only these can be suspects."""
+    ranks_per_node: int
+    one_clique: bool = True
+    """Whether NVLink should join all ranks. If not, the network is the expected path."""
+    share_gpu: bool = False
+    handle_type: HandleType = HandleType.AUTO
+    workloads: list[WorkloadPlan]
+    run_seconds: int
+    """The deadline for everything, burn-in included."""
+    stall_seconds: int
+    fabric_wait_seconds: int
+    burn_in_seconds: int = 0
+    require_baseline: bool = False
+    baselines: list[Baseline] = []
+
+    @property
+    def world_size(self) -> int:
+        return len(self.nodes) * self.ranks_per_node
+
+
+def selected_workloads(spec: ValidationSpec) -> list[WorkloadSpec]:
+    """The spec's list or the profile's, with fabric-health first on cuda and absent on cpu."""
+    chosen = spec.workloads or profile_workloads(spec.profile)
+    moving = [workload for workload in chosen if workload.type is not WorkloadType.FABRIC_HEALTH]
+    if spec.backend is Backend.CUDA:
+        return [WorkloadSpec(type=WorkloadType.FABRIC_HEALTH), *moving]
+    if not moving:
+        raise InputError("spec.workloads: fabric-health alone tests nothing on the cpu backend")
+    return moving
+
+
+def build_plan(
+    spec: ValidationSpec,
+    *,
+    group: str,
+    nodes: list[str],
+    ranks_per_node: int,
+    one_clique: bool = True,
+    share_gpu: bool = False,
+) -> Plan:
+    ranks = len(nodes) * ranks_per_node
+    if not 2 <= ranks <= limits.RANKS_PER_GROUP:
+        raise InputError(
+            f"a group needs 2 to {limits.RANKS_PER_GROUP} ranks, and {group} has {ranks}"
+        )
+    shape = Shape(spec.profile, spec.backend, ranks, ranks_per_node, one_clique)
+    return Plan(
+        group=group,
+        backend=spec.backend,
+        profile=spec.profile,
+        nodes=nodes,
+        ranks_per_node=ranks_per_node,
+        one_clique=one_clique,
+        share_gpu=share_gpu,
+        handle_type=spec.handle_type,
+        workloads=[
+            WorkloadPlan(
+                index=index,
+                type=workload.type,
+                cases=cases_for(workload, shape),
+                thresholds=workload.thresholds or [],
+            )
+            for index, workload in enumerate(selected_workloads(spec))
+        ],
+        run_seconds=spec.timeouts.run + spec.burn_in_seconds,
+        stall_seconds=spec.timeouts.stall,
+        fabric_wait_seconds=spec.timeouts.fabric,
+        burn_in_seconds=spec.burn_in_seconds,
+        require_baseline=spec.require_baseline,
+        baselines=spec.baselines,
+    )

@@ -1,0 +1,168 @@
+"""The verdict and its reasons, as users read and store them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from commval import __version__
+from commval.evidence import GpuHealth, IsolationTrial, PairMatrix, RankInfo
+from commval.model import Backend, Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
+
+
+class Verdict(StrEnum):
+    PASSED = "Passed"
+    INCONCLUSIVE = "Inconclusive"
+    FAILED = "Failed"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASSED: 0, Verdict.FAILED: 1, Verdict.INCONCLUSIVE: 3}[self]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """With nothing tested, nothing passes."""
+    return max(verdicts, key=lambda verdict: verdict.severity, default=Verdict.INCONCLUSIVE)
+
+
+class FindingKind(StrEnum):
+    DATA_CORRUPTION = "DataCorruption"
+    LOW_BANDWIDTH = "LowBandwidth"
+    HIGH_LATENCY = "HighLatency"
+    TRANSPORT_FALLBACK = "TransportFallback"
+    LINK_DOWN = "LinkDown"
+    LINK_ERRORS = "LinkErrors"
+    FABRIC_UNHEALTHY = "FabricUnhealthy"
+    HANG = "Hang"
+    MISSING_NODES = "MissingNodes"
+    SETUP_ERROR = "SetupError"
+    CRASH = "Crash"
+    NOT_TESTED = "NotTested"
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.INCONCLUSIVE if self in _BLAMELESS else Verdict.FAILED
+
+
+_BLAMELESS = {
+    FindingKind.MISSING_NODES,
+    FindingKind.SETUP_ERROR,
+    FindingKind.CRASH,
+    FindingKind.NOT_TESTED,
+}
+
+
+class Scope(StrEnum):
+    PAIR = "pair"
+    GPU = "gpu"
+    NODE = "node"
+    GROUP = "group"
+
+
+class Suspect(Model):
+    node: str
+    gpu: int | None = None
+    rank: int | None = None
+
+    def __str__(self) -> str:
+        return self.node if self.gpu is None else f"{self.node} GPU {self.gpu}"
+
+
+class Finding(Model):
+    kind: FindingKind
+    scope: Scope = Scope.GROUP
+    suspects: list[Suspect] = []
+    message: str
+    next_step: str
+    workloads: list[WorkloadType] = []
+    """The workloads that showed it."""
+    measured: float | None = None
+    expected: float | None = None
+    unit: str | None = None
+    expected_from: str | None = None
+    log_excerpt: str | None = None
+    reproduce: str | None = None
+    """A stock nvbandwidth or nccl-tests command that should show the same fault."""
+
+
+class Measurement(Model):
+    case: str
+    verdict: Verdict
+    size_bytes: int = 0
+    collective: Collective | None = None
+    dtype: Dtype | None = None
+    mode: Mode | None = None
+    direction: Direction | None = None
+    engine: Engine | None = None
+    group_size: int | None = None
+    headline: bool = False
+    time_us: float | None = None
+    spread_us: float | None = None
+    rank_times_us: list[float] = []
+    algorithm_bandwidth_gbps: float | None = None
+    bus_bandwidth_gbps: float | None = None
+    min_bus_bandwidth_gbps: float | None = None
+    max_latency_us: float | None = None
+    judged_by: str | None = None
+    """Where the bounds came from. Absent where speed was not judged."""
+    requested_algorithm: str | None = None
+    algorithm: str | None = None
+    transports: list[str] = []
+    drift_percent: float | None = None
+    """In a burn-in: how bandwidth changed from the first rounds to the last."""
+    matrix: PairMatrix | None = None
+
+
+class SkippedCase(Model):
+    case: str
+    reason: str
+
+
+class WorkloadReport(Model):
+    type: WorkloadType
+    verdict: Verdict
+    measurements: list[Measurement] = []
+    not_applicable: list[SkippedCase] = []
+    not_tested: list[SkippedCase] = []
+    rounds: int = 1
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class GroupReport(Model):
+    name: str
+    verdict: Verdict
+    backend: Backend = Backend.CUDA
+    drill: bool = False
+    nodes: list[str] = []
+    """The nodes under test."""
+    workloads: list[WorkloadReport] = []
+    findings: list[Finding] = []
+    notes: list[str] = []
+    """What a reader should know that changes no verdict."""
+    ranks: list[RankInfo] = []
+    health_before: list[GpuHealth] = []
+    health_after: list[GpuHealth] = []
+    isolation: list[IsolationTrial] = []
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class Report(Model):
+    schema_version: Literal[1] = 1
+    commval_version: str = __version__
+    name: str | None = None
+    namespace: str | None = None
+    verdict: Verdict
+    backend: Backend
+    drill: bool = False
+    spec: dict[str, Any] | None = None
+    """The spec, without the values of `env`."""
+    groups: list[GroupReport] = []
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True, indent=2)

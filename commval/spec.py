@@ -1,0 +1,209 @@
+"""What a user asks for. The docstrings here become the CRD's descriptions."""
+
+from collections import Counter
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from commval import limits
+from commval.baseline import Baseline
+from commval.model import Backend, HandleType, Model, Profile
+from commval.spec_kubernetes import (
+    EnvVar,
+    LabelKey,
+    LabelSelector,
+    LabelValue,
+    ObjectName,
+    PassThrough,
+    Resources,
+    SecretReference,
+    Toleration,
+    cel,
+)
+from commval.spec_workload import WorkloadSpec
+from commval.units import Duration
+
+API_GROUP = "commval.dev"
+API_VERSION = f"{API_GROUP}/v1alpha1"
+DEFAULT_BURN_IN_SECONDS = 3600
+
+
+class GroupBy(StrEnum):
+    CLIQUE = "clique"
+    NODE = "node"
+    ALL = "all"
+
+
+class FailureAction(StrEnum):
+    NONE = "None"
+    LABEL = "Label"
+    TAINT = "Taint"
+    CORDON = "Cordon"
+
+
+class TargetGroup(Model):
+    name: str = Field(max_length=253, pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")
+    """The group's name. Without nodeNames, it picks the rack or clique of that name."""
+    node_names: list[ObjectName] | None = Field(
+        default=None, min_length=1, max_length=limits.RANKS_PER_GROUP
+    )
+    """The nodes to test together."""
+
+
+_ONE_CHOICE = "give at most one of nodeSelector, nodeNames and groups"
+_PEERS_NEED_NAMES = "withPeers needs nodeNames and groupBy: clique"
+
+
+class Target(Model):
+    model_config = cel(
+        (
+            "[has(self.nodeSelector), has(self.nodeNames), has(self.groups)]"
+            ".filter(given, given).size() <= 1",
+            _ONE_CHOICE,
+        ),
+        (
+            "!has(self.withPeers) || (has(self.nodeNames) && self.groupBy == 'clique')",
+            _PEERS_NEED_NAMES,
+        ),
+    )
+
+    node_selector: LabelSelector | None = None
+    """Tests the GPU nodes with these labels. With no choice made, all GPU nodes are tested."""
+    node_names: list[ObjectName] | None = Field(
+        default=None, min_length=1, max_length=limits.GROUPS
+    )
+    """Tests these nodes."""
+    groups: list[TargetGroup] | None = Field(default=None, min_length=1, max_length=limits.GROUPS)
+    """Tests these racks or cliques, or these hand-made groups of nodes."""
+    group_by: GroupBy = GroupBy.CLIQUE
+    """What runs together: each NVLink clique, each node alone, or all nodes over the network."""
+    expected_nodes: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
+    """Nodes that each group must have. A whole GB200 or GB300 clique expects 18."""
+    rack_label: LabelKey | None = None
+    """The node label that names racks. It names groups, and places trays that lost their clique."""
+    partitions: int = Field(default=1, ge=1, le=72)
+    """The cliques that a rack is split into on purpose. More than this is FabricUnhealthy."""
+    with_peers: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
+    """Adds this many idle clique-mates to nodeNames, to test a repaired tray over the fabric."""
+    include_cordoned: bool = False
+    """Also tests nodes that somebody else cordoned."""
+    only_idle: bool = False
+    """Tests only the nodes whose GPUs are free. A busy node is not a missing one."""
+    min_nodes: int = Field(default=2, ge=1, le=limits.RANKS_PER_GROUP)
+    """With onlyIdle, the fewest idle nodes that make a group worth testing."""
+
+    @model_validator(mode="after")
+    def _is_one_clear_choice(self) -> Self:
+        if sum(bool(given) for given in (self.node_selector, self.node_names, self.groups)) > 1:
+            raise ValueError(_ONE_CHOICE)
+        if self.with_peers and not (self.node_names and self.group_by is GroupBy.CLIQUE):
+            raise ValueError(_PEERS_NEED_NAMES)
+        groups = self.groups or []
+        nodes = self.node_names or [node for group in groups for node in group.node_names or []]
+        for what, names in (("group", [group.name for group in groups]), ("node", nodes)):
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"{what} {repeated[0]} is listed twice")
+        return self
+
+
+class Timeouts(Model):
+    scheduling: Duration = 1800
+    """How long a group's pods may take to start, from when the group gets its turn."""
+    run: Duration = 900
+    """How long a group's workloads may take. A burn-in's duration is added."""
+    stall: Duration = 60
+    """How long the ranks may go without progress."""
+    fabric: Duration = 180
+    """How long the ranks wait for the IMEX daemons of all nodes."""
+
+
+class OnFailure(Model):
+    action: FailureAction = FailureAction.NONE
+    """What to do to suspect nodes. Anything but None needs the chart's opt-in."""
+    max_nodes_per_group: int = Field(default=2, ge=1, le=limits.RANKS_PER_GROUP)
+    """The most nodes of one group to act on."""
+
+
+_DURATION_IS_FOR_BURN_IN = "duration needs profile: burn-in"
+
+
+class ValidationSpec(Model):
+    """An empty spec tests every clique with the standard profile."""
+
+    model_config = cel(
+        ("!has(self.duration) || self.profile == 'burn-in'", _DURATION_IS_FOR_BURN_IN)
+    )
+
+    profile: Profile = Profile.STANDARD
+    """How much to run: few cases, all standard cases, or those repeated for `duration`."""
+    backend: Backend = Backend.CUDA
+    """cuda tests GPUs. cpu is a rehearsal that says nothing about them."""
+    duration: Duration | None = None
+    """How long a burn-in repeats its workloads; 1h if left out."""
+    suspend: bool = False
+    """Stops running groups and starts no more. The only field that may change."""
+    target: Target = Field(default_factory=Target)
+    """Which nodes to test, and which of them together."""
+    workloads: list[WorkloadSpec] | None = Field(
+        default=None, min_length=1, max_length=limits.WORKLOADS
+    )
+    """Replaces the profile's list of workloads."""
+    timeouts: Timeouts = Field(default_factory=Timeouts)
+    """Deadlines for each group."""
+    max_parallel_groups: int = Field(default=16, ge=1, le=limits.GROUPS)
+    """The most groups that run at once."""
+    on_failure: OnFailure = Field(default_factory=OnFailure)
+    """Keeps jobs off the nodes that a failure names."""
+    require_baseline: bool = False
+    """Makes headline bandwidth that nothing can judge Inconclusive."""
+    baselines: list[Baseline] = Field(default=[], max_length=1024)
+    """Your own healthy figures, as `commval baseline` prints them. They outrank shipped ones."""
+    gpus_per_node: int | None = Field(default=None, ge=1, le=72)
+    """GPUs, and so ranks, on each node. Taken from the nodes if left out."""
+    compute_domain: bool | None = None
+    """Whether each group gets a ComputeDomain. If left out: cliques do, when its CRD exists."""
+    handle_type: HandleType = HandleType.AUTO
+    """How GPUs share memory. auto is fabric across nodes and posix within one."""
+    ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)
+    """Deletes the validation and its reports this long after it ends."""
+    queue_name: Annotated[LabelValue, StringConstraints(min_length=1)] | None = None
+    """The Kueue LocalQueue that admits each group."""
+    priority_class_name: ObjectName | None = None
+    """The pods' priority class."""
+    image: str | None = Field(default=None, max_length=512, pattern=r"^\S+$")
+    """The workloads image. The chart's if left out."""
+    image_pull_secrets: list[SecretReference] = Field(default=[], max_length=16)
+    """Secrets for pulling the image."""
+    tolerations: list[Toleration] = Field(default=[], max_length=64)
+    """Added to the pods' tolerations."""
+    env: list[EnvVar] = Field(default=[], max_length=128)
+    """Added to the ranks' environment."""
+    resources: Resources | None = None
+    """The workers' resources beyond their GPUs, such as RDMA devices."""
+    volumes: list[PassThrough] = Field(default=[], max_length=32)
+    """Added to the worker pods, as in a pod."""
+    volume_mounts: list[PassThrough] = Field(default=[], max_length=32)
+    """Added to the worker containers, as in a pod."""
+    add_capabilities: list[Annotated[str, Field(max_length=32, pattern="^[A-Z_]+$")]] = Field(
+        default=[], max_length=16
+    )
+    """Linux capabilities for the workers. RDMA's IPC_LOCK needs a privileged namespace."""
+    pod_labels: dict[LabelKey, LabelValue] = Field(default={}, max_length=64)
+    """Added to the pods' labels."""
+    pod_annotations: dict[LabelKey, Annotated[str, Field(max_length=16384)]] = Field(
+        default={}, max_length=32
+    )
+    """Added to the worker pods' annotations, such as secondary networks."""
+
+    @model_validator(mode="after")
+    def _duration_is_for_burn_in(self) -> Self:
+        if self.duration is not None and self.profile is not Profile.BURN_IN:
+            raise ValueError(_DURATION_IS_FOR_BURN_IN)
+        return self
+
+    @property
+    def burn_in_seconds(self) -> int:
+        if self.profile is not Profile.BURN_IN:
+            return 0
+        return self.duration or DEFAULT_BURN_IN_SECONDS

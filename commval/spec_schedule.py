@@ -1,0 +1,84 @@
+"""A validation that repeats."""
+
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator
+
+from commval import limits
+from commval.model import Model
+from commval.spec import ValidationSpec
+from commval.spec_kubernetes import LabelKey, LabelValue
+from commval.units import Duration
+
+_CRON_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+class TemplateMetadata(Model):
+    labels: dict[LabelKey, LabelValue] = Field(default={}, max_length=64)
+    """Labels for each validation."""
+    annotations: dict[LabelKey, str] = Field(default={}, max_length=64)
+    """Annotations for each validation."""
+
+
+class ValidationTemplate(Model):
+    metadata: TemplateMetadata | None = None
+    """Metadata for each validation."""
+    spec: ValidationSpec = Field(default_factory=ValidationSpec)
+    """The spec of each validation."""
+
+
+class ScheduleSpec(Model):
+    """Creates a CommValidation at set times. Runs never overlap."""
+
+    schedule: str = Field(max_length=128, pattern=r"^\s*(@[a-z]+|\S+(\s+\S+){4})\s*$")
+    """Five cron fields, or a macro such as @daily."""
+    time_zone: str = Field(default="UTC", max_length=64)
+    """The IANA time zone of the schedule."""
+    template: ValidationTemplate = Field(default_factory=ValidationTemplate)
+    """The validation to create."""
+    suspend: bool = False
+    """Creates no more validations. A running one goes on."""
+    starting_deadline: Duration | None = None
+    """Skips a run that could not start within this time. If left out, the latest one is made up."""
+    successful_history_limit: int = Field(default=3, ge=0, le=1000)
+    """Passed validations to keep."""
+    failed_history_limit: int = Field(default=3, ge=0, le=1000)
+    """Failed and Inconclusive validations to keep."""
+    only_idle: bool = False
+    """Tests each clique's idle nodes, stalest first, and never preempts."""
+    min_nodes: int = Field(default=2, ge=1, le=limits.RANKS_PER_GROUP)
+    """With onlyIdle, the fewest idle nodes that make a clique worth testing."""
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, schedule: str) -> str:
+        try:
+            next(CronSim(_CRON_MACROS.get(schedule.strip(), schedule), datetime.now(UTC)))
+        except CronSimError as error:
+            raise ValueError(f"{schedule!r} is not a cron schedule: {error}") from None
+        except StopIteration:
+            raise ValueError(f"{schedule!r} never comes due") from None
+        return schedule
+
+    @field_validator("time_zone")
+    @classmethod
+    def _is_known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not an IANA time zone, such as Europe/Oslo") from None
+        return name
+
+    @property
+    def cron_expression(self) -> str:
+        return _CRON_MACROS.get(self.schedule.strip(), self.schedule)

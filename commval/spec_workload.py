@@ -1,0 +1,91 @@
+"""One entry of a spec's `workloads`."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from commval import limits
+from commval.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
+from commval.spec_kubernetes import cel
+from commval.units import Size
+
+_NEEDS_A_BOUND = "a threshold needs minBusBandwidthGBps or maxLatencyUs"
+
+
+class Threshold(Model):
+    model_config = cel(("has(self.minBusBandwidthGBps) || has(self.maxLatencyUs)", _NEEDS_A_BOUND))
+
+    size: Size
+    """The message size that it judges, which the workload must run."""
+    collective: Collective | None = None
+    """Judges only this collective. If left out, all that the workload runs."""
+    min_bus_bandwidth_gbps: float | None = Field(default=None, gt=0, strict=True)
+    """The lowest bus bandwidth that passes, in GB/s."""
+    max_latency_us: float | None = Field(default=None, gt=0, strict=True)
+    """The longest time per call that passes, in microseconds."""
+
+    @model_validator(mode="after")
+    def _has_a_bound(self) -> Self:
+        if self.min_bus_bandwidth_gbps is None and self.max_latency_us is None:
+            raise ValueError(_NEEDS_A_BOUND)
+        return self
+
+
+_REDUCTIONS = (WorkloadType.ALLREDUCE, WorkloadType.CUSTOM_ALLREDUCE, WorkloadType.NVLS_ALLREDUCE)
+_SIZED = (*_REDUCTIONS, WorkloadType.MNNVL_BANDWIDTH)
+_TIMED = (*_SIZED, WorkloadType.MOE_ALLTOALL)
+# An option that a workload would ignore is refused: the user believes that it is being tested.
+OPTION_USERS: dict[str, tuple[WorkloadType, ...]] = {
+    "sizes": (*_SIZED, WorkloadType.MNNVL_MEMORY),
+    "thresholds": _TIMED,
+    "iterations": _TIMED,
+    "collectives": (WorkloadType.ALLREDUCE,),
+    "dtypes": _REDUCTIONS,
+    "modes": _REDUCTIONS,
+    "directions": (WorkloadType.MNNVL_BANDWIDTH,),
+    "engines": (WorkloadType.MNNVL_BANDWIDTH,),
+    "bootstrap": (WorkloadType.MNNVL_MEMORY,),
+}
+
+
+def _only_for(option: str) -> str:
+    return f"{option} is only for {', '.join(OPTION_USERS[option])}"
+
+
+class WorkloadSpec(Model):
+    model_config = cel(
+        *(
+            (f"!has(self.{option}) || self.type in {[str(u) for u in users]}", _only_for(option))
+            for option, users in OPTION_USERS.items()
+        )
+    )
+
+    type: WorkloadType
+    """The workload. An option left out takes the profile's cases."""
+    sizes: list[Size] | None = Field(
+        default=None, min_length=1, max_length=limits.CASES_PER_WORKLOAD
+    )
+    """Message sizes in bytes. Units are powers of 1024: 1G, 1Gi and 1GiB are the same."""
+    thresholds: list[Threshold] | None = Field(default=None, max_length=limits.CASES_PER_WORKLOAD)
+    """Speeds to meet. They outrank baselines."""
+    iterations: int | None = Field(default=None, ge=1, le=100_000, strict=True)
+    """Timed calls in each case."""
+    collectives: list[Collective] | None = Field(default=None, min_length=1, max_length=6)
+    """The collectives to sweep; allreduce if left out."""
+    dtypes: list[Dtype] | None = Field(default=None, min_length=1, max_length=4)
+    """Element types."""
+    modes: list[Mode] | None = Field(default=None, min_length=1, max_length=2)
+    """Whether calls are launched one by one or replayed as a CUDA graph."""
+    directions: list[Direction] | None = Field(default=None, min_length=1, max_length=2)
+    """Whether a GPU writes to its peer or reads from it."""
+    engines: list[Engine] | None = Field(default=None, min_length=1, max_length=2)
+    """Whether the copy engine or a kernel moves the data."""
+    bootstrap: Bootstrap | None = None
+    """What carries the memory handles between ranks."""
+
+    @model_validator(mode="after")
+    def _uses_every_option(self) -> Self:
+        for option, users in OPTION_USERS.items():
+            if getattr(self, option) is not None and self.type not in users:
+                raise ValueError(_only_for(option))
+        return self
