@@ -1,0 +1,238 @@
+"""The terminal report: the verdict, the part to pull, then only as much detail as helps."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+
+from commval.render import wording
+from commval.render.wording import count, figure, one_line, printable, some
+from commval.report import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+
+_FEW_GROUPS = 4
+"""Up to this many groups are all shown with their workloads."""
+_MOST_GROUPS = 10
+_MOST_PARTS = 20
+_MOST_FINDINGS = 10
+_MOST_CASES = 4
+_CASES_OF_A_LONE_WORKLOAD = 12
+_MOST_LOG_LINES = 6
+_BOLD, _DIM = "1", "2"
+_STYLES = {Verdict.PASSED: "1;32", Verdict.INCONCLUSIVE: "1;33", Verdict.FAILED: "1;31"}
+
+
+class _Page:
+    """Lines for a terminal. Everything passes through here, and loses its control codes."""
+
+    def __init__(self, width: int, colour: bool) -> None:
+        self.width = width
+        self._colour = colour
+        self.lines: list[str] = []
+
+    def gap(self) -> None:
+        self.lines.append("")
+
+    def say(self, text: str, indent: int = 0, *, lead: str = "", style: str = "") -> None:
+        """A paragraph that hangs under `lead`. The style is the lead's, or else the text's."""
+        wrapped = textwrap.wrap(
+            one_line(text),
+            self.width - indent - len(lead),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for number, line in enumerate(wrapped):
+            start = self._styled(lead, style) if number == 0 else " " * len(lead)
+            self.lines.append(" " * indent + start + self._styled(line, "" if lead else style))
+
+    def verbatim(self, text: str, indent: int, style: str = "") -> None:
+        """One unwrapped line, such as a command to copy."""
+        self.lines.append(" " * indent + self._styled(one_line(text).rstrip(), style))
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style and text else text
+
+
+def render_text(report: Report, width: int, *, colour: bool) -> str:
+    page = _Page(width, colour)
+    _opening(page, report)
+    groups = wording.worst_first(report.groups)
+    if len(groups) <= _FEW_GROUPS:
+        for group in groups:
+            _group(page, group, titled=len(groups) > 1)
+            _workloads(page, group)
+    else:
+        _fleet(page, groups)
+    return "\n".join(page.lines) + "\n"
+
+
+def _opening(page: _Page, report: Report) -> None:
+    title = wording.headline(report)
+    if report.name and [report.name] != [group.name for group in report.groups]:
+        title = f"{report.name}: {title}"
+    page.say(title, lead=f"{report.verdict.upper()}  ", style=_STYLES[report.verdict])
+    parts = wording.parts_to_pull(report)
+    for part in parts[:_MOST_PARTS]:
+        where = f" in {part.group.name}" if len(report.groups) > 1 else ""
+        page.say(f"{part.node}{where}: {part.reason}", lead=f"{part.action} ", style=_BOLD)
+    if len(parts) > _MOST_PARTS:
+        page.say(f"and {count(len(parts) - _MOST_PARTS, 'more node')}; -o json lists them all")
+    page.say(wording.no_part_named(report) or "")
+    for caveat in wording.caveats(report):
+        page.say(caveat, style=_STYLES[Verdict.INCONCLUSIVE])
+    page.say(wording.speed_coverage(report.groups) or "")
+
+
+def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
+    passed = [group for group in groups if group.verdict is Verdict.PASSED]
+    others = [group for group in groups if group.verdict is not Verdict.PASSED]
+    for group in others[:_MOST_GROUPS]:
+        _group(page, group, titled=True)
+    alike: dict[tuple[Verdict, str], list[str]] = {}
+    for group in others[_MOST_GROUPS:]:
+        kinds = ", ".join(sorted({finding.kind for finding in group.findings}))
+        alike.setdefault((group.verdict, kinds), []).append(group.name)
+    for (verdict, kinds), names in alike.items():
+        page.gap()
+        summary = f"{count(len(names), 'more group')}{kinds and ' with ' + kinds}: {some(names, 8)}"
+        page.say(summary, lead=f"{verdict}  ", style=_STYLES[verdict])
+    if passed:
+        page.gap()
+        summary = f"{count(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
+        page.say(summary, lead="Passed  ", style=_STYLES[Verdict.PASSED])
+        _bandwidth_ranges(page, passed)
+    page.gap()
+    page.say("-o html and -o json show every group and case.", style=_DIM)
+
+
+def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
+    """Each workload's largest headline case, across the groups."""
+    by_case: dict[tuple[str, str], list[tuple[float, str, Measurement]]] = {}
+    for group in groups:
+        for workload in group.workloads:
+            largest = max(workload.measurements, key=_prominence, default=None)
+            if largest and largest.bus_bandwidth_gbps is not None:
+                entry = (largest.bus_bandwidth_gbps, group.name, largest)
+                by_case.setdefault((workload.type, largest.case), []).append(entry)
+    for (workload_type, case), entries in list(by_case.items())[:_CASES_OF_A_LONE_WORKLOAD]:
+        lowest, name, measurement = min(entries, key=lambda entry: entry[0])
+        highest = max(entry[0] for entry in entries)
+        page.say(
+            f"{case}: {figure(lowest)} to {figure(highest)} GB/s, lowest in {name}; "
+            f"{wording.bound(measurement)}",
+            2,
+            lead=f"{workload_type:<18}",
+        )
+
+
+def _group(page: _Page, group: GroupReport, *, titled: bool) -> None:
+    if titled:
+        page.gap()
+        title = wording.describe_group(group)
+        page.say(title, lead=f"{group.verdict}  ", style=_STYLES[group.verdict])
+    findings = sorted(group.findings, key=lambda finding: -finding.kind.verdict.severity)
+    for finding in findings[:_MOST_FINDINGS]:
+        page.gap()
+        _finding(page, finding, group)
+    if rest := Counter(finding.kind for finding in findings[_MOST_FINDINGS:]):
+        page.gap()
+        page.say("and " + ", ".join(f"{number} more {kind}" for kind, number in rest.items()), 2)
+    if group.notes:
+        page.gap()
+    for note in group.notes[:_MOST_FINDINGS]:
+        page.say(note, 2, lead="Note: ", style=_DIM)
+
+
+def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
+    page.say(wording.finding_title(finding), 2, style=_STYLES[finding.kind.verdict])
+    for paragraph in finding.message.split("\n"):
+        page.say(paragraph, 4)
+    page.say(wording.comparison(finding) or "", 4, lead="Measured: ", style=_DIM)
+    named = {suspect.rank for suspect in finding.suspects}
+    if len(named) == 1 and not wording.is_rehearsal(group):
+        for rank in (rank for rank in group.ranks if rank.rank in named):
+            details = (f"{key} {value}" for key, value in wording.vendor_details(rank).items())
+            page.say(", ".join(details), 4, lead="GPU: ", style=_DIM)
+    page.say(finding.next_step.replace("\n", " "), 4, lead="Next: ", style=_BOLD)
+    if finding.reproduce:
+        page.say("Reproduce:", 4, style=_DIM)
+        page.verbatim(finding.reproduce, 6)
+    log = [line for line in printable(finding.log_excerpt or "").split("\n") if line.strip()]
+    for line in log[:_MOST_LOG_LINES]:
+        page.say(_shortened(line.strip(), 3 * page.width), 4, lead="| ", style=_DIM)
+    if len(log) > _MOST_LOG_LINES:
+        page.say(f"({count(len(log) - _MOST_LOG_LINES, 'more line')})", 4, lead="| ", style=_DIM)
+
+
+def _workloads(page: _Page, group: GroupReport) -> None:
+    workloads = [workload for workload in group.workloads if _has_news(workload)]
+    most = _CASES_OF_A_LONE_WORKLOAD if len(workloads) == 1 else _MOST_CASES
+    shown = [_cases_to_show(workload, most) for workload in workloads]
+    name_width = max((len(one_line(each.case)) for cases in shown for each in cases), default=0)
+    if workloads:
+        page.gap()
+    for workload, cases in zip(workloads, shown, strict=True):
+        page.say(
+            f"{workload.type}{_workload_summary(workload, len(cases))}",
+            2,
+            lead=f"{workload.verdict}  ",
+            style=_STYLES[workload.verdict],
+        )
+        for measurement in cases:
+            _case(page, measurement, min(name_width, page.width - 48))
+
+
+def _has_news(workload: WorkloadReport) -> bool:
+    """A workload that never started is already explained by a finding."""
+    return bool(workload.measurements) or workload.verdict is not Verdict.INCONCLUSIVE
+
+
+def _workload_summary(workload: WorkloadReport, shown: int) -> str:
+    parts = []
+    if workload.measurements:
+        hidden = 0 < shown < len(workload.measurements)
+        parts.append(count(len(workload.measurements), "case") + hidden * f" ({shown} shown)")
+    if workload.rounds > 1:
+        parts.append(count(workload.rounds, "round"))
+    if workload.not_tested:
+        parts.append(f"{len(workload.not_tested)} not tested")
+    if workload.not_applicable:
+        parts.append(f"{len(workload.not_applicable)} not applicable")
+    summary = "; ".join(filter(None, [", ".join(parts), wording.path_taken(workload.measurements)]))
+    return summary and f": {summary}"
+
+
+def _prominence(measurement: Measurement) -> tuple[int, bool, bool, int]:
+    judged = measurement.judged_by is not None
+    return measurement.verdict.severity, measurement.headline, judged, measurement.size_bytes
+
+
+def _cases_to_show(workload: WorkloadReport, most: int) -> list[Measurement]:
+    """Those that did not pass, then the headline and the largest, in the order they ran."""
+    candidates = [
+        measurement
+        for measurement in workload.measurements
+        if wording.has_speed(measurement) or measurement.verdict is not Verdict.PASSED
+    ]
+    ranked = sorted(range(len(candidates)), key=lambda i: _prominence(candidates[i]), reverse=True)
+    return [candidates[index] for index in sorted(ranked[:most])]
+
+
+def _case(page: _Page, measurement: Measurement, name_width: int) -> None:
+    name = one_line(measurement.case)
+    if len(name) > name_width:
+        page.say(name, 4)
+        name = ""
+    time, speed = measurement.time_us, measurement.bus_bandwidth_gbps
+    figures = (
+        f"{name:<{name_width}} {'' if time is None else wording.duration_us(time):>9} "
+        f"{'' if speed is None else figure(speed) + ' GB/s':>12}  "
+    )
+    passed = measurement.verdict is Verdict.PASSED
+    remarks = ["" if passed else measurement.verdict, wording.bound(measurement)]
+    remark = ", ".join(filter(None, remarks))
+    if measurement.drift_percent is not None:
+        remark += f", drift {measurement.drift_percent:+.1f}%"
+    page.say(remark, 4, lead=figures, style="" if passed else _STYLES[measurement.verdict])
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."

@@ -1,0 +1,253 @@
+"""The sentences and figures that every format shares."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from commval.evidence import RankInfo
+from commval.model import Backend
+from commval.report import (
+    Finding,
+    FindingKind,
+    GroupReport,
+    Measurement,
+    Report,
+    Scope,
+    Suspect,
+    Verdict,
+)
+
+NOT_JUDGED = "not judged"
+# Control codes, what XML forbids, and the marks that reorder or break the text around them.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that text from a node or a log is only ever text."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def figure(value: float) -> str:
+    """Enough digits to show a 3% deficit, and no exponent."""
+    size = abs(value)
+    places = 0 if size >= 1000 or size == 0 else 1 if size >= 10 else 2 if size >= 0.1 else 4
+    return f"{value:,.{places}f}"
+
+
+def duration_us(value: float) -> str:
+    if value >= 1e6:
+        return f"{figure(value / 1e6)} s"
+    return f"{figure(value / 1e3)} ms" if value >= 1e4 else f"{figure(value)} us"
+
+
+def worst_first(groups: Iterable[GroupReport]) -> list[GroupReport]:
+    return sorted(groups, key=lambda group: -group.verdict.severity)
+
+
+def headline(report: Report) -> str:
+    """What follows the verdict."""
+    if not report.groups:
+        return "nothing was tested"
+    if len(report.groups) == 1:
+        return describe_group(report.groups[0])
+    tally = Counter(group.verdict for group in report.groups)
+    if tally[Verdict.PASSED] == len(report.groups):
+        return f"all {len(report.groups):,} groups passed"
+    parts = [f"{tally[each]:,} {each.lower()}" for each in reversed(Verdict) if tally[each]]
+    return f"{count(len(report.groups), 'group')}: {', '.join(parts)}"
+
+
+def describe_group(group: GroupReport) -> str:
+    size = group_size(group)
+    return f"{group.name} ({size})" if size else group.name
+
+
+def group_size(group: GroupReport) -> str:
+    parts = [count(len(group.nodes), "node")] if group.nodes else []
+    if group.ranks:
+        models = {rank.gpu.name for rank in group.ranks if rank.gpu}
+        model = f" on {models.pop()}" if len(models) == 1 and not is_rehearsal(group) else ""
+        parts.append(count(len(group.ranks), "rank") + model)
+    return ", ".join(parts)
+
+
+def is_rehearsal(part: Report | GroupReport) -> bool:
+    return part.backend is Backend.CPU
+
+
+def caveats(report: Report) -> list[str]:
+    """Why this report says nothing about real hardware, if that is so."""
+    parts: list[Report | GroupReport] = [report, *report.groups]
+    found = []
+    if any(map(is_rehearsal, parts)):
+        found.append("CPU rehearsal: no GPU or NVLink was tested.")
+    if any(part.drill for part in parts):
+        found.append("Drill: a fault was put in on purpose. Do not repair anything for it.")
+    return found
+
+
+def has_speed(measurement: Measurement) -> bool:
+    return measurement.bus_bandwidth_gbps is not None or measurement.time_us is not None
+
+
+def bound(measurement: Measurement) -> str:
+    """What a measurement was held to."""
+    parts = []
+    if measurement.min_bus_bandwidth_gbps is not None:
+        parts.append(f"min {figure(measurement.min_bus_bandwidth_gbps)} GB/s")
+    if measurement.max_latency_us is not None:
+        parts.append(f"max {duration_us(measurement.max_latency_us)}")
+    if parts or not has_speed(measurement):
+        return ", ".join(parts)
+    return f"by {measurement.judged_by}" if measurement.judged_by else NOT_JUDGED
+
+
+def speed_coverage(groups: Iterable[GroupReport]) -> str | None:
+    """A pass must not be read as a claim about speed that nothing was compared with."""
+    timed = [
+        measurement
+        for group in groups
+        for workload in group.workloads
+        for measurement in workload.measurements
+        if has_speed(measurement)
+    ]
+    unjudged = sum(bound(measurement) == NOT_JUDGED for measurement in timed)
+    if not unjudged:
+        return None
+    if unjudged == len(timed):
+        return "Speed was not judged: no threshold or baseline applies."
+    return f"Speed was judged in {len(timed) - unjudged:,} of {count(len(timed), 'timed case')}."
+
+
+def path_taken(measurements: Iterable[Measurement]) -> str:
+    transports: dict[str, None] = {}
+    algorithms: dict[str, None] = {}
+    for measurement in measurements:
+        transports.update(dict.fromkeys(measurement.transports))
+        if measurement.algorithm:
+            algorithms[measurement.algorithm] = None
+    named = (("transport", transports), ("algorithm", algorithms))
+    return "; ".join(f"{label} {some(list(names), 4)}" for label, names in named if names)
+
+
+def comparison(finding: Finding) -> str | None:
+    if finding.measured is None:
+        return None
+
+    def amount(value: float) -> str:
+        number = f"{value:,.0f}" if value.is_integer() else figure(value)
+        return f"{number} {finding.unit or ''}".rstrip()
+
+    text = amount(finding.measured)
+    if finding.expected is not None:
+        text += f", expected {amount(finding.expected)}"
+    return f"{text} ({finding.expected_from})" if finding.expected_from else text
+
+
+def finding_title(finding: Finding) -> str:
+    if not finding.suspects:
+        return finding.kind
+    return f"{finding.kind}: {some([str(suspect) for suspect in finding.suspects], 8)}"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A node that failed findings name. The node is what gets replaced."""
+
+    group: GroupReport
+    node: str
+    suspects: tuple[Suspect, ...]
+    kinds: tuple[FindingKind, ...]
+    certain: bool
+    """False where it is only one end of a bad pair."""
+
+    @property
+    def action(self) -> str:
+        real = not (self.group.drill or is_rehearsal(self.group))
+        return "Pull" if real and self.certain else "Suspect"
+
+    @property
+    def gpus(self) -> list[int]:
+        """Empty where the whole node is named."""
+        indices = {suspect.gpu for suspect in self.suspects}
+        return [] if None in indices else sorted(gpu for gpu in indices if gpu is not None)
+
+    @property
+    def ranks(self) -> list[RankInfo]:
+        named = {suspect.rank for suspect in self.suspects}
+        on_node = [rank for rank in self.group.ranks if rank.node == self.node]
+        return on_node if None in named else [rank for rank in on_node if rank.rank in named]
+
+    @property
+    def reason(self) -> str:
+        where = f"GPU {', '.join(map(str, self.gpus))}" if self.gpus else "whole node"
+        ranks = sorted({suspect.rank for suspect in self.suspects if suspect.rank is not None})
+        if len(ranks) == 1:
+            where = f"{where}, rank {ranks[0]}" if self.gpus else f"rank {ranks[0]}"
+        doubt = "" if self.certain else ", one end of a pair"
+        return f"{', '.join(self.kinds)} ({where}{doubt})"
+
+
+def parts_to_pull(report: Report) -> list[Part]:
+    return [part for group in report.groups for part in parts_of(group)]
+
+
+def parts_of(group: GroupReport) -> list[Part]:
+    by_node: dict[str, list[tuple[Finding, Suspect]]] = {}
+    for finding in group.findings:
+        if finding.kind.verdict is Verdict.FAILED:
+            for suspect in finding.suspects:
+                by_node.setdefault(suspect.node, []).append((finding, suspect))
+    return [
+        Part(
+            group,
+            node,
+            suspects=tuple(suspect for _, suspect in named),
+            kinds=tuple(dict.fromkeys(finding.kind for finding, _ in named)),
+            certain=any(
+                finding.scope is not Scope.PAIR or all(s.node == node for s in finding.suspects)
+                for finding, _ in named
+            ),
+        )
+        for node, named in by_node.items()
+    ]
+
+
+def no_part_named(report: Report) -> str | None:
+    """What stands in place of the part to pull."""
+    if report.verdict is Verdict.INCONCLUSIVE:
+        return "The test was not completed, and no hardware is blamed."
+    if report.verdict is Verdict.FAILED and not parts_to_pull(report):
+        return "The evidence names no single part; see the next step below."
+    return None
+
+
+def vendor_details(rank: RankInfo) -> dict[str, str]:
+    if rank.gpu is None:
+        return {}
+    details = {
+        "UUID": rank.gpu.uuid,
+        "PCI address": rank.gpu.pci_address,
+        "serial": rank.gpu.serial,
+        "VBIOS": rank.gpu.vbios,
+        "chassis serial": rank.gpu.chassis_serial,
+        "slot": rank.gpu.slot,
+        "tray index": rank.gpu.tray_index,
+    }
+    return {label: str(value) for label, value in details.items() if value is not None}
