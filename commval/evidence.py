@@ -183,7 +183,7 @@ class IsolationTrial(Model):
     round: int
     workload_index: int
     nodes: list[str]
-    failed: bool | None
+    failed: bool | None = None
     """None if the trial itself could not run."""
     detail: str | None = None
 

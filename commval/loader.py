@@ -31,6 +31,10 @@ class Resource:
     """For a schedule, its template's."""
     schedule: ScheduleSpec | None = None
 
+    @property
+    def kind(self) -> str:
+        return SCHEDULE_KIND if self.schedule else VALIDATION_KIND
+
 
 def load_resources(path: Path) -> list[Resource]:
     """Every validation and schedule in a file. Resources of other APIs may sit beside them."""

@@ -1,6 +1,7 @@
 """Words pydantic's errors for users: the field, what is wrong, and the nearest valid word."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -35,9 +36,13 @@ def validate(target: Any, data: object, path: str = "") -> Any: ...
 def validate(target: Any, data: object, path: str = "") -> Any:
     """`data` as `target`, or an InputError with a line for each problem."""
     try:
-        return _adapter(target).validate_python(_without_nulls(data), by_name=False)
+        # As JSON and strictly, so that `true` is no number here either, as in the API server.
+        text = json.dumps(_without_nulls(data), default=repr)
+        return _adapter(target).validate_json(text, strict=True, by_name=False)
     except ValidationError as error:
         lines = [_describe(target, details, path) for details in error.errors()]
+    except TypeError as error:
+        lines = [f"{path or 'the document'}: {error}"]
     except RecursionError:
         lines = [f"{path or 'the document'}: nested too deeply"]
     if len(lines) > _MAX_SHOWN:

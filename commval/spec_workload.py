@@ -19,9 +19,9 @@ class Threshold(Model):
     """The message size that it judges, which the workload must run."""
     collective: Collective | None = None
     """Judges only this collective. If left out, all that the workload runs."""
-    min_bus_bandwidth_gbps: float | None = Field(default=None, gt=0, strict=True)
+    min_bus_bandwidth_gbps: float | None = Field(default=None, gt=0)
     """The lowest bus bandwidth that passes, in GB/s."""
-    max_latency_us: float | None = Field(default=None, gt=0, strict=True)
+    max_latency_us: float | None = Field(default=None, gt=0)
     """The longest time per call that passes, in microseconds."""
 
     @model_validator(mode="after")
@@ -68,7 +68,7 @@ class WorkloadSpec(Model):
     """Message sizes in bytes. Units are powers of 1024: 1G, 1Gi and 1GiB are the same."""
     thresholds: list[Threshold] | None = Field(default=None, max_length=limits.CASES_PER_WORKLOAD)
     """Speeds to meet. They outrank baselines."""
-    iterations: int | None = Field(default=None, ge=1, le=100_000, strict=True)
+    iterations: int | None = Field(default=None, ge=1, le=100_000)
     """Timed calls in each case."""
     collectives: list[Collective] | None = Field(default=None, min_length=1, max_length=6)
     """The collectives to sweep; allreduce if left out."""

@@ -79,6 +79,7 @@ def _int_or_string(pattern: str, maximum: int) -> WithJsonSchema:
         {
             "anyOf": [{"type": "integer"}, {"type": "string"}],
             "pattern": pattern,
+            "allOf": [{"pattern": "[1-9]"}],  # not zero, however it is spelt
             "maxLength": _MAX_TEXT,
             "minimum": 1,
             "maximum": maximum,

@@ -43,5 +43,8 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        typer.echo(f"error: {error}", err=True)
+        for line in str(error).splitlines():
+            # The message may quote a file, and a file may hold terminal escapes.
+            shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+            typer.echo(f"error: {shown}", err=True)
         sys.exit(EXIT_BAD_INPUT)

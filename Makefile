@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Tests and the lab start `python3`, `commval` and `mpirun` by name.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: help setup demo lab lint test test-fast test-exhaustive test-gpu generate \
+	bench bench-fleet images-check
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-16s %s\n", $$1, $$2}' Makefile
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "commval needs Python 3.11 or later; set PYTHON=...")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+setup: .venv/installed ## Create .venv and fetch the lab's tools
+	@$(BIN)/python -m lab tools
+
+demo: setup ## Validate two pretend racks on a local cluster
+	@exec $(BIN)/python -m lab demo
+
+lab: setup ## Keep the local cluster up, and print its KUBECONFIG
+	@exec $(BIN)/python -m lab up
+
+lint: .venv/installed ## ruff, mypy and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup lint ## Everything that CI runs
+	$(BIN)/pytest -m 'not gpu and not exhaustive'
+
+test-fast: .venv/installed ## The tests that start no ranks and no cluster
+	$(BIN)/pytest -q -m 'not (gpu or exhaustive or mpi or lab or slow)'
+
+test-exhaustive: setup ## The long repeats that `test` leaves out
+	$(BIN)/pytest -m 'exhaustive and not gpu'
+
+test-gpu: setup ## What this machine's GPUs allow
+	$(BIN)/pytest -m gpu tests/gpu
+
+generate: .venv/installed ## Rewrite the generated files
+	$(BIN)/python -m commval.crd
+
+bench-fleet: setup ## The operator against 2,520 nodes; fails on a miss
+	$(BIN)/python -m benchmarks.fleet

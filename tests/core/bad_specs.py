@@ -1,0 +1,83 @@
+"""Mistakes in a spec: (spec, the field that the message names, what else it says)."""
+
+
+def allreduce(**options):
+    return {"workloads": [{"type": "allreduce", **options}]}
+
+
+SCHEMA_CAN_EXPRESS = [
+    ({"workloads": [{"type": "alreduce"}]}, "spec.workloads[0].type", "did you mean allreduce?"),
+    ({"profle": "quick"}, "spec.profle", "did you mean profile?"),
+    ({"max_parallel_groups": 2}, "spec.max_parallel_groups", "did you mean maxParallelGroups?"),
+    ({"target": {"groupby": "node"}}, "spec.target.groupby", "did you mean groupBy?"),
+    ({"backend": "gpu"}, "spec.backend", "cpu"),
+    ({"workloads": []}, "spec.workloads", "is empty"),
+    ({"workloads": [{}]}, "spec.workloads[0].type", "missing"),
+    ({"workloads": [{"type": "allreduce"}] * 65}, "spec.workloads", "limit of 64"),
+    (allreduce(sizes=[-4]), "spec.workloads[0].sizes[0]", "positive"),
+    (allreduce(sizes=["-1Gi"]), "spec.workloads[0].sizes[0]", "positive"),
+    (allreduce(sizes=["1Mi", "0Gi"]), "spec.workloads[0].sizes[1]", "positive"),
+    (allreduce(sizes=["big"]), "spec.workloads[0].sizes[0]", "'big'"),
+    (allreduce(sizes="1Mi"), "spec.workloads[0].sizes", "expected a list"),
+    (allreduce(engines=["kernel"]), "spec.workloads[0]", "engines is only for mnnvl-bandwidth"),
+    (allreduce(thresholds=[{"size": "1Mi"}]), "spec.workloads[0].thresholds[0]", "needs"),
+    (
+        allreduce(thresholds=[{"size": "1Mi", "minBusBandwidthGbps": 1}]),
+        "spec.workloads[0].thresholds[0].minBusBandwidthGbps",
+        "did you mean minBusBandwidthGBps?",
+    ),
+    (
+        allreduce(thresholds=[{"size": "1Mi", "minBusBandwidthGBps": 0}]),
+        "spec.workloads[0].thresholds[0].minBusBandwidthGBps",
+        "greater than 0",
+    ),
+    ({"timeouts": {"stall": "soon"}}, "spec.timeouts.stall", "not a duration"),
+    ({"timeouts": {"run": "0s"}}, "spec.timeouts.run", "not a duration"),
+    ({"duration": "1h"}, "spec", "duration needs profile: burn-in"),
+    ({"maxParallelGroups": 0}, "spec.maxParallelGroups", "greater than or equal to 1"),
+    ({"maxParallelGroups": True}, "spec.maxParallelGroups", "found True"),
+    ({"target": {"nodeNames": ["a"], "nodeSelector": {}}}, "spec.target", "at most one"),
+    ({"target": {"nodeNames": ["Tray 1"]}}, "spec.target.nodeNames[0]", "'Tray 1'"),
+    ({"target": {"withPeers": 2}}, "spec.target", "withPeers needs nodeNames"),
+    (
+        {"target": {"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}},
+        "spec.target.nodeSelector.matchExpressions[0]",
+        "need values",
+    ),
+    ({"env": [{"name": "A", "value": 1}]}, "spec.env[0].value", "in quotes"),
+    ({"onFailure": {"action": "taint"}}, "spec.onFailure.action", "did you mean Taint?"),
+]
+
+ONLY_COMMVAL_SEES = [
+    (
+        allreduce(sizes=["1Mi"], thresholds=[{"size": "8Gi", "minBusBandwidthGBps": 750}]),
+        "spec.workloads[0].thresholds[0].size",
+        "8Gi never runs",
+    ),
+    (
+        allreduce(thresholds=[{"size": 12345, "maxLatencyUs": 20}]),
+        "spec.workloads[0].thresholds[0].size",
+        "12345 never runs",
+    ),
+    (
+        allreduce(thresholds=[{"size": "1Mi", "collective": "alltoall", "maxLatencyUs": 20}]),
+        "spec.workloads[0].thresholds[0].collective",
+        "never runs alltoall",
+    ),
+    (
+        allreduce(sizes=[4096 * n for n in range(1, 200)], collectives=["allreduce", "alltoall"]),
+        "spec.workloads[0]",
+        "limit of 256",
+    ),
+    ({"target": {"nodeNames": ["a", "a"]}}, "spec.target", "node a is listed twice"),
+    ({"backend": "cpu", "workloads": [{"type": "fabric-health"}]}, "spec.workloads", "nothing"),
+]
+
+
+def resource(spec, name="check", kind="CommValidation"):
+    return {
+        "apiVersion": "commval.dev/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
