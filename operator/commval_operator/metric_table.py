@@ -1,0 +1,112 @@
+"""Every metric that the operator exports. The reference page is generated from this table."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    labels: tuple[str, ...]
+    help: str
+    type: Literal["gauge", "counter"] = "gauge"
+
+
+# `validation` is the schedule's name for a scheduled run, so that series stay stable.
+_RESULT = ("namespace", "validation", "group", "backend")
+_CASE = (*_RESULT, "workload", "collective", "size_bytes")
+_RECORD = ("namespace", "group", "backend", "node")
+
+GROUP_VERDICT = Metric(
+    "commval_group_verdict",
+    (*_RESULT, "verdict"),
+    "1 for the group's latest verdict (Passed, Failed or Inconclusive), 0 for the other two.",
+)
+GROUP_REHEARSAL = Metric(
+    "commval_group_rehearsal",
+    _RESULT,
+    "1 if the latest result is from a cpu run or a drill, and so must raise no alert.",
+)
+GROUP_INFO = Metric(
+    "commval_group_info",
+    (*_RESULT, "report", "kind"),
+    "Always 1. `commval report REPORT` shows the latest result; kind is its first finding's.",
+)
+WORKLOAD_PASSED = Metric(
+    "commval_workload_passed", (*_RESULT, "workload"), "1 if the workload passed, else 0."
+)
+BUS_BANDWIDTH = Metric(
+    "commval_bus_bandwidth_bytes_per_second",
+    _CASE,
+    "Bus bandwidth at a headline size. Of cases that share these labels, the nearest to its "
+    "threshold, or else the slowest.",
+)
+BANDWIDTH_THRESHOLD = Metric(
+    "commval_bandwidth_threshold_bytes_per_second",
+    _CASE,
+    "The least bus bandwidth that passes. Absent where speed was not judged.",
+)
+LATENCY = Metric("commval_latency_seconds", _CASE, "The time of one call at a headline size.")
+NODE_BANDWIDTH = Metric(
+    "commval_node_bandwidth_bytes_per_second",
+    (*_RESULT, "node"),
+    "The median pair bandwidth of the node's slowest GPU, sending or receiving.",
+)
+LAST_COMPLETION = Metric(
+    "commval_last_completion_timestamp_seconds", _RESULT, "When the group was last judged."
+)
+
+NODE_PASSED = Metric(
+    "commval_node_passed",
+    _RECORD,
+    "1 if the node's latest conclusive result is a pass, 0 while a failure stands.",
+)
+NODE_LAST_PASS = Metric(
+    "commval_node_last_pass_timestamp_seconds",
+    _RECORD,
+    "When the node last passed. Absent if it never has.",
+)
+SUSPECT = Metric(
+    "commval_suspect",
+    (*_RECORD, "gpu", "kind"),
+    "1 for each part that a standing failure names. gpu is empty for a whole node.",
+)
+FAILURE_INFO = Metric(
+    "commval_failure_info",
+    (*_RECORD, "gpu", "kind", "scope", "report"),
+    "1 for each standing failure; node is empty if it names no part. "
+    "`commval report REPORT -n NAMESPACE` shows it.",
+)
+
+VALIDATIONS = Metric("commval_validations", ("namespace", "phase"), "Validations by phase.")
+BUILD_INFO = Metric("commval_operator_build_info", ("version",), "Always 1.")
+LAST_RECONCILE = Metric(
+    "commval_operator_last_reconcile_timestamp_seconds",
+    (),
+    "When the operator last read the cluster and acted on it without an error.",
+)
+RECONCILES = Metric("commval_operator_reconciles_total", (), "Passes of the loop.", "counter")
+ERRORS = Metric("commval_operator_errors_total", (), "Reads and actions that failed.", "counter")
+API_REQUESTS = Metric(
+    "commval_operator_api_requests_total",
+    ("method", "code"),
+    "Requests to the API server, watches aside. code is 0 where no reply came.",
+    "counter",
+)
+
+RESULT_METRICS = (
+    GROUP_VERDICT,
+    GROUP_REHEARSAL,
+    GROUP_INFO,
+    WORKLOAD_PASSED,
+    BUS_BANDWIDTH,
+    BANDWIDTH_THRESHOLD,
+    LATENCY,
+    NODE_BANDWIDTH,
+    LAST_COMPLETION,
+)
+"""From the newest stored result of each validation and group. They go when it is deleted."""
+RECORD_METRICS = (NODE_PASSED, NODE_LAST_PASS, SUSPECT, FAILURE_INFO)
+"""From the lasting per-node record, which cpu runs and drills never enter."""
+OPERATOR_METRICS = (VALIDATIONS, BUILD_INFO, LAST_RECONCILE, RECONCILES, ERRORS, API_REQUESTS)
+METRICS = RESULT_METRICS + RECORD_METRICS + OPERATOR_METRICS

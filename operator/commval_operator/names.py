@@ -1,0 +1,75 @@
+"""The keys that commval puts on objects or reads from them, and the names of what it makes."""
+
+import hashlib
+import re
+
+from commval.spec import API_GROUP
+
+FINALIZER = f"{API_GROUP}/teardown"
+
+VALIDATION_LABEL = f"{API_GROUP}/validation"
+VALIDATION_UID_LABEL = f"{API_GROUP}/validation-uid"
+SCHEDULE_LABEL = f"{API_GROUP}/schedule"
+GROUP_LABEL = f"{API_GROUP}/group"
+RUN_LABEL = f"{API_GROUP}/run"
+ROLE_LABEL = f"{API_GROUP}/role"
+STORES_LABEL = f"{API_GROUP}/stores"
+SCHEDULED_AT_ANNOTATION = f"{API_GROUP}/scheduled-at"
+
+QUARANTINE_KEY = f"{API_GROUP}/quarantined"
+"""A node's label under every action, and its taint under Taint."""
+QUARANTINE_ANNOTATION = f"{API_GROUP}/quarantine"
+
+GPU_RESOURCE = "nvidia.com/gpu"
+CLIQUE_LABEL = "nvidia.com/gpu.clique"
+PRODUCT_LABEL = "nvidia.com/gpu.product"
+GPU_COUNT_LABEL = "nvidia.com/gpu.count"
+DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+LAUNCHER = "launcher"
+WORKER = "worker"
+
+_MAX_LABEL = 63
+_MAX_NAME = 253
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:10]
+
+
+def _slug(text: str, length: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:length].rstrip("-")
+
+
+def _join(*parts: str) -> str:
+    name = "-".join(filter(None, parts))
+    return name if name[0].isalpha() else f"v{name}"
+
+
+def run_name(validation: str, uid: str, group: str) -> str:
+    """Names a group's MPIJob. `NAME-worker-4095` must still be a DNS-1035 label."""
+    # Racks differ at the end of their names.
+    return _join(_slug(validation, 20), _slug(group[-18:], 18), _digest(uid, group))
+
+
+def roster_name(validation: str, uid: str) -> str:
+    return _join(_slug(validation, 40), _digest(uid), "roster")
+
+
+def record_name(group: str) -> str:
+    return _join("commval-record", _slug(group, 40), _digest(group))
+
+
+def scheduled_name(schedule: str, minute: int) -> str:
+    suffix = f"-{minute}"
+    if len(schedule) + len(suffix) <= _MAX_NAME:
+        return schedule + suffix
+    return _join(_slug(schedule, 200), _digest(schedule)) + suffix
+
+
+def label_value(text: str) -> str:
+    """The text itself where a label can hold it."""
+    if len(text) <= _MAX_LABEL and re.fullmatch(r"[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?", text, re.A):
+        return text
+    return _join(_slug(text, 50), _digest(text))
