@@ -44,6 +44,7 @@ test-gpu: setup ## What this machine's GPUs allow
 
 generate: .venv/installed ## Rewrite the generated files
 	$(BIN)/python -m commval.crd
+	$(BIN)/python -m scripts.reference
 
 bench-fleet: setup ## The operator against 2,520 nodes; fails on a miss
 	$(BIN)/python -m benchmarks.fleet

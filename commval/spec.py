@@ -108,13 +108,13 @@ class Target(Model):
 
 
 class Timeouts(Model):
-    scheduling: Duration = 1800
+    scheduling: Duration = Field(default="30m", validate_default=True)
     """How long a group's pods may take to start, from when the group gets its turn."""
-    run: Duration = 900
+    run: Duration = Field(default="15m", validate_default=True)
     """How long a group's workloads may take. A burn-in's duration is added."""
-    stall: Duration = 60
+    stall: Duration = Field(default="60s", validate_default=True)
     """How long the ranks may go without progress."""
-    fabric: Duration = 180
+    fabric: Duration = Field(default="180s", validate_default=True)
     """How long the ranks wait for the IMEX daemons of all nodes."""
 
 

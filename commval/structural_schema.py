@@ -14,6 +14,18 @@ def structural_schema(model: type[BaseModel]) -> Schema:
     return _convert(schema, schema.get("$defs", {}))
 
 
+def without_defaults(schema: Schema) -> Schema:
+    """For a status, which should hold only what the operator wrote."""
+    result = {key: value for key, value in schema.items() if key != "default"}
+    if "items" in result:
+        result["items"] = without_defaults(result["items"])
+    if "properties" in result:
+        result["properties"] = {
+            name: without_defaults(field) for name, field in result["properties"].items()
+        }
+    return result
+
+
 def _convert(source: Schema, definitions: dict[str, Schema]) -> Schema:
     schema = _inline(source, definitions)
     for key in _NOT_IN_KUBERNETES:

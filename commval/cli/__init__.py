@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import lint
+from commval.cli import lint, report
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -21,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(lint.lint)
+app.command()(report.report)
 
 
 def _show_version(asked: bool) -> None:

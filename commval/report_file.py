@@ -1,0 +1,31 @@
+"""Reads a report that was saved with `-o json`."""
+
+import json
+from pathlib import Path
+
+from commval import limits
+from commval.documents import read_text
+from commval.errors import InputError
+from commval.problems import validate
+from commval.report import Report
+
+_SCHEMA_VERSION = Report.model_fields["schema_version"].default
+
+
+def read_report(path: Path) -> Report:
+    text = read_text(path, limits.ANALYZE_FILE_BYTES)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not a report saved with -o json: {error}") from None
+    if not isinstance(data, dict) or "schemaVersion" not in data:
+        raise InputError(f"{path}: not a report saved with -o json: it has no schemaVersion")
+    if data["schemaVersion"] != _SCHEMA_VERSION:
+        raise InputError(
+            f"{path}: schemaVersion is {data['schemaVersion']!r} and this commval reads "
+            f"{_SCHEMA_VERSION}; upgrade commval"
+        )
+    try:
+        return validate(Report, data)
+    except InputError as error:
+        raise InputError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None

@@ -1,0 +1,20 @@
+# Runs NCCL over the network between all GB200 racks.
+# Use your cluster's RDMA resource name. IPC_LOCK needs a namespace at Pod Security "privileged".
+apiVersion: commval.dev/v1alpha1
+kind: CommValidation
+metadata:
+  name: across-racks
+spec:
+  target:
+    nodeSelector:
+      matchLabels:
+        nvidia.com/gpu.product: NVIDIA-GB200
+    groupBy: all
+  workloads:
+    - type: allreduce
+      collectives: [allreduce, alltoall]
+      sizes: [1Mi, 1Gi]
+  resources:
+    limits:
+      rdma/ib: 4
+  addCapabilities: [IPC_LOCK]

@@ -1,0 +1,1 @@
+"""Maintainers' tools. Not part of the distribution."""
