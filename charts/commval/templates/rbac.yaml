@@ -1,0 +1,89 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "commval.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "commval.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "commval.globalName" . }}
+  labels: {{- include "commval.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list{{ if .Values.nodeActions.enabled }}, patch{{ end }}]
+  # Pods and claims in any namespace can keep a tray busy.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "commval.globalName" . }}
+  labels: {{- include "commval.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "commval.globalName" . }}
+{{ include "commval.subjects" . }}
+{{- range include "commval.namespaces" . | fromJsonArray }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "commval.globalName" $ }}
+  namespace: {{ . | quote }}
+  labels: {{- include "commval.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [commval.dev]
+    resources: [commvalidations]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [commval.dev]
+    resources: [commvalidationschedules]
+    verbs: [get, list, watch]
+  - apiGroups: [commval.dev]
+    resources: [commvalidations/status, commvalidationschedules/status]
+    verbs: [patch]
+  - apiGroups: [commval.dev]
+    resources: [commvalidations/finalizers, commvalidationschedules/finalizers]
+    verbs: [update]
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs]
+    verbs: [list, create, delete]
+  - apiGroups: [resource.nvidia.com]
+    resources: [computedomains]
+    verbs: [list, create, delete]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "commval.globalName" $ }}
+  namespace: {{ . | quote }}
+  labels: {{- include "commval.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "commval.globalName" $ }}
+{{ include "commval.subjects" $ }}
+{{- end }}

@@ -1,0 +1,99 @@
+# Namespaces in which validations run. They must exist. Empty means the release's own.
+# Whoever may create a validation in one of them may run pods there.
+watchNamespaces: []
+
+operator:
+  # Required: the Dockerfile's `operator` target, as REGISTRY/NAME:TAG or REGISTRY/NAME@DIGEST.
+  image: ""
+  imagePullPolicy: IfNotPresent
+  # As in a pod: [{name: my-secret}]
+  imagePullSecrets: []
+  # "::" on an IPv6 cluster.
+  bindAddress: 0.0.0.0
+  metricsPort: 8080
+  healthPort: 8081
+  logLevel: info
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  extraEnv: []
+
+workloads:
+  # Required: the Dockerfile's `workloads` target. A validation's spec.image replaces it.
+  image: ""
+  imagePullPolicy: IfNotPresent
+  # As in a pod. The Secrets must exist in each watched namespace.
+  imagePullSecrets: []
+
+nodeActions:
+  # Lets spec.onFailure label, taint and cordon nodes. Only this grants the right to patch them.
+  enabled: false
+  # The most nodes in quarantine at once, across the fleet.
+  maxQuarantinedNodes: 10
+
+# For test clusters only: cpu runs and drills count as real, so they touch nodes and raise alerts.
+trustRehearsals: false
+
+# Needs the Prometheus Operator's CRDs, as does prometheusRule.
+serviceMonitor:
+  enabled: false
+  # What your Prometheus selects by, such as {release: kube-prometheus-stack}.
+  labels: {}
+  interval: 60s
+
+# See docs/monitoring.md.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Added to every alert, for routing.
+  alertLabels: {}
+  # Where your team reads docs/monitoring.md. Each alert then links to its entry.
+  runbookUrl: ""
+  rackFailed:
+    severity: critical
+  rackInconclusive:
+    severity: warning
+    for: 15m
+  rackNotValidated:
+    severity: warning
+    afterHours: 72
+    for: 15m
+  bandwidthDrifting:
+    severity: warning
+    # Below the median of this much history, by this much.
+    history: 14d
+    dropPercent: 4
+    # How often the history is recorded and read.
+    interval: 10m
+    for: 30m
+  operatorDown:
+    severity: warning
+    # No clean pass of the operator's loop for this long counts as down.
+    stalledSeconds: 300
+    for: 10m
+
+# One ConfigMap for each dashboard, for Grafana's sidecar to load.
+dashboards:
+  enabled: false
+  # Empty means the release's namespace.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# Limits what can reach the operator, and lets only validation pods reach validation pods.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read the metrics. Empty means any.
+  metricsFrom: []
