@@ -28,5 +28,7 @@ class Case(Model):
     """Exported as a metric, kept with per-rank times, and what `requireBaseline` asks about."""
     not_applicable: str | None = None
     """Why this group cannot run it. Only the plan may excuse a case; ranks may not."""
+    no_baseline: bool = False
+    """Whether it ran in a way that baselines and other groups' figures do not describe."""
     params: dict[str, int | str | list[int]] = {}
     """What only this workload understands."""

@@ -30,6 +30,8 @@ class Plan(Model):
     one_clique: bool = True
     """Whether NVLink should join all ranks. If not, the network is the expected path."""
     share_gpu: bool = False
+    imported: bool = False
+    """Made from another tool's output, which may not name its ranks or the path it took."""
     handle_type: HandleType = HandleType.AUTO
     workloads: list[WorkloadPlan]
     run_seconds: int
