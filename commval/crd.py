@@ -25,7 +25,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def validation_crd() -> Schema:
-    spec = structural_schema(ValidationSpec) | {"default": {}}
+    spec: Schema = structural_schema(ValidationSpec) | {"default": {}}
     spec["x-kubernetes-validations"] += [
         _immutable(field) for field in spec["properties"] if field != "suspend"
     ]

@@ -12,6 +12,11 @@ from commval.errors import InputError
 from commval.units import format_size
 
 _MAX_VALUES = 2_000_000
+_PASTE_HINTS = {
+    "```": "remove the Markdown fence",
+    "\n\t": "indent with spaces, not tabs",
+    "\u00a0": "the file has no-break spaces; replace them with plain ones",
+}
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
@@ -29,8 +34,17 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# Kubernetes reads 2026-01-31 as text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
+def _text(loader: _Loader, node: Any) -> str:
+    return str(loader.construct_scalar(node))
+
+
+def _integer(loader: _Loader, node: Any) -> int | str:
+    return _text(loader, node) if ":" in node.value else loader.construct_yaml_int(node)
+
+
+# Kubernetes reads 2026-01-31 and 1:30 as text, where PyYAML sees a date and the number 90.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _text)
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -69,7 +83,9 @@ def read_documents(path: Path, max_bytes: int) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise InputError(f"{path}{place}: not valid YAML: {error.problem}") from None
+        raise InputError(
+            f"{path}{place}: not valid YAML: {error.problem}{_paste_hint(text)}"
+        ) from None
     except RecursionError:
         raise InputError(f"{path}: not valid YAML: nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -77,6 +93,10 @@ def read_documents(path: Path, max_bytes: int) -> list[Any]:
     if _expands_without_bound(documents):
         raise InputError(f"{path}: its aliases expand to over {_MAX_VALUES:,} values")
     return documents
+
+
+def _paste_hint(text: str) -> str:
+    return next((f"; {hint}" for sign, hint in _PASTE_HINTS.items() if sign in text), "")
 
 
 def _parse(text: str) -> list[Any]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from commval.errors import InputError
+from commval.spec_kubernetes import PATTERN_WORDS
 
 _MAX_SHOWN = 20
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
@@ -83,6 +84,8 @@ def _reason(target: Any, details: ErrorDetails) -> str:
         return f"{found} is not valid{hint or '; expected ' + context['expected']}"
     if kind == "value_error":
         return str(context["error"])
+    if kind == "string_pattern_mismatch" and context["pattern"] in PATTERN_WORDS:
+        return f"{found} is not {PATTERN_WORDS[context['pattern']]}"
     if kind == "missing":
         return "missing"
     if kind == "too_long":

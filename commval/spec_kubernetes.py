@@ -9,11 +9,18 @@ from commval.model import Model
 _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
-ObjectName = Annotated[str, StringConstraints(max_length=253, pattern=f"^{_SUBDOMAIN}$")]
-LabelKey = Annotated[
-    str, StringConstraints(max_length=317, pattern=f"^({_SUBDOMAIN}/)?{_LABEL_NAME}$")
-]
-LabelValue = Annotated[str, StringConstraints(max_length=63, pattern=f"^({_LABEL_NAME})?$")]
+_OBJECT_NAME = f"^{_SUBDOMAIN}$"
+_LABEL_KEY = f"^({_SUBDOMAIN}/)?{_LABEL_NAME}$"
+_LABEL_VALUE = f"^({_LABEL_NAME})?$"
+PATTERN_WORDS = {
+    _OBJECT_NAME: "a Kubernetes name: a-z, 0-9, and - or . between them",
+    _LABEL_KEY: "a label key, such as example.com/rack",
+    _LABEL_VALUE: "a label value: A-Z, a-z, 0-9, and -, _ or . between them",
+}
+
+ObjectName = Annotated[str, StringConstraints(max_length=253, pattern=_OBJECT_NAME)]
+LabelKey = Annotated[str, StringConstraints(max_length=317, pattern=_LABEL_KEY)]
+LabelValue = Annotated[str, StringConstraints(max_length=63, pattern=_LABEL_VALUE)]
 PassThrough = dict[str, Any]
 
 

@@ -86,13 +86,16 @@ ALIAS_BOMB = "a0: &a0 [1, 1]\n" + "".join(
         ("", "is empty"),
         ("# only a comment\n", "is empty"),
         ("spec: [unclosed\n", "line 2, column 1: not valid YAML"),
-        ("spec:\n\tprofile: quick\n", "line 2"),
+        ("spec:\n\tprofile: quick\n", "indent with spaces"),
         ("just words", "expected a mapping"),
         (TEXT + "  workloads: []\n", "line 9, column 3: not valid YAML: workloads is given twice"),
         (TEXT.replace("CommValidation", "ComValidation"), "kind: expected CommValidation"),
         (TEXT.replace("v1alpha1", "v1"), "apiVersion: expected commval.dev/v1alpha1"),
         (TEXT.replace("spec:", "sepc:"), "did you mean spec?"),
-        (TEXT.replace("acceptance", "Rack_1"), "metadata.name"),
+        (TEXT.replace("acceptance", "Rack_1"), "metadata.name: 'Rack_1' is not a Kubernetes name"),
+        (TEXT + "  timeouts: {run: 1:30}\n", "'1:30' is not a duration"),
+        (f"```yaml\n{TEXT}```", "Markdown fence"),
+        (TEXT.replace("kind: ", "kind:\u00a0"), "no-break spaces"),
         ("apiVersion: v1\nkind: Pod\n", "only other kinds"),
         (TEXT.encode("latin-1"), "line 3: not UTF-8"),
         ("#" * (1 << 20) + "\n", "limit of 1MiB"),
@@ -100,7 +103,7 @@ ALIAS_BOMB = "a0: &a0 [1, 1]\n" + "".join(
         ("a: &a [*a]", "aliases"),
         (ALIAS_BOMB, "aliases"),
     ],
-    ids=range(16),
+    ids=lambda value: str(value)[:20],
 )
 def test_a_bad_file_says_why(load, content, words):
     with pytest.raises(InputError, match=r"spec\.yaml") as error:
