@@ -32,3 +32,15 @@ class Case(Model):
     """Whether it ran in a way that baselines and other groups' figures do not describe."""
     params: dict[str, int | str | list[int]] = {}
     """What only this workload understands."""
+
+    def number(self, key: str) -> int:
+        value = self.params[key]
+        if not isinstance(value, int):
+            raise TypeError(f"{self.name}: {key} is not a number")
+        return value
+
+    def numbers(self, key: str) -> list[int]:
+        value = self.params[key]
+        if not isinstance(value, list):
+            raise TypeError(f"{self.name}: {key} is not a list")
+        return value

@@ -61,8 +61,9 @@ class CollectiveCall:
 class PathProof:
     """What the collective library says it did, as far as this rank can see. None: not stated."""
 
-    transport: str | None = None  # the slowest kind of hop, in the words of `commval.evidence`
+    transports: tuple[str, ...] = ()  # in the words of `CaseResult.transports`
     algorithm: str | None = None
+    mnnvl_clique_size: int | None = None
     excerpt: str = ""  # the log lines that say so
 
 
@@ -191,14 +192,14 @@ class Backend(Protocol):
     def health(self) -> GpuHealth | None:
         """A snapshot of this rank's GPU and links; None where there is no GPU."""
 
-    def memory_domain(self) -> str:
-        """Equal on ranks that should reach each other's memory: the clique, or else the node."""
-
     def wait_for_fabric(self, timeout_s: float) -> None:
         """Collective. Retries a FABRIC exchange between all nodes; SetupError names the late."""
 
     def free_bytes(self) -> int:
-        """What this rank may still allocate: its share, where ranks share a device."""
+        """What this rank may still allocate: its share, where ranks share a device.
+
+        Memory that torch has cached is given back first, so that segments can use it.
+        """
 
     def synchronize(self) -> None:
         """Waits for the device. Raises DeviceTimeout if a kernel gave up on a peer."""

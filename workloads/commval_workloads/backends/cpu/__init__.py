@@ -1,0 +1,5 @@
+"""The rehearsal backend: shared memory and gloo. It really moves and checks the data."""
+
+from commval_workloads.backends.cpu.backend import CpuBackend as open_backend
+
+__all__ = ["open_backend"]

@@ -1,0 +1,118 @@
+"""The backend interface on a CPU."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+
+from commval.evidence import RankInfo
+from commval_workloads.backends import base
+from commval_workloads.backends.bootstrap import Bootstrap, Group
+from commval_workloads.backends.compare import compare, join
+from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets, SharedPool
+from commval_workloads.backends.cpu.memory import SharedMemory, available_bytes
+from commval_workloads.backends.patterns import Bits, Pattern
+from commval_workloads.errors import CapabilityMissing
+
+_CHUNK_ITEMS = 1 << 15  # a pattern's temporaries then stay in the cache
+
+
+class CpuStopwatch:
+    def __init__(self, clock_ns: Callable[[], int]) -> None:
+        self._clock_ns = clock_ns
+        self._started = 0
+        self._laps: list[float] = []
+
+    def start(self) -> None:
+        self._started = self._clock_ns()
+
+    def stop(self) -> None:
+        self._laps.append(max(self._clock_ns() - self._started, 1) / 1000)
+
+    def laps_us(self) -> list[float]:
+        return self._laps
+
+
+class CpuBackend:
+    device = torch.device("cpu")
+    collective_library: Literal["gloo"] = "gloo"
+
+    def __init__(self, options: base.BackendOptions) -> None:
+        self._options = options
+        self._timeout_s = options.device_timeout_s
+        torch.set_num_threads(1)
+
+    def identify(self) -> RankInfo:
+        rank, options = self._options.world.rank, self._options
+        return RankInfo(rank=rank, node=options.nodes[rank], local_rank=options.local_rank)
+
+    def health(self) -> None:
+        return None
+
+    def wait_for_fabric(self, timeout_s: float) -> None:
+        """Shared memory needs no daemon."""
+
+    def free_bytes(self) -> int:
+        return available_bytes() // self._options.world.size
+
+    def synchronize(self) -> None:
+        """Every call has finished by the time it returns."""
+
+    def fill(self, tensor: torch.Tensor, pattern: Pattern) -> None:
+        for _, part, values in _chunks(tensor, pattern):
+            part.copy_(values)
+
+    def check(self, tensor: torch.Tensor, pattern: Pattern) -> base.Difference | None:
+        return join(
+            (offset, compare(part, values.to(part.dtype)))
+            for offset, part, values in _chunks(tensor, pattern)
+        )
+
+    def copy(self, target: torch.Tensor, source: torch.Tensor, engine: base.Engine) -> None:
+        if engine == "copy-engine":
+            np.copyto(target.numpy(), source.numpy())
+        else:
+            np.positive(source.numpy().view(np.int32), out=target.numpy().view(np.int32))
+
+    def stopwatch(self, *, one_sided: bool = False) -> CpuStopwatch:
+        return CpuStopwatch(time.thread_time_ns if one_sided else time.perf_counter_ns)
+
+    def capture(self, work: Callable[[], None]) -> base.Graph:
+        raise CapabilityMissing("the cpu backend has no graphs")
+
+    def peer_memory(self, bootstrap: Bootstrap, handle: base.Handle) -> base.PeerMemory:
+        return SharedMemory(bootstrap)
+
+    def multicast_pool(self, group: Group, handle: base.Handle, nbytes: int) -> base.MulticastPool:
+        return SharedPool(group, nbytes, self._timeout_s)
+
+    def packet_allreduce(
+        self, group: Group, handle: base.Handle, max_bytes: int
+    ) -> base.PacketAllreduce:
+        return SharedPackets(group, max_bytes, self._timeout_s)
+
+    def expert_exchange(
+        self, group: Group, handle: base.Handle, capacity: int, row_bytes: int
+    ) -> base.ExpertExchange:
+        return SharedExperts(group, capacity, row_bytes, self._timeout_s)
+
+    def prove_paths(self, calls: Sequence[base.CollectiveCall]) -> list[base.PathProof]:
+        return [base.PathProof(transports=("gloo",)) for _ in calls]
+
+    def close(self) -> None:
+        """Each allocator and kernel releases its own memory."""
+
+
+def _chunks(
+    tensor: torch.Tensor, pattern: Pattern
+) -> Iterator[tuple[int, torch.Tensor, torch.Tensor]]:
+    """Each part of the tensor, with its byte offset and the pattern's values for it."""
+    if not tensor.numel():
+        return
+    items = tensor.view(-1).view(torch.int32) if isinstance(pattern, Bits) else tensor.view(-1)
+    for first in range(0, len(items), _CHUNK_ITEMS):
+        part = items[first : first + _CHUNK_ITEMS]
+        values = torch.from_numpy(pattern.values(first, len(part)).view(np.int32))
+        yield first * items.element_size(), part, values

@@ -1,0 +1,17 @@
+"""How a rank says where it is, so that a stall can be traced to the rank that fell behind."""
+
+from typing import Protocol
+
+
+class Progress(Protocol):
+    """All ranks make the same calls in the same order, so the fewest calls marks the one behind.
+
+    A rank calls `waiting` before anything that blocks on its peers. One that is stuck in its own
+    part of a transfer has not, and so is never confused with those that wait for it.
+    """
+
+    def step(self, workload: str, case: str, name: str, *, moving: bool) -> None:
+        """This rank begins its own work. `moving` is false until the workload's first transfer."""
+
+    def waiting(self) -> None:
+        """This rank has done its own part of the step, and now depends on its peers."""

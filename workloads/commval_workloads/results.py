@@ -1,0 +1,86 @@
+"""What each rank saw of a case, and how those accounts become one result."""
+
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
+
+import numpy as np
+
+from commval.case import Case
+from commval.evidence import CaseResult, Mismatch, PairMatrix
+from commval_workloads.backends.base import PathProof
+
+_MISMATCHES_PER_RANK = 8
+_MISMATCHES_PER_CASE = 256
+
+
+@dataclass
+class Account:
+    comparisons: int = 0
+    mismatches: dict[tuple[int | None, str], Mismatch] = field(default_factory=dict)
+    size_bytes: int = 0
+    times_us: list[float] = field(default_factory=list)
+    """One for each sample, in the same order on every rank."""
+    path: PathProof = field(default_factory=PathProof)
+    matrix: PairMatrix | None = None
+    throttled: bool = False
+
+    def add(self, mismatch: Mismatch) -> None:
+        """Repeats add to the count of the first."""
+        first = self.mismatches.setdefault((mismatch.peer, mismatch.stage or ""), mismatch)
+        if first is not mismatch:
+            first.count += mismatch.count
+
+
+def combine(case: Case, accounts: list[Account]) -> CaseResult:
+    paths = [account.path for account in accounts]
+    cliques = [path.mnnvl_clique_size for path in paths if path.mnnvl_clique_size is not None]
+    # The rank that used the most kinds of path is the one that shows a fallback.
+    most_varied = sorted(paths, key=lambda path: -len(path.transports))
+    result = CaseResult(
+        name=case.name,
+        checked=all(account.comparisons for account in accounts),
+        mismatches=_bounded_mismatches(accounts),
+        size_bytes=accounts[0].size_bytes,
+        transports=sorted({name for path in paths for name in path.transports}),
+        algorithm=next((path.algorithm for path in paths if path.algorithm), None),
+        mnnvl_clique_size=min(cliques, default=None),
+        host_throttled=any(account.throttled for account in accounts),
+        matrix=accounts[0].matrix,
+        log_excerpt=next((path.excerpt for path in most_varied if path.excerpt), None),
+    )
+    if all(account.times_us for account in accounts):
+        _add_speed(result, case, [account.times_us for account in accounts])
+    return result
+
+
+def significant(value: float) -> float:
+    """Five digits: more would be noise, and make the evidence larger."""
+    return float(f"{value:.5g}")
+
+
+def gbps(nbytes: int, time_us: float) -> float:
+    return significant(nbytes / time_us / 1000)
+
+
+def _add_speed(result: CaseResult, case: Case, times_us: list[list[float]]) -> None:
+    lower, median, upper = map(float, np.percentile(np.max(times_us, axis=0), [25, 50, 75]))
+    result.time_us, result.spread_us = significant(median), significant(upper - lower)
+    if case.headline:
+        result.rank_times_us = [significant(time) for time in np.median(times_us, axis=1)]
+    if result.size_bytes:
+        ranks = case.group_size or len(times_us)
+        factor = case.collective.bus_factor(ranks) if case.collective else 1.0
+        result.algorithm_bandwidth_gbps = gbps(result.size_bytes, median)
+        result.bus_bandwidth_gbps = gbps(result.size_bytes, median / factor)
+
+
+def _bounded_mismatches(accounts: list[Account]) -> list[Mismatch]:
+    """Cut evenly over ranks and peers, so that the cut itself points at nobody."""
+
+    def distance(mismatch: Mismatch) -> int:
+        ranks = len(accounts)
+        return ranks if mismatch.peer is None else (mismatch.peer - mismatch.rank) % ranks
+
+    by_rank = [sorted(a.mismatches.values(), key=distance)[:_MISMATCHES_PER_RANK] for a in accounts]
+    in_turns = (each for each in chain.from_iterable(zip_longest(*by_rank)) if each is not None)
+    return sorted(islice(in_turns, _MISMATCHES_PER_CASE), key=lambda mismatch: mismatch.rank)

@@ -1,0 +1,108 @@
+"""The low-latency allreduce of inference engines: timed alone, then interleaved with NCCL."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+import torch
+
+from commval.model import Mode
+from commval_workloads.backends.base import PacketAlgorithm
+from commval_workloads.backends.layout import VECTOR_BYTES, round_up
+from commval_workloads.backends.patterns import Term, Total, seed_of
+from commval_workloads.collectives import Collectives
+from commval_workloads.context import Context
+from commval_workloads.timing import Batch, batch_counts, calls_per_batch, time_batches
+from commval_workloads.trace import trace_peer_memory
+
+_TIMED = "allreduce"
+_MIXED = "allreduce beside the library's"
+
+_Reduce = Callable[[torch.Tensor, torch.Tensor], None]
+
+
+def run(context: Context) -> None:
+    case = context.case
+    size = round_up(case.size_bytes, VECTOR_BYTES)
+    calls = calls_per_batch(case.iterations, size)
+    # A graph's first launch is eager, so it takes one round more.
+    rounds = case.number("rounds") + (case.mode is Mode.GRAPH)
+    context.used_peer_memory()
+    context.account.size_bytes = size
+
+    for tiling in context.tilings():
+        context.set_up("connect")
+        collectives = context.library.connect(tiling)
+        with closing(context.world.split(tiling)) as group:
+            if collectives is None:
+                for name in [_TIMED] * sum(batch_counts(case, calls)) + [_MIXED] * rounds:
+                    context.collective(name)
+                continue
+            kernel = context.own(context.backend.packet_allreduce(group, context.handle, size))
+            algorithm: PacketAlgorithm = "one-shot" if case.algorithm == "one-shot" else "two-shot"
+            reduce = partial(kernel.allreduce, algorithm=algorithm)
+            in_group = _InGroup(context, collectives, size, reduce)
+            times = in_group.time(calls)
+            context.account.times_us = context.account.times_us or times
+            in_group.interleave(rounds)
+    trace_peer_memory(context)
+
+
+class _InGroup:
+    def __init__(
+        self, context: Context, collectives: Collectives, size: int, reduce: _Reduce
+    ) -> None:
+        self._context, self._collectives, self._reduce = context, collectives, reduce
+        self._elements = size // context.dtype.itemsize
+
+    def time(self, calls: int) -> list[float]:
+        context = self._context
+        outputs, sources = context.empty(2, calls, self._elements)
+        rows = list(zip(outputs, sources, strict=True))
+        token_output, token = context.empty(2, VECTOR_BYTES // context.dtype.itemsize).zero_()
+
+        def work() -> None:
+            for output, source in rows:
+                self._reduce(output, source)
+
+        batch = Batch(
+            calls=calls,
+            load=lambda seed: self._load(outputs, sources, seed),
+            align=lambda: self._reduce(token_output, token),
+            work=work,
+            verify=lambda seed: self._expect_sum(outputs, seed, "allreduce"),
+        )
+        return time_batches(context, _TIMED, batch)
+
+    def interleave(self, rounds: int) -> None:
+        """The library at once overwrites each input, which shows a kernel that is still reading."""
+        context = self._context
+        calls = 2 if context.case.mode is Mode.GRAPH else 1
+        outputs, sources = context.empty(2, calls, self._elements)
+
+        def work() -> None:
+            for output, source in zip(outputs, sources, strict=True):
+                self._reduce(output, source)
+                self._collectives.allreduce(source)
+
+        launch = context.launcher(work)
+        for number in range(rounds):
+            seed = context.seed(_MIXED, number)
+            self._load(outputs, sources, seed)
+            context.collective(_MIXED)
+            launch()
+            context.backend.synchronize()
+            self._expect_sum(outputs, seed, "allreduce")
+            self._expect_sum(sources, seed, "library allreduce")
+
+    def _group_seed(self, seed: int) -> int:
+        return seed_of(seed, self._collectives.members[0])
+
+    def _load(self, outputs: torch.Tensor, sources: torch.Tensor, seed: int) -> torch.Tensor:
+        term = Term(self._group_seed(seed), self._collectives.rank, self._collectives.size)
+        self._context.poison(outputs)
+        self._context.load(sources, term, pieces=len(sources))
+        return sources
+
+    def _expect_sum(self, tensor: torch.Tensor, seed: int, stage: str) -> None:
+        self._context.expect(tensor, Total(self._group_seed(seed), self._collectives.size), stage)

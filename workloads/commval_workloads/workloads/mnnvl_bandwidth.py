@@ -1,0 +1,155 @@
+"""Copies between every directed pair of GPUs, and measures the slow pairs again."""
+
+from functools import partial
+from statistics import median
+
+import numpy as np
+import torch
+
+from commval.evidence import PairSample
+from commval.model import Direction, Engine
+from commval_workloads import pairs
+from commval_workloads.backends import base
+from commval_workloads.backends.layout import VECTOR_BYTES, round_up
+from commval_workloads.backends.patterns import Bits
+from commval_workloads.context import Context
+from commval_workloads.pairs import Matrix, Pair
+from commval_workloads.results import gbps
+
+_TIMED_COPIES = 3
+_MEASUREMENTS_AGAIN = 3
+# A little above where the judge begins to care. Shared cores are far noisier than links.
+_SLOW_BELOW = {"cuda": 0.975, "cpu": 0.5}
+
+
+class _Copier:
+    """Each copy of a batch has a slot of its own, so each is checked and none covers for another.
+
+    The first is untimed. It hides the launch of the rest, and the skew between the ranks.
+    """
+
+    def __init__(self, context: Context) -> None:
+        case = context.case
+        self._context = context
+        self._writes = case.direction is Direction.WRITE
+        self._engine: base.Engine = "kernel" if case.engine is Engine.KERNEL else "copy-engine"
+        self._batches = -(-case.iterations // _TIMED_COPIES)
+        self._measurements = 0
+        slots = 1 + min(case.iterations, _TIMED_COPIES)
+        size = context.fit(case.size_bytes, lambda size: 2 * slots * size)
+        self.size = round_up(size, VECTOR_BYTES)
+        context.set_up("map peer memory")
+        memory = context.own(context.backend.peer_memory(context.world, context.handle))
+        self._shared = [row.view(slots, -1) for row in memory.allocate(slots * self.size).rows]
+        self._private = context.empty(slots, self.size, dtype=torch.uint8)
+
+    def issuer(self, pair: Pair) -> int:
+        return pair[0] if self._writes else pair[1]
+
+    def loaded(self, shift: int) -> float | None:
+        """Every rank sends to the one `shift` further on."""
+        rank, ranks = self._context.rank, self._context.ranks
+        name = f"copy {shift} ranks along"
+        return self._measure(name, (rank + shift) % ranks, (rank - shift) % ranks)
+
+    def alone(self, pair: Pair) -> float | None:
+        (source, destination), rank = pair, self._context.rank
+        return self._measure(
+            f"copy from rank {source} to rank {destination}",
+            destination if rank == source else None,
+            source if rank == destination else None,
+        )
+
+    def _measure(self, name: str, send_to: int | None, receive_from: int | None) -> float | None:
+        """The median time of this rank's copies in microseconds, if it issued any."""
+        context, times = self._context, []
+        exposed = self._shared[context.rank]
+        outgoing, incoming = (self._private, exposed) if self._writes else (exposed, self._private)
+        for _ in range(self._batches):
+            self._measurements += 1
+            if send_to is not None:
+                context.load(outgoing, self._pattern(context.rank), pieces=len(outgoing))
+            if receive_from is not None:
+                context.poison(incoming)
+            context.barrier()
+            context.one_sided(name)
+            if self._writes and send_to is not None:
+                times += self._copy(self._shared[send_to], outgoing)
+            if not self._writes and receive_from is not None:
+                times += self._copy(incoming, self._shared[receive_from])
+            context.barrier()
+            if receive_from is not None:
+                stage = "write" if self._writes else "read"
+                context.expect(incoming, self._pattern(receive_from), stage, receive_from)
+        return median(times) if times else None
+
+    def _pattern(self, source: int) -> Bits:
+        return Bits(self._context.seed(self._measurements, source))
+
+    def _copy(self, targets: torch.Tensor, sources: torch.Tensor) -> list[float]:
+        backend = self._context.backend
+        stopwatch = backend.stopwatch(one_sided=True)
+
+        def copy_start(target: torch.Tensor, source: torch.Tensor, nbytes: int) -> None:
+            backend.copy(target[:nbytes], source[:nbytes], self._engine)
+
+        for target, source in zip(targets, sources, strict=True):
+            stopwatch.start()
+            backend.copy(target, source, self._engine)
+            self._context.data_path.repeat(partial(copy_start, target, source), self.size)
+            stopwatch.stop()
+        return stopwatch.laps_us()[1:]
+
+
+def run(context: Context) -> None:
+    copier, account = _Copier(context), context.account
+    context.used_peer_memory()
+    account.size_bytes = copier.size
+    account.times_us = [copier.loaded(shift) or 0.0 for shift in range(1, context.ranks)]
+
+    context.set_up("choose pairs to measure again")
+    times, chosen = context.world.gather(account.times_us), None
+    if times is not None:
+        matrix = _matrix(copier, times)
+        account.matrix = pairs.to_evidence(matrix)
+        slow = pairs.slow_pairs(matrix, _SLOW_BELOW[context.backend.device.type])
+        chosen = slow, [pair for pair in pairs.sample_pairs(matrix) if pair not in slow]
+    slow, ordinary = context.world.broadcast(chosen) or ([], [])
+
+    again = _measure_again(context, copier, slow, ordinary)
+    if account.matrix is not None:
+        account.matrix.rechecks = [again[pair] for pair in slow]
+        account.matrix.samples = [again[pair] for pair in ordinary]
+
+
+def _matrix(copier: _Copier, times_by_issuer: list[list[float]]) -> Matrix:
+    ranks = len(times_by_issuer)
+    matrix = np.full((ranks, ranks), np.nan)
+    for source in range(ranks):
+        for shift in range(1, ranks):
+            pair = source, (source + shift) % ranks
+            matrix[pair] = gbps(copier.size, times_by_issuer[copier.issuer(pair)][shift - 1])
+    return matrix
+
+
+def _measure_again(
+    context: Context, copier: _Copier, slow: list[Pair], ordinary: list[Pair]
+) -> dict[Pair, PairSample]:
+    """On rank 0: the slow pairs, loaded and alone, and the ordinary ones alone."""
+    issued = {
+        pair: PairSample(source=pair[0], destination=pair[1])
+        for pair in slow + ordinary
+        if copier.issuer(pair) == context.rank
+    }
+    shifts = {pair: (pair[1] - pair[0]) % context.ranks for pair in slow}
+    # Whole passes, not repeats in a row, so that one passing disturbance cannot spoil all three.
+    for again in range(_MEASUREMENTS_AGAIN):
+        loaded = {shift: copier.loaded(shift) for shift in sorted(set(shifts.values()))}
+        for pair in slow:
+            if pair in issued and (time := loaded[shifts[pair]]):
+                issued[pair].loaded_gbps.append(gbps(copier.size, time))
+        for pair in slow if again else slow + ordinary:
+            if time := copier.alone(pair):
+                issued[pair].alone_gbps.append(gbps(copier.size, time))
+    context.set_up("gather the pairs")
+    return {pair: s for each in context.world.gather(issued) or [] for pair, s in each.items()}
