@@ -19,7 +19,8 @@ def main(hosts: Path, arguments: list[str]) -> int:
         return fail(f"ssh: Could not resolve hostname {host}: Name or service not known")
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            connection.connect(str(pod.resolve() / "sshd.sock"))
+            os.chdir(pod)  # a socket's path must be short
+            connection.connect("sshd.sock")
         except OSError:
             return fail(f"ssh: connect to host {host} port 2222: Connection refused")
         try:

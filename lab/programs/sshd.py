@@ -18,11 +18,11 @@ from pathlib import Path
 def main() -> None:
     pod = Path(os.environ["LAB_POD"])
     environment = json.loads((pod / "login.json").read_text()) | set_env(sys.argv[1:])
-    address = pod / "sshd.sock"
-    address.unlink(missing_ok=True)
+    os.chdir(pod)  # a socket's path must be short
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(address))
+        listener.bind("starting.sock")
         listener.listen()
+        os.rename("starting.sock", "sshd.sock")  # the readiness probe looks for this name
         while True:
             connection, _ = listener.accept()
             threading.Thread(target=serve, args=(connection, environment), daemon=True).start()
@@ -40,8 +40,6 @@ def set_env(arguments: list[str]) -> dict[str, str]:
 def serve(connection: socket.socket, environment: dict[str, str]) -> None:
     with connection, contextlib.suppress(ConnectionError):
         _, streams, _, _ = socket.recv_fds(connection, 1, 3)
-        if not streams:
-            return  # a readiness probe
         with connection.makefile("rb") as request:
             command = request.read()
         session = subprocess.Popen(

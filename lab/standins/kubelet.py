@@ -85,7 +85,7 @@ class Kubelet:
             if self._closed or "nodeName" not in item["spec"]:
                 return
             if uid not in self._pods and not gone:
-                folder = self._folder / "pods" / uid[:13]  # a socket's path must stay short
+                folder = self._folder / "pods" / f"{metadata['name'][:63]}-{uid[:8]}"
                 sandbox = Sandbox(self.api, item, folder, self._folder / "bin")
                 pod = Pod(self, item, sandbox, self._folder / "hosts")
                 self._pods[uid] = self._by_name[name] = pod

@@ -38,13 +38,14 @@ class MpiJobController:
         job = self._api.find("MPIJob", name, namespace)
         if job is None or "deletionTimestamp" in job["metadata"]:
             return
-        for worker in mpi_children.worker_names(job)[-1:]:
-            if not DNS_1035_LABEL.fullmatch(worker):
-                return self._warn(job, "ValidationError", f"{worker} is not a DNS-1035 label")
+        if not all(map(DNS_1035_LABEL.fullmatch, mpi_children.worker_names(job))):
+            self._warn(job, "ValidationError", "a worker's name is not a DNS-1035 label")
+            return
         workers = self._api.list("Pod", namespace, f"{JOB_NAME_LABEL}={name},{ROLE_LABEL}=worker")
         policy = job["spec"].get("runPolicy", {})
         if "completionTime" in job.get("status", {}):
-            return self._delete_workers(workers, policy.get("cleanPodPolicy", "None"))
+            self._delete_workers(workers, policy.get("cleanPodPolicy", "None"))
+            return
         launcher = self._api.find("Job", f"{name}-launcher", namespace)
         suspended = policy.get("suspend", False)
         if suspended:
@@ -55,7 +56,6 @@ class MpiJobController:
         status = _status(job, workers, launcher, suspended)
         if status != job.get("status"):
             self._api.patch("MPIJob", name, {"status": status}, namespace, subresource="status")
-        return None
 
     def _create_children(
         self, job: Object, workers: Objects, launcher: Object | None, suspended: bool

@@ -1,6 +1,5 @@
 """A container's probes."""
 
-import socket
 from pathlib import Path
 
 import urllib3
@@ -21,9 +20,7 @@ def passes(container: Object, probe_name: str, pod_folder: Path) -> bool:
             url = f"http://{LOOPBACK}:{port(container, check['port'])}{check.get('path', '/')}"
             return urllib3.request("GET", url, timeout=30, retries=False).status < 400
         if (check := probe.get("tcpSocket")) and port(container, check["port"]) == SSHD_PORT:
-            with socket.socket(socket.AF_UNIX) as connection:
-                connection.connect(str(pod_folder / "sshd.sock"))
-            return True
+            return (pod_folder / "sshd.sock").exists()
     except (OSError, urllib3.exceptions.HTTPError):
         pass
     return False
