@@ -1,0 +1,58 @@
+# Two targets, each for amd64 and arm64: `operator` and `workloads`. See docs/install.md.
+
+# Any base with apt, Python 3.11 or later, Open MPI 4.1 (mpi-operator does not speak 5) and no
+# user 1000.
+ARG BASE_IMAGE=debian:bookworm-slim
+
+FROM ${BASE_IMAGE} AS python
+ARG DEBIAN_FRONTEND=noninteractive
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/commval
+ENV PATH=/opt/commval/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_ONLY_BINARY=:all: \
+    PYTHONUNBUFFERED=1
+
+
+FROM python AS wheel
+WORKDIR /source
+COPY . .
+RUN PIP_CONSTRAINT=constraints.txt pip wheel --no-deps --wheel-dir /wheel . \
+    && python3 image/requirements.py operator > /operator.txt \
+    && python3 image/requirements.py cuda > /workloads.txt
+
+
+FROM python AS operator
+RUN useradd --uid 65532 --no-create-home --home-dir /tmp --shell /usr/sbin/nologin commval
+# The libraries go in before the code, so that a change to the code keeps their layer.
+COPY --from=wheel /operator.txt /source/constraints.txt /opt/install/
+RUN pip install --requirement /opt/install/operator.txt --constraint /opt/install/constraints.txt
+COPY --from=wheel /wheel /opt/install/
+RUN pip install --no-deps /opt/install/*.whl && pip check
+USER 65532:65532
+CMD ["python3", "-m", "commval_operator"]
+
+
+FROM python AS workloads
+ARG DEBIAN_FRONTEND=noninteractive
+# NCCL loads the verbs libraries for traffic between racks. Host keys come with each MPIJob.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends \
+        ibverbs-providers libibverbs1 openmpi-bin openssh-client openssh-server \
+    && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
+    && { mpirun --version | grep 'Open MPI) 4\.1\.' \
+        || { echo 'BASE_IMAGE must offer Open MPI 4.1' >&2; exit 1; }; } \
+    && useradd --uid 1000 --create-home --password '*' --shell /bin/sh mpiuser
+COPY --from=wheel /workloads.txt /source/constraints.txt /opt/install/
+RUN pip install --requirement /opt/install/workloads.txt --constraint /opt/install/constraints.txt
+COPY image/ssh_config image/sshd_config /etc/ssh/
+COPY --from=wheel /wheel /opt/install/
+RUN pip install --no-deps /opt/install/*.whl && chmod 644 /etc/ssh/ssh_config /etc/ssh/sshd_config
+# Some clusters, GKE among them, mount the driver under /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000:1000
+WORKDIR /home/mpiuser
+CMD ["python3", "-m", "commval_workloads.worker"]

@@ -1,0 +1,135 @@
+{{- define "commval.alertLabels" -}}
+{{ merge (dict "severity" .alert.severity) .rules.alertLabels | toJson }}
+{{- end }}
+
+{{- define "commval.runbook" -}}
+{{ if .rules.runbookUrl }}runbook_url{{ else }}runbook{{ end }}: {{ printf "%s#%s" (.rules.runbookUrl | default "docs/monitoring.md") (lower .name) | quote }}
+{{- end }}
+
+{{- if .Values.prometheusRule.enabled }}
+{{- $rules := .Values.prometheusRule }}
+{{- $watched := printf "namespace=~%q" (include "commval.namespaces" . | fromJsonArray | join "|") }}
+{{- $reconciled := printf "commval_operator_last_reconcile_timestamp_seconds{job=\"%s-metrics\", namespace=%q}" (include "commval.name" .) .Release.Namespace }}
+{{- $result := "namespace, validation, group, backend" }}
+{{- $failure := "namespace, group, node, gpu, kind, scope, report" }}
+{{- $history := "commval:comparable_bandwidth_bytes_per_second:min" }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "commval.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (include "commval.labels" . | fromYaml) $rules.labels | toYaml | nindent 4 }}
+spec:
+  groups:
+    - name: commval
+      rules:
+        # The second half keeps a page open while the operator is away, so that a restart
+        # neither resolves it nor pages again.
+        - alert: CommvalRackFailed
+          expr: |
+            max by ({{ $failure }}) (commval_failure_info{ {{- $watched }}} == 1)
+            or (
+              max by ({{ $failure }}) (
+                ALERTS{alertname="CommvalRackFailed", alertstate="firing", {{ $watched }}}
+              )
+              unless on () {{ $reconciled }} > 0
+            )
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.rackFailed) }}
+          annotations:
+            summary: >-
+              {{ `Rack {{ $labels.group }} failed: {{ $labels.kind }}` }}
+              {{ `{{ if $labels.node }}on {{ $labels.node }}{{ if $labels.gpu }} GPU {{ $labels.gpu }}{{ end }}{{ else }}across the group{{ end }}` }}
+            description: >-
+              For the evidence and the next step, run:
+              {{ `commval report {{ $labels.report }} -n {{ $labels.namespace }}` }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalRackFailed") }}
+
+        # Only a rack's newest real result counts, whichever validation it is from.
+        - alert: CommvalRackInconclusive
+          expr: |
+            max by (namespace, group, kind, report) (
+              commval_group_info{ {{- $watched }}}
+              and on ({{ $result }}) commval_group_verdict{verdict="Inconclusive"} == 1
+              and on ({{ $result }}) topk by (namespace, group) (
+                1,
+                commval_last_completion_timestamp_seconds
+                and on ({{ $result }}) commval_group_rehearsal == 0
+              )
+            )
+          for: {{ $rules.rackInconclusive.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.rackInconclusive) }}
+          annotations:
+            summary: {{ `Rack {{ $labels.group }} could not be tested: {{ $labels.kind }}` | quote }}
+            description: >-
+              No hardware is blamed. For the cause, run:
+              {{ `commval report {{ $labels.report }} -n {{ $labels.namespace }}` }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalRackInconclusive") }}
+
+        # A tray can be in several groups; a pass in any counts. A failing one has paged already.
+        {{- $age := printf "(time() - commval_node_last_pass_timestamp_seconds{%s}) / 3600" $watched }}
+        - alert: CommvalRackNotValidated
+          expr: |
+            count by (namespace, group) (
+              {{ $age }} > {{ $rules.rackNotValidated.afterHours }}
+              unless on (node) {{ $age }} <= {{ $rules.rackNotValidated.afterHours }}
+              unless on (node) commval_node_passed{ {{- $watched }}} == 0
+            )
+          for: {{ $rules.rackNotValidated.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.rackNotValidated) }}
+          annotations:
+            summary: >-
+              {{ `Rack {{ $labels.group }} has {{ $value }} tray(s)` }}
+              with no pass in {{ $rules.rackNotValidated.afterHours }} h
+            description: >-
+              To see why, run: {{ `kubectl get commvalidationschedules,cv -n {{ $labels.namespace }}` }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalRackNotValidated") }}
+
+        - alert: CommvalOperatorDown
+          expr: |
+            absent(time() - {{ $reconciled }} < {{ int $rules.operatorDown.stalledSeconds }})
+          for: {{ $rules.operatorDown.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorDown) }}
+          annotations:
+            summary: The commval operator in {{ .Release.Namespace }} is down, stuck or not scraped
+            description: >-
+              Nothing is being validated. To see why, run:
+              kubectl logs -n {{ .Release.Namespace }} deployment/{{ include "commval.name" . }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalOperatorDown") }}
+
+    - name: commval-drift
+      interval: {{ $rules.bandwidthDrifting.interval }}
+      rules:
+        # Drops the operator pod's labels, so that history spans restarts. A collective's speed
+        # depends on its rank count, so each count has a history of its own. Failed runs have none.
+        - record: {{ $history }}
+          expr: |
+            (
+              min by ({{ $result }}, node) (commval_node_bandwidth_bytes_per_second{ {{- $watched }}})
+              or
+              min by ({{ $result }}, workload, collective, size_bytes) (
+                commval_bus_bandwidth_bytes_per_second{ {{- $watched }}}
+              )
+              * on ({{ $result }}) group_left (ranks) max by ({{ $result }}, ranks) (commval_group_info)
+            )
+            unless on ({{ $result }}) commval_group_rehearsal == 1
+            unless on ({{ $result }}) commval_group_verdict{verdict="Failed"} == 1
+
+        # One alert a rack. Its labels stay the same when the worst series changes.
+        - alert: CommvalBandwidthDrifting
+          expr: |
+            max by (namespace, validation, group) (
+              1 - {{ $history }}{ {{- $watched }}}
+              / quantile_over_time(0.5, {{ $history }}{ {{- $watched }}}[{{ $rules.bandwidthDrifting.history }}])
+            ) > {{ $rules.bandwidthDrifting.dropPercent }} / 100
+          for: {{ $rules.bandwidthDrifting.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.bandwidthDrifting) }}
+          annotations:
+            summary: >-
+              {{ `Rack {{ $labels.group }} is {{ $value | humanizePercentage }} slower` }}
+              than its median over {{ $rules.bandwidthDrifting.history }}
+            description: >-
+              {{ `It has not failed {{ $labels.validation }}.` }}
+              The rack dashboard shows which trays and collectives slowed down, and when.
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalBandwidthDrifting") }}
+{{- end }}

@@ -1,0 +1,89 @@
+"""Builds and runs the images with buildah, which needs neither a daemon nor a registry."""
+
+import os
+import shutil
+import ssl
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+BASE = "localhost/commval-base"
+SUITE = "bookworm"
+_TRUSTED = "/usr/local/share/build-machine.crt"
+
+
+class Buildah:
+    """All images and containers live in `folder`, so deleting it cleans up."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # vfs works anywhere, but copies all of torch for each layer and container.
+        driver = "overlay" if "overlay" in Path("/proc/filesystems").read_text() else "vfs"
+        self._program = [
+            "buildah",
+            f"--root={folder / 'images'}",
+            f"--runroot={folder / 'run'}",
+            f"--storage-driver={os.environ.get('STORAGE_DRIVER', driver)}",
+        ]
+
+    def make_base(self) -> None:
+        """Makes a minimal Debian, whose pip trusts the certificates that this machine trusts."""
+        if BASE in self._output("images", "--format={{.Name}}").split():
+            return
+        root = self._folder / "rootfs"
+        if not root.exists():
+            subprocess.run(["debootstrap", "--variant=minbase", SUITE, root], check=True)
+        for package in root.glob("var/cache/apt/archives/*.deb"):
+            package.unlink()
+        container = self._output("from", "scratch")
+        self._output("add", container, str(root), "/")
+        if certificates := ssl.get_default_verify_paths().cafile:
+            self._output("add", container, os.path.realpath(certificates), _TRUSTED)
+            self._output("config", f"--env=PIP_CERT={_TRUSTED}", container)
+        self._output("commit", "--rm", container, BASE)
+        shutil.rmtree(root)
+
+    def build(self, target: str) -> None:
+        options = ["--isolation=chroot", "--layers", "--pull-never", f"--target={target}"]
+        names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={_image(target)}"]
+        subprocess.run([*self._program, "build", *options, *names, REPOSITORY], check=True)
+
+    def size(self, target: str) -> str:
+        return self._output("images", "--format={{.Size}}", _image(target))
+
+    def command(
+        self,
+        target: str,
+        arguments: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        mounts: Mapping[str, Path] | None = None,
+    ) -> list[str]:
+        """A command line that runs in a new container, confined as a restricted pod is.
+
+        The container shares the caller's network.
+        """
+        return [
+            *self._program,
+            "run",
+            "--isolation=chroot",
+            "--cap-drop=all",
+            *(f"--env={name}={value}" for name, value in (environment or {}).items()),
+            *(f"--volume={source}:{path}" for path, source in (mounts or {}).items()),
+            self._output("from", "--pull-never", _image(target)),
+            "--",
+            "setpriv",
+            "--no-new-privs",
+            *arguments,
+        ]
+
+    def remove_containers(self) -> None:
+        self._output("rm", "--all")
+
+    def _output(self, *arguments: str) -> str:
+        command = [*self._program, *arguments]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def _image(target: str) -> str:
+    return f"localhost/commval-{target}"

@@ -1,0 +1,1 @@
+"""Generates the Grafana dashboards in the chart and the metrics reference."""

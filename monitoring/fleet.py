@@ -1,0 +1,100 @@
+"""The fleet view: which racks can take jobs, and which parts to pull."""
+
+from grafana_foundation_sdk.builders import dashboard, table, timeseries
+
+from commval_operator import metric_table as metrics
+from monitoring import panels, queries
+from monitoring.panels import Column, coloured, steps
+from monitoring.queries import State, series
+
+WHERE = 'namespace=~"$namespace"'
+_MEANINGS = {
+    State.FAILED: "Racks with a standing failure.",
+    State.INCONCLUSIVE: "Racks whose newest run could not test them.",
+    State.PASSED: "Racks whose newest run passed, with no failure standing.",
+}
+_MARGIN = steps("red", (1, "green"))
+
+
+def build() -> dashboard.Dashboard:
+    board = panels.board("commval / Fleet", "commval-fleet", since="7d")
+    board.with_variable(panels.label_variable("namespace").multi(True).include_all(True))
+    for state, meaning in _MEANINGS.items():
+        count = panels.figure(f"Racks {state.name.lower()}", meaning, _count(state))
+        board.with_panel(count.thresholds(steps("text", (1, panels.COLOURS[state]))).span(4))
+    last_passes = f"max by (node) ({series(metrics.NODE_LAST_PASS, WHERE)})"
+    return (
+        board.with_panel(
+            panels.figure(
+                "Lowest bandwidth",
+                "Across the fleet, as a share of its threshold. Under 100% fails.",
+                f"min({queries.against_threshold(WHERE)})",
+            )
+            .unit("percentunit")
+            .no_value("not judged")
+            .thresholds(_MARGIN)
+            .span(4)
+        )
+        .with_panel(
+            panels.figure(
+                "Longest without a pass",
+                "Of the trays that have ever passed.",
+                f"time() - min({last_passes})",
+            )
+            .unit("s")
+            .span(4)
+        )
+        .with_panel(
+            panels.figure(
+                "Operator last active",
+                "Time since the operator last read the cluster and acted without an error.",
+                f"time() - min({metrics.LAST_RECONCILE.name})",
+            )
+            .unit("s")
+            .no_value("down")
+            .thresholds(steps("green", (300, "red")))
+            .span(4)
+        )
+        .with_panel(panels.link_to_racks(_racks()).height(14))
+        .with_panel(panels.link_to_racks(panels.failure_listing("Suspects", WHERE)).height(14))
+        .with_panel(_verdicts_over_time())
+        .with_panel(
+            panels.graph(
+                "Racks nearest their threshold",
+                "The ten lowest bandwidths, each as a share of its threshold.",
+                "percentunit",
+                {"{{group}}": f"bottomk(10, {queries.against_threshold(WHERE)})"},
+            )
+        )
+    )
+
+
+def _count(state: State) -> str:
+    # Not `or vector(0)`: with no data at all, "0 racks failed" would be a false comfort.
+    return f"sum({queries.state(WHERE)} == bool {state.value})"
+
+
+def _racks() -> table.Panel:
+    return panels.listing(
+        "Racks",
+        "Worst first. Bandwidth is empty where nothing could judge it.",
+        ["group", "namespace"],
+        [
+            Column("Verdict", queries.state(WHERE), coloured(mappings=panels.VERDICTS)),
+            Column("Since last validation", queries.since_validation(WHERE), {"unit": "s"}),
+            Column(
+                "Lowest bandwidth / threshold",
+                queries.against_threshold(WHERE),
+                coloured(unit="percentunit", thresholds=_MARGIN.build()),
+            ),
+        ],
+    ).sort_by([panels.sorted_by("Verdict", descending=True)])
+
+
+def _verdicts_over_time() -> timeseries.Panel:
+    lines = {state.name.title(): _count(state) for state in State}
+    graph = panels.graph("Racks by verdict", "How many racks had each verdict.", "none", lines)
+    for state, colour in panels.COLOURS.items():
+        fixed = {"color": {"mode": "fixed", "fixedColor": colour}}
+        graph.override_by_name(state.name.title(), panels.properties(fixed))
+    return graph.min(0).decimals(0)
