@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.hosts import local_network_id
@@ -136,13 +137,13 @@ class CollectiveLibrary:
         self._started = True
 
 
-def _open_store(world: Group, one_host: bool) -> dist.Store:
+def _open_store(world: Group, one_host: bool) -> TCPStore:
     """Rank 0 serves on a free port, and on loopback alone when all ranks can reach that."""
     server = address = None
     if world.rank == 0:
         listener = socket.create_server(("127.0.0.1" if one_host else "", 0), backlog=world.size)
         address = "127.0.0.1" if one_host else _own_address(), listener.getsockname()[1]
-        server = dist.TCPStore(
+        server = TCPStore(
             "127.0.0.1",
             address[1],
             is_master=True,
@@ -151,9 +152,9 @@ def _open_store(world: Group, one_host: bool) -> dist.Store:
         )
     host, port = next(each for each in world.allgather(address) if each is not None)
 
-    def connect() -> dist.Store:
+    def connect() -> TCPStore:
         try:
-            return server or dist.TCPStore(host, port, timeout=_CONNECT_TIMEOUT)
+            return server or TCPStore(host, port, timeout=_CONNECT_TIMEOUT)
         except dist.DistError as error:
             raise SetupError(f"cannot reach rank 0 at {host}:{port}: {error}") from error
 

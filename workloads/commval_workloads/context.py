@@ -128,7 +128,7 @@ class Context:
         return collectives
 
     def launcher(self, work: Callable[[], None]) -> Callable[[], None]:
-        """Runs `work` in the case's mode. The first call is always eager, and captures the graph."""
+        """Runs `work` in the case's mode. The first call is eager, and captures any graph."""
         if self.case.mode is Mode.EAGER:
             return work
         launches: list[Callable[[], None]] = []

@@ -34,7 +34,7 @@ class DataPath:
             data.view(pieces, -1).view(torch.uint8)[:, top_byte].bitwise_xor_(_FLIPPED_BIT)
 
     def repeat(self, copy: Callable[[int], None], nbytes: int) -> None:
-        """After a copy of `nbytes`: `copy(n)` copies the first n of them again."""
+        """After a copy of `nbytes`: `copy(n)` copies up to that many again."""
         extra = int(nbytes * (self._factor - 1))
         while (part := min(extra, nbytes) // 16 * 16) > 0:
             copy(part)
@@ -47,7 +47,7 @@ class DataPath:
         flat = data.view(-1).view(torch.uint8)
 
         def stage(nbytes: int) -> None:
-            for part in flat[:nbytes].split(_STAGING_BYTES):
+            for part in torch.split(flat[:nbytes], _STAGING_BYTES):
                 part.clone()
 
         self.repeat(stage, len(flat))

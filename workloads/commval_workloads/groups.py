@@ -55,7 +55,7 @@ class MpiGroup:
     def split(self, tiling: Tiling) -> MpiGroup:
         """Collective. This rank's group; one of its own if it is in none."""
         members = group_of(self.rank, tiling) or range(self.rank, self.rank + 1)
-        return MpiGroup(self._comm.Split(members[0], self.rank), members)  # type: ignore[attr-defined]
+        return MpiGroup(self._comm.Split(members[0], self.rank), members)
 
     def close(self) -> None:
         self._comm.Free()

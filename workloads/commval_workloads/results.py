@@ -83,4 +83,5 @@ def _bounded_mismatches(accounts: list[Account]) -> list[Mismatch]:
 
     by_rank = [sorted(a.mismatches.values(), key=distance)[:_MISMATCHES_PER_RANK] for a in accounts]
     in_turns = (each for each in chain.from_iterable(zip_longest(*by_rank)) if each is not None)
-    return sorted(islice(in_turns, _MISMATCHES_PER_CASE), key=lambda mismatch: mismatch.rank)
+    limit = max(_MISMATCHES_PER_CASE, 2 * len(accounts))
+    return sorted(islice(in_turns, limit), key=lambda mismatch: mismatch.rank)

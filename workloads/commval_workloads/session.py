@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -37,17 +36,6 @@ if TYPE_CHECKING:
 _DEVICE_GRACE_S = 5
 _LIBRARY_GRACE_S = 120
 
-# Those that change NCCL's path or speed. Any other variable may hold a secret.
-_NCCL_SETTINGS = [
-    f"NCCL_{name}"
-    for name in (
-        "ALGO", "BUFFSIZE", "COLLNET_ENABLE", "CROSS_NIC", "CUMEM_ENABLE", "IB_DISABLE", "IB_HCA",
-        "MAX_CTAS", "MAX_NCHANNELS", "MIN_CTAS", "MIN_NCHANNELS", "MNNVL_CLIQUE_ID",
-        "MNNVL_ENABLE", "NET", "NET_GDR_LEVEL", "NET_PLUGIN", "NVLS_ENABLE", "P2P_DISABLE",
-        "P2P_LEVEL", "PROTO", "SHM_DISABLE", "SOCKET_IFNAME",
-    )
-]  # fmt: skip
-
 
 class Session:
     """Call `identify` first. After an exception the ranks are out of step: report it and abort.
@@ -74,14 +62,13 @@ class Session:
         self._cases_run = 0
 
     def identify(self) -> list[RankInfo]:
-        settings = {name: os.environ[name] for name in _NCCL_SETTINGS if name in os.environ}
         self._set_up("find the other ranks")
         nodes, drills = zip(*self._world.allgather((self._node, bool(self._drill))), strict=True)
         _require_even_nodes(nodes)
         self._opened = self._open_rig(nodes)
         info = self._rig.backend.identify()
         info.versions = _versions() | info.versions
-        info.nccl_settings, info.drill = settings, any(drills)
+        info.drill = any(drills)
         return self._world.allgather(info)
 
     def wait_for_fabric(self) -> None:

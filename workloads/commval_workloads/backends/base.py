@@ -49,7 +49,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class CollectiveCall:
-    """One call over the whole world. `run` makes it, on live buffers, as it was timed."""
+    """One call over the whole world. `run` makes it eagerly, on the buffers that were timed."""
 
     collective: str  # allreduce, allgather, reducescatter, alltoall, broadcast or sendrecv
     nbytes: int  # as nccl-tests counts it
@@ -220,6 +220,9 @@ class Backend(Protocol):
         """Record `work`, which has run eagerly before, without running it."""
 
     def peer_memory(self, bootstrap: Bootstrap, handle: Handle) -> PeerMemory: ...
+
+    def require_multicast(self, group: Group) -> None:
+        """Collective. CapabilityMissing unless every rank's GPU has multicast."""
 
     def multicast_pool(self, group: Group, handle: Handle, nbytes: int) -> MulticastPool:
         """Collective. CapabilityMissing where there is no multicast."""

@@ -69,7 +69,6 @@ def exchange_fds(bootstrap: Bootstrap, fd: int | None) -> dict[int, int]:
         peers = dict(enumerate(bootstrap.allgather((address, token, fd is not None))))
         del peers[bootstrap.rank]
         received: dict[int, int] = {}
-        on_failure.callback(lambda: [os.close(each) for each in received.values()])
 
         def send() -> None:
             if fd is not None:
@@ -78,7 +77,9 @@ def exchange_fds(bootstrap: Bootstrap, fd: int | None) -> dict[int, int]:
 
         def receive() -> None:
             while len(received) < sum(gives for _, _, gives in peers.values()):
-                received.update(_receive_fd(listener, token))
+                for rank, peer_fd in _receive_fd(listener, token).items():
+                    received[rank] = peer_fd
+                    on_failure.callback(os.close, peer_fd)
 
         together(bootstrap, send)
         together(bootstrap, receive)

@@ -1,6 +1,6 @@
 """Copies between every directed pair of GPUs, and measures the slow pairs again."""
 
-from functools import partial
+from itertools import cycle
 from statistics import median
 
 import numpy as np
@@ -90,13 +90,17 @@ class _Copier:
         backend = self._context.backend
         stopwatch = backend.stopwatch(one_sided=True)
 
-        def copy_start(target: torch.Tensor, source: torch.Tensor, nbytes: int) -> None:
+        slots = list(zip(targets, sources, strict=True))
+        in_turn = cycle(slots)
+
+        def copy_again(nbytes: int) -> None:
+            target, source = next(in_turn)  # the same slot would come from the cache
             backend.copy(target[:nbytes], source[:nbytes], self._engine)
 
-        for target, source in zip(targets, sources, strict=True):
+        for target, source in slots:
             stopwatch.start()
             backend.copy(target, source, self._engine)
-            self._context.data_path.repeat(partial(copy_start, target, source), self.size)
+            self._context.data_path.repeat(copy_again, self.size)
             stopwatch.stop()
         return stopwatch.laps_us()[1:]
 

@@ -1,10 +1,8 @@
 """In-place allreduce in the switch: by our own kernel on pooled buffers, or by NCCL."""
 
-from contextlib import closing
-
 import torch
 
-from commval_workloads.backends.layout import POOL_ALIGNMENT, VECTOR_BYTES, pool_offsets, round_up
+from commval_workloads.backends.layout import VECTOR_BYTES, pool_offsets, round_up
 from commval_workloads.backends.patterns import Term, Total
 from commval_workloads.context import Context
 from commval_workloads.timing import Batch, time_batches
@@ -18,8 +16,7 @@ def run(context: Context) -> None:
         return
     # With no multicast NCCL would only refuse the forced algorithm, and not say why.
     context.set_up("probe multicast")
-    with closing(context.backend.multicast_pool(context.world, context.handle, POOL_ALIGNMENT)):
-        context.barrier()
+    context.backend.require_multicast(context.world)
     allreduce.run(context)
 
 

@@ -1,13 +1,16 @@
 """One transformer layer's traffic under tensor and data parallelism, checked at every stage.
 
 The hidden states of a tile of ranks form one matrix with a row for each token, and every stage
-must leave a known stretch of its rows on each rank.
+must leave a known stretch of its rows on each rank. Attention changes the matrix and the dense
+layer changes it back, so neither can pass with what the other left behind.
 """
 
+from dataclasses import replace
 from itertools import accumulate, pairwise, product
 
 import torch
 
+from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.patterns import Term, Total
 from commval_workloads.collectives import Collectives
 from commval_workloads.context import Context
@@ -16,6 +19,7 @@ from commval_workloads.trace import trace_collectives
 
 # Hidden states are multiples of this up to 32, so any TP size that divides it splits them exactly.
 _HIDDEN_TERMS = 4
+_LAYERS = ("attention", "dense")
 
 
 def token_shares(tokens: list[int], attention: int) -> list[range]:
@@ -33,7 +37,7 @@ def _span(shares: list[range]) -> range:
 
 
 class _Layer:
-    """A rank's side of the layer. A stage that goes wrong is put right, so the next starts clean."""
+    """A rank's side of the layer. A wrong stage is put right, so the next starts clean."""
 
     def __init__(self, context: Context, tile: range) -> None:
         case = context.case
@@ -42,28 +46,29 @@ class _Layer:
         self._width = case.number("hidden")
         self._shares = token_shares(case.numbers("tokens"), case.number("attention"))
         self._own = self._shares[context.rank - tile.start]
+        self._state = "dense"  # the layer whose output the hidden states now are
 
     def run_scattered(self, attention: Collectives, dense: Collectives) -> None:
-        hidden = self._states(self._own)
-        residual = None
-        for name, group in (("attention", attention), ("dense", dense)):
+        hidden, residual = self._states(self._own), None
+        for name, group in zip(_LAYERS, (attention, dense), strict=True):
             gathered = self._allgather(hidden, group, f"{name} allgather")
             if residual is None:
                 residual = self._split(gathered, group)[group.rank]
             partial = self._partial(gathered, group, name)
             hidden = self._reducescatter(partial, group, f"{name} reducescatter")
-            self._check(residual, self._own, "residual")
+        assert residual is not None
+        self._check(residual, self._own, "residual")
 
     def run_replicated(self, group: Collectives) -> None:
         rows = _span(self._shares_of(group))
         hidden = residual = self._states(rows)
-        for name in ("attention", "dense"):
+        for name in _LAYERS:
             # An empty group still takes part, with one row of padding.
             padded = self._pad([self._partial(hidden, group, name)], max(1, len(rows)))
             self._send(padded, f"{name} allreduce")
             group.allreduce(padded.view(-1))
             hidden = self._check(padded[0, : len(rows)], rows, f"{name} allreduce")
-            self._check(residual, rows, "residual")
+        self._check(residual, rows, "residual")
 
     def _allgather(self, hidden: torch.Tensor, group: Collectives, stage: str) -> torch.Tensor:
         shares = self._shares_of(group)
@@ -84,12 +89,16 @@ class _Layer:
         return self._check(output[: len(self._own)], self._own, stage)
 
     def _partial(self, hidden: torch.Tensor, group: Collectives, name: str) -> torch.Tensor:
-        """This rank's part of a layer whose parts differ and add up to its input."""
-        seed = self._context.seed(self._tile.start, name)
+        """This rank's part of the layer's output. The parts differ, and add up exactly."""
+        rows = _span(self._shares_of(group))
+        output = hidden - self._states(rows)
+        self._state = name
+        output += self._states(rows)
+        seed = self._context.seed(self._tile.start, name, "parts")
         term, total = torch.empty_like(hidden), torch.empty_like(hidden)
         self._context.backend.fill(term, Term(seed, group.rank, group.size))
         self._context.backend.fill(total, Total(seed, group.size))
-        return (hidden - total) / group.size + term
+        return (output - total) / group.size + term
 
     def _send(self, parts: torch.Tensor, stage: str) -> None:
         self._context.data_path.send(parts, pieces=len(parts))
@@ -112,7 +121,7 @@ class _Layer:
         return padded
 
     def _pattern(self, rows: range) -> Total:
-        seed = self._context.seed(self._tile.start)
+        seed = self._context.seed(self._tile.start, self._state)
         return Total(seed, _HIDDEN_TERMS, rows.start * self._width)
 
     def _states(self, rows: range) -> torch.Tensor:
@@ -134,10 +143,22 @@ def run(context: Context) -> None:
         tile = group_of(context.rank, tiling)
         if tile is None or attention is None or dense is None:
             collectives = ["allreduce"] if replicated else ["allgather", "reducescatter"]
-            for layer, collective in product(["attention", "dense"], collectives):
+            for layer, collective in product(_LAYERS, collectives):
                 context.collective(f"{layer} {collective}")
         elif replicated:
             _Layer(context, tile).run_replicated(attention)
         else:
             _Layer(context, tile).run_scattered(attention, dense)
+    _prove_path(context)
     trace_collectives(context)
+
+
+def _prove_path(context: Context) -> None:
+    """The library states its transports for the whole run, and its clique for the world."""
+    collectives, token = context.connect_world(), context.empty(1).zero_()
+    call = CollectiveCall(
+        "allreduce", token.nbytes, token.dtype, lambda: collectives.allreduce(token)
+    )
+    context.collective("prove the path")
+    (proof,) = context.backend.prove_paths([call])
+    context.account.path = replace(proof, algorithm=None)

@@ -71,10 +71,11 @@ class CpuBackend:
         )
 
     def copy(self, target: torch.Tensor, source: torch.Tensor, engine: base.Engine) -> None:
-        if engine == "copy-engine":
-            np.copyto(target.numpy(), source.numpy())
-        else:
-            np.positive(source.numpy().view(np.int32), out=target.numpy().view(np.int32))
+        # Not memcpy, whose speed varies threefold with which cache happens to hold the data.
+        # Byte by byte, a copy's CPU time follows the work done.
+        into, out_of = target.numpy(), source.numpy()
+        for lane in range(2):
+            into[lane::2] = out_of[lane::2]
 
     def stopwatch(self, *, one_sided: bool = False) -> CpuStopwatch:
         return CpuStopwatch(time.thread_time_ns if one_sided else time.perf_counter_ns)
@@ -84,6 +85,9 @@ class CpuBackend:
 
     def peer_memory(self, bootstrap: Bootstrap, handle: base.Handle) -> base.PeerMemory:
         return SharedMemory(bootstrap)
+
+    def require_multicast(self, group: Group) -> None:
+        """The pool needs none: it loops over the peers."""
 
     def multicast_pool(self, group: Group, handle: base.Handle, nbytes: int) -> base.MulticastPool:
         return SharedPool(group, nbytes, self._timeout_s)

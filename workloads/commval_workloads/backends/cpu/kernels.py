@@ -149,7 +149,7 @@ class SharedPackets(_Kernel):
 class SharedExperts(_Kernel):
     def __init__(self, group: Group, capacity: int, row_bytes: int, timeout_s: float) -> None:
         super().__init__(group, capacity * row_bytes, timeout_s)
-        self._inboxes = [row.view(capacity, row_bytes) for row in self._rows]
+        self._inboxes: list[torch.Tensor] = [row.view(capacity, row_bytes) for row in self._rows]
 
     @property
     def inbox(self) -> torch.Tensor:
