@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import lint, report
+from commval.cli import lint, report, run
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(run.run)
 app.command()(lint.lint)
 app.command()(report.report)
 

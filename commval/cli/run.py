@@ -1,0 +1,87 @@
+"""`commval run`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from commval.cli.output import OutputFormat, OutputOption, finish
+
+
+# The models have these too, but importing them would slow --help down.
+class BackendChoice(StrEnum):
+    CUDA = "cuda"
+    CPU = "cpu"
+
+
+class HandleChoice(StrEnum):
+    AUTO = "auto"
+    FABRIC = "fabric"
+    POSIX = "posix"
+
+
+def run(
+    file: Annotated[Path, typer.Argument(help="A file of validations, run one after another.")],
+    backend: Annotated[
+        BackendChoice | None,
+        typer.Option(help="Replaces the spec's. cpu is a rehearsal that says nothing about GPUs."),
+    ] = None,
+    ranks: Annotated[
+        int | None, typer.Option(min=2, metavar="N", help="Default: one for each GPU; 4 on cpu.")
+    ] = None,
+    ranks_per_node: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Ranks on each host, or on each pretend node here."),
+    ] = None,
+    hostfile: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Run over ssh on these hosts: HOST slots=N on each line."
+        ),
+    ] = None,
+    share_gpu: Annotated[
+        bool, typer.Option("--share-gpu", help="Rehearse with several ranks on one GPU.")
+    ] = False,
+    inject: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND:rank=N", help="A drill: bitflip, slow (,factor=F), hang or crash."
+        ),
+    ] = None,
+    baseline: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Healthy figures, as `commval baseline` prints them."),
+    ] = None,
+    handle_type: Annotated[
+        HandleChoice | None, typer.Option(help="Replaces the spec's way to share GPU memory.")
+    ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show what the ranks and mpirun print.")
+    ] = False,
+    output: OutputOption = OutputFormat.TEXT,
+) -> None:
+    """Run a validation without a cluster: on this machine, or on hosts by mpirun."""
+    from commval.cli.run_progress import RunProgress
+    from commval.drill import parse_drill
+    from commval.errors import InputError
+    from commval.judge import load_baselines
+    from commval.loader import load_resources
+    from commval.model import Backend, HandleType
+    from commval_workloads.supervisor.local import Layout
+    from commval_workloads.supervisor.local_run import run_resources
+
+    if inject and len(inject) > 1:
+        raise InputError("--inject takes one drill for each run")
+    drill = parse_drill(inject[0]) if inject else None
+    resources = load_resources(file)
+    baselines = [entry for path in baseline or [] for entry in load_baselines(path)]
+    for resource in resources:
+        spec = resource.spec
+        spec.backend = Backend(backend or spec.backend)
+        spec.handle_type = HandleType(handle_type or spec.handle_type)
+        spec.baselines = baselines + spec.baselines
+    with RunProgress(verbose=verbose) as progress:
+        layout = Layout(ranks, ranks_per_node, hostfile, share_gpu)
+        report = run_resources(resources, layout, drill, progress)
+    finish(report, output)

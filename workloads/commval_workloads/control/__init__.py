@@ -1,0 +1,1 @@
+"""What joins a rank to the supervisor. Only `job` may import more than the standard library."""

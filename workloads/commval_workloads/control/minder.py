@@ -1,0 +1,157 @@
+"""What mpirun starts for each rank: a small process that starts the rank and watches it.
+
+A rank cannot report on itself when it is dead, frozen, or stuck in a driver with the interpreter
+lock held. Its parent can, and can tell those apart.
+"""
+
+import ctypes
+import json
+import mmap
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from commval_workloads.control import wire
+from commval_workloads.control.environment import load_environment
+from commval_workloads.control.position import POSITION_BYTES, Phase, read_position
+
+ORDERS_VARIABLE = "COMMVAL_MINDER"
+RUN_VARIABLE = "COMMVAL_RUN"
+FDS_VARIABLE = "COMMVAL_RANK_FDS"
+
+_PR_SET_PDEATHSIG = 1
+_TAIL_BYTES = 3000
+_READ_BYTES = 1 << 16
+
+
+class Orders(NamedTuple):
+    command: list[str]
+    in_worker: bool
+    """Whether to load the environment that the worker saved."""
+    defaults: dict[str, str]
+    overrides: dict[str, str]
+    beat_seconds: float
+    log_bytes: int
+    """How much of the rank's output to pass on."""
+    lifetime_seconds: float
+    """When to end the rank even if the supervisor is gone."""
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def rank_environment(orders: Orders) -> dict[str, str]:
+    saved = load_environment() if orders.in_worker else None
+    from_mpirun = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(("OMPI_", "PMIX_", "PRTE_", RUN_VARIABLE))
+    }
+    container = saved.variables if saved else {}
+    return {**orders.defaults, **os.environ, **container, **from_mpirun, **orders.overrides}
+
+
+def process_state(pid: int) -> str:
+    """The kernel's letter for it, or nothing if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+    except (OSError, IndexError):
+        return ""
+
+
+class Minder:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._log_room = orders.log_bytes
+        self._tail = b""
+        self._unfinished = {"output": b"", "messages": b""}
+        position_fd = os.memfd_create("commval-position")
+        os.ftruncate(position_fd, POSITION_BYTES)
+        self._memory = mmap.mmap(position_fd, POSITION_BYTES)
+        output, output_end = os.pipe()
+        messages, messages_end = os.pipe()
+        self._rank = subprocess.Popen(
+            orders.command,
+            env={**rank_environment(orders), FDS_VARIABLE: f"{position_fd} {messages_end}"},
+            stdin=subprocess.DEVNULL,
+            stdout=output_end,
+            stderr=output_end,
+            pass_fds=(position_fd, messages_end),
+            preexec_fn=die_with_parent,
+        )
+        os.close(output_end)
+        os.close(messages_end)
+        self._pipes = selectors.DefaultSelector()
+        self._pipes.register(output, selectors.EVENT_READ, "output")
+        self._pipes.register(messages, selectors.EVENT_READ, "messages")
+
+    def watch(self) -> None:
+        end = time.monotonic() + self._orders.lifetime_seconds
+        next_beat, has_died = 0.0, False
+        while (now := time.monotonic()) < end:
+            if now >= next_beat:
+                self._beat()
+                next_beat = now + self._orders.beat_seconds
+            # Closed pipes announce the rank's end a moment before its status can be had.
+            closing = not self._pipes.get_map() and not has_died
+            self._relay(0.01 if closing else next_beat - now)
+            if has_died or (status := self._rank.poll()) is None:
+                continue
+            self._relay(0)
+            self._beat()
+            if status == 0 and read_position(self._memory).phase == Phase.FINISHED:
+                return
+            # Stay, or mpirun would end the other ranks before they have been heard.
+            has_died = True
+            self._send({"event": "exit", "status": status, "tail": self._tail_text()})
+
+    def _beat(self) -> None:
+        frozen = process_state(self._rank.pid) == "T"
+        self._send({"event": "beat", "position": read_position(self._memory), "frozen": frozen})
+
+    def _relay(self, timeout: float) -> None:
+        for key, _ in self._pipes.select(timeout):
+            data = os.read(key.fd, _READ_BYTES)
+            if not data:
+                self._pipes.unregister(key.fd)
+            if key.data == "output":
+                self._relay_output(data)
+                continue
+            *lines, self._unfinished["messages"] = (self._unfinished["messages"] + data).split(
+                b"\n"
+            )
+            for message in map(json.loads, lines):
+                if message["event"] == "error":
+                    self._beat()
+                    message["tail"] = self._tail_text()
+                self._send(message)
+
+    def _relay_output(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        if self._log_room <= 0:
+            return
+        kept, self._log_room = data[: self._log_room], self._log_room - len(data)
+        if self._log_room <= 0:
+            kept += b"\n(the rest of this rank's output is left out)\n"
+        text = self._unfinished["output"] + kept
+        lines, _, self._unfinished["output"] = (text if data else text + b"\n").rpartition(b"\n")
+        if lines:
+            self._send({"event": "output", "text": lines.decode(errors="replace")})
+
+    def _tail_text(self) -> str:
+        return self._tail.decode(errors="replace")
+
+    def _send(self, message: wire.Message) -> None:
+        sys.stdout.buffer.write(wire.encode(message))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    Minder(Orders(*json.loads(os.environ.pop(ORDERS_VARIABLE)))).watch()

@@ -1,0 +1,3 @@
+from commval_workloads.supervisor.launcher import main
+
+main()

@@ -1,0 +1,138 @@
+"""Runs a failing workload again on subsets of the nodes. The judge draws the conclusion."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from commval.drill import Drill
+from commval.evidence import Evidence, IsolationTrial
+from commval.judge import compare_groups, judge_group
+from commval.plan import Plan, WorkloadPlan
+from commval.report import FindingKind, GroupReport, Verdict
+from commval_workloads.supervisor.hosts import Host
+from commval_workloads.supervisor.passes import Pass
+from commval_workloads.supervisor.site import Budget, Site
+from commval_workloads.supervisor.subsets import next_subsets
+
+_SPEED = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)
+_WORTH_ISOLATING = (FindingKind.DATA_CORRUPTION, FindingKind.HANG, *_SPEED)
+_DETAIL_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Symptom:
+    kind: FindingKind
+    workload: WorkloadPlan
+    """Cut down to the cases that failed, where those are known."""
+
+
+def unexplained_symptom(plan: Plan, report: GroupReport) -> Symptom | None:
+    failures = [finding for finding in report.findings if finding.kind.verdict is Verdict.FAILED]
+    if any(finding.suspects for finding in failures):
+        return None
+    for kind in _WORTH_ISOLATING:
+        types = {
+            shown for finding in failures if finding.kind is kind for shown in finding.workloads
+        }
+        for workload, outcome in zip(plan.workloads, report.workloads, strict=False):
+            if workload.type in types and outcome.verdict is Verdict.FAILED:
+                failed = {m.case for m in outcome.measurements if m.verdict is Verdict.FAILED}
+                cases = [case for case in workload.cases if case.name in failed]
+                if kind is FindingKind.HANG or not cases:
+                    return Symptom(kind, workload)
+                return Symptom(kind, workload.model_copy(update={"cases": cases}))
+    return None
+
+
+def isolate(
+    plan: Plan, report: GroupReport, site: Site, hosts: Sequence[Host], budget: Budget
+) -> Iterator[list[IsolationTrial]]:
+    """Each round's trials."""
+    symptom = unexplained_symptom(plan, report)
+    if symptom is None:
+        return
+    nodes = [host.node for host in hosts]
+    runner = _TrialRunner(plan, symptom, site, hosts, budget)
+    trials: list[IsolationTrial] = []
+    reports: list[GroupReport] = []
+    number = 0
+    while budget.left and (subsets := next_subsets(nodes, trials, alone=plan.ranks_per_node > 1)):
+        number += 1
+        site.observer.note(
+            f"isolation round {number}: {symptom.workload.type} on {len(subsets)} of the subsets"
+        )
+        with ThreadPoolExecutor(len(subsets)) as pool:
+            reports += pool.map(runner.run, subsets)
+        judged = compare_groups(reports)[-len(subsets) :]
+        latest = [_trial(number, symptom, *both) for both in zip(subsets, judged, strict=True)]
+        trials += latest
+        yield latest
+
+
+@dataclass(frozen=True)
+class _TrialRunner:
+    plan: Plan
+    symptom: Symptom
+    site: Site
+    hosts: Sequence[Host]
+    budget: Budget
+
+    def run(self, nodes: list[str]) -> GroupReport:
+        plan, parts = self._plan_for(nodes), list[Evidence]()
+        by_node = {host.node: host for host in self.hosts}
+        hosts = [by_node[node] for node in nodes]
+        trial = Pass(plan, self.site, hosts, self.budget, parts.append, drill=self._drill(nodes))
+        trial.run()
+        return judge_group(
+            plan, reduce(Evidence.merged, parts, Evidence(complete=not trial.aborted))
+        )
+
+    def _plan_for(self, nodes: list[str]) -> Plan:
+        workload, ranks = self.symptom.workload, len(nodes) * self.plan.ranks_per_node
+        if len(nodes) < len(self.hosts):
+            # A threshold is for the whole group's size. Subsets are judged against each other.
+            cases = [case for case in workload.cases if (case.group_size or 0) <= ranks]
+            workload = workload.model_copy(update={"cases": cases, "thresholds": []})
+        return self.plan.model_copy(
+            update={
+                "group": "+".join(nodes),
+                "nodes": nodes,
+                "workloads": [workload.model_copy(update={"index": 0})],
+                "burn_in_seconds": 0,
+                "require_baseline": False,
+            }
+        )
+
+    def _drill(self, nodes: list[str]) -> Drill | None:
+        """A drill stays with its GPU, as a fault would."""
+        drill = self.site.drill
+        if drill is None:
+            return None
+        place, local_rank = divmod(drill.rank, self.plan.ranks_per_node)
+        node = self.hosts[place].node
+        if node not in nodes:
+            return None
+        return replace(drill, rank=nodes.index(node) * self.plan.ranks_per_node + local_rank)
+
+
+def _trial(number: int, symptom: Symptom, nodes: list[str], report: GroupReport) -> IsolationTrial:
+    failed: bool | None = None
+    measurements = [m for workload in report.workloads for m in workload.measurements]
+    if same := [finding for finding in report.findings if finding.kind is symptom.kind]:
+        failed, detail = True, same[0].message
+    elif report.verdict is not Verdict.PASSED:
+        detail = report.findings[0].message if report.findings else "It could not be tested."
+    elif not measurements:
+        detail = "No failing case can run on so few ranks."
+    elif symptom.kind in _SPEED and not any(m.judged_by for m in measurements):
+        detail = "There was nothing to judge its speed by."
+    else:
+        failed, detail = False, ""
+    return IsolationTrial(
+        round=number,
+        workload_index=symptom.workload.index,
+        nodes=nodes,
+        failed=failed,
+        detail=detail[:_DETAIL_CHARACTERS] or None,
+    )

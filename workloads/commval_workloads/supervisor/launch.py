@@ -1,0 +1,193 @@
+"""One mpirun, from its start until none of its ranks is left on any host."""
+
+import json
+import os
+import secrets
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from commval.evidence import Fault, FaultKind
+from commval.units import KIB, MIB
+from commval_workloads.control.job import Job
+from commval_workloads.control.minder import ORDERS_VARIABLE, RUN_VARIABLE, Orders
+from commval_workloads.control.position import NO_WORKLOAD
+from commval_workloads.control.wire import Decoder, Message
+from commval_workloads.supervisor.diagnosis import Diagnosis, diagnose, out_of_time
+from commval_workloads.supervisor.hosts import Host, Silence, ask_agents, is_this_machine
+from commval_workloads.supervisor.site import Budget, Site
+from commval_workloads.supervisor.watch import Watch
+
+_TICK_SECONDS = 0.1
+_BEATS_PER_SECOND = 2000
+_OUTPUT_BYTES = MIB
+_MPIRUN_TEXT_BYTES = 16 * KIB
+_STOP_SECONDS = 2.0
+_SWEEP_SECONDS = 15.0
+
+
+def time_fault(budget: Budget) -> Fault:
+    if budget.interrupted_by:
+        return Fault(
+            kind=FaultKind.DEADLINE,
+            message=f"The run was stopped by {budget.interrupted_by} before it had finished.",
+            next_step="Run it again.",
+        )
+    return Fault(
+        kind=FaultKind.DEADLINE,
+        message=f"The run had not finished at its deadline of {budget.seconds:.0f} s.",
+        next_step="Raise timeouts.run, or run fewer workloads.",
+    )
+
+
+@dataclass
+class Launch:
+    site: Site
+    hosts: Sequence[Host]
+    job: Job
+    budget: Budget
+    on_report: Callable[[Message], None]
+    """Called with each of rank 0's reports as it comes."""
+
+    def __post_init__(self) -> None:
+        self._run = secrets.token_hex(16)
+        self._watch = Watch(self.job.plan, time.monotonic())
+        self._decoder = Decoder()
+        self._mpirun_text = b""
+
+    def run(self) -> Diagnosis | None:
+        """None if every rank finished."""
+        with tempfile.TemporaryDirectory(prefix="commval-", ignore_cleanup_errors=True) as folder:
+            process = self._start(Path(folder))
+            try:
+                quit_itself = self._follow(process)
+                noticed, out_of_budget = datetime.now(UTC), not self.budget.left
+            finally:
+                _stop(process)
+                lost = {} if self._ended_well(process) else self._sweep()
+        if self._watch.finished:
+            return None
+        if out_of_budget and not (lost or self._watch.endings):
+            diagnosis = out_of_time(self._watch, time_fault(self.budget))
+        else:
+            said = self._mpirun_text.decode(errors="replace") if quit_itself else None
+            diagnosis = diagnose(self._watch, lost, said)
+        diagnosis.fault.time = noticed
+        return diagnosis
+
+    def _start(self, folder: Path) -> subprocess.Popen[bytes]:
+        plan, mpirun = self.job.plan, self.site.mpirun
+        exported = {
+            **self.job.to_environment(),
+            RUN_VARIABLE: self._run,
+            ORDERS_VARIABLE: json.dumps(self._orders()),
+        }
+        return subprocess.Popen(
+            mpirun.command(self.hosts, plan.ranks_per_node, list(exported), folder),
+            env=mpirun.environment(self.hosts, exported, folder),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # Ctrl-C is for the supervisor, which then stops the ranks in order.
+            start_new_session=True,
+        )
+
+    def _orders(self) -> Orders:
+        world = self.job.plan.world_size
+        defaults = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        if all(is_this_machine(host.address) for host in self.hosts):
+            defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        return Orders(
+            command=list(self.site.rank_command),
+            in_worker=self.site.in_workers,
+            defaults=defaults | self.site.mpirun.rank_defaults(),
+            overrides=self.site.environment,
+            beat_seconds=max(0.25, world / _BEATS_PER_SECOND),
+            log_bytes=min(64 * KIB, _OUTPUT_BYTES // world),
+            lifetime_seconds=self.budget.left + _SWEEP_SECONDS,
+        )
+
+    def _follow(self, process: subprocess.Popen[bytes]) -> bool:
+        """Returns whether mpirun ended by itself."""
+        assert process.stdout
+        assert process.stderr
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(process.stdout, selectors.EVENT_READ, self._hear_ranks)
+            pipes.register(process.stderr, selectors.EVENT_READ, self._hear_mpirun)
+            next_look = 0.0
+            while self.budget.left:
+                # An ssh that outlives mpirun holds the pipes open, so their end is no sign.
+                has_quit = process.poll() is not None
+                ready = pipes.select(0 if has_quit else _TICK_SECONDS / 4)
+                for key, _ in ready:
+                    if data := os.read(key.fd, 64 * KIB):
+                        key.data(data)
+                    else:
+                        pipes.unregister(key.fd)
+                if has_quit and not ready:
+                    return True
+                if (now := time.monotonic()) >= next_look:
+                    next_look = now + _TICK_SECONDS
+                    self._show_position()
+                    if self._watch.is_over(now):
+                        break
+        return False
+
+    def _hear_ranks(self, data: bytes) -> None:
+        for item in self._decoder.feed(data):
+            if isinstance(item, bytes):
+                self._hear_mpirun(item + b"\n")
+                continue
+            rank, message = item
+            self._watch.hear(rank, message, time.monotonic())
+            if message["event"] == "output":
+                self.site.observer.output(f"rank {rank}", message["text"])
+            elif "items" in message:
+                self.on_report(message)
+
+    def _hear_mpirun(self, data: bytes) -> None:
+        self._mpirun_text = (self._mpirun_text + data)[-_MPIRUN_TEXT_BYTES:]
+        self.site.observer.output("mpirun", data.decode(errors="replace"))
+
+    def _show_position(self) -> None:
+        position = self._watch.hindmost
+        text = position.case or position.step or "starting the ranks"
+        if position.workload != NO_WORKLOAD:
+            workload = next(w for w in self.job.plan.workloads if w.index == position.workload)
+            text = f"{workload.type}: {text}"
+        self.site.observer.position(text)
+
+    def _ended_well(self, process: subprocess.Popen[bytes]) -> bool:
+        return self._watch.finished and process.returncode == 0
+
+    def _sweep(self) -> dict[str, str]:
+        """Ends what is left of the launch on every host, and says which hosts are gone."""
+        answers = ask_agents([host.address for host in self.hosts], _SWEEP_SECONDS, self._run)
+        lost = {}
+        for host in self.hosts:
+            answer = answers[host.address]
+            if isinstance(answer, Silence):
+                if not is_this_machine(host.address):
+                    lost[host.node] = answer.reason
+            elif host.instance and answer.instance != host.instance:
+                lost[host.node] = "it was started anew"
+            elif answer.survivors:
+                self.site.observer.note(f"a rank on {host.node} is still there after SIGKILL")
+        return lost
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """SIGTERM first, so that mpirun removes its shared memory and session folders."""
+    with process:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_STOP_SECONDS)
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)

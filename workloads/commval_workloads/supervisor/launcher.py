@@ -1,0 +1,93 @@
+"""The launcher pod's command. Its log holds the evidence, between lines meant for people."""
+
+import argparse
+import os
+import sys
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from commval.errors import InputError
+from commval.evidence import Evidence, Fault, FaultKind
+from commval.framing import MARKER, plan_from_environment
+from commval.units import MIB
+from commval_workloads.supervisor.hosts import read_hostfile
+from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.run import Supervisor
+from commval_workloads.supervisor.site import RANK_COMMAND, Site
+from commval_workloads.supervisor.writer import EvidenceWriter
+
+WORKER_WAIT_SECONDS = 120
+_HOSTFILE_VARIABLE = "OMPI_MCA_orte_default_hostfile"
+# With the evidence this stays well under the 10 MiB at which a log rotates, counting the 40 or so
+# bytes that the container runtime puts before each line.
+_OUTPUT_BYTES = 2 * MIB
+_NOTE_BYTES = MIB // 2
+_LINE_OVERHEAD = 64
+_LINE_CHARACTERS = 1000
+
+
+class Log:
+    """Everything goes through one stream, a whole line at a time, so nothing cuts a frame."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._lock = threading.RLock()
+        self._room = {"output": _OUTPUT_BYTES, "note": _NOTE_BYTES}
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            for line in data.splitlines(keepends=True):
+                self._stream.write(line)
+                self._stream.flush()
+
+    def note(self, text: str) -> None:
+        self._text("note", "commval", text)
+
+    def position(self, text: str) -> None:
+        """Too frequent for a log."""
+
+    def output(self, source: str, text: str) -> None:
+        self._text("output", source, text)
+
+    def _text(self, purse: str, source: str, text: str) -> None:
+        with self._lock:
+            for line in text.replace(MARKER, MARKER.replace("@", "(at)")).splitlines():
+                if self._room[purse] <= 0:
+                    return
+                data = f"[{source}] {line[:_LINE_CHARACTERS]}\n".encode(errors="replace")
+                self._room[purse] -= len(data) + _LINE_OVERHEAD
+                self.write(data)
+                if self._room[purse] <= 0:
+                    self.write(b"[commval] more lines like these are left out\n")
+
+
+def main(rank_command: tuple[str, ...] = RANK_COMMAND) -> None:
+    """Exits 0 whatever the verdict: the evidence is the result."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hostfile", type=Path, default=os.environ.get(_HOSTFILE_VARIABLE))
+    parser.add_argument("--worker-wait", type=float, default=WORKER_WAIT_SECONDS, metavar="SECONDS")
+    arguments = parser.parse_args()
+    log = Log(sys.stdout.buffer)
+    writer = EvidenceWriter(log.write)
+    try:
+        plan = plan_from_environment(os.environ)
+        if arguments.hostfile is None:
+            raise InputError(f"there is no hostfile: neither --hostfile nor {_HOSTFILE_VARIABLE}")
+        site = Site(
+            find_mpirun(),
+            log,
+            addresses=list(read_hostfile(arguments.hostfile)),
+            in_workers=True,
+            rank_command=rank_command,
+            host_wait_seconds=arguments.worker_wait,
+        )
+    except InputError as error:
+        message = f"The launcher cannot start: {error}"
+        log.note(message)
+        next_step = "Check that the image is a workloads image of the operator's version."
+        fault = Fault(kind=FaultKind.SETUP, message=message, next_step=next_step)
+        writer.write(Evidence(faults=[fault], ended_at=datetime.now(UTC)))
+        return
+    Supervisor(plan, site, writer).run()

@@ -1,0 +1,172 @@
+"""A validation with no cluster: which groups to run, on this machine or on a hostfile's hosts."""
+
+import os
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from commval import limits
+from commval.drill import INJECT_VARIABLE, Drill, parse_drill
+from commval.errors import InputError
+from commval.framing import plan_environment
+from commval.model import Backend, HandleType
+from commval.plan import Plan, build_plan
+from commval.spec import GroupBy, ValidationSpec
+from commval_workloads.supervisor.hosts import read_hostfile
+
+DEFAULT_CPU_RANKS = 4
+_MODULES = {
+    Backend.CPU: ("workloads", ("torch", "mpi4py")),
+    Backend.CUDA: ("cuda", ("torch", "mpi4py", "cuda", "pynvml")),
+}
+# ssh would drop these from the user's shell.
+_FORWARDED = ("NCCL_", "GLOO_", "TORCH_NCCL_", "FI_", "UCX_")
+_FORWARDED_EXACTLY = ("LD_LIBRARY_PATH", "MPI4PY_LIBMPI")
+# In a process of its own: this one goes on to fork, and should hold no driver state.
+_COUNT_GPUS = """
+import ctypes
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+print(driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value)
+"""
+_NO_DEVICE = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The flags of `commval run` that place ranks."""
+
+    ranks: int | None = None
+    ranks_per_node: int | None = None
+    hostfile: Path | None = None
+    share_gpu: bool = False
+
+
+def plan_groups(name: str, spec: ValidationSpec, layout: Layout) -> list[Plan]:
+    if layout.share_gpu and spec.backend is not Backend.CUDA:
+        raise InputError("--share-gpu is for the cuda backend")
+    if layout.hostfile:
+        nodes, per_node = _real_nodes(spec, layout, layout.hostfile)
+    else:
+        nodes, per_node = _local_nodes(spec, layout)
+        if len(nodes) > 1 and spec.handle_type is HandleType.AUTO:
+            # Pretend nodes need no IMEX: they are one host.
+            spec = spec.model_copy(update={"handle_type": HandleType.POSIX})
+    by_node = spec.target.group_by is GroupBy.NODE
+    plans = [
+        build_plan(
+            spec,
+            group=group,
+            nodes=members,
+            ranks_per_node=per_node,
+            one_clique=spec.target.group_by is not GroupBy.ALL or len(members) == 1,
+            share_gpu=layout.share_gpu,
+        )
+        for group, members in (
+            {node: [node] for node in nodes} if by_node else {name: nodes}
+        ).items()
+    ]
+    plan_environment(plans[0])  # Refuses a plan that is over the limit.
+    return plans
+
+
+def require_packages(backend: Backend) -> None:
+    extra, modules = _MODULES[backend]
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(
+            f"the {backend} backend needs {', '.join(missing)}; "
+            f"install them with `pip install 'commval[{extra}]'`"
+        )
+
+
+def check_drills(drill: Drill | None, plan: Plan) -> None:
+    """A drill that no rank carries out would pass."""
+    if drill and drill.rank >= plan.world_size:
+        raise InputError(f"--inject {drill}: the ranks are 0 to {plan.world_size - 1}")
+    if (text := os.environ.get(INJECT_VARIABLE)) and parse_drill(text).rank >= plan.ranks_per_node:
+        raise InputError(
+            f"{INJECT_VARIABLE}={text}: a node's ranks are 0 to {plan.ranks_per_node - 1}"
+        )
+
+
+def rank_environment(spec: ValidationSpec) -> dict[str, str]:
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_FORWARDED) or name in (*_FORWARDED_EXACTLY, INJECT_VARIABLE)
+    }
+    for index, variable in enumerate(spec.env):
+        if variable.value_from is None:
+            environment[variable.name] = variable.value or ""
+        elif variable.name in os.environ:
+            environment[variable.name] = os.environ[variable.name]
+        else:
+            raise InputError(
+                f"spec.env[{index}].valueFrom needs a cluster; set {variable.name} in your shell"
+            )
+    return environment
+
+
+def _local_nodes(spec: ValidationSpec, layout: Layout) -> tuple[list[str], int]:
+    ranks = layout.ranks or spec.gpus_per_node
+    if spec.backend is Backend.CUDA:
+        gpus = _count_gpus()
+        ranks = ranks or (max(gpus, 2) if layout.share_gpu else gpus)
+        if max(ranks, 2) > gpus and not layout.share_gpu:
+            raise InputError(
+                f"{max(ranks, 2)} ranks need as many GPUs, and this machine has {gpus}; "
+                "add --share-gpu to rehearse with several ranks on a GPU"
+            )
+    ranks = ranks or DEFAULT_CPU_RANKS
+    if ranks > limits.RANKS_PER_GROUP:
+        raise InputError(f"--ranks {ranks} is over the limit of {limits.RANKS_PER_GROUP}")
+    per_node = layout.ranks_per_node or ranks
+    if ranks % per_node:
+        raise InputError(f"{ranks} ranks do not divide into nodes of --ranks-per-node {per_node}")
+    if ranks == per_node:
+        return [socket.gethostname()], per_node
+    return [f"node-{place}" for place in range(ranks // per_node)], per_node
+
+
+def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[list[str], int]:
+    slots = read_hostfile(hostfile)
+    stated = {count for count in slots.values() if count}
+    per_node = layout.ranks_per_node or spec.gpus_per_node
+    if per_node is None and len(stated) > 1:
+        raise InputError(
+            f"{hostfile}: every host needs the same number of slots, "
+            f"and there are hosts with {min(stated)} and with {max(stated)}"
+        )
+    if per_node is None and not stated and not layout.ranks:
+        raise InputError(f"{hostfile} states no slots=N; add them, or give --ranks-per-node")
+    per_node = per_node or min(stated, default=0) or max(1, (layout.ranks or 0) // len(slots))
+    if layout.ranks not in (None, per_node * len(slots)):
+        raise InputError(
+            f"--ranks {layout.ranks} does not match {hostfile}: its {len(slots)} hosts "
+            f"of {per_node} ranks make {per_node * len(slots)}"
+        )
+    return list(slots), per_node
+
+
+def _count_gpus() -> int:
+    try:
+        counted = subprocess.run(
+            [sys.executable, "-I", "-c", _COUNT_GPUS], capture_output=True, text=True, timeout=120
+        )
+    except subprocess.TimeoutExpired as error:
+        raise InputError("the NVIDIA driver does not answer; check nvidia-smi") from error
+    if counted.returncode:
+        why = "no NVIDIA driver is installed (libcuda.so.1 is missing)"
+    else:
+        status, count = map(int, counted.stdout.split())
+        if count:
+            return count
+        why = (
+            "the driver sees none" if status in (0, _NO_DEVICE) else f"cuInit gives error {status}"
+        )
+    raise InputError(
+        f"the cuda backend found no GPU: {why}. Run this on a GPU machine, or rehearse "
+        "with --backend cpu, which says nothing about GPUs"
+    )

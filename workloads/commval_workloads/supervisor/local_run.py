@@ -1,0 +1,98 @@
+"""Runs a file's validations one after another, and judges them as the operator would."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from commval.drill import Drill
+from commval.errors import InputError
+from commval.judge import build_report, compare_groups, judge_group, untested_group
+from commval.loader import Resource
+from commval.plan import Plan
+from commval.report import Finding, FindingKind, GroupReport, Report
+from commval.spec import ValidationSpec
+from commval_workloads.supervisor.local import (
+    Layout,
+    check_drills,
+    plan_groups,
+    rank_environment,
+    require_packages,
+)
+from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.run import Supervisor
+from commval_workloads.supervisor.site import Observer, Site
+from commval_workloads.supervisor.writer import EvidenceWriter
+
+
+def run_resources(
+    resources: Sequence[Resource], layout: Layout, drill: Drill | None, observer: Observer
+) -> Report:
+    """All that can be refused is refused before the first rank starts."""
+    first = resources[0]
+    backend = first.spec.backend
+    if any(resource.spec.backend is not backend for resource in resources):
+        raise InputError("the file mixes the cpu and cuda backends; choose one with --backend")
+    require_packages(backend)
+    plans = _plans(resources, layout)
+    mpirun = find_mpirun()
+    sites = []
+    for plan, spec in plans:
+        check_drills(drill, plan)
+        addresses = plan.nodes if layout.hostfile else None
+        sites.append(Site(mpirun, observer, addresses, False, rank_environment(spec), drill))
+
+    groups: list[GroupReport] = []
+    interrupted = False
+    for (plan, spec), site in zip(plans, sites, strict=True):
+        if interrupted:
+            groups.append(untested_group(plan.group, backend, plan.nodes, [_never_started()]))
+            continue
+        observer.note(_announcement(plan, drill))
+        supervisor = Supervisor(plan, site, EvidenceWriter(lambda _lines: None))
+        evidence = supervisor.run()
+        interrupted = supervisor.interrupted
+        missing = _missing_nodes(plan, spec) if layout.hostfile else []
+        groups.append(judge_group(plan, evidence, findings=missing))
+    if len(resources) > 1:
+        # Their specs differ, so their speeds are no measure of each other.
+        return build_report(groups, backend=backend)
+    return build_report(compare_groups(groups), backend=backend, spec=first.spec, name=first.name)
+
+
+def _plans(resources: Sequence[Resource], layout: Layout) -> list[tuple[Plan, ValidationSpec]]:
+    plans, names = [], Counter[str]()
+    for resource in resources:
+        for plan in plan_groups(resource.name, resource.spec, layout):
+            if len(resources) > 1 and plan.group != resource.name:
+                plan.group = f"{resource.name}.{plan.group}"
+            names[plan.group] += 1
+            if names[plan.group] > 1:
+                plan.group += f".{names[plan.group]}"
+            plans.append((plan, resource.spec))
+    return plans
+
+
+def _announcement(plan: Plan, drill: Drill | None) -> str:
+    nodes = f"{len(plan.nodes)} node{'s' * (len(plan.nodes) > 1)}"
+    text = f"{plan.group}: starting {plan.world_size} {plan.backend} ranks on {nodes}"
+    return f"{text}, with the drill {drill}" if drill else text
+
+
+def _missing_nodes(plan: Plan, spec: ValidationSpec) -> list[Finding]:
+    expected = spec.target.expected_nodes or 0
+    if expected <= len(plan.nodes):
+        return []
+    return [
+        Finding(
+            kind=FindingKind.MISSING_NODES,
+            message=f"The spec expects {expected} nodes, and the hostfile has {len(plan.nodes)}.",
+            next_step="Add the other hosts to the hostfile, or change target.expectedNodes.",
+        )
+    ]
+
+
+def _never_started() -> Finding:
+    return Finding(
+        kind=FindingKind.NOT_TESTED,
+        message="The run was stopped before this group's turn.",
+        next_step="Run it again.",
+    )

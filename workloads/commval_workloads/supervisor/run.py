@@ -1,0 +1,169 @@
+"""A group's whole run: roll call, the workloads, a burn-in's repeats, and isolation."""
+
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from commval.evidence import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvidence
+from commval.judge import judge_group
+from commval.plan import Plan
+from commval.report import FindingKind, Verdict
+from commval_workloads.supervisor.hosts import Host
+from commval_workloads.supervisor.isolation import isolate
+from commval_workloads.supervisor.passes import Pass, with_earlier_xids
+from commval_workloads.supervisor.roll_call import find_hosts
+from commval_workloads.supervisor.site import Budget, Site
+from commval_workloads.supervisor.writer import EvidenceWriter
+
+
+@contextmanager
+def _ended_by_signals(budget: Budget) -> Iterator[None]:
+    def interrupt(number: int, _frame: object) -> None:
+        budget.interrupted_by = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+
+    # A signal that is ignored, as under nohup, stays so.
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, interrupt) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, site: Site, writer: EvidenceWriter) -> None:
+        self._plan = plan
+        self._site = site
+        self._writer = writer
+        self._budget = Budget(plan.run_seconds)
+        self._health_after: list[GpuHealth] = []
+        self._held: list[WorkloadEvidence] = []
+        self._round: list[WorkloadEvidence] = []
+        self._kinds_seen: set[tuple[FindingKind, ...]] = set()
+
+    @property
+    def interrupted(self) -> bool:
+        return self._budget.interrupted_by is not None
+
+    def run(self) -> Evidence:
+        """Call it from the main thread. A signal ends the run early, with what is known."""
+        with _ended_by_signals(self._budget):
+            self._writer.write(Evidence(started_at=datetime.now(UTC)))
+            try:
+                complete = self._test()
+            except OSError as error:
+                next_step = "Check the launcher's memory, process limit and temporary folder."
+                message = f"The supervisor could not go on: {error}"
+                self._stop_with(Fault(kind=FaultKind.SETUP, message=message, next_step=next_step))
+                complete = False
+            self._writer.write(Evidence(ended_at=datetime.now(UTC), complete=complete))
+        return self._writer.evidence
+
+    def _test(self) -> bool:
+        hosts = find_hosts(self._plan, self._site, self._budget)
+        if isinstance(hosts, Fault):
+            self._stop_with(hosts)
+            return False
+        complete = self._rounds(hosts)
+        if self._health_after:
+            self._writer.write(Evidence(health_after=self._health_after))
+        if complete and len(hosts) > 1:
+            report = judge_group(self._plan, _as_if_complete(self._writer.evidence))
+            for trials in isolate(self._plan, report, self._site, hosts, self._budget):
+                self._writer.write(Evidence(isolation=trials))
+        return complete
+
+    def _rounds(self, hosts: list[Host]) -> bool:
+        began, number = time.monotonic(), 0
+        while True:
+            self._round = []
+            current = Pass(
+                self._plan,
+                self._site,
+                hosts,
+                self._budget,
+                self._take,
+                round=number,
+                drill=self._site.drill,
+                may_go_on=lambda: not self._writer.is_full,
+            )
+            current.run()
+            current.read_health()
+            self._health_after = with_earlier_xids(current.health_after, self._health_after)
+            duration = self._plan.burn_in_seconds
+            share = (time.monotonic() - began) / duration if duration else 1
+            if current.aborted or share >= 1 or not self._settle_round(share):
+                self._write_held()
+                return not (current.aborted or self._writer.is_full)
+            number += 1
+            self._site.observer.note(f"burn-in: round {number} done, {share:.0%} of the time")
+
+    def _take(self, part: Evidence) -> None:
+        known = self._writer.evidence
+        if not part.workloads:
+            # Every launch introduces its ranks anew.
+            new_health = part.health_before and not known.health_before
+            if part.faults or new_health or (part.ranks and not known.ranks):
+                self._writer.write(part)
+            return
+        for workload in part.workloads:
+            self._round.append(workload)
+            wrong = sum(bool(case.mismatches) for case in workload.cases)
+            if workload.round and not (wrong or workload.faults):
+                self._held.append(workload)
+                continue
+            self._writer.write(Evidence(workloads=[workload]))
+            if not workload.faults:
+                self._site.observer.note(_summary(workload, wrong))
+
+    def _settle_round(self, share_of_time: float) -> bool:
+        """Writes a burn-in's round if it matters or there is room. Returns whether to go on."""
+        if self._writer.is_full or any(workload.faults for workload in self._round):
+            return False
+        so_far = _as_if_complete(self._writer.evidence)
+        so_far.health_after = self._health_after
+        as_first = [workload.model_copy(update={"round": 0}) for workload in self._round]
+        alone = judge_group(self._plan, so_far.model_copy(update={"workloads": as_first}))
+        kinds = tuple(sorted(finding.kind for finding in alone.findings))
+        if alone.verdict is Verdict.FAILED or kinds not in self._kinds_seen:
+            self._write_held()
+        elif self._held:
+            self._writer.offer(Evidence(workloads=self._held), share_of_time)
+        self._held = []
+        self._kinds_seen.add(kinds)
+        if alone.verdict is not Verdict.FAILED:
+            return True
+        # More rounds could not change the verdict, and would keep the user from the repair.
+        so_far.workloads = self._writer.evidence.workloads
+        return judge_group(self._plan, so_far).verdict is not Verdict.FAILED
+
+    def _write_held(self) -> None:
+        for workload in self._held:
+            self._writer.write(Evidence(workloads=[workload]))
+        self._held = []
+
+    def _stop_with(self, fault: Fault) -> None:
+        fault.time = datetime.now(UTC)
+        self._site.observer.note(fault.message)
+        self._write_held()
+        self._writer.write(Evidence(faults=[fault]))
+
+
+def _as_if_complete(evidence: Evidence) -> Evidence:
+    return evidence.model_copy(update={"complete": True})
+
+
+def _summary(workload: WorkloadEvidence, wrong: int) -> str:
+    count = len(workload.cases)
+    text = f"{workload.type}: {count} case{'s' * (count != 1)}"
+    if workload.started_at and workload.ended_at:
+        text += f" in {(workload.ended_at - workload.started_at).total_seconds():.1f} s"
+    if wrong:
+        text += f", {wrong} with wrong data"
+    if unsupported := sum(bool(case.unsupported) for case in workload.cases):
+        text += f", {unsupported} could not run"
+    return text

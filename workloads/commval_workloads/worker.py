@@ -1,0 +1,34 @@
+"""A worker pod's command: saves the container's environment for the ranks, then becomes sshd."""
+
+import os
+import shutil
+import sys
+
+from commval_workloads.control.environment import PATH_VARIABLE, save_environment
+
+# What a session needs before it can load the rest: to find mpirun's daemon, and this package.
+_SESSION_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+def _quoted(setting: str) -> str:
+    return '"{}"'.format(setting.replace("\\", "\\\\").replace('"', '\\"').replace("\n", ""))
+
+
+def main() -> None:
+    sshd = shutil.which("sshd") or shutil.which("/usr/sbin/sshd")
+    if sshd is None:
+        sys.exit("commval worker: this image has no sshd; install openssh-server")
+    try:
+        saved = save_environment()
+    except OSError as error:
+        sys.exit(f"commval worker: cannot save the environment; /tmp must be writable: {error}")
+    session = {name: os.environ[name] for name in _SESSION_VARIABLES if os.environ.get(name)}
+    session[PATH_VARIABLE] = str(saved)
+    settings = " ".join(_quoted(f"{name}={value}") for name, value in session.items())
+    # sshd refuses to start by a relative path.
+    path = os.path.abspath(sshd)
+    os.execv(path, [path, "-D", "-e", "-o", f"SetEnv={settings}", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()
