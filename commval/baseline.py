@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from commval.model import Collective, Direction, Engine, Model, WorkloadType
+from commval.model import Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
 from commval.units import Size
 
 
@@ -21,6 +21,14 @@ class Baseline(Model):
     """The collective, where the workload has one."""
     algorithm: str | None = Field(default=None, max_length=64)
     """The forced algorithm; left out for NCCL's own choice."""
+    dtype: Dtype | None = None
+    """The element type; left out for any."""
+    mode: Mode | None = None
+    """Eager or graph; left out for either."""
+    case: str | None = Field(default=None, max_length=256)
+    """One case by its name, where nothing else tells a workload's cases apart."""
+    across_cliques: bool = False
+    """Whether the figure is for a group that spans cliques, over the network."""
     direction: Direction | None = None
     """For a pair figure: which end issues the copy."""
     engine: Engine | None = None

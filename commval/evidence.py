@@ -103,6 +103,10 @@ class PairMatrix(Model):
     """Of a summarised matrix: each rank's median as a destination."""
     worst_cells: list[tuple[int, int, float]] = []
     """Of a summarised matrix: (source, destination, GB/s)."""
+    noise_percent: float | None = None
+    """Of a summarised matrix: the standard deviation of one cell."""
+    unmeasured_cells: int = 0
+    """Of a summarised matrix: the pairs that have no figure."""
 
 
 class CaseResult(Model):

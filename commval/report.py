@@ -105,6 +105,9 @@ class Measurement(Model):
     rank_times_us: list[float] = []
     algorithm_bandwidth_gbps: float | None = None
     bus_bandwidth_gbps: float | None = None
+    alone_bandwidth_gbps: float | None = None
+    """For a pair matrix: the median of the pairs that were measured alone."""
+    host_throttled: bool = False
     min_bus_bandwidth_gbps: float | None = None
     max_latency_us: float | None = None
     judged_by: str | None = None
@@ -138,6 +141,9 @@ class GroupReport(Model):
     verdict: Verdict
     backend: Backend = Backend.CUDA
     drill: bool = False
+    one_clique: bool = True
+    """Whether NVLink should join all ranks. If not, the network is the expected path."""
+    share_gpu: bool = False
     nodes: list[str] = []
     """The nodes under test."""
     workloads: list[WorkloadReport] = []

@@ -523,6 +523,28 @@ spec:
                       maxLength: 64
                       type: string
                       description: The forced algorithm; left out for NCCL's own choice.
+                    dtype:
+                      enum:
+                      - int32
+                      - float32
+                      - float16
+                      - bfloat16
+                      type: string
+                      description: The element type; left out for any.
+                    mode:
+                      enum:
+                      - eager
+                      - graph
+                      type: string
+                      description: Eager or graph; left out for either.
+                    case:
+                      maxLength: 256
+                      type: string
+                      description: One case by its name, where nothing else tells a workload's cases apart.
+                    acrossCliques:
+                      default: false
+                      description: Whether the figure is for a group that spans cliques, over the network.
+                      type: boolean
                     direction:
                       description: 'For a pair figure: which end issues the copy.'
                       enum:

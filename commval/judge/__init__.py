@@ -1,0 +1,25 @@
+"""Turns facts into verdicts. It does no I/O beyond reading its own data files and baselines."""
+
+from commval.judge.baselines import load_baselines
+from commval.judge.group import build_report, judge_group, untested_group
+from commval.judge.matrix import cells_to_recheck, pair_matrix
+from commval.judge.peers import Peers, SpeedSummary, compare_groups, speed_summary
+from commval.judge.shrink import shrink_report
+from commval.judge.signatures import Signature, match_signature, signature_keywords
+
+__all__ = [
+    "Peers",
+    "Signature",
+    "SpeedSummary",
+    "build_report",
+    "cells_to_recheck",
+    "compare_groups",
+    "judge_group",
+    "load_baselines",
+    "match_signature",
+    "pair_matrix",
+    "shrink_report",
+    "signature_keywords",
+    "speed_summary",
+    "untested_group",
+]

@@ -1,0 +1,95 @@
+"""Finds the healthy figure for a case. A figure for anything else is no figure."""
+
+import re
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+
+from commval import limits
+from commval.baseline import Baseline, BaselineFile
+from commval.case import Case
+from commval.documents import read_documents
+from commval.errors import InputError
+from commval.model import WorkloadType
+from commval.problems import validate
+
+# An H100 PCIe or NVL card has other links than the H100 of an HGX board.
+_VARIANTS = {"PCIE", "NVL", "MIG"}
+_ALIGNMENT = 16
+
+
+@cache
+def shipped_baselines() -> list[Baseline]:
+    text = files(__package__).joinpath("baselines.yaml").read_text("utf-8")
+    return BaselineFile.model_validate(yaml.safe_load(text)).baselines
+
+
+def load_baselines(path: Path) -> list[Baseline]:
+    """The figures in a file that `commval baseline` wrote, or in a bare list of them."""
+    baselines: list[Baseline] = []
+    for document in read_documents(path, limits.SPEC_FILE_BYTES):
+        data = {"baselines": document} if isinstance(document, list) else document
+        try:
+            baselines += validate(BaselineFile, data).baselines
+        except InputError as error:
+            lines = (f"{path}: {line}" for line in str(error).splitlines())
+            raise InputError("\n".join(lines)) from None
+    if not baselines:
+        raise InputError(f"{path}: holds no baselines; make some with `commval baseline REPORT`")
+    return baselines
+
+
+@lru_cache(maxsize=1024)
+def is_model(gpu_name: str, model: str) -> bool:
+    """Whether the GPU is of that model, word for word: a GH200 is no H200."""
+    have, want = (set(re.findall(r"[A-Z0-9]+", text.upper())) for text in (gpu_name, model))
+    want.discard("NVIDIA")
+    return bool(want) and want <= have and have & _VARIANTS <= want
+
+
+def same_size(moved: int, nominal: int, ranks: int) -> bool:
+    """Collectives round each rank's share down to 16 bytes."""
+    return 0 <= nominal - moved < _ALIGNMENT * ranks
+
+
+def for_group(
+    baselines: Iterable[Baseline], gpu_name: str, ranks: int, one_clique: bool
+) -> list[Baseline]:
+    return [
+        baseline
+        for baseline in baselines
+        if is_model(gpu_name, baseline.gpu)
+        and baseline.across_cliques != one_clique
+        and (baseline.ranks == ranks or (baseline.ranks is None and _is_pair_figure(baseline)))
+    ]
+
+
+def for_case(
+    baselines: Iterable[Baseline], workload: WorkloadType, case: Case, size: int, ranks: int
+) -> list[Baseline]:
+    return [
+        baseline
+        for baseline in baselines
+        if not case.no_baseline
+        and baseline.workload is workload
+        and same_size(size, baseline.size, ranks)
+        and (baseline.algorithm or "").upper() == (case.algorithm or "").upper()
+        and baseline.collective in _collectives(case)
+        and baseline.case in (None, case.name)
+        and baseline.dtype in (None, case.dtype)
+        and baseline.mode in (None, case.mode)
+        and baseline.direction in (None, case.direction)
+        and baseline.engine in (None, case.engine)
+    ]
+
+
+def _is_pair_figure(baseline: Baseline) -> bool:
+    return baseline.workload is WorkloadType.MNNVL_BANDWIDTH
+
+
+def _collectives(case: Case) -> tuple[str | None, ...]:
+    """A figure that names no collective is for allreduce, never for whichever runs."""
+    return (None, case.collective) if case.collective == "allreduce" else (case.collective,)

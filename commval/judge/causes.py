@@ -1,0 +1,169 @@
+"""One cause gives one finding: merges clues, and lets each cause absorb its consequences."""
+
+from collections.abc import Iterable
+
+from commval.judge.clue import SLOWNESS, CaseKey, Clue
+from commval.judge.run import Run
+from commval.judge.words import counted
+from commval.report import Finding, FindingKind, Scope, Suspect, Verdict
+
+Kind = FindingKind
+_NVML = frozenset({Kind.LINK_DOWN, Kind.LINK_ERRORS, Kind.FABRIC_UNHEALTHY})
+_EXCUSABLE = SLOWNESS | {Kind.HANG, Kind.CRASH, Kind.TRANSPORT_FALLBACK}
+# Of several findings on one part, the earliest here speaks for all.
+_PRECEDENCE = [
+    Kind.DATA_CORRUPTION,
+    Kind.LINK_DOWN,
+    Kind.LINK_ERRORS,
+    Kind.FABRIC_UNHEALTHY,
+    Kind.HANG,
+    Kind.TRANSPORT_FALLBACK,
+    Kind.LOW_BANDWIDTH,
+    Kind.HIGH_LATENCY,
+    Kind.MISSING_NODES,
+    Kind.SETUP_ERROR,
+    Kind.CRASH,
+    Kind.NOT_TESTED,
+]
+_SCOPES = [Scope.NODE, Scope.GPU, Scope.PAIR, Scope.GROUP]
+# A collective may lose somewhat more than its slowest member does.
+_COLLECTIVE_SLACK = 0.8
+_MAX_MESSAGE = 1200
+
+
+def order(finding: Finding) -> tuple[int, int]:
+    return _PRECEDENCE.index(finding.kind), _SCOPES.index(finding.scope)
+
+
+def boil_down(clues: Iterable[Clue]) -> list[Clue]:
+    kept: list[Clue] = []
+    for clue in sorted(_merged(_excused(list(clues))), key=lambda clue: order(clue.finding)):
+        cause = next((each for each in kept if explains(each.finding, clue.finding)), None)
+        if cause is None or clue.given:
+            kept.append(clue)
+            continue
+        cause.cases |= clue.cases
+        first, other = cause.finding, clue.finding
+        first.log_excerpt = first.log_excerpt or other.log_excerpt
+        if other.kind is not first.kind and len(first.message) < _MAX_MESSAGE:
+            first.message += f" Also: {other.message}"
+    return kept
+
+
+def explains(cause: Finding, effect: Finding) -> bool:
+    if effect.kind.verdict is Verdict.INCONCLUSIVE and effect.kind is not Kind.CRASH:
+        return False
+    if cause.kind.verdict is Verdict.INCONCLUSIVE and cause.kind is not effect.kind:
+        return False
+    if effect.suspects:
+        inside = [any(_holds(part, each) for part in cause.suspects) for each in effect.suspects]
+        narrower = effect.scope is Scope.PAIR and cause.scope is not Scope.PAIR
+        return any(inside) if narrower else all(inside)
+    if effect.kind in SLOWNESS and cause.kind is Kind.LOW_BANDWIDTH and cause.suspects:
+        return _speed_share(effect) >= _speed_share(cause) * _COLLECTIVE_SLACK
+    if cause.kind is effect.kind:
+        return bool(cause.suspects)
+    if effect.kind in _NVML:
+        return cause.kind in _NVML and not cause.suspects
+    if effect.kind is Kind.CRASH:
+        return cause.kind in _NVML or cause.kind is Kind.HANG
+    return cause.kind in _NVML and effect.kind in _EXCUSABLE
+
+
+def doubt_own_kernels(run: Run, clues: list[Clue]) -> None:
+    """If only our kernels fail, everywhere at once, the likeliest culprit is our kernels."""
+    troubled = {key for clue in clues for key in clue.cases} | run.untested.keys()
+    nccl = [planned for planned in run.cases.values() if planned.uses_nccl and planned.results]
+    nccl_is_clean = nccl and not any(
+        planned.key in clue.cases
+        for clue in clues
+        if clue.kind.verdict is Verdict.FAILED or clue.excuses
+        for planned in nccl
+    )
+    if not nccl_is_clean or not run.health_keys or run.health_keys & troubled:
+        return
+    for clue in clues:
+        found = clue.finding
+        if found.kind.verdict is Verdict.INCONCLUSIVE or found.suspects or found.kind in _NVML:
+            continue
+        if clue.cases and all(_is_own_kernel(run, key) for key in clue.cases):
+            found.kind = Kind.NOT_TESTED
+            found.message = (
+                "Only commval's own kernels failed, on the whole group, while NCCL and NVML "
+                f"were clean, so this is not held against the hardware. {found.message}"
+            )
+            found.next_step = (
+                "Run the same spec on another group. If it fails there too, "
+                "report it to commval's maintainers with this report."
+            )
+
+
+def _is_own_kernel(run: Run, key: CaseKey) -> bool:
+    if planned := run.planned(key):
+        return planned.case.own_kernel
+    cases = [each.case for each in run.cases.values() if each.workload.index == key[0]]
+    return bool(cases) and all(case.own_kernel for case in cases)
+
+
+def _excused(clues: list[Clue]) -> list[Clue]:
+    """Without what a set-up mistake, a fallback or a dead process accounts for."""
+    excusers = [clue for clue in clues if clue.excuses]
+    excusers.sort(key=lambda clue: clue.kind.verdict.severity)
+    crashes = [clue for clue in clues if clue.kind is Kind.CRASH and clue.finding.suspects]
+    kept = []
+    for clue in clues:
+        cause = None
+        if clue.kind in _EXCUSABLE and not clue.given:
+            cause = next((each for each in excusers if _excuses(each, clue)), None)
+        if cause is None and clue.kind is Kind.HANG:
+            cause = next((each for each in crashes if _waited_for(each, clue)), None)
+        if cause is None:
+            kept.append(clue)
+        else:
+            cause.cases |= clue.cases
+    return kept
+
+
+def _excuses(cause: Clue, effect: Clue) -> bool:
+    if cause.kind is Kind.TRANSPORT_FALLBACK and effect.kind not in SLOWNESS:
+        return False
+    return bool(effect.cases) and all(
+        key in cause.excuses or (key[0], None) in cause.excuses for key in effect.cases
+    )
+
+
+def _waited_for(crash: Clue, hang: Clue) -> bool:
+    same_workload = {index for index, _ in crash.cases} & {index for index, _ in hang.cases}
+    dead = crash.finding.suspects
+    return bool(same_workload) and all(suspect in dead for suspect in hang.finding.suspects)
+
+
+def _merged(clues: list[Clue]) -> list[Clue]:
+    alike: dict[object, list[Clue]] = {}
+    for clue in clues:
+        suspects = tuple((each.node, each.rank) for each in clue.finding.suspects)
+        key = id(clue) if clue.given else (clue.kind, clue.topic, suspects)
+        alike.setdefault(key, []).append(clue)
+    merged = []
+    for same in alike.values():
+        worst = min(same, key=lambda clue: _speed_share(clue.finding))
+        worst.cases = {key for clue in same for key in clue.cases}
+        excerpts = (clue.finding.log_excerpt for clue in (worst, *same))
+        worst.finding.log_excerpt = next(filter(None, excerpts), None)
+        if worst.kind in SLOWNESS and len(same) > 1 and len(worst.cases) > 1:
+            worst.finding.message += (
+                f" {counted(len(worst.cases) - 1, 'other case')} fell short too."
+            )
+        merged.append(worst)
+    return merged
+
+
+def _holds(part: Suspect, other: Suspect) -> bool:
+    return part.node == other.node and (part.gpu is None or part == other)
+
+
+def _speed_share(finding: Finding) -> float:
+    if finding.kind not in SLOWNESS or finding.measured is None or not finding.expected:
+        return 1.0
+    share = finding.measured / finding.expected
+    return 1 / share if finding.kind is Kind.HIGH_LATENCY and share else share

@@ -1,0 +1,57 @@
+"""A finding in the making: each check offers clues, and `causes` boils them down."""
+
+from dataclasses import dataclass, field
+
+from commval.report import Finding, FindingKind, Scope, Suspect
+
+CaseKey = tuple[int, str | None]
+"""A workload's index in the plan, and a case's name or None for the workload as such."""
+
+OUTSIDE_WORKLOADS = -1
+SLOWNESS = frozenset({FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY})
+
+
+@dataclass(frozen=True)
+class Blame:
+    scope: Scope = Scope.GROUP
+    suspects: tuple[Suspect, ...] = ()
+
+
+NOBODY = Blame()
+
+
+@dataclass(eq=False)
+class Clue:
+    finding: Finding
+    cases: set[CaseKey] = field(default_factory=set)
+    """Where it showed."""
+    topic: str = ""
+    """Clues of one kind, on one part, with one topic become one finding."""
+    excuses: set[CaseKey] = field(default_factory=set)
+    """The cases, or whole workloads, whose hangs and slowness it explains."""
+    given: bool = False
+    """The caller's own finding, which is always kept."""
+
+    @property
+    def kind(self) -> FindingKind:
+        return self.finding.kind
+
+
+def finding(
+    kind: FindingKind, message: str, next_step: str, blame: Blame = NOBODY, **details: object
+) -> Finding:
+    return Finding.model_validate(
+        {
+            "kind": kind,
+            "scope": blame.scope,
+            "suspects": list(blame.suspects),
+            "message": message,
+            "next_step": next_step,
+            **details,
+        }
+    )
+
+
+def blameless(kind: FindingKind, message: str, next_step: str, *cases: CaseKey) -> Clue:
+    """Something that kept the group from being tested. It merges only with its like."""
+    return Clue(finding(kind, message, next_step), set(cases), topic=message)

@@ -1,0 +1,71 @@
+"""Wrong data, traced to the rank that the bad transfers have in common."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from commval.evidence import Mismatch
+from commval.judge.clue import NOBODY, Blame, CaseKey, Clue, finding
+from commval.judge.endpoints import Pair, trace
+from commval.judge.next_steps import pull
+from commval.judge.roster import subject
+from commval.judge.run import Run
+from commval.judge.words import counted, listed
+from commval.report import FindingKind
+
+_Seen = list[tuple[CaseKey, Mismatch]]
+_UNTRACED = (
+    "Keep jobs off this group. Run mnnvl-bandwidth on it, which checks each GPU pair on its own, "
+    "and look for Xid errors in the nodes' kernel logs."
+)
+
+
+def corruption_clues(run: Run) -> Iterator[Clue]:
+    roster = run.roster
+    by_pair: dict[Pair, _Seen] = defaultdict(list)
+    # A sum goes wrong wherever any of its parts did, so who saw it says nothing about the cause.
+    untraced: _Seen = []
+    for key, results in run.results.items():
+        for mismatch in (mismatch for result in results for mismatch in result.mismatches):
+            if mismatch.peer in roster.ranks and mismatch.rank in roster.ranks:
+                assert mismatch.peer is not None
+                by_pair[mismatch.peer, mismatch.rank].append((key, mismatch))
+            else:
+                untraced.append((key, mismatch))
+
+    endpoints = trace(by_pair)
+    by_rank: dict[int, _Seen] = defaultdict(list)
+    for pair, seen in by_pair.items():
+        for rank in endpoints.common.intersection(pair):
+            by_rank[rank] += seen
+    for blame, ranks in roster.split(endpoints.common):
+        seen = [item for rank in ranks for item in by_rank[rank]]
+        sent = any(mismatch.peer in ranks for _, mismatch in seen)
+        verb = "sent data that arrived wrong" if sent else "received wrong data"
+        yield _clue(run, f"{subject(blame, ranks, roster)} {verb}", blame, seen)
+    for tied in endpoints.tied:
+        seen = [item for pair, found in by_pair.items() if tied.issuperset(pair) for item in found]
+        blame = roster.between(tied)
+        ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
+        yield _clue(run, f"Data arrived wrong between {ends}", blame, seen)
+    if untraced:
+        yield _clue(
+            run, "Results were wrong, and nothing shows where they went wrong", NOBODY, untraced
+        )
+
+
+def _clue(run: Run, what: str, blame: Blame, seen: _Seen) -> Clue:
+    (index, name), first = seen[0]
+    details = [f"in {run.types.get(index, 'a workload')} ({name})"]
+    if first.rank in run.roster.ranks:
+        details.append(f"on {run.roster.name(first.rank)}")
+    if first.stage:
+        details.append(f"at stage {first.stage}")
+    if first.first_offset is not None:
+        details.append(f"at offset {first.first_offset}")
+    if first.expected is not None and first.actual is not None:
+        details.append(f"where {first.expected} was expected and {first.actual} found")
+    total = counted(sum(mismatch.count for _, mismatch in seen), "wrong value")
+    message = f"{what}: {total}, the first {', '.join(details)}."
+    next_step = pull(blame) if blame.suspects else _UNTRACED
+    found = finding(FindingKind.DATA_CORRUPTION, message, next_step, blame)
+    return Clue(found, {key for key, _ in seen})

@@ -1,0 +1,150 @@
+"""What NVML says about the fabric: registration, cliques, health flags and IMEX."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from commval.evidence import GpuHealth
+from commval.judge.clue import Clue, blameless, finding
+from commval.judge.faults import known_cause
+from commval.judge.next_steps import CHECK_SWITCHES, pull
+from commval.judge.roster import subject
+from commval.judge.run import Run
+from commval.judge.signatures import signatures
+from commval.judge.words import listed, sentence
+from commval.model import HandleType
+from commval.report import FindingKind
+
+_COMPLETED = 3
+_UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
+_TRUE, _FALSE = 1, 2
+# (shift, the value that is bad, what it means) for the two-bit fields of the health mask.
+_MASK_FLAGS = (
+    (0, _TRUE, "bandwidth is degraded"),
+    (2, _TRUE, "routes are being recovered"),
+    (4, _TRUE, "a route is unhealthy"),
+    (6, _TRUE, "an access timeout is being recovered"),
+    (12, _FALSE, "no partition is assigned"),
+    (14, _FALSE, "the fabric manager is not connected"),
+)
+_SUMMARIES = {2: "its summary is unhealthy", 3: "its summary is limited capacity"}
+
+
+def fabric_clues(run: Run) -> Iterator[Clue]:
+    yield from _unread(run)
+    yield from _mixed_versions(run)
+    if nodes := nodes_without_imex(run):
+        missing = f"It is missing on {listed(nodes)}."
+        yield known_cause(signatures()["no-imex-channel"], missing, *run.health_keys)
+    readings = [
+        reading
+        for reading in (*run.evidence.health_before, *run.evidence.health_after)
+        if reading.error is None and reading.rank in run.roster.ranks
+    ]
+    if not readings:
+        return
+    if mistake := _set_up_mistake(run, readings):
+        # Nothing that ran on such a group says anything about its hardware.
+        mistake.excuses = {(index, None) for index in run.types}
+        yield mistake
+        return
+    problems: dict[int, list[str]] = defaultdict(list)
+    for reading in readings:
+        problems[reading.rank] += _problems(reading)
+    for rank, problem in _outside_the_clique(run, readings):
+        problems[rank].append(problem)
+    for blame, ranks in run.roster.split([rank for rank in problems if problems[rank]]):
+        said = listed(problem for rank in ranks for problem in problems[rank])
+        message = f"{subject(blame, ranks, run.roster)} reports an unhealthy fabric: {said}."
+        next_step = f"Read the fabric manager's log. {pull(blame)}"
+        next_step = next_step if blame.suspects else CHECK_SWITCHES
+        found = finding(FindingKind.FABRIC_UNHEALTHY, message, next_step, blame)
+        yield Clue(found, set(run.health_keys))
+
+
+def nodes_without_imex(run: Run) -> list[str]:
+    if not run.needs_fabric and run.plan.handle_type is not HandleType.FABRIC:
+        return []
+    readings = run.evidence.health_before
+    return run.roster.nodes_of(each.rank for each in readings if each.imex_channel is False)
+
+
+def _unread(run: Run) -> Iterator[Clue]:
+    evidence = run.evidence
+    for when, readings in (("before", evidence.health_before), ("after", evidence.health_after)):
+        read = {reading.rank for reading in readings if reading.error is None}
+        unread = set(range(run.roster.size)) - read
+        if not unread or not run.health_keys:
+            continue
+        run.untested |= dict.fromkeys(run.health_keys, f"NVML was not read {when} the workloads")
+        if error := next((each.error for each in readings if each.error is not None), None):
+            message = f"NVML could not be read on {run.roster.names(unread)}: {sentence(error)}"
+            next_step = "Check that nvidia-smi works in the workers' containers."
+            yield blameless(FindingKind.NOT_TESTED, message, next_step, *run.health_keys)
+        return
+
+
+def _mixed_versions(run: Run) -> Iterator[Clue]:
+    for part in ("driver", "nccl"):
+        nodes: dict[str, list[str]] = defaultdict(list)
+        for info in run.roster.ranks.values():
+            if version := info.versions.get(part):
+                nodes[version].append(info.node)
+        if len(nodes) > 1:
+            rarest_first = sorted(nodes, key=lambda version: len(nodes[version]))[:4]
+            spread = "; ".join(f"{each} on {listed(nodes[each])}" for each in rarest_first)
+            message = f"The nodes run different {part} versions: {spread}."
+            next_step = "Bring all the nodes to one version, and run again."
+            yield blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
+
+
+def _set_up_mistake(run: Run, readings: list[GpuHealth]) -> Clue | None:
+    if all(reading.fabric_state in _UNFINISHED for reading in readings):
+        return known_cause(signatures()["no-fabric-manager"], "", *run.health_keys)
+    clusters = {_cluster(reading) for reading in readings} - {None}
+    if not run.needs_fabric or len(clusters) == 1:
+        return None
+    if clusters:
+        message = f"The nodes belong to {len(clusters)} different NVLink domains."
+    elif any(_problems(reading) for reading in readings):
+        return None
+    else:
+        message = "The nodes belong to no multi-node NVLink domain."
+    next_step = "Group only the nodes of one clique, or test over the network with groupBy: all."
+    return blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
+
+
+def _cluster(reading: GpuHealth) -> str | None:
+    """HGX machines complete their registration with a UUID of zeros."""
+    uuid = reading.cluster_uuid or ""
+    return uuid if reading.fabric_state == _COMPLETED and uuid.strip("0-") else None
+
+
+def _problems(reading: GpuHealth) -> list[str]:
+    if reading.fabric_state in _UNFINISHED:
+        return [_UNFINISHED[reading.fabric_state]]
+    if reading.fabric_state != _COMPLETED:
+        return []
+    mask = reading.health_mask or 0
+    problems = [meaning for shift, bad, meaning in _MASK_FLAGS if mask >> shift & 3 == bad]
+    if (misconfiguration := mask >> 8 & 15) >= 2:
+        problems.append(f"it is misconfigured (code {misconfiguration})")
+    if reading.fabric_status:
+        problems.append(f"registration failed with status {reading.fabric_status}")
+    if not problems and reading.health_summary in _SUMMARIES:
+        problems.append(_SUMMARIES[reading.health_summary])
+    return problems
+
+
+def _outside_the_clique(run: Run, readings: list[GpuHealth]) -> Iterator[tuple[int, str]]:
+    cliques = Counter(reading.clique_id for reading in readings if _cluster(reading))
+    if not run.needs_fabric or not cliques:
+        return
+    (largest, members), *rest = cliques.most_common()
+    evenly_split = bool(rest) and rest[0][1] == members
+    for reading in readings:
+        if evenly_split:
+            yield reading.rank, f"the group is split into {len(cliques)} cliques"
+        elif not _cluster(reading):
+            yield reading.rank, "it is in no clique"
+        elif reading.clique_id != largest:
+            yield reading.rank, f"it is in clique {reading.clique_id}, the others in {largest}"

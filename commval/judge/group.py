@@ -1,0 +1,199 @@
+"""From one group's plan and evidence to its report, and from groups to the whole."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from commval.evidence import Evidence
+from commval.judge.causes import boil_down, doubt_own_kernels, order
+from commval.judge.clue import CaseKey, Clue
+from commval.judge.corruption import corruption_clues
+from commval.judge.coverage import coverage_clues, untrustworthy
+from commval.judge.fabric import fabric_clues
+from commval.judge.faults import fault_clues, last_moments
+from commval.judge.isolation import narrow_by_trials
+from commval.judge.links import link_clues
+from commval.judge.localise import Localisation
+from commval.judge.reproduce import reproduce
+from commval.judge.run import Run
+from commval.judge.speed import Speeds
+from commval.judge.transport import transport_clues
+from commval.model import Backend
+from commval.plan import Plan, WorkloadPlan
+from commval.report import (
+    Finding,
+    FindingKind,
+    GroupReport,
+    Measurement,
+    Report,
+    SkippedCase,
+    Verdict,
+    WorkloadReport,
+    worst,
+)
+from commval.spec import ValidationSpec
+
+_OTHER_GPUS = "the other GPUs in the group"
+_REHEARSAL_STEP = "This was a rehearsal on CPUs, so pull nothing. On GPUs the advice would be:"
+_DRILL_STEP = "This was a drill, so pull nothing. Otherwise the advice would be:"
+
+
+def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] = ()) -> GroupReport:
+    """Judges one group. `findings` are those that the caller already has, and are all kept."""
+    run, known = Run(plan, evidence), list(findings)
+    if refusal := untrustworthy(run):
+        return judge_group(
+            plan, Evidence(version=plan.evidence_version), findings=[*known, refusal.finding]
+        )
+
+    given = [Clue(finding.model_copy(), given=True) for finding in known]
+    for clue in given:
+        if clue.kind is FindingKind.SETUP_ERROR:
+            clue.excuses = last_moments(run)
+    faults = list(fault_clues(run))
+    interrupted = bool(faults) or any(clue.excuses for clue in given)
+    matrices, speeds = Localisation(run), Speeds(run)
+    clues = boil_down(
+        [
+            *given,
+            *faults,
+            *fabric_clues(run),
+            *link_clues(run),
+            *corruption_clues(run),
+            *transport_clues(run),
+            *matrices.clues,
+            *speeds.clues,
+            *coverage_clues(run, interrupted=interrupted),
+        ]
+    )
+    if evidence.isolation:
+        narrow_by_trials(run, clues)
+        clues = boil_down(clues)
+    doubt_own_kernels(run, clues)
+
+    measurements = speeds.measurements
+    for key, matrix in matrices.shown.items():
+        measurements[key].matrix = matrix
+        if run.has_own_gpus:
+            measurements[key].judged_by = measurements[key].judged_by or _OTHER_GPUS
+    return _report(run, clues, measurements)
+
+
+def untested_group(
+    name: str, backend: Backend, nodes: Iterable[str], findings: Iterable[Finding]
+) -> GroupReport:
+    """The report of a group that never ran. It cannot pass."""
+    reasons = sorted(findings, key=order) or [
+        Finding(kind=FindingKind.NOT_TESTED, message="Nothing ran.", next_step="Run it again.")
+    ]
+    verdict = worst(finding.kind.verdict for finding in reasons)
+    return GroupReport(
+        name=name, verdict=verdict, backend=backend, nodes=list(nodes), findings=reasons
+    )
+
+
+def build_report(
+    groups: Iterable[GroupReport],
+    *,
+    backend: Backend,
+    spec: ValidationSpec | Mapping[str, Any] | None = None,
+    name: str | None = None,
+    namespace: str | None = None,
+) -> Report:
+    reports = list(groups)
+    return Report(
+        name=name,
+        namespace=namespace,
+        verdict=worst(group.verdict for group in reports),
+        backend=backend,
+        drill=any(group.drill for group in reports),
+        spec=None if spec is None else _without_env_values(spec),
+        groups=reports,
+    )
+
+
+def _without_env_values(spec: ValidationSpec | Mapping[str, Any]) -> dict[str, Any]:
+    """Reports get attached to tickets, and a variable may hold a secret."""
+    if isinstance(spec, ValidationSpec):
+        spec = spec.model_dump(mode="json", exclude_none=True)
+    shown = dict(spec)
+    if env := shown.get("env"):
+        shown["env"] = [{"name": each.get("name")} for each in env if isinstance(each, Mapping)]
+    return shown
+
+
+def _report(run: Run, clues: list[Clue], measurements: dict[CaseKey, Measurement]) -> GroupReport:
+    plan, evidence = run.plan, run.evidence
+    drill = any(info.drill for info in evidence.ranks)
+    verdicts = dict.fromkeys(run.untested, Verdict.INCONCLUSIVE)
+    for clue in clues:
+        for key in clue.cases:
+            verdicts[key] = worst([verdicts.get(key, Verdict.PASSED), clue.kind.verdict])
+        _finish(run, clue, measurements, drill)
+    for key, measurement in measurements.items():
+        measurement.verdict = verdicts.get(key, Verdict.PASSED)
+    workloads = [_workload(run, each, measurements, verdicts) for each in plan.workloads]
+    findings = sorted((clue.finding for clue in clues), key=order)
+    return GroupReport(
+        name=plan.group,
+        verdict=worst(
+            [Verdict.PASSED]
+            + [finding.kind.verdict for finding in findings]
+            + [workload.verdict for workload in workloads]
+        ),
+        backend=plan.backend,
+        drill=drill,
+        one_clique=plan.one_clique,
+        share_gpu=plan.share_gpu,
+        nodes=plan.nodes,
+        workloads=workloads,
+        findings=findings,
+        notes=run.notes,
+        ranks=evidence.ranks,
+        health_before=evidence.health_before,
+        health_after=evidence.health_after,
+        isolation=evidence.isolation,
+        started_at=evidence.started_at,
+        ended_at=evidence.ended_at,
+    )
+
+
+def _finish(run: Run, clue: Clue, measurements: dict[CaseKey, Measurement], drill: bool) -> None:
+    found = clue.finding
+    indexes = {index for index, _ in clue.cases}
+    showed = (workload for index, workload in run.types.items() if index in indexes)
+    found.workloads = list(dict.fromkeys([*found.workloads, *showed]))
+    if found.kind.verdict is not Verdict.FAILED or clue.given:
+        return
+    if drill or not run.on_gpus:
+        found.next_step = f"{_DRILL_STEP if drill else _REHEARSAL_STEP} {found.next_step}"
+    if run.on_gpus:
+        shown = [measurement for key, measurement in measurements.items() if key in clue.cases]
+        found.reproduce = reproduce(found, shown, run.plan.nodes, run.plan.ranks_per_node)
+
+
+def _workload(
+    run: Run,
+    plan: WorkloadPlan,
+    measurements: dict[CaseKey, Measurement],
+    verdicts: dict[CaseKey, Verdict],
+) -> WorkloadReport:
+    entries = [entry for entry in run.evidence.workloads if entry.index == plan.index]
+    own = [verdict for (index, _), verdict in verdicts.items() if index == plan.index]
+    return WorkloadReport(
+        type=plan.type,
+        verdict=worst([Verdict.PASSED, *own]),
+        measurements=[each for (index, _), each in measurements.items() if index == plan.index],
+        not_applicable=[
+            SkippedCase(case=case.name, reason=case.not_applicable)
+            for case in plan.cases
+            if case.not_applicable is not None
+        ],
+        not_tested=[
+            SkippedCase(case=name or plan.type, reason=reason)
+            for (index, name), reason in run.untested.items()
+            if index == plan.index
+        ],
+        rounds=len({entry.round for entry in entries}) or 1,
+        started_at=next((entry.started_at for entry in entries if entry.started_at), None),
+        ended_at=next((entry.ended_at for entry in reversed(entries) if entry.ended_at), None),
+    )

@@ -1,0 +1,59 @@
+"""Conclusions from running a failing workload again on subsets of the nodes.
+
+Trials only ever narrow a finding. However many of them pass, the failure stands.
+"""
+
+from commval.evidence import IsolationTrial
+from commval.judge.clue import Blame, Clue
+from commval.judge.next_steps import pull
+from commval.judge.run import Run
+from commval.judge.words import counted, listed
+from commval.report import FindingKind, Scope, Verdict
+
+
+def narrow_by_trials(run: Run, clues: list[Clue]) -> None:
+    for clue in clues:
+        found = clue.finding
+        blames = found.kind.verdict is Verdict.FAILED or found.kind is FindingKind.CRASH
+        workloads = {index for index, _ in clue.cases}
+        trials = [each for each in run.evidence.isolation if each.workload_index in workloads]
+        if not trials or not blames or found.suspects or clue.given:
+            continue
+        blame, conclusion = _conclude(run, trials)
+        found.message += f" {conclusion}"
+        found.scope, found.suspects = blame.scope, list(blame.suspects)
+        if blame.suspects and found.kind.verdict is Verdict.FAILED:
+            found.next_step = pull(blame)
+
+
+def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
+    failing = [set(trial.nodes) for trial in trials if trial.failed]
+    passing = [set(trial.nodes) for trial in trials if trial.failed is False]
+    if not failing and not passing:
+        return Blame(), "It could not be run again on fewer nodes."
+    if not failing:
+        if any(nodes == run.roster.nodes for nodes in passing):
+            return Blame(), "It did not recur when run again; the failure stands."
+        return Blame(), (
+            f"It did not recur in {counted(len(passing), 'trial')} on fewer nodes, so it "
+            "shows only at full size or only now and then; the failure stands."
+        )
+    if not passing:
+        return Blame(), "It recurred on every subset of the nodes that was tried."
+    # A node that ran alone has not used the fabric.
+    cleared = {node for nodes in passing if len(nodes) > 1 for node in nodes}
+    open_sets = [nodes - cleared for nodes in failing if nodes - cleared]
+    culprits = {node for nodes in open_sets if len(nodes) == 1 for node in nodes}
+    unexplained = [nodes for nodes in open_sets if nodes.isdisjoint(culprits)]
+    candidates = set.intersection(*unexplained) or set.union(*unexplained) if unexplained else set()
+    if len(candidates) == 1:
+        culprits, candidates = culprits | candidates, set()
+    rest = f"It also recurred among {listed(sorted(candidates))}." if candidates else ""
+    if culprits:
+        followed = f"Run again on subsets of the nodes, it followed {listed(sorted(culprits))}."
+        return run.roster.on_nodes(culprits), f"{followed} {rest}".strip()
+    if not candidates:
+        return Blame(), "It recurred, but only on nodes that also passed, so it follows none."
+    narrowed = f"Trials on subsets narrowed it to {listed(sorted(candidates))}."
+    both = run.roster.on_nodes(candidates).suspects
+    return Blame(Scope.PAIR, both) if len(both) == 2 else Blame(), narrowed

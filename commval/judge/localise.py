@@ -1,0 +1,207 @@
+"""Names the slow parts of the pair matrices: GPUs, whole nodes and single pairs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from commval import limits
+from commval.evidence import CaseResult, PairMatrix, PairSample
+from commval.judge import matrix as statistics
+from commval.judge.clue import NOBODY, Blame, CaseKey, Clue, blameless, finding
+from commval.judge.endpoints import Pair, trace
+from commval.judge.matrix import Levels
+from commval.judge.next_steps import REPORT_A_BUG, pull
+from commval.judge.roster import subject
+from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
+from commval.judge.words import counted, figure, listed
+from commval.model import WorkloadType
+from commval.report import FindingKind, Scope, Suspect
+
+OTHER_GPUS = "the fastest quarter of the GPUs in the group"
+_AGREEING = 3
+_VISIBLE_RATIO = 17 / 18
+_OFF_NODE_RATIO = 0.9
+
+
+@dataclass(frozen=True)
+class _Symptom:
+    key: CaseKey
+    measured: float
+    expected: float
+    doing: str = "with several partners"
+    remark: str = ""
+
+
+@dataclass
+class _Symptoms:
+    gpus: dict[int, list[_Symptom]] = field(default_factory=dict)
+    pairs: dict[Pair, list[_Symptom]] = field(default_factory=dict)
+    off_node: list[_Symptom] = field(default_factory=list)
+
+
+class Localisation:
+    """Reads every matrix of a run. A part that is slow in several is still one part."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._symptoms = _Symptoms()
+        self.clues: list[Clue] = []
+        self.shown: dict[CaseKey, PairMatrix] = {}
+        """For each case that could be judged, the round that shows a fault, else the first."""
+        for planned in run.cases.values():
+            for result in planned.results:
+                pairwise = planned.workload.type is WorkloadType.MNNVL_BANDWIDTH
+                if result.matrix or (pairwise and not run.plan.imported):
+                    self._read(planned, result)
+        self.clues += self._slow_parts()
+
+    def _read(self, planned: PlannedCase, result: CaseResult) -> None:
+        run, matrix = self._run, result.matrix
+        coarse = not run.on_gpus or 0 < result.size_bytes < BANDWIDTH_BOUND_BYTES
+        levels = matrix and statistics.read_levels(matrix, run.roster.size, coarse=coarse)
+        if matrix is None or levels is None:
+            self._incomplete(planned, f"no usable matrix of {run.roster.size} ranks was reported")
+            return
+        if levels.unmeasured:
+            self._incomplete(planned, f"{counted(levels.unmeasured, 'GPU pair')} went unmeasured")
+        self.shown.setdefault(planned.key, matrix)
+        if run.on_gpus and run.plan.share_gpu:
+            return
+        if not coarse and levels.gpu_ratio < _VISIBLE_RATIO:
+            run.note(f"{planned.title} was too noisy to show the loss of a single link.")
+        found = [
+            self._read_gpus(planned.key, matrix, levels),
+            self._read_pairs(planned, matrix, levels),
+            self._read_off_node(planned.key, levels),
+        ]
+        if any(found):
+            self.shown[planned.key] = matrix
+
+    def _incomplete(self, planned: PlannedCase, reason: str) -> None:
+        self._run.untested[planned.key] = reason
+        message = f"Not every GPU pair was tested: {reason}."
+        next_step = f"Run it again to its end. {REPORT_A_BUG}"
+        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+
+    def _read_gpus(self, key: CaseKey, matrix: PairMatrix, levels: Levels) -> bool:
+        senders, receivers = levels.slow_sides()
+        reference, found = levels.reference, False
+        floor = reference * levels.gpu_ratio
+        sides = (("sending", senders, levels.send), ("receiving", receivers, levels.receive))
+        for end, (doing, slow, speeds) in enumerate(sides):
+            for rank in np.flatnonzero(slow).tolist():
+                again = [s for s in matrix.rechecks or [] if (s.source, s.destination)[end] == rank]
+                agreeing = [sample for sample in again if _agrees(sample, matrix, floor)]
+                if again and not agreeing:
+                    continue
+                remark = _load_remark(agreeing, matrix, levels.gpu_ratio)
+                symptom = _Symptom(key, float(speeds[rank]), reference, doing, remark)
+                self._symptoms.gpus.setdefault(rank, []).append(symptom)
+                found = True
+        return found
+
+    def _read_pairs(self, planned: PlannedCase, matrix: PairMatrix, levels: Levels) -> bool:
+        if not self._run.on_gpus and self._run.roster.size > 2:
+            return (
+                False  # Processes share no link, so a slow pair of them is the scheduler's doing.
+            )
+        live, found = matrix.rechecks is not None, False
+        ratio = levels.ratio(statistics.RECHECKED_SIGMAS if live else statistics.ONCE_SIGMAS)
+        again = {(s.source, s.destination): s for s in matrix.rechecks or []}
+        for pair, value in levels.stray_cells(ratio).items():
+            expected, sample = levels.expected(*pair), again.get(pair)
+            if not live:
+                remark = "It was measured only once."
+            elif sample and len(_repeats(sample, matrix)) >= _AGREEING:
+                if not _agrees(sample, matrix, expected * ratio):
+                    continue
+                remark = _load_remark([sample], matrix, ratio)
+            else:
+                if len(again) < limits.RECHECKED_CELLS and value < expected * ratio**2:
+                    self._incomplete(planned, "a slow pair was not measured again")
+                continue
+            symptom = _Symptom(planned.key, value, expected, remark=remark)
+            self._symptoms.pairs.setdefault(pair, []).append(symptom)
+            found = True
+        return found
+
+    def _read_off_node(self, key: CaseKey, levels: Levels) -> bool:
+        """When every path between nodes is slow, no GPU stands out, but those within one do."""
+        roster, cells = self._run.roster, levels.cells
+        if levels.coarse or isinstance(cells, dict) or not self._run.needs_fabric:
+            return False
+        inside = [
+            np.nanmax(block)
+            for ranks in roster.by_node.values()
+            if not np.isnan(block := cells[np.ix_(ranks, ranks)]).all()
+        ]
+        if not inside:
+            return False
+        within = float(np.median(inside))
+        if levels.reference >= within * _OFF_NODE_RATIO * levels.ratio(statistics.RECHECKED_SIGMAS):
+            return False
+        self._symptoms.off_node.append(_Symptom(key, levels.reference, within))
+        return True
+
+    def _slow_parts(self) -> Iterator[Clue]:
+        roster, gpus = self._run.roster, self._symptoms.gpus
+        pairs = {
+            pair: symptoms
+            for pair, symptoms in self._symptoms.pairs.items()
+            if gpus.keys().isdisjoint(pair)
+        }
+        endpoints = trace(pairs)
+        for (source, destination), symptoms in pairs.items():
+            for rank in endpoints.common & {source, destination}:
+                gpus.setdefault(rank, []).extend(symptoms)
+        for blame, ranks in roster.split(gpus.keys()):
+            symptoms = [symptom for rank in ranks for symptom in gpus[rank]]
+            doing = listed(symptom.doing for symptom in symptoms)
+            yield _clue(f"{subject(blame, ranks, roster)} is slow {doing}", blame, symptoms)
+        for tied in endpoints.tied:
+            symptoms = [s for pair, found in pairs.items() if tied.issuperset(pair) for s in found]
+            blame = roster.between(tied)
+            ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
+            yield _clue(f"The path between {ends} is slow", blame, symptoms)
+        if self._symptoms.off_node:
+            both = tuple(Suspect(node=node) for node in sorted(roster.nodes))
+            blame = Blame(Scope.PAIR, both) if len(both) == 2 else NOBODY
+            what = "The paths between nodes are slow"
+            yield _clue(what, blame, self._symptoms.off_node, "the pairs within a node")
+
+
+def _repeats(sample: PairSample, matrix: PairMatrix) -> list[float]:
+    return sample.loaded_gbps if matrix.loaded else sample.alone_gbps
+
+
+def _agrees(sample: PairSample, matrix: PairMatrix, floor: float) -> bool:
+    repeats = _repeats(sample, matrix)
+    return len(repeats) >= _AGREEING and max(repeats) < floor
+
+
+def _load_remark(slow: list[PairSample], matrix: PairMatrix, ratio: float) -> str:
+    alone = [value for sample in slow for value in sample.alone_gbps]
+    usual = [value for sample in matrix.samples for value in sample.alone_gbps]
+    if matrix.loaded and alone and usual and np.median(alone) >= ratio * np.median(usual):
+        return "It is slow only while all GPUs copy at once."
+    return ""
+
+
+def _clue(what: str, blame: Blame, symptoms: list[_Symptom], against: str = OTHER_GPUS) -> Clue:
+    worst = min(symptoms, key=lambda symptom: symptom.measured / symptom.expected)
+    message = (
+        f"{what}: {figure(worst.measured)} GB/s, {1 - worst.measured / worst.expected:.1%} below "
+        f"the {figure(worst.expected)} GB/s of {against}. {worst.remark}"
+    )
+    found = finding(
+        FindingKind.LOW_BANDWIDTH,
+        message.strip(),
+        pull(blame),
+        blame,
+        measured=round(worst.measured, 3),
+        expected=round(worst.expected, 3),
+        unit="GB/s",
+        expected_from=against,
+    )
+    return Clue(found, {symptom.key for symptom in symptoms})

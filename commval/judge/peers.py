@@ -1,0 +1,152 @@
+"""Compares a group with the others of its shape, where no threshold or baseline applies."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from commval.judge.causes import explains, order
+from commval.judge.reproduce import reproduce
+from commval.judge.roster import common_gpu_model
+from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from commval.judge.speed import HEALTHY_SHARE, Bound, too_slow
+from commval.judge.words import counted
+from commval.model import Backend, Model
+from commval.report import Finding, GroupReport, Measurement, Verdict, WorkloadReport
+
+# A small message's time is mostly the host's, and healthy hosts differ.
+_LATENCY_FACTOR = 2.0
+
+
+class SpeedSummary(Model):
+    """All that comparing groups needs from one report."""
+
+    shape: str = ""
+    bandwidths: dict[str, float] = {}
+    latencies: dict[str, float] = {}
+
+
+def speed_summary(report: GroupReport) -> SpeedSummary:
+    summary = SpeedSummary(shape=_shape(report))
+    for key, _, _, value, latency in _comparable(report):
+        (summary.latencies if latency else summary.bandwidths)[key] = float(f"{value:.6g}")
+    return summary
+
+
+class Peers:
+    """What the fastest quarter of the groups of each shape reached."""
+
+    def __init__(self, summaries: Iterable[SpeedSummary]) -> None:
+        values: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
+        for summary in summaries:
+            for latency, speeds in ((False, summary.bandwidths), (True, summary.latencies)):
+                for key, value in speeds.items():
+                    values[summary.shape, key, latency].append(value)
+        self._bounds = {
+            key: _bound(seen, latency=key[2]) for key, seen in values.items() if len(seen) > 1
+        }
+
+    def finds_slow(self, summary: SpeedSummary) -> bool:
+        """Whether `judge` may fail this group, so that only those reports need be loaded."""
+        return any(
+            _misses(value, self._bounds.get((summary.shape, key, latency)), latency)
+            for latency, speeds in ((False, summary.bandwidths), (True, summary.latencies))
+            for key, value in speeds.items()
+        )
+
+    def judge(self, report: GroupReport) -> GroupReport:
+        """A copy with the comparison made. A verdict can only get worse."""
+        report, shape = _editable(report), _shape(report)
+        slow: list[tuple[Finding, WorkloadReport, Measurement]] = []
+        for key, workload, shown, value, latency in _comparable(report):
+            if (bound := self._bounds.get((shape, key, latency))) is None:
+                continue
+            if latency:
+                shown.max_latency_us = bound.value
+            else:
+                shown.min_bus_bandwidth_gbps = bound.value
+            shown.judged_by = "; ".join(filter(None, [shown.judged_by, bound.source]))
+            if _misses(value, bound, latency):
+                found = too_slow(f"{workload.type} ({shown.case})", value, bound, latency=latency)
+                slow.append((found, workload, shown))
+        slow.sort(key=lambda item: _share(item[0]))
+        for found, workload, shown in slow:
+            _record(report, found, workload, shown)
+        return report
+
+
+def compare_groups(reports: Iterable[GroupReport]) -> list[GroupReport]:
+    groups = list(reports)
+    peers = Peers(map(speed_summary, groups))
+    return [peers.judge(group) for group in groups]
+
+
+def _shape(report: GroupReport) -> str:
+    path = "one clique" if report.one_clique else "the network"
+    gpus = f"{len(report.ranks)} × {common_gpu_model(report.ranks)}"
+    return f"{gpus} on {len(report.nodes)} nodes, over {path}"
+
+
+def _comparable(
+    report: GroupReport,
+) -> Iterator[tuple[str, WorkloadReport, Measurement, float, bool]]:
+    """Each headline figure that is sound and that nothing has judged, and if it is a latency."""
+    if report.backend is not Backend.CUDA or report.share_gpu:
+        return
+    if common_gpu_model(report.ranks) is None:
+        return
+    for workload in report.workloads:
+        for shown in workload.measurements:
+            if not shown.headline or shown.verdict is not Verdict.PASSED:
+                continue
+            if shown.min_bus_bandwidth_gbps is not None or shown.max_latency_us is not None:
+                continue
+            latency = shown.size_bytes < BANDWIDTH_BOUND_BYTES
+            value = shown.time_us if latency else shown.bus_bandwidth_gbps
+            if value and value > 0 and not (latency and shown.host_throttled):
+                key = f"{workload.type}/{shown.case}/{shown.size_bytes}"
+                yield key, workload, shown, value, latency
+
+
+def _bound(values: list[float], *, latency: bool) -> Bound:
+    fast = sorted(values, reverse=not latency)[(len(values) - 1) // 8]
+    groups = f"the fastest of {counted(len(values), 'group')} of this shape"
+    if latency:
+        return Bound(round(fast * _LATENCY_FACTOR, 6), f"{_LATENCY_FACTOR:g} times {groups}")
+    return Bound(round(fast * HEALTHY_SHARE, 6), f"{HEALTHY_SHARE:.0%} of {groups}")
+
+
+def _misses(value: float, bound: Bound | None, latency: bool) -> bool:
+    return bound is not None and (value > bound.value if latency else value < bound.value)
+
+
+def _share(found: Finding) -> float:
+    figures = found.measured or 0, found.expected or 0
+    return min(figures) / max(figures)
+
+
+def _editable(report: GroupReport) -> GroupReport:
+    """Copies what a comparison changes, and shares the bulk."""
+    workloads = [
+        workload.model_copy(
+            update={"measurements": [m.model_copy() for m in workload.measurements]}
+        )
+        for workload in report.workloads
+    ]
+    findings = [finding.model_copy() for finding in report.findings]
+    return report.model_copy(update={"workloads": workloads, "findings": findings})
+
+
+def _record(
+    report: GroupReport, found: Finding, workload: WorkloadReport, shown: Measurement
+) -> None:
+    causes = (
+        each
+        for each in report.findings
+        if explains(each, found) or (each.kind is found.kind and not each.suspects)
+    )
+    if (cause := next(causes, None)) is None:
+        cause = found
+        ranks_per_node = len(report.ranks) // max(1, len(report.nodes))
+        found.reproduce = reproduce(found, [shown], report.nodes, ranks_per_node)
+        report.findings = sorted([*report.findings, found], key=order)
+    cause.workloads = list(dict.fromkeys([*cause.workloads, workload.type]))
+    report.verdict = workload.verdict = shown.verdict = Verdict.FAILED

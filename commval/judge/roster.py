@@ -1,0 +1,95 @@
+"""Who took part. Every suspect comes from here, so none can lie outside the plan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from commval.evidence import RankInfo
+from commval.judge.clue import NOBODY, Blame
+from commval.judge.words import listed
+from commval.plan import Plan
+from commval.report import Scope, Suspect
+
+
+class Roster:
+    def __init__(self, plan: Plan, ranks: Collection[RankInfo]) -> None:
+        # Another tool's run may have had any number of ranks on each node.
+        self.size = len(ranks) if plan.imported and ranks else plan.world_size
+        self.nodes = set(plan.nodes)
+        self.ranks = {
+            info.rank: info
+            for info in ranks
+            if 0 <= info.rank < self.size and info.node in self.nodes
+        }
+        self.by_node: dict[str, list[int]] = defaultdict(list)
+        for rank, info in sorted(self.ranks.items()):
+            self.by_node[info.node].append(rank)
+        self._whole_job = bool(ranks) or not plan.imported
+        self.gpu_model = common_gpu_model(self.ranks.values())
+
+    def suspect(self, rank: int) -> Suspect:
+        info = self.ranks[rank]
+        gpu = info.gpu.index if info.gpu else info.local_rank
+        return Suspect(node=info.node, gpu=gpu, rank=rank)
+
+    def name(self, rank: int) -> str:
+        return str(self.suspect(rank)) if rank in self.ranks else f"rank {rank}"
+
+    def names(self, ranks: Iterable[int]) -> str:
+        return listed(self.name(rank) for rank in sorted(ranks))
+
+    def nodes_of(self, ranks: Iterable[int]) -> list[str]:
+        return sorted({self.ranks[rank].node for rank in ranks if rank in self.ranks})
+
+    def split(self, ranks: Collection[int]) -> list[tuple[Blame, list[int]]]:
+        """Separate faults on these ranks, each with its ranks: GPUs, whole nodes, or everyone."""
+        wanted = set(ranks)
+        if len(wanted & self.ranks.keys()) >= self.size > 0:
+            return [(NOBODY, sorted(wanted))]
+        parts = []
+        for node, members in self.by_node.items():
+            hit = [rank for rank in members if rank in wanted]
+            if len(hit) == len(members) > 1:
+                parts.append((Blame(Scope.NODE, (Suspect(node=node),)), hit))
+            else:
+                parts += [(Blame(Scope.GPU, (self.suspect(rank),)), [rank]) for rank in hit]
+        if unknown := sorted(wanted - self.ranks.keys()):
+            parts.append((NOBODY, unknown))
+        return parts
+
+    def together(self, ranks: Collection[int]) -> Blame:
+        """One fault on all these ranks."""
+        parts = [blame for blame, _ in self.split(ranks)]
+        if not parts or NOBODY in parts:
+            return NOBODY
+        whole_nodes = all(part.scope is Scope.NODE for part in parts)
+        suspects = tuple(suspect for part in parts for suspect in part.suspects)
+        return Blame(Scope.NODE if whole_nodes else Scope.GPU, suspects)
+
+    def between(self, ranks: Collection[int]) -> Blame:
+        """A fault on the paths among these ranks, whose ends cannot be told apart."""
+        if not set(ranks) <= self.ranks.keys():
+            return NOBODY
+        if len(ranks) == 2:
+            return Blame(Scope.PAIR, tuple(self.suspect(rank) for rank in sorted(ranks)))
+        blame = self.together(ranks)
+        return Blame(Scope.PAIR, blame.suspects) if len(blame.suspects) > 1 else blame
+
+    def on_nodes(self, nodes: Iterable[str]) -> Blame:
+        known = sorted(self.nodes.intersection(nodes))
+        # A log names only the hosts that complained, which need not be the whole job.
+        if not known or (len(known) == len(self.nodes) and self._whole_job):
+            return NOBODY
+        return Blame(Scope.NODE, tuple(Suspect(node=node) for node in known))
+
+
+def common_gpu_model(ranks: Iterable[RankInfo]) -> str | None:
+    """The name of the GPUs, if all have the same."""
+    names = {info.gpu.name if info.gpu else None for info in ranks}
+    return names.pop() if len(names) == 1 else None
+
+
+def subject(blame: Blame, ranks: Collection[int], roster: Roster) -> str:
+    """Who a sentence is about, as its first words."""
+    if blame.scope is Scope.NODE:
+        return f"Every GPU of {listed(blame.suspects)}"
+    return "Every GPU" if len(ranks) >= roster.size else roster.names(ranks)

@@ -1,0 +1,88 @@
+"""A plan beside its evidence, indexed for the checks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from commval.case import Case
+from commval.evidence import CaseResult, Evidence, Fault
+from commval.judge.clue import OUTSIDE_WORKLOADS, CaseKey
+from commval.judge.roster import Roster
+from commval.model import Backend, WorkloadType
+from commval.plan import Plan, WorkloadPlan
+from commval.units import MIB
+
+BANDWIDTH_BOUND_BYTES = 16 * MIB
+"""Below this, a transfer's time says as much about the host as about the link."""
+
+
+@dataclass(frozen=True)
+class PlannedCase:
+    workload: WorkloadPlan
+    case: Case
+    results: list[CaseResult]
+    """One for each round in which it ran."""
+    unsupported: str | None
+
+    @property
+    def key(self) -> CaseKey:
+        return self.workload.index, self.case.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.workload.type} ({self.case.name})"
+
+    @property
+    def uses_nccl(self) -> bool:
+        if self.case.own_kernel:
+            return False
+        return self.case.collective is not None or self.workload.type is WorkloadType.TP_CYCLE
+
+
+class Run:
+    def __init__(self, plan: Plan, evidence: Evidence) -> None:
+        self.plan = plan
+        self.evidence = evidence
+        self.roster = Roster(plan, evidence.ranks)
+        self.notes: list[str] = []
+        self.untested: dict[CaseKey, str] = {}
+        self.on_gpus = plan.backend is Backend.CUDA
+        self.has_own_gpus = self.on_gpus and not plan.share_gpu
+        self.needs_fabric = self.on_gpus and plan.one_clique and len(plan.nodes) > 1
+        self.types = {workload.index: workload.type for workload in plan.workloads}
+        self.health_keys: set[CaseKey] = {
+            (index, None)
+            for index, workload_type in self.types.items()
+            if workload_type is WorkloadType.FABRIC_HEALTH
+        }
+        self.results: dict[CaseKey, list[CaseResult]] = defaultdict(list)
+        for entry in sorted(evidence.workloads, key=lambda entry: entry.round):
+            for result in entry.cases:
+                self.results[entry.index, result.name].append(result)
+        self.cases = {
+            (workload.index, case.name): self._planned(workload, case)
+            for workload in plan.workloads
+            for case in workload.cases
+            if case.not_applicable is None
+        }
+
+    def _planned(self, workload: WorkloadPlan, case: Case) -> PlannedCase:
+        results = self.results.get((workload.index, case.name), [])
+        reasons = [result.unsupported for result in results if result.unsupported is not None]
+        ran = [result for result in results if result.unsupported is None]
+        return PlannedCase(workload, case, ran, (reasons[0] or "unsupported") if reasons else None)
+
+    def planned(self, key: CaseKey) -> PlannedCase | None:
+        index, name = key
+        return None if name is None else self.cases.get((index, name))
+
+    def faults(self) -> Iterator[tuple[CaseKey, Fault]]:
+        for entry in self.evidence.workloads:
+            for fault in entry.faults:
+                yield (entry.index, fault.case), fault
+        for fault in self.evidence.faults:
+            yield (OUTSIDE_WORKLOADS, None), fault
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

@@ -1,0 +1,273 @@
+"""Judges each case's speed against the spec's thresholds, else against a baseline."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from commval.baseline import Baseline
+from commval.evidence import CaseResult, PairMatrix
+from commval.judge import baselines
+from commval.judge.clue import Clue, blameless, finding
+from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
+from commval.judge.words import counted, figure, listed
+from commval.report import Finding, FindingKind, Measurement, Verdict
+from commval.spec_workload import Threshold
+from commval.units import MIB, format_size
+
+HEALTHY_SHARE = 0.9
+THRESHOLD = "the spec's threshold"
+_HEADLINE_BANDWIDTH_BYTES = 1 * MIB
+_DRIFT_ROUNDS = 4
+_SLOW_GROUP = (
+    "Nothing singles out a tray. Run mnnvl-bandwidth if it did not run, then check the switches, "
+    "the GPUs' clocks and temperatures, and the NCCL version and settings."
+)
+_SLOW_HOST = "Check the hosts' CPU load, limits and pinning before the fabric. "
+
+
+@dataclass(frozen=True)
+class Bound:
+    value: float
+    source: str
+
+
+def too_slow(what: str, measured: float, bound: Bound, *, latency: bool = False) -> Finding:
+    unit, side = ("µs", "above") if latency else ("GB/s", "below")
+    return finding(
+        FindingKind.HIGH_LATENCY if latency else FindingKind.LOW_BANDWIDTH,
+        f"{what} {'took' if latency else 'reached'} {figure(measured)} {unit}, "
+        f"{side} {figure(bound.value)} {unit} ({bound.source}).",
+        (_SLOW_HOST if latency else "") + _SLOW_GROUP,
+        measured=measured,
+        expected=bound.value,
+        unit=unit,
+        expected_from=bound.source,
+    )
+
+
+class Speeds:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._baselines: list[Baseline] = []
+        if run.has_own_gpus and run.roster.gpu_model:
+            self._baselines = baselines.for_group(
+                [*run.plan.baselines, *baselines.shipped_baselines()],
+                run.roster.gpu_model,
+                run.roster.size,
+                run.plan.one_clique,
+            )
+        self._without_baseline: list[PlannedCase] = []
+        self.clues: list[Clue] = []
+        self.measurements = {
+            planned.key: self._measure(planned) for planned in run.cases.values() if planned.results
+        }
+        self._require_baselines()
+        self._unused_thresholds()
+
+    def _measure(self, planned: PlannedCase) -> Measurement:
+        # A burn-in is as good as its worst round.
+        result = max(planned.results, key=_slowness)
+        shown = _measurement(planned, result)
+        matching = baselines.for_case(
+            self._baselines,
+            planned.workload.type,
+            planned.case,
+            shown.size_bytes,
+            self._run.roster.size,
+        )
+        loaded = result.matrix is not None and result.matrix.loaded
+        alike = [
+            baseline for baseline in matching if not result.matrix or baseline.loaded == loaded
+        ]
+        floor, ceiling = self._thresholds(planned, shown)
+        floor, ceiling = floor or _floor(alike), ceiling or _ceiling(alike)
+        sources = []
+        if floor and self._judge(planned, result, shown.bus_bandwidth_gbps, floor):
+            shown.min_bus_bandwidth_gbps = floor.value
+            sources.append(floor.source)
+        if ceiling and self._judge(planned, result, shown.time_us, ceiling, latency=True):
+            shown.max_latency_us = ceiling.value
+            sources.append(ceiling.source)
+        # Published pair figures are for one pair at a time, and judge only such measurements.
+        alone = _floor([baseline for baseline in matching if not baseline.loaded])
+        if loaded and alone and not floor and shown.alone_bandwidth_gbps is not None:
+            self._judge(planned, result, shown.alone_bandwidth_gbps, alone, what="A pair alone in ")
+            sources.append(f"{alone.source}, for pairs alone")
+        shown.judged_by = "; ".join(dict.fromkeys(sources)) or None
+        if not sources and _is_headline_bandwidth(planned, shown):
+            self._without_baseline.append(planned)
+        self._drift(planned, shown)
+        return shown
+
+    def _thresholds(
+        self, planned: PlannedCase, shown: Measurement
+    ) -> tuple[Bound | None, Bound | None]:
+        floors, ceilings, ranks = [], [], self._run.roster.size
+        for threshold in planned.workload.thresholds:
+            if not self._is_for(threshold, planned):
+                continue
+            if not baselines.same_size(shown.size_bytes, threshold.size, ranks):
+                why = "in this rehearsal" if not self._run.on_gpus else "for lack of memory"
+                size = format_size(shown.size_bytes)
+                self._unmet(planned, f"only {size} of {format_size(threshold.size)} ran {why}")
+                continue
+            floors.append(threshold.min_bus_bandwidth_gbps)
+            ceilings.append(threshold.max_latency_us)
+        floor = max(filter(None, floors), default=None)
+        ceiling = min(filter(None, ceilings), default=None)
+        return (
+            Bound(floor, THRESHOLD) if floor else None,
+            Bound(ceiling, THRESHOLD) if ceiling else None,
+        )
+
+    def _is_for(self, threshold: Threshold, planned: PlannedCase) -> bool:
+        case = planned.case
+        if threshold.collective not in (None, case.collective):
+            return False
+        if case.requested_size_bytes is not None:
+            return case.requested_size_bytes == threshold.size
+        if case.size_bytes == threshold.size:
+            return True
+        # A size that was rounded to the ranks, unless the threshold's own size runs too.
+        return baselines.same_size(
+            case.size_bytes, threshold.size, self._run.roster.size
+        ) and not any(
+            (other.requested_size_bytes or other.size_bytes) == threshold.size
+            and other.collective is case.collective
+            for other in planned.workload.cases
+        )
+
+    def _judge(
+        self,
+        planned: PlannedCase,
+        result: CaseResult,
+        measured: float | None,
+        bound: Bound,
+        *,
+        latency: bool = False,
+        what: str = "",
+    ) -> bool:
+        """Returns whether the speed could be judged."""
+        if measured is None:
+            excuse = "no speed was reported"
+        elif measured <= bound.value if latency else measured >= bound.value:
+            return True
+        elif self._run.on_gpus and self._run.plan.share_gpu:
+            excuse = "the ranks share a GPU"
+        elif result.host_throttled and (latency or planned.case.size_bytes < BANDWIDTH_BOUND_BYTES):
+            excuse = "the host's CPU was throttled"
+            self._run.note("Latency was not judged where the host's CPU was throttled.")
+        else:
+            found = too_slow(what + planned.title, measured, bound, latency=latency)
+            self.clues.append(Clue(found, {planned.key}))
+            return True
+        if bound.source == THRESHOLD:
+            self._unmet(planned, excuse)
+        return False
+
+    def _unmet(self, planned: PlannedCase, reason: str) -> None:
+        self._run.untested[planned.key] = f"its threshold was not judged: {reason}"
+        message = f"A threshold of {planned.workload.type} could not be judged: {reason}."
+        next_step = "Remove that cause and run again, or take the threshold out of the spec."
+        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+
+    def _drift(self, planned: PlannedCase, shown: Measurement) -> None:
+        speeds = [each.bus_bandwidth_gbps for each in planned.results if each.bus_bandwidth_gbps]
+        if len(speeds) < 2:
+            return
+        third = -(-len(speeds) // 3)
+        first, last = median(speeds[:third]), median(speeds[-third:])
+        if first <= 0:
+            return
+        shown.drift_percent = round(min(100 * (last / first - 1), 1e6), 2)
+        steady = self._run.has_own_gpus and shown.size_bytes >= BANDWIDTH_BOUND_BYTES
+        if steady and len(speeds) >= _DRIFT_ROUNDS and last < first * HEALTHY_SHARE:
+            bound = Bound(first * HEALTHY_SHARE, f"{HEALTHY_SHARE:.0%} of its first rounds")
+            found = too_slow(f"In the last rounds, {planned.title}", last, bound)
+            found.next_step = f"Speed fell as the run went on, so check the cooling. {_SLOW_GROUP}"
+            self.clues.append(Clue(found, {planned.key}))
+
+    def _require_baselines(self) -> None:
+        if not self._run.plan.require_baseline or not (cases := self._without_baseline):
+            return
+        message = (
+            f"requireBaseline is set, and no threshold or baseline judges "
+            f"{counted(len(cases), 'headline case')}: {listed(each.title for each in cases)}."
+        )
+        next_step = (
+            "Add thresholds, or put the output of `commval baseline` for a known-good run "
+            "of the same shape into the spec."
+        )
+        keys = (planned.key for planned in cases)
+        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
+
+    def _unused_thresholds(self) -> None:
+        for workload in self._run.plan.workloads:
+            cases = [PlannedCase(workload, case, [], None) for case in workload.cases]
+            for threshold in workload.thresholds:
+                if not any(self._is_for(threshold, planned) for planned in cases):
+                    size = format_size(threshold.size)
+                    message = f"{workload.type} has a threshold for {size}, which did not run."
+                    next_step = "Run that size, or take the threshold out of the spec."
+                    key = (workload.index, None)
+                    self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, key))
+
+
+def _slowness(result: CaseResult) -> tuple[float, float]:
+    return -(result.bus_bandwidth_gbps or 0), result.time_us or 0
+
+
+def _is_headline_bandwidth(planned: PlannedCase, shown: Measurement) -> bool:
+    size = planned.case.requested_size_bytes or planned.case.size_bytes
+    has_figure = shown.bus_bandwidth_gbps is not None
+    return planned.case.headline and has_figure and size >= _HEADLINE_BANDWIDTH_BYTES
+
+
+def _source(baseline: Baseline, healthy: float, unit: str) -> str:
+    version = f", NCCL {baseline.nccl_version}" if baseline.nccl_version else ""
+    speed = f"{figure(healthy)} {unit}"
+    return f"{HEALTHY_SHARE:.0%} of the baseline of {speed} from {baseline.source}{version}"
+
+
+def _floor(matching: list[Baseline]) -> Bound | None:
+    for baseline in matching:
+        if healthy := baseline.bus_bandwidth_gbps:
+            return Bound(round(healthy * HEALTHY_SHARE, 6), _source(baseline, healthy, "GB/s"))
+    return None
+
+
+def _ceiling(matching: list[Baseline]) -> Bound | None:
+    for baseline in matching:
+        if healthy := baseline.time_us:
+            return Bound(round(healthy / HEALTHY_SHARE, 6), _source(baseline, healthy, "µs"))
+    return None
+
+
+def _alone(matrix: PairMatrix | None) -> float | None:
+    speeds = [speed for sample in matrix.samples for speed in sample.alone_gbps] if matrix else []
+    return median(speeds) if speeds else None
+
+
+def _measurement(planned: PlannedCase, result: CaseResult) -> Measurement:
+    case = planned.case
+    return Measurement(
+        case=case.name,
+        verdict=Verdict.PASSED,
+        size_bytes=result.size_bytes or case.size_bytes,
+        collective=case.collective,
+        dtype=case.dtype,
+        mode=case.mode,
+        direction=case.direction,
+        engine=case.engine,
+        group_size=case.group_size,
+        headline=case.headline and not case.no_baseline,
+        time_us=result.time_us,
+        spread_us=result.spread_us,
+        rank_times_us=result.rank_times_us if case.headline else [],
+        algorithm_bandwidth_gbps=result.algorithm_bandwidth_gbps,
+        bus_bandwidth_gbps=result.bus_bandwidth_gbps,
+        alone_bandwidth_gbps=_alone(result.matrix),
+        host_throttled=result.host_throttled,
+        requested_algorithm=case.algorithm,
+        algorithm=result.algorithm,
+        transports=result.transports,
+    )

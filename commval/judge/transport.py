@@ -1,0 +1,137 @@
+"""Traffic that took the wrong path. NCCL falls back silently, so speed is beside the point."""
+
+from collections.abc import Iterator
+
+from commval.evidence import CaseResult
+from commval.judge.clue import CaseKey, Clue, blameless, finding
+from commval.judge.fabric import nodes_without_imex
+from commval.judge.faults import known_cause
+from commval.judge.run import PlannedCase, Run
+from commval.judge.signatures import match_signature, signatures
+from commval.judge.words import clipped, listed
+from commval.model import WorkloadType
+from commval.report import FindingKind
+
+_OFF_NVLINK = ("NET", "COLLNET", "SHM")
+_NO_NVLINK_SETTINGS = {
+    "NCCL_P2P_DISABLE": {"1"},
+    "NCCL_P2P_LEVEL": {"0", "LOC"},
+    "NCCL_MNNVL_ENABLE": {"0"},
+    "NCCL_CUMEM_ENABLE": {"0"},
+}
+_NO_NVLS_SETTINGS = {"NCCL_NVLS_ENABLE": {"0"}}
+_FIRST_WITH_MNNVL = (2, 21)
+_FIRST_TO_OBEY_FORCING = (2, 24)
+_CHECK_FABRIC = (
+    "Check that nvidia-smi -q shows fabric state Completed and one clique on every node, "
+    "that nvidia-imex is connected, and the fabric manager's log."
+)
+
+
+def transport_clues(run: Run) -> Iterator[Clue]:
+    if not run.on_gpus:
+        return
+    over_nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
+    for planned in run.cases.values():
+        for result in planned.results:
+            if path := _wrong_path(run, planned, result):
+                what = f"{planned.title} ran {path}, not over NVLink"
+                clue, excuses = _fallback(run, planned.key, what, result, nvls=False), over_nccl
+            elif _forces_nvls(planned) and result.algorithm and "NVLS" not in result.algorithm:
+                what = f"{planned.title} ran {result.algorithm}, although NVLS was forced"
+                clue, excuses = _fallback(run, planned.key, what, result, nvls=True), set()
+            else:
+                continue
+            clue.excuses = {planned.key, *excuses}
+            clue.finding.log_excerpt = result.log_excerpt and clipped(result.log_excerpt)
+            yield clue
+    # An imported table has no NCCL log to prove anything with; a run of our own always has.
+    if not run.plan.imported and (unproven := _unproven(run)):
+        run.untested |= dict.fromkeys(unproven, "NCCL's log does not show the path")
+        message = "NCCL's log did not show which path or algorithm it used."
+        next_step = "Check that the ranks can write to /tmp, and remove any NCCL_DEBUG_* settings."
+        yield blameless(FindingKind.NOT_TESTED, message, next_step, *unproven)
+
+
+def _forces_nvls(planned: PlannedCase) -> bool:
+    return not planned.case.own_kernel and (planned.case.algorithm or "").upper() == "NVLS"
+
+
+def _wrong_path(run: Run, planned: PlannedCase, result: CaseResult) -> str | None:
+    if not run.plan.one_clique:
+        return None
+    if wrong := [name for name in result.transports if name.startswith(_OFF_NVLINK)]:
+        return f"over {listed(wrong)}"
+    together, clique = planned.case.group_size or run.roster.size, result.mnnvl_clique_size
+    if clique is not None and clique < together and together > run.plan.ranks_per_node:
+        return f"in NVLink cliques of {clique} ranks" if clique else "with multi-node NVLink off"
+    return None
+
+
+def _unproven(run: Run) -> list[CaseKey]:
+    sweep = [
+        planned
+        for planned in run.cases.values()
+        if planned.workload.type is WorkloadType.ALLREDUCE and planned.results
+    ]
+    proven = not run.plan.one_clique or any(
+        result.transports or result.algorithm or result.mnnvl_clique_size
+        for planned in sweep
+        for result in planned.results
+    )
+    return [planned.key for planned in sweep if not proven] + [
+        planned.key
+        for planned in run.cases.values()
+        if _forces_nvls(planned) and not all(result.algorithm for result in planned.results)
+    ]
+
+
+def _fallback(run: Run, key: CaseKey, what: str, result: CaseResult, *, nvls: bool) -> Clue:
+    def set_up(reason: str, next_step: str) -> Clue:
+        found = finding(FindingKind.SETUP_ERROR, f"{what}, because {reason}.", next_step)
+        return Clue(found, {key}, topic=reason)
+
+    if run.plan.share_gpu:
+        return set_up("the ranks share a GPU", "Give each rank a GPU of its own to test NVLink.")
+    if settings := _settings(run, _NO_NVLINK_SETTINGS | (_NO_NVLS_SETTINGS if nvls else {})):
+        return set_up(f"of {listed(settings)}", "Remove that setting from env or the image.")
+    needed = _FIRST_TO_OBEY_FORCING if nvls else _FIRST_WITH_MNNVL if run.needs_fabric else ()
+    if (version := _nccl_version(run)) and version < needed:
+        wanted = ".".join(map(str, needed))
+        return set_up(f"NCCL is older than {wanted}", f"Use an image with NCCL {wanted} or newer.")
+    if cause := _set_up_cause(run, result, nvls=nvls):
+        return known_cause(signatures()[cause], f"{what}.", key)
+    readings = [reading for reading in run.evidence.health_before if reading.error is None]
+    if readings and not any(reading.links for reading in readings):
+        return set_up("these GPUs report no NVLink", "Test machines that have NVLink.")
+    found = finding(FindingKind.TRANSPORT_FALLBACK, f"{what}.", _CHECK_FABRIC)
+    return Clue(found, {key})
+
+
+def _set_up_cause(run: Run, result: CaseResult, *, nvls: bool) -> str | None:
+    """The name of a signature, seen anywhere in the run, that accounts for a fallback."""
+    if nodes_without_imex(run):
+        return "no-imex-channel"
+    texts = [result.log_excerpt, *(planned.unsupported for planned in run.cases.values())]
+    texts += [f"{fault.message}\n{fault.log_excerpt or ''}" for _, fault in run.faults()]
+    causes = {"no-imex-channel", "imex-channels-differ", "different-domains", "no-fabric-manager"}
+    if nvls:
+        causes.add("no-multicast")
+    seen = (match_signature(text) for text in dict.fromkeys(texts) if text)
+    return next((found.name for found in seen if found and found.name in causes), None)
+
+
+def _settings(run: Run, harmful: dict[str, set[str]]) -> list[str]:
+    return sorted(
+        {
+            f"{name}={value}"
+            for info in run.evidence.ranks
+            for name, value in info.nccl_settings.items()
+            if value.strip().upper() in harmful.get(name, ())
+        }
+    )
+
+
+def _nccl_version(run: Run) -> tuple[int, ...]:
+    text = run.evidence.ranks[0].versions.get("nccl", "") if run.evidence.ranks else ""
+    return tuple(int(part) for part in text.split(".")[:2] if part.isdecimal() and len(part) < 9)
