@@ -55,4 +55,6 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000:1000
 WORKDIR /home/mpiuser
+# Compiles the kernels for Hopper and Blackwell, so that no pod has to.
+RUN HOME=/home/mpiuser python3 -m commval_workloads.backends.cuda.compiler
 CMD ["python3", "-m", "commval_workloads.worker"]

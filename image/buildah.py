@@ -13,6 +13,10 @@ SUITE = "bookworm"
 _TRUSTED = "/usr/local/share/build-machine.crt"
 
 
+class CheckError(Exception):
+    """An image is not as it should be."""
+
+
 class Buildah:
     """All images and containers live in `folder`, so deleting it cleans up."""
 
@@ -32,10 +36,10 @@ class Buildah:
         if BASE in self._output("images", "--format={{.Name}}").split():
             return
         root = self._folder / "rootfs"
-        if not root.exists():
-            subprocess.run(["debootstrap", "--variant=minbase", SUITE, root], check=True)
-        for package in root.glob("var/cache/apt/archives/*.deb"):
-            package.unlink()
+        shutil.rmtree(root, ignore_errors=True)
+        subprocess.run(["debootstrap", "--variant=minbase", SUITE, root], check=True)
+        for needless in ("var/cache/apt", "var/lib/apt/lists", "usr/share/locale"):
+            shutil.rmtree(root / needless)
         container = self._output("from", "scratch")
         self._output("add", container, str(root), "/")
         if certificates := ssl.get_default_verify_paths().cafile:
@@ -58,6 +62,7 @@ class Buildah:
         arguments: Sequence[str],
         environment: Mapping[str, str] | None = None,
         mounts: Mapping[str, Path] | None = None,
+        hostname: str = "container",
     ) -> list[str]:
         """A command line that runs in a new container, confined as a restricted pod is.
 
@@ -68,6 +73,7 @@ class Buildah:
             "run",
             "--isolation=chroot",
             "--cap-drop=all",
+            f"--hostname={hostname}",
             *(f"--env={name}={value}" for name, value in (environment or {}).items()),
             *(f"--volume={source}:{path}" for path, source in (mounts or {}).items()),
             self._output("from", "--pull-never", _image(target)),
@@ -77,12 +83,18 @@ class Buildah:
             *arguments,
         ]
 
+    def run(self, target: str, *arguments: str) -> str:
+        return _output(self.command(target, arguments))
+
     def remove_containers(self) -> None:
         self._output("rm", "--all")
 
     def _output(self, *arguments: str) -> str:
-        command = [*self._program, *arguments]
-        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+        return _output([*self._program, *arguments])
+
+
+def _output(command: Sequence[str]) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
 def _image(target: str) -> str:

@@ -1,4 +1,4 @@
-"""Prints the libraries that one extra needs, for installing them without the project itself."""
+"""Prints the libraries that some extras need, for installing them without the project itself."""
 
 import re
 import sys
@@ -8,10 +8,10 @@ from pathlib import Path
 PYPROJECT = Path(__file__).resolve().parent.parent / "pyproject.toml"
 
 
-def requirements(extra: str) -> list[str]:
+def requirements(*asked: str) -> list[str]:
     project = tomllib.loads(PYPROJECT.read_text())["project"]
     found = set(project["dependencies"])
-    extras = [extra]
+    extras = list(asked)
     while extras:
         for requirement in project["optional-dependencies"][extras.pop()]:
             if own := re.fullmatch(r"commval\[(.+)\]", requirement):
@@ -22,4 +22,4 @@ def requirements(extra: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    print(*requirements(sys.argv[1]), sep="\n")
+    print(*requirements(*sys.argv[1:]), sep="\n")

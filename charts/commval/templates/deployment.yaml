@@ -1,4 +1,7 @@
 {{- include "commval.requireImages" . -}}
+{{- if eq (int .Values.operator.metricsPort) (int .Values.operator.healthPort) -}}
+{{- fail "operator.metricsPort and operator.healthPort must differ" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,0 +1,110 @@
+"""A CPU validation in which the operator, the launcher and the workers all run in the images.
+
+It must run in a network namespace of its own: the programs listen on their real ports.
+"""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from image.buildah import Buildah, CheckError
+from image.pods import Containers
+from lab import mpi_operator
+from lab.api import Object, Objects, condition
+from lab.cluster import Lab
+from lab.release import CHART, NAME
+from lab.standins.behaviours import IDLE, ROLE_LABEL
+from lab.waiting import wait_for
+
+SSH_PORT = 2222
+NODES = 2
+_VALIDATION = {
+    "apiVersion": "commval.dev/v1alpha1",
+    "kind": "CommValidation",
+    "metadata": {"name": "images"},
+    "spec": {"profile": "quick", "backend": "cpu", "timeouts": {"stall": "5m"}},
+}
+
+
+def rehearse(buildah: Buildah) -> None:
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise CheckError("the rehearsal needs a network namespace that has only loopback")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    with Lab() as lab:
+        lab.kubelet.rules.append(lambda _: IDLE)
+        containers = Containers(buildah, lab)
+        try:
+            _start_operator(lab, containers)
+            _validate(lab, containers)
+        except Exception:
+            for name, process in containers.running.items():
+                log = process.log.read_text(errors="replace").splitlines()[-40:]
+                print(f"--- {name}", *(line[:400] for line in log), sep="\n", file=sys.stderr)
+            raise
+        finally:
+            containers.stop()
+
+
+def _start_operator(lab: Lab, containers: Containers) -> None:
+    lab.helm("install", NAME, CHART, "--set=operator.image=operator,workloads.image=workloads")
+    [pod] = _pods(lab, "app.kubernetes.io/component=operator", 1)
+    operator = containers.start("operator", pod)
+    operator.wait_until(lambda: lab.operator.passes("readinessProbe"), "the operator")
+    print("ok: the operator is ready, with the chart's arguments and in-cluster credentials")
+
+
+def _validate(lab: Lab, containers: Containers) -> None:
+    if reason := mpi_operator.why_unavailable():
+        print(f"note: keys and hostfile come from the stand-in for mpi-operator: {reason}")
+    else:
+        lab.serve_mpijobs_with("mpi-operator")
+        print("note: keys and hostfile come from the real mpi-operator")
+    lab.nodes.add_rack("rack", nodes=NODES, gpus=2)
+    lab.api.create(_VALIDATION)
+    for number, pod in enumerate(_pods(lab, f"{ROLE_LABEL}=worker", NODES), start=2):
+        _start_worker(containers, pod, f"127.0.0.{number}")
+
+    [pod] = _pods(lab, f"{ROLE_LABEL}=launcher", 1)
+    launcher = containers.start("workloads", pod)
+    wait_for(lambda: launcher.exit_code is not None, "the launcher to end", timeout=1200)
+    lab.kubelet.pod(pod["metadata"]["name"]).finish(
+        launcher.exit_code or 0, launcher.log.read_bytes()
+    )
+
+    wait_for(lambda: condition(lab.api.get("CommValidation", "images"), "Complete"), "a verdict")
+    result = lab.run("commval", "report", "images", "--output=json")
+    if result.returncode != 0:
+        text = lab.run("commval", "report", "images")
+        raise CheckError(f"the validation did not pass:\n{text.stdout}{text.stderr}")
+    [group] = json.loads(result.stdout)["groups"]
+    passed = ", ".join(workload["type"] for workload in group["workloads"])
+    print(f"ok: mpirun reached {NODES} workers through sshd, and these passed on cpu: {passed}")
+
+
+def _start_worker(containers: Containers, pod: Object, address: str) -> None:
+    name, namespace = pod["spec"]["hostname"], pod["metadata"]["namespace"]
+    containers.add_host(address, f"{name}.{pod['spec']['subdomain']}.{namespace}.svc", name)
+    worker = containers.start("workloads", pod, ["-o", f"ListenAddress={address}"])
+
+    def listens() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((address, SSH_PORT)) == 0
+
+    worker.wait_until(listens, f"sshd in {name}")
+
+
+def _pods(lab: Lab, labels: str, count: int) -> Objects:
+    def placed() -> Objects | None:
+        pods = [pod for pod in lab.api.list("Pod", labels=labels) if "nodeName" in pod["spec"]]
+        return pods if len(pods) == count else None
+
+    return wait_for(placed, f"{count} pod(s) with {labels}")
+
+
+if __name__ == "__main__":
+    try:
+        rehearse(Buildah(Path(sys.argv[1])))
+    except CheckError as error:
+        sys.exit(f"FAILED: {error}")
