@@ -1,0 +1,40 @@
+"""Measures commval on a GPU, beside the driver and the stock tools. Exits 1 on a missed target."""
+
+import argparse
+from itertools import chain
+from pathlib import Path
+
+import torch
+
+from benchmarks.gpu import kernels, peers
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("--nvbandwidth", type=Path, help="the nvbandwidth binary")
+    parser.add_argument("--nccl-tests", type=Path, help="all_reduce_perf, built with MPI=1")
+    arguments = parser.parse_args()
+    gpus = torch.cuda.device_count()
+    if not gpus:
+        parser.error("this machine has no GPU")
+    print(f"{gpus} × {torch.cuda.get_device_name(0)}, torch {torch.__version__}")
+
+    sources = [kernels.measure()]
+    if arguments.nvbandwidth:
+        sources.append(peers.beside_nvbandwidth(arguments.nvbandwidth))
+    else:
+        print("Not measured: beside nvbandwidth (give --nvbandwidth)")
+    if arguments.nccl_tests:
+        sources.append(peers.beside_nccl_tests(arguments.nccl_tests, gpus))
+    else:
+        print("Not measured: beside nccl-tests (give --nccl-tests)")
+
+    missed = False
+    for row in chain(*sources):
+        print(row, flush=True)
+        missed |= not row.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

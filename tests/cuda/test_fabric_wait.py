@@ -1,0 +1,84 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from commval_workloads.backends.cuda import fabric
+from commval_workloads.errors import SetupError
+
+NODES = ["a", "a", "b", "b", "c", "c", "d", "d"]
+IMPORT = "cuMemImportFromShareableHandle"
+
+
+@pytest.fixture
+def rack(fake_driver, vmm_of, monkeypatch, tmp_path):
+    """Ranks with a channel, on a clock that only sleeping moves."""
+    driver, slept = fake_driver(NODES), []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept) / len(NODES))
+    monkeypatch.setattr(fabric, "time", clock)
+    monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
+    (tmp_path / "channel0").touch()
+
+    def wait(timeout_s=6):
+        def on_rank(world):
+            world.barrier()
+            return fabric.wait_for_fabric(vmm_of(world, "fabric"), world, NODES, timeout_s)
+
+        outcomes = driver.run(on_rank)
+        assert driver.leaks() == []
+        assert len({str(outcome) for outcome in outcomes}) == 1
+        return outcomes[0]
+
+    return SimpleNamespace(driver=driver, wait=wait, now=clock.monotonic, channels=tmp_path)
+
+
+def cut(rack, is_cut):
+    def refuse(rank, name, arguments):
+        if name != IMPORT:
+            return None
+        return is_cut({NODES[rank], NODES[rack.driver.exported[arguments[0]].owner]}) and 400
+
+    rack.driver.refuse = refuse
+
+
+def test_a_ready_fabric_costs_no_wait(rack):
+    assert (rack.wait(), rack.now()) == (None, 0)
+    assert rack.driver.calls.count((0, IMPORT)) == 4
+
+
+def test_a_daemon_that_starts_late_is_waited_for(rack):
+    cut(rack, lambda pair: "c" in pair and rack.now() < 20)
+    assert (rack.wait(180), rack.now()) == (None, 20)
+
+
+@pytest.mark.parametrize(
+    ("is_cut", "late"),
+    [
+        (lambda pair: "c" in pair and len(pair) == 2, "c"),
+        (lambda pair: pair & {"b", "d"}, "b, d"),
+        (lambda pair: pair == {"a", "d"}, "a, d"),
+        (lambda pair: True, "a, b, c, d"),
+    ],
+)
+def test_expiry_names_the_late_nodes_and_not_those_that_waited(rack, is_cut, late):
+    cut(rack, is_cut)
+    error = rack.wait()
+    assert isinstance(error, SetupError)
+    assert str(error).startswith(f"FABRIC handles do not work on {late} after 6 s: {IMPORT}")
+    assert {NODES[rank] for rank in error.ranks} == set(late.split(", "))
+
+
+def test_a_gpu_that_has_not_joined_is_waited_for(rack):
+    attempts = itertools.count()
+    rack.driver.refuse = lambda rank, name, _: (
+        (rank, name) == (3, "cuMemCreate") and next(attempts) < 2 and 919
+    )
+    assert (rack.wait(), rack.now()) == (None, 4)
+
+
+def test_a_missing_channel_is_not_waited_for(rack):
+    (rack.channels / "channel0").unlink()
+    rack.driver.refuse = lambda rank, name, _: NODES[rank] == "b" and name == "cuMemCreate" and 800
+    error = rack.wait(180)
+    assert (type(error), error.ranks, rack.now()) == (SetupError, (2, 3), 0)
+    assert "no IMEX channel" in str(error)

@@ -1,0 +1,176 @@
+"""What NVML knows about one GPU: which part it is, and how its links and its fabric are."""
+
+import ctypes
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pynvml
+
+from commval.evidence import GpuHealth, GpuInfo, LinkState, XidEvent
+from commval_workloads.backends.cuda.fabric import has_imex_channel
+
+_LINK_COUNT = 91
+_LINK_STATE = 165
+_WORKING_LINK_STATES = (1, 2)  # active, or asleep until there is traffic
+_COUNTERS = {
+    161: "replay", 162: "recovery", 163: "crc",
+    206: "malformed", 207: "overrun", 208: "receive", 209: "remote", 210: "general",
+    211: "integrity", 212: "discards", 219: "effective", 221: "symbol",
+    213: "recovery_succeeded", 214: "recovery_failed", 215: "recovery_total",
+}  # fmt: skip
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_MAX_XIDS = 64
+_CPU_MASK_WORDS = 64
+
+_NOT_REPORTED = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+    pynvml.NVML_ERROR_INVALID_ARGUMENT,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+)
+
+
+def _if_reported(function: Callable[..., Any], *arguments: object) -> Any:
+    """None where this GPU or driver has no such thing. A lost GPU still raises."""
+    try:
+        return function(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in _NOT_REPORTED:
+            return None
+        raise
+
+
+class GpuMonitor:
+    """Never raises: what cannot be read is left out, and `health` says why."""
+
+    def __init__(self, gpu_uuid: str) -> None:
+        self._uuid = gpu_uuid
+        self._undo = ExitStack()
+        self._device = self._events = None
+        self._error: str | None = None
+        self._xids: list[XidEvent] = []
+        try:
+            pynvml.nvmlInit()
+            self._undo.callback(pynvml.nvmlShutdown)
+            # NVML numbers the GPUs differently from CUDA.
+            self._device = pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
+            self._watch_xids()
+        except pynvml.NVMLError as error:
+            self._error = f"NVML: {error}"
+
+    def identify(self, index: int, name: str) -> GpuInfo:
+        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        return GpuInfo(
+            index=index,
+            name=name,
+            uuid=self._uuid,
+            pci_address=pci.busId if pci else None,
+            serial=self._ask(pynvml.nvmlDeviceGetSerial),
+            vbios=self._ask(pynvml.nvmlDeviceGetVbiosVersion),
+            **(self._ask(_place_in_rack) or {}),
+        )
+
+    def driver_version(self) -> str | None:
+        version: str | None = self._ask(lambda _: pynvml.nvmlSystemGetDriverVersion())
+        return version
+
+    def pin_to_nearby_cpus(self) -> None:
+        """Within the cpuset. Threads that start later inherit it."""
+        words = self._ask(pynvml.nvmlDeviceGetCpuAffinity, _CPU_MASK_WORDS) or ()
+        mask = sum(word << 64 * position for position, word in enumerate(words))
+        if nearby := {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1}:
+            os.sched_setaffinity(0, nearby)
+
+    def health(self, rank: int) -> GpuHealth:
+        facts: dict[str, Any] = {"error": self._error}
+        # One failed reading must not lose the others: the Xid may be what explains it.
+        for read in (self._new_xids, self._fabric, self._links) if self._device else ():
+            try:
+                facts |= read()
+            except pynvml.NVMLError as error:
+                facts["error"] = f"NVML: {error}"
+        return GpuHealth(rank=rank, imex_channel=has_imex_channel(), xids=list(self._xids), **facts)
+
+    def close(self) -> None:
+        self._device = self._events = None
+        with suppress(pynvml.NVMLError):
+            self._undo.close()
+
+    def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
+        with suppress(pynvml.NVMLError):
+            return function(self._device, *arguments) if self._device else None
+        return None
+
+    def _watch_xids(self) -> None:
+        if events := _if_reported(pynvml.nvmlEventSetCreate):
+            self._undo.callback(pynvml.nvmlEventSetFree, events)
+            kind = pynvml.nvmlEventTypeXidCriticalError
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlDeviceRegisterEvents(self._device, kind, events)
+                self._events = events
+
+    def _new_xids(self) -> dict[str, Any]:
+        with suppress(pynvml.NVMLError_Timeout):
+            while self._events and len(self._xids) < _MAX_XIDS:
+                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
+                self._xids.append(XidEvent(xid=event.eventData))
+        return {}
+
+    def _fabric(self) -> dict[str, Any]:
+        for layout in ("c_nvmlGpuFabricInfo_v3_t", "c_nvmlGpuFabricInfoV_t"):
+            if not hasattr(pynvml, layout):
+                continue
+            info = getattr(pynvml, layout)()
+            read = pynvml.nvmlDeviceGetGpuFabricInfoV
+            if _if_reported(read, self._device, ctypes.byref(info)) is None:
+                continue
+            if info.state != pynvml.NVML_GPU_FABRIC_STATE_COMPLETED:
+                return {"fabric_state": info.state}
+            cluster = bytes(info.clusterUuid)
+            return {
+                "fabric_state": info.state,
+                "fabric_status": info.status,
+                "cluster_uuid": str(uuid.UUID(bytes=cluster)) if any(cluster) else None,
+                "clique_id": info.cliqueId,
+                "health_mask": info.healthMask,
+                "health_summary": getattr(info, "healthSummary", None),
+            }
+        return {}
+
+    def _links(self) -> dict[str, Any]:
+        count = self._fields([_LINK_COUNT], 0).get(_LINK_COUNT, pynvml.NVML_NVLINK_MAX_LINKS)
+        links = []
+        for link in range(count):
+            fields = self._fields([_LINK_STATE, *_COUNTERS], link)
+            state = fields.pop(_LINK_STATE, None)
+            if state is None:
+                state = _if_reported(pynvml.nvmlDeviceGetNvLinkState, self._device, link)
+            if state is not None:
+                counters = {_COUNTERS[field]: value for field, value in fields.items()}
+                active = state in _WORKING_LINK_STATES
+                links.append(LinkState(link=link, active=active, counters=counters))
+        return {"links": links}
+
+    def _fields(self, fields: list[int], link: int) -> dict[int, int]:
+        asked = [(field, link) for field in fields]
+        return {
+            answer.fieldId: int(getattr(answer.value, _VALUE_MEMBERS[answer.valueType]))
+            for answer in _if_reported(pynvml.nvmlDeviceGetFieldValues, self._device, asked) or ()
+            if answer.nvmlReturn == pynvml.NVML_SUCCESS
+        }
+
+
+def _place_in_rack(device: object) -> dict[str, Any]:
+    info = pynvml.c_nvmlPlatformInfo_v2_t()
+    pynvml.nvmlDeviceGetPlatformInfo(device, ctypes.byref(info))
+    # pynvml decodes these bytes as text, which fails for a number over 127.
+    raw, layout = bytes(info), type(info)
+    serial = raw[layout.chassisSerialNumber.offset :][: layout.chassisSerialNumber.size]
+    if not (chassis := serial.partition(b"\0")[0].decode(errors="replace").strip()):
+        return {}
+    slot, tray = raw[layout.slotNumber.offset], raw[layout.trayIndex.offset]
+    return {"chassis_serial": chassis, "slot": slot, "tray_index": tray}
