@@ -148,6 +148,8 @@ class FaultKind(StrEnum):
     """Live ranks stopped making progress."""
     DEADLINE = "deadline"
     """Time ran out while the ranks still made progress."""
+    GAP = "gap"
+    """An imported file leaves something untested, such as by being cut off."""
     WORKER_LOST = "worker-lost"
     """A pod or host went away. It explains the stalls and exits around it."""
 
