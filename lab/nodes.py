@@ -85,9 +85,9 @@ class Nodes:
                     "Pod", metadata["name"], metadata["namespace"], gracePeriodSeconds=0
                 )
 
-    def set_fault(self, name: str, drill: str | None) -> None:
-        """Gives every worker that starts on this node a drill, such as `bitflip:rank=0`."""
-        self._api.patch("Node", name, {"metadata": {"annotations": {FAULT_ANNOTATION: drill}}})
+    def set_fault(self, name: str, fault: str | None) -> None:
+        """Gives every worker that starts on this node a fault: a drill, or `wrong-sums`."""
+        self._api.patch("Node", name, {"metadata": {"annotations": {FAULT_ANNOTATION: fault}}})
 
     def set_label(self, name: str, key: str, value: str | None) -> None:
         self._api.patch("Node", name, {"metadata": {"labels": {key: value}}})

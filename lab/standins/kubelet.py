@@ -16,6 +16,7 @@ from lab.standins.sandbox import Sandbox
 from lab.waiting import wait_for
 
 FAULT_ANNOTATION = "lab.commval.dev/fault"
+WRONG_SUMS = "wrong-sums"
 
 
 class Kubelet:
@@ -65,10 +66,10 @@ class Kubelet:
     def environment(self, pod: Object, folder: Path) -> dict[str, str]:
         """The node's fault, and credentials in the one form that needs no mount namespace."""
         spec, namespace = pod["spec"], pod["metadata"]["namespace"]
-        environment = {}
+        environment: dict[str, str] = {}
         annotations = self.api.get("Node", spec["nodeName"])["metadata"].get("annotations", {})
         if role(pod) == "worker" and FAULT_ANNOTATION in annotations:
-            environment["COMMVAL_INJECT"] = annotations[FAULT_ANNOTATION]
+            environment = _fault_environment(annotations[FAULT_ANNOTATION])
         if any(volume["name"].startswith("kube-api-access") for volume in spec.get("volumes", [])):
             token = self.api.token(spec["serviceAccountName"], namespace)
             self._plane.write_kubeconfig(folder / "kubeconfig", token, namespace, self.api_url)
@@ -105,3 +106,9 @@ class Kubelet:
             command = shlex.join([*programs.command(name), *arguments])
             script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             script.chmod(0o755)
+
+
+def _fault_environment(fault: str) -> dict[str, str]:
+    if fault == WRONG_SUMS:
+        return {"PYTHONPATH": str(Path(__file__).with_name("wrong_sums"))}
+    return {"COMMVAL_INJECT": fault}
