@@ -50,9 +50,13 @@ def is_model(gpu_name: str, model: str) -> bool:
     return bool(want) and want <= have and have & _VARIANTS <= want
 
 
-def same_size(moved: int, nominal: int, ranks: int) -> bool:
-    """Collectives round each rank's share down to 16 bytes."""
-    return 0 <= nominal - moved < _ALIGNMENT * ranks
+def rounds_to(size: int, nominal: int, ranks: int) -> bool:
+    """Collectives round each rank's share to 16 bytes, which barely changes a large size."""
+    return abs(nominal - size) < min(_ALIGNMENT * ranks, nominal / 100)
+
+
+def was_cut(moved: int, planned: int, ranks: int) -> bool:
+    return moved <= planned - _ALIGNMENT * ranks
 
 
 def for_group(
@@ -68,14 +72,15 @@ def for_group(
 
 
 def for_case(
-    baselines: Iterable[Baseline], workload: WorkloadType, case: Case, size: int, ranks: int
+    baselines: Iterable[Baseline], workload: WorkloadType, case: Case, moved: int, ranks: int
 ) -> list[Baseline]:
+    sizes = [moved] if was_cut(moved, case.size_bytes, ranks) else [moved, case.size_bytes]
     return [
         baseline
         for baseline in baselines
         if not case.no_baseline
         and baseline.workload is workload
-        and same_size(size, baseline.size, ranks)
+        and any(rounds_to(each, baseline.size, ranks) for each in sizes)
         and (baseline.algorithm or "").upper() == (case.algorithm or "").upper()
         and baseline.collective in _collectives(case)
         and baseline.case in (None, case.name)

@@ -33,6 +33,11 @@ def corruption_clues(run: Run) -> Iterator[Clue]:
                 untraced.append((key, mismatch))
 
     endpoints = trace(by_pair)
+    involved = {rank for pair in by_pair for rank in pair}
+    if len(involved) == roster.size > 2 and endpoints.named > roster.size / 2:
+        seen = [item for found in by_pair.values() for item in found] + untraced
+        yield _clue(run, "Data arrived wrong all over the group", NOBODY, seen)
+        return
     by_rank: dict[int, _Seen] = defaultdict(list)
     for pair, seen in by_pair.items():
         for rank in endpoints.common.intersection(pair):

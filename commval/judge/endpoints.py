@@ -14,6 +14,10 @@ class Endpoints:
     tied: list[set[int]] = field(default_factory=list)
     """Sets in which no rank stands out: a lone pair, two trays, or everybody."""
 
+    @property
+    def named(self) -> int:
+        return len(self.common) + sum(map(len, self.tied))
+
 
 def trace(pairs: Iterable[Pair]) -> Endpoints:
     """Takes out the ranks with the most bad partners, until only ties are left."""

@@ -54,7 +54,8 @@ def known_cause(signature: Signature, text: str, *cases: CaseKey, blame: Blame =
 def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:
     said, where = sentence(fault.message), _where(run, key, fault)
     who = run.roster.names(fault.ranks) if fault.ranks else listed(fault.nodes)
-    seen = f"{said} Seen on {who}." if who and who not in said else said
+    nodes = fault.nodes or run.roster.nodes_of(fault.ranks)
+    seen = said if all(node in said for node in nodes[:1]) else f"{said} Seen on {who}."
     text = f"{fault.message}\n{fault.log_excerpt or ''}"
 
     def plain(kind: FindingKind, message: str, next_step: str, blame: Blame = NOBODY) -> Clue:
@@ -73,14 +74,14 @@ def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:
         return plain(FindingKind.SETUP_ERROR, seen, _SET_UP)
     blame = _named(run, fault)
     if fault.kind is not FaultKind.STALL:
-        message = f"{who or 'The run'} ended{where}, with no sign of a hardware fault: {said}"
+        message = f"{who or 'The run'} failed{where}, with no sign of a hardware fault: {said}"
         return plain(FindingKind.CRASH, message, _CRASH, blame)
     if not fault.transfer_began:
         message = f"The run stalled before any data moved{where}: {seen}"
         return plain(FindingKind.SETUP_ERROR, message, _NO_START)
     if not blame.suspects:
         return plain(FindingKind.HANG, f"A transfer stalled{where}: {said}", _HANG)
-    return plain(FindingKind.HANG, f"{who} fell behind{where}: {said}", pull(blame), blame)
+    return plain(FindingKind.HANG, f"{who} stalled{where}: {said}", pull(blame), blame)
 
 
 def _overrules(signature: Signature, fault: Fault) -> bool:

@@ -27,17 +27,12 @@ def narrow_by_trials(run: Run, clues: list[Clue]) -> None:
 
 
 def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
-    failing = [set(trial.nodes) for trial in trials if trial.failed]
-    passing = [set(trial.nodes) for trial in trials if trial.failed is False]
-    if not failing and not passing:
-        return Blame(), "It could not be run again on fewer nodes."
+    whole = [trial.failed for trial in trials if set(trial.nodes) == run.roster.nodes]
+    subsets = [trial for trial in trials if set(trial.nodes) != run.roster.nodes]
+    failing = [set(trial.nodes) for trial in subsets if trial.failed]
+    passing = [set(trial.nodes) for trial in subsets if trial.failed is False]
     if not failing:
-        if any(nodes == run.roster.nodes for nodes in passing):
-            return Blame(), "It did not recur when run again; the failure stands."
-        return Blame(), (
-            f"It did not recur in {counted(len(passing), 'trial')} on fewer nodes, so it "
-            "shows only at full size or only now and then; the failure stands."
-        )
+        return Blame(), _without_a_subset(len(passing), whole)
     if not passing:
         return Blame(), "It recurred on every subset of the nodes that was tried."
     # A node that ran alone has not used the fabric.
@@ -57,3 +52,18 @@ def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
     narrowed = f"Trials on subsets narrowed it to {listed(sorted(candidates))}."
     both = run.roster.on_nodes(candidates).suspects
     return Blame(Scope.PAIR, both) if len(both) == 2 else Blame(), narrowed
+
+
+def _without_a_subset(passed: int, whole: list[bool | None]) -> str:
+    if True in whole:
+        on_fewer = f", and {counted(passed, 'trial')} on fewer nodes passed" if passed else ""
+        size = "It shows only at full size: it" if passed else "It"
+        return f"{size} recurred on the whole group{on_fewer}."
+    if False in whole:
+        return "It did not recur when run again; the failure stands."
+    if not passed:
+        return "It could not be run again on fewer nodes."
+    return (
+        f"It did not recur in {counted(passed, 'trial')} on fewer nodes, so it "
+        "shows only at full size or only now and then; the failure stands."
+    )

@@ -9,7 +9,7 @@ from commval import limits
 from commval.evidence import CaseResult, PairMatrix, PairSample
 from commval.judge import matrix as statistics
 from commval.judge.clue import NOBODY, Blame, CaseKey, Clue, blameless, finding
-from commval.judge.endpoints import Pair, trace
+from commval.judge.endpoints import Endpoints, Pair, trace
 from commval.judge.matrix import Levels
 from commval.judge.next_steps import REPORT_A_BUG, pull
 from commval.judge.roster import subject
@@ -22,6 +22,8 @@ OTHER_GPUS = "the fastest quarter of the GPUs in the group"
 _AGREEING = 3
 _VISIBLE_RATIO = 17 / 18
 _OFF_NODE_RATIO = 0.9
+# Slow paths among more GPUs than this are one fault in the switches, not many in the trays.
+_MOST_SEPARATE_ENDS = 16
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,10 @@ class Localisation:
             if gpus.keys().isdisjoint(pair)
         }
         endpoints = trace(pairs)
+        if endpoints.named > _MOST_SEPARATE_ENDS:
+            what = f"At least {len(pairs)} paths with no end in common are slow"
+            yield _clue(what, NOBODY, [symptom for found in pairs.values() for symptom in found])
+            endpoints = Endpoints()
         for (source, destination), symptoms in pairs.items():
             for rank in endpoints.common & {source, destination}:
                 gpus.setdefault(rank, []).extend(symptoms)

@@ -10,7 +10,7 @@ from commval.judge.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.speed import HEALTHY_SHARE, Bound, too_slow
 from commval.judge.words import counted
 from commval.model import Backend, Model
-from commval.report import Finding, GroupReport, Measurement, Verdict, WorkloadReport
+from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 
 # A small message's time is mostly the host's, and healthy hosts differ.
 _LATENCY_FACTOR = 2.0
@@ -91,7 +91,8 @@ def _comparable(
     """Each headline figure that is sound and that nothing has judged, and if it is a latency."""
     if report.backend is not Backend.CUDA or report.share_gpu:
         return
-    if common_gpu_model(report.ranks) is None:
+    badly_set_up = any(each.kind is FindingKind.SETUP_ERROR for each in report.findings)
+    if badly_set_up or common_gpu_model(report.ranks) is None:
         return
     for workload in report.workloads:
         for shown in workload.measurements:
@@ -141,7 +142,8 @@ def _record(
     causes = (
         each
         for each in report.findings
-        if explains(each, found) or (each.kind is found.kind and not each.suspects)
+        if explains(each, found)
+        or (each.kind in (found.kind, FindingKind.TRANSPORT_FALLBACK) and not each.suspects)
     )
     if (cause := next(causes, None)) is None:
         cause = found

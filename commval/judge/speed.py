@@ -101,17 +101,19 @@ class Speeds:
     def _thresholds(
         self, planned: PlannedCase, shown: Measurement
     ) -> tuple[Bound | None, Bound | None]:
-        floors, ceilings, ranks = [], [], self._run.roster.size
-        for threshold in planned.workload.thresholds:
-            if not self._is_for(threshold, planned):
-                continue
-            if not baselines.same_size(shown.size_bytes, threshold.size, ranks):
-                why = "in this rehearsal" if not self._run.on_gpus else "for lack of memory"
-                size = format_size(shown.size_bytes)
-                self._unmet(planned, f"only {size} of {format_size(threshold.size)} ran {why}")
-                continue
-            floors.append(threshold.min_bus_bandwidth_gbps)
-            ceilings.append(threshold.max_latency_us)
+        case = planned.case
+        thresholds = [each for each in planned.workload.thresholds if self._is_for(each, planned)]
+        asked, moved = case.requested_size_bytes or case.size_bytes, shown.size_bytes
+        if baselines.was_cut(moved, asked, self._run.roster.size):
+            why = "for lack of memory" if self._run.on_gpus else "in this rehearsal"
+            reason = f"only {format_size(moved)} of {format_size(asked)} ran {why}"
+            if thresholds:
+                self._unmet(planned, reason)
+            elif self._run.on_gpus and case.headline:
+                self._run.note(f"In {planned.workload.type}, {reason}.")
+            return None, None
+        floors = [each.min_bus_bandwidth_gbps for each in thresholds]
+        ceilings = [each.max_latency_us for each in thresholds]
         floor = max(filter(None, floors), default=None)
         ceiling = min(filter(None, ceilings), default=None)
         return (
@@ -123,18 +125,8 @@ class Speeds:
         case = planned.case
         if threshold.collective not in (None, case.collective):
             return False
-        if case.requested_size_bytes is not None:
-            return case.requested_size_bytes == threshold.size
-        if case.size_bytes == threshold.size:
-            return True
-        # A size that was rounded to the ranks, unless the threshold's own size runs too.
-        return baselines.same_size(
-            case.size_bytes, threshold.size, self._run.roster.size
-        ) and not any(
-            (other.requested_size_bytes or other.size_bytes) == threshold.size
-            and other.collective is case.collective
-            for other in planned.workload.cases
-        )
+        asked = case.requested_size_bytes or case.size_bytes
+        return baselines.rounds_to(asked, threshold.size, self._run.roster.size)
 
     def _judge(
         self,

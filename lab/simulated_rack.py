@@ -1,0 +1,272 @@
+"""Evidence of a GB200 rack that does not exist, healthy or with chosen faults.
+
+    plan = rack_plan()
+    evidence = rack_evidence(plan, SlowGpu(rank=30), seed=1)
+
+Pair copies follow one model: a pair runs at the speed of its slower end, times noise, and now and
+then a measurement is slow in passing. Rechecks are drawn from the same model, for the cells that
+the real ranks would choose.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commval.case import Case
+from commval.evidence import (
+    CaseResult,
+    Evidence,
+    GpuHealth,
+    GpuInfo,
+    LinkState,
+    Mismatch,
+    PairMatrix,
+    PairSample,
+    RankInfo,
+    WorkloadEvidence,
+)
+from commval.judge import cells_to_recheck, pair_matrix
+from commval.model import Backend, WorkloadType
+from commval.plan import Plan, build_plan
+from commval.spec import ValidationSpec
+from commval.units import MIB
+
+PAIR_GBPS = 800.0
+LINKS = 18
+_START = datetime(2026, 1, 15, 2, 0, tzinfo=UTC)
+_COUNTERS = ("malformed", "receive", "remote", "integrity", "symbol", "recovery_failed")
+_VERSIONS = {"nccl": "2.28.9", "cuda": "13.0", "driver": "580.95.05", "torch": "2.11.0"}
+
+
+@dataclass(frozen=True)
+class SlowGpu:
+    rank: int
+    deficit: float = 1 / LINKS
+    sending: bool = True
+    receiving: bool = True
+
+
+@dataclass(frozen=True)
+class SlowPair:
+    source: int
+    destination: int
+    deficit: float = 1 / LINKS
+    both_ways: bool = True
+
+
+@dataclass(frozen=True)
+class DeadLinks:
+    """Slow to match, and NVML says so."""
+
+    rank: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Corrupts:
+    """Damages what it sends."""
+
+    rank: int
+
+
+RackFault = SlowGpu | SlowPair | DeadLinks | Corrupts
+
+
+@dataclass(frozen=True)
+class Noise:
+    measurement: float = 0.005
+    """The standard deviation of each measurement."""
+    spread: float = 0.005
+    """The standard deviation between GPUs, which lasts; sending and receiving differ."""
+    passing: float = 0.001
+    """The share of measurements that are 5% to 50% slow, once."""
+
+
+USUAL_NOISE = Noise()
+
+
+def slow_tray(tray: int, deficit: float = 1 / LINKS, gpus: int = 4) -> list[SlowGpu]:
+    return [SlowGpu(tray * gpus + gpu, deficit) for gpu in range(gpus)]
+
+
+def rack_plan(
+    spec: ValidationSpec | None = None,
+    *,
+    group: str = "rack-1",
+    nodes: int | Sequence[str] = 18,
+    ranks_per_node: int = 4,
+) -> Plan:
+    names = [f"tray-{n:02}" for n in range(nodes)] if isinstance(nodes, int) else list(nodes)
+    return build_plan(
+        spec or ValidationSpec(), group=group, nodes=names, ranks_per_node=ranks_per_node
+    )
+
+
+def rack_evidence(
+    plan: Plan, *faults: RackFault, seed: int = 0, speed: float = 1.0, noise: Noise = USUAL_NOISE
+) -> Evidence:
+    """What the plan's ranks would report. `speed` scales the whole rack."""
+    rack = _Rack(plan, faults, np.random.default_rng(seed), speed, noise)
+    reads_nvml = any(each.type is WorkloadType.FABRIC_HEALTH for each in plan.workloads)
+    ranks = range(plan.world_size)
+    return Evidence(
+        ranks=[_rank_info(plan, rank) for rank in ranks],
+        health_before=[_health(rank, faults) for rank in ranks] if reads_nvml else [],
+        health_after=[_health(rank, faults) for rank in ranks] if reads_nvml else [],
+        workloads=[
+            WorkloadEvidence(
+                index=workload.index,
+                type=workload.type,
+                cases=[
+                    rack.result(workload.type, case)
+                    for case in workload.cases
+                    if case.not_applicable is None
+                ],
+                started_at=_START + timedelta(seconds=20 * workload.index),
+                ended_at=_START + timedelta(seconds=20 * workload.index + 20),
+            )
+            for workload in plan.workloads
+            if workload.cases
+        ],
+        started_at=_START,
+        ended_at=_START + timedelta(seconds=20 * len(plan.workloads)),
+        complete=True,
+    )
+
+
+class _Rack:
+    def __init__(
+        self,
+        plan: Plan,
+        faults: Sequence[RackFault],
+        random: np.random.Generator,
+        speed: float,
+        noise: Noise,
+    ) -> None:
+        self._plan, self._random, self._noise = plan, random, noise
+        self._corrupting = [fault.rank for fault in faults if isinstance(fault, Corrupts)]
+        send, receive = 1 + noise.spread * random.standard_normal((2, plan.world_size))
+        for fault in faults:
+            if isinstance(fault, DeadLinks):
+                fault = SlowGpu(fault.rank, fault.count / LINKS)
+            if isinstance(fault, SlowGpu):
+                send[fault.rank] *= 1 - fault.deficit * fault.sending
+                receive[fault.rank] *= 1 - fault.deficit * fault.receiving
+        shares = speed * np.minimum.outer(send, receive)
+        for fault in faults:
+            if isinstance(fault, SlowPair):
+                shares[fault.source, fault.destination] *= 1 - fault.deficit
+                shares[fault.destination, fault.source] *= 1 - fault.deficit * fault.both_ways
+        self._true_gbps = PAIR_GBPS * shares
+        self._slowest_share = float(shares.min())
+
+    def result(self, workload: WorkloadType, case: Case) -> CaseResult:
+        plan, size = self._plan, case.size_bytes
+        pairwise = workload is WorkloadType.MNNVL_BANDWIDTH
+        result = CaseResult(name=case.name, checked=True, size_bytes=size)
+        if plan.backend is Backend.CPU:
+            result.transports = ["shm"]
+        elif case.own_kernel or case.collective is None:
+            result.transports = ["fabric"]
+        elif plan.one_clique:
+            result.transports, result.algorithm = ["P2P/MNNVL"], case.algorithm or "RING"
+            result.mnnvl_clique_size = plan.world_size
+        else:
+            result.transports, result.algorithm = ["NET/IB"], "RING"
+        result.mismatches = [
+            Mismatch(rank=rank, peer=sender if pairwise else None, count=1, first_offset=4096)
+            for sender in self._corrupting
+            for rank in range(plan.world_size)
+            if rank != sender
+        ]
+        if pairwise:
+            result.matrix = self._matrix()
+        if size and workload not in (WorkloadType.MNNVL_MEMORY, WorkloadType.TP_CYCLE):
+            # A curve through the published allreduce figures of 72 GPUs.
+            best = PAIR_GBPS if pairwise else 890 / (1 + (180 * MIB / size) ** 0.75)
+            self._add_speed(result, case, best * self._slowest_share)
+        return result
+
+    def _add_speed(self, result: CaseResult, case: Case, gbps: float) -> None:
+        ranks = self._plan.world_size
+        factor = case.collective.bus_factor(case.group_size or ranks) if case.collective else 1
+        gbps *= 1 + self._noise.measurement * self._random.standard_normal()
+        time_us = case.size_bytes * factor / gbps / 1000
+        result.bus_bandwidth_gbps = round(gbps, 3)
+        result.algorithm_bandwidth_gbps = round(gbps / factor, 3)
+        result.time_us, result.spread_us = round(time_us, 2), round(time_us / 100, 2)
+        if case.headline:
+            result.rank_times_us = (
+                (time_us * self._random.uniform(0.98, 1, ranks)).round(2).tolist()
+            )
+
+    def _measured(self, true_gbps: NDArray[np.float64]) -> NDArray[np.float64]:
+        random, shape = self._random, true_gbps.shape
+        passing = np.where(
+            random.random(shape) < self._noise.passing, random.uniform(0.5, 0.95, shape), 1
+        )
+        steady = 1 + self._noise.measurement * random.standard_normal(shape)
+        return (true_gbps * steady * passing).round(2)
+
+    def _again(self, source: int, destination: int, *, loaded: bool) -> PairSample:
+        true_gbps = np.full(3, self._true_gbps[source, destination])
+        return PairSample(
+            source=source,
+            destination=destination,
+            loaded_gbps=self._measured(true_gbps).tolist() if loaded else [],
+            alone_gbps=self._measured(true_gbps).tolist(),
+        )
+
+    def _matrix(self) -> PairMatrix:
+        gbps, backend, ranks = (
+            self._measured(self._true_gbps),
+            self._plan.backend,
+            len(self._true_gbps),
+        )
+        ordinary = [(rank, (rank + ranks // 2) % ranks) for rank in range(0, ranks, -(-ranks // 8))]
+        return pair_matrix(
+            gbps,
+            backend,
+            rechecks=[self._again(*pair, loaded=True) for pair in cells_to_recheck(gbps, backend)],
+            samples=[self._again(*pair, loaded=False) for pair in ordinary],
+        )
+
+
+def _rank_info(plan: Plan, rank: int) -> RankInfo:
+    tray, index = divmod(rank, plan.ranks_per_node)
+    info = RankInfo(rank=rank, node=plan.nodes[tray], local_rank=index)
+    if plan.backend is Backend.CUDA:
+        info.versions = dict(_VERSIONS)
+        info.gpu = GpuInfo(
+            index=index,
+            name="NVIDIA GB200",
+            uuid=f"GPU-00000000-0000-4000-8000-{rank:012x}",
+            pci_address=f"{index + 8:08x}:01:00.0",
+            serial=f"SIMULATED{rank:04}",
+            vbios="97.00.82.00.00",
+            chassis_serial="SIMULATED",
+            slot=tray + 1,
+            tray_index=tray,
+        )
+    return info
+
+
+def _health(rank: int, faults: Sequence[RackFault]) -> GpuHealth:
+    dead = sum(each.count for each in faults if isinstance(each, DeadLinks) and each.rank == rank)
+    return GpuHealth(
+        rank=rank,
+        fabric_state=3,
+        fabric_status=0,
+        cluster_uuid="5a1b0c7e-0000-4000-8000-000000000001",
+        clique_id=32766,
+        health_mask=0xAA,
+        health_summary=1,
+        imex_channel=True,
+        links=[
+            LinkState(link=link, active=link < LINKS - dead, counters=dict.fromkeys(_COUNTERS, 0))
+            for link in range(LINKS)
+        ],
+    )
