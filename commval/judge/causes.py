@@ -45,7 +45,8 @@ def boil_down(clues: Iterable[Clue]) -> list[Clue]:
         cause.cases |= clue.cases
         first, other = cause.finding, clue.finding
         first.log_excerpt = first.log_excerpt or other.log_excerpt
-        if other.kind is not first.kind and len(first.message) < _MAX_MESSAGE:
+        follows = other.kind in SLOWNESS and first.suspects and not other.suspects
+        if other.kind is not first.kind and not follows and len(first.message) < _MAX_MESSAGE:
             first.message += f" Also: {other.message}"
     return kept
 

@@ -53,9 +53,7 @@ def corruption_clues(run: Run) -> Iterator[Clue]:
         ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
         yield _clue(run, f"Data arrived wrong between {ends}", blame, seen)
     if untraced:
-        yield _clue(
-            run, "Results were wrong, and nothing shows where they went wrong", NOBODY, untraced
-        )
+        yield _clue(run, "Results that several ranks share in were wrong", NOBODY, untraced)
 
 
 def _clue(run: Run, what: str, blame: Blame, seen: _Seen) -> Clue:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from commval.evidence import FaultKind
 from commval.judge.clue import CaseKey, Clue, blameless
 from commval.judge.faults import known_cause
 from commval.judge.next_steps import REPORT_A_BUG
@@ -42,6 +43,7 @@ def coverage_clues(run: Run, *, interrupted: bool) -> Iterator[Clue]:
         yield from _attendance(run, interrupted)
     unsupported: dict[str, list[CaseKey]] = defaultdict(list)
     unchecked, absent = [], []
+    gaps = {key for key, fault in run.faults() if fault.kind is FaultKind.GAP}
     for planned in run.cases.values():
         if planned.unsupported is not None:
             unsupported[planned.unsupported].append(planned.key)
@@ -50,8 +52,9 @@ def coverage_clues(run: Run, *, interrupted: bool) -> Iterator[Clue]:
             absent.append(planned)
             run.untested[planned.key] = "it did not finish"
         elif not all(result.checked or result.mismatches for result in planned.results):
-            unchecked.append(planned)
             run.untested[planned.key] = "its data was not checked"
+            if planned.key not in gaps:
+                unchecked.append(planned)
     for reason, keys in unsupported.items():
         yield _unsupported(run, reason, keys)
     if unchecked:

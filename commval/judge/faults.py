@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from commval.evidence import Fault, FaultKind
-from commval.judge.clue import NOBODY, OUTSIDE_WORKLOADS, Blame, CaseKey, Clue, finding
+from commval.judge.clue import NOBODY, OUTSIDE_WORKLOADS, Blame, CaseKey, Clue, blameless, finding
 from commval.judge.next_steps import REPORT_A_BUG, pull
 from commval.judge.run import Run
 from commval.judge.signatures import Signature, match_signature
@@ -66,6 +66,8 @@ def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:
         return plain(FindingKind.SETUP_ERROR, seen, _LOST)
     if fault.kind is FaultKind.DEADLINE:
         return plain(FindingKind.NOT_TESTED, f"Time ran out{where}: {said}", _TIME)
+    if fault.kind is FaultKind.GAP:
+        return blameless(FindingKind.NOT_TESTED, said, fault.next_step or "Run it again.", key)
     signature = match_signature(text)
     if signature and _overrules(signature, fault):
         blame = _reporter(run, fault, text) if signature.points_at_reporter else NOBODY

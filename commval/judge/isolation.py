@@ -20,7 +20,8 @@ def narrow_by_trials(run: Run, clues: list[Clue]) -> None:
         if not trials or not blames or found.suspects or clue.given:
             continue
         blame, conclusion = _conclude(run, trials)
-        found.message += f" {conclusion}"
+        parts = [conclusion, found.message] if blame.suspects else [found.message, conclusion]
+        found.message = " ".join(parts)
         found.scope, found.suspects = blame.scope, list(blame.suspects)
         if blame.suspects and found.kind.verdict is Verdict.FAILED:
             found.next_step = pull(blame)
@@ -45,11 +46,11 @@ def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
         culprits, candidates = culprits | candidates, set()
     rest = f"It also recurred among {listed(sorted(candidates))}." if candidates else ""
     if culprits:
-        followed = f"Run again on subsets of the nodes, it followed {listed(sorted(culprits))}."
+        followed = f"The failure followed {listed(sorted(culprits))} through trials on fewer nodes."
         return run.roster.on_nodes(culprits), f"{followed} {rest}".strip()
     if not candidates:
         return Blame(), "It recurred, but only on nodes that also passed, so it follows none."
-    narrowed = f"Trials on subsets narrowed it to {listed(sorted(candidates))}."
+    narrowed = f"Trials on fewer nodes narrowed the failure to {listed(sorted(candidates))}."
     both = run.roster.on_nodes(candidates).suspects
     return Blame(Scope.PAIR, both) if len(both) == 2 else Blame(), narrowed
 

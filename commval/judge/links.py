@@ -64,7 +64,7 @@ def _links_down(run: Run, before: _Readings, after: _Readings) -> Iterator[Clue]
         numbers = sorted({link for rank in ranks for link in down[rank]})
         found = finding(
             FindingKind.LINK_DOWN,
-            message + (f" Down: link {listed(numbers)}." if numbers else ""),
+            message + (f" Links down: {listed(numbers)}." if numbers else ""),
             next_step,
             run.roster.together(ranks),
             measured=full - missing,
@@ -90,7 +90,7 @@ def _links_down(run: Run, before: _Readings, after: _Readings) -> Iterator[Clue]
     for blame, ranks in run.roster.split([rank for rank in short if short[rank] > common]):
         missing = max(short[rank] for rank in ranks)
         who = subject(blame, ranks, run.roster)
-        message = f"{who} has links down, leaving {full - missing} of {full} active."
+        message = f"{who} has only {full - missing} of its {full} NVLinks active."
         yield clue(message, pull(blame), ranks, missing)
 
 

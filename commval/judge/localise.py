@@ -18,7 +18,7 @@ from commval.judge.words import counted, figure, listed
 from commval.model import WorkloadType
 from commval.report import FindingKind, Scope, Suspect
 
-OTHER_GPUS = "the fastest quarter of the GPUs in the group"
+_OTHER_GPUS = "the fastest quarter of the GPUs in the group"
 _AGREEING = 3
 _VISIBLE_RATIO = 17 / 18
 _OFF_NODE_RATIO = 0.9
@@ -169,7 +169,9 @@ class Localisation:
             symptoms = [s for pair, found in pairs.items() if tied.issuperset(pair) for s in found]
             blame = roster.between(tied)
             ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
-            yield _clue(f"The path between {ends} is slow", blame, symptoms)
+            yield _clue(
+                f"The path between {ends} is slow", blame, symptoms, "its ends' other paths"
+            )
         if self._symptoms.off_node:
             both = tuple(Suspect(node=node) for node in sorted(roster.nodes))
             blame = Blame(Scope.PAIR, both) if len(both) == 2 else NOBODY
@@ -194,7 +196,7 @@ def _load_remark(slow: list[PairSample], matrix: PairMatrix, ratio: float) -> st
     return ""
 
 
-def _clue(what: str, blame: Blame, symptoms: list[_Symptom], against: str = OTHER_GPUS) -> Clue:
+def _clue(what: str, blame: Blame, symptoms: list[_Symptom], against: str = _OTHER_GPUS) -> Clue:
     worst = min(symptoms, key=lambda symptom: symptom.measured / symptom.expected)
     message = (
         f"{what}: {figure(worst.measured)} GB/s, {1 - worst.measured / worst.expected:.1%} below "

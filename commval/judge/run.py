@@ -12,6 +12,8 @@ from commval.model import Backend, WorkloadType
 from commval.plan import Plan, WorkloadPlan
 from commval.units import MIB
 
+HEADLINE_BANDWIDTH_BYTES = 1 * MIB
+"""From here up, a headline case is about bandwidth, and `requireBaseline` wants it judged."""
 BANDWIDTH_BOUND_BYTES = 16 * MIB
 """Below this, a transfer's time says as much about the host as about the link."""
 

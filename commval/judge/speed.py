@@ -7,19 +7,19 @@ from commval.baseline import Baseline
 from commval.evidence import CaseResult, PairMatrix
 from commval.judge import baselines
 from commval.judge.clue import Clue, blameless, finding
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
+from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, PlannedCase, Run
 from commval.judge.words import counted, figure, listed
 from commval.report import Finding, FindingKind, Measurement, Verdict
 from commval.spec_workload import Threshold
-from commval.units import MIB, format_size
+from commval.units import format_size
 
 HEALTHY_SHARE = 0.9
 THRESHOLD = "the spec's threshold"
-_HEADLINE_BANDWIDTH_BYTES = 1 * MIB
+NO_BASELINE = "requireBaseline is set, and no threshold or baseline judges"
 _DRIFT_ROUNDS = 4
 _SLOW_GROUP = (
-    "Nothing singles out a tray. Run mnnvl-bandwidth if it did not run, then check the switches, "
-    "the GPUs' clocks and temperatures, and the NCCL version and settings."
+    "Pull no compute tray yet. Check the switches, the GPUs' clocks and temperatures, and the "
+    "NCCL version and settings. Only mnnvl-bandwidth can single out a GPU, so see that it ran."
 )
 _SLOW_HOST = "Check the hosts' CPU load, limits and pinning before the fabric. "
 
@@ -182,7 +182,7 @@ class Speeds:
         if not self._run.plan.require_baseline or not (cases := self._without_baseline):
             return
         message = (
-            f"requireBaseline is set, and no threshold or baseline judges "
+            f"{NO_BASELINE} "
             f"{counted(len(cases), 'headline case')}: {listed(each.title for each in cases)}."
         )
         next_step = (
@@ -211,7 +211,7 @@ def _slowness(result: CaseResult) -> tuple[float, float]:
 def _is_headline_bandwidth(planned: PlannedCase, shown: Measurement) -> bool:
     size = planned.case.requested_size_bytes or planned.case.size_bytes
     has_figure = shown.bus_bandwidth_gbps is not None
-    return planned.case.headline and has_figure and size >= _HEADLINE_BANDWIDTH_BYTES
+    return planned.case.headline and has_figure and size >= HEADLINE_BANDWIDTH_BYTES
 
 
 def _source(baseline: Baseline, healthy: float, unit: str) -> str:
