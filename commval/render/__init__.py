@@ -22,6 +22,14 @@ def render_report(report: Report, format: str) -> str:
         return render_text(report, _PIPED_WIDTH, colour=False)
     if format == "json":
         return report.to_json() + "\n"
+    if format == "junit":
+        from commval.render.junit import render_junit
+
+        return render_junit(report)
+    if format == "html":
+        from commval.render.html import render_html
+
+        return render_html(report)
     raise InputError(f"{format!r} is not a report format; use text, json, junit or html")
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from commval.render import wording
-from commval.render.wording import count, figure, one_line, printable, some
+from commval.render.wording import count, figure, one_line, printable, prominence, some
 from commval.report import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
 
 _FEW_GROUPS = 4
@@ -16,6 +16,7 @@ _MOST_FINDINGS = 10
 _MOST_CASES = 4
 _CASES_OF_A_LONE_WORKLOAD = 12
 _MOST_LOG_LINES = 6
+_REMARK_WIDTH = 26
 _BOLD, _DIM = "1", "2"
 _STYLES = {Verdict.PASSED: "1;32", Verdict.INCONCLUSIVE: "1;33", Verdict.FAILED: "1;31"}
 
@@ -35,7 +36,7 @@ class _Page:
         """A paragraph that hangs under `lead`. The style is the lead's, or else the text's."""
         wrapped = textwrap.wrap(
             one_line(text),
-            self.width - indent - len(lead),
+            max(self.width - indent - len(lead), 1),
             break_long_words=False,
             break_on_hyphens=False,
         )
@@ -65,7 +66,8 @@ def render_text(report: Report, width: int, *, colour: bool) -> str:
 
 
 def _opening(page: _Page, report: Report) -> None:
-    title = wording.headline(report)
+    lone = report.groups[0] if len(report.groups) == 1 else None
+    title = lone.name if lone else wording.headline(report)
     if report.name and [report.name] != [group.name for group in report.groups]:
         title = f"{report.name}: {title}"
     page.say(title, lead=f"{report.verdict.upper()}  ", style=_STYLES[report.verdict])
@@ -76,9 +78,10 @@ def _opening(page: _Page, report: Report) -> None:
     if len(parts) > _MOST_PARTS:
         page.say(f"and {count(len(parts) - _MOST_PARTS, 'more node')}; -o json lists them all")
     page.say(wording.no_part_named(report) or "")
-    for caveat in wording.caveats(report):
+    for caveat in wording.caveats(report, report.groups):
         page.say(caveat, style=_STYLES[Verdict.INCONCLUSIVE])
-    page.say(wording.speed_coverage(report.groups) or "")
+    size = wording.group_size(lone) if lone else ""
+    page.say(f"{size and size + '. '}{wording.speed_coverage(report.groups) or ''}".strip())
 
 
 def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
@@ -100,7 +103,7 @@ def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
         page.say(summary, lead="Passed  ", style=_STYLES[Verdict.PASSED])
         _bandwidth_ranges(page, passed)
     page.gap()
-    page.say("-o html and -o json show every group and case.", style=_DIM)
+    page.say("-o html lists every group; -o json holds every case.", style=_DIM)
 
 
 def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
@@ -108,7 +111,7 @@ def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
     by_case: dict[tuple[str, str], list[tuple[float, str, Measurement]]] = {}
     for group in groups:
         for workload in group.workloads:
-            largest = max(workload.measurements, key=_prominence, default=None)
+            largest = max(workload.measurements, key=prominence, default=None)
             if largest and largest.bus_bandwidth_gbps is not None:
                 entry = (largest.bus_bandwidth_gbps, group.name, largest)
                 by_case.setdefault((workload.type, largest.case), []).append(entry)
@@ -155,7 +158,7 @@ def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
     if finding.reproduce:
         page.say("Reproduce:", 4, style=_DIM)
         page.verbatim(finding.reproduce, 6)
-    log = [line for line in printable(finding.log_excerpt or "").split("\n") if line.strip()]
+    log = [line for line in printable(wording.new_log_lines(finding)).split("\n") if line.strip()]
     for line in log[:_MOST_LOG_LINES]:
         page.say(_shortened(line.strip(), 3 * page.width), 4, lead="| ", style=_DIM)
     if len(log) > _MOST_LOG_LINES:
@@ -166,7 +169,6 @@ def _workloads(page: _Page, group: GroupReport) -> None:
     workloads = [workload for workload in group.workloads if _has_news(workload)]
     most = _CASES_OF_A_LONE_WORKLOAD if len(workloads) == 1 else _MOST_CASES
     shown = [_cases_to_show(workload, most) for workload in workloads]
-    name_width = max((len(one_line(each.case)) for cases in shown for each in cases), default=0)
     if workloads:
         page.gap()
     for workload, cases in zip(workloads, shown, strict=True):
@@ -176,8 +178,7 @@ def _workloads(page: _Page, group: GroupReport) -> None:
             lead=f"{workload.verdict}  ",
             style=_STYLES[workload.verdict],
         )
-        for measurement in cases:
-            _case(page, measurement, min(name_width, page.width - 48))
+        _case_table(page, cases)
 
 
 def _has_news(workload: WorkloadReport) -> bool:
@@ -200,11 +201,6 @@ def _workload_summary(workload: WorkloadReport, shown: int) -> str:
     return summary and f": {summary}"
 
 
-def _prominence(measurement: Measurement) -> tuple[int, bool, bool, int]:
-    judged = measurement.judged_by is not None
-    return measurement.verdict.severity, measurement.headline, judged, measurement.size_bytes
-
-
 def _cases_to_show(workload: WorkloadReport, most: int) -> list[Measurement]:
     """Those that did not pass, then the headline and the largest, in the order they ran."""
     candidates = [
@@ -212,26 +208,32 @@ def _cases_to_show(workload: WorkloadReport, most: int) -> list[Measurement]:
         for measurement in workload.measurements
         if wording.has_speed(measurement) or measurement.verdict is not Verdict.PASSED
     ]
-    ranked = sorted(range(len(candidates)), key=lambda i: _prominence(candidates[i]), reverse=True)
+    ranked = sorted(range(len(candidates)), key=lambda i: prominence(candidates[i]), reverse=True)
     return [candidates[index] for index in sorted(ranked[:most])]
 
 
-def _case(page: _Page, measurement: Measurement, name_width: int) -> None:
-    name = one_line(measurement.case)
-    if len(name) > name_width:
-        page.say(name, 4)
-        name = ""
-    time, speed = measurement.time_us, measurement.bus_bandwidth_gbps
-    figures = (
-        f"{name:<{name_width}} {'' if time is None else wording.duration_us(time):>9} "
-        f"{'' if speed is None else figure(speed) + ' GB/s':>12}  "
+def _case_table(page: _Page, cases: list[Measurement]) -> None:
+    times = ["" if c.time_us is None else f"  {wording.duration_us(c.time_us)}" for c in cases]
+    speeds = [
+        "" if c.bus_bandwidth_gbps is None else f"  {figure(c.bus_bandwidth_gbps)} GB/s"
+        for c in cases
+    ]
+    names = [one_line(case.case) for case in cases]
+    name_width, time_width, speed_width = (
+        max(map(len, column), default=0) for column in (names, times, speeds)
     )
-    passed = measurement.verdict is Verdict.PASSED
-    remarks = ["" if passed else measurement.verdict, wording.bound(measurement)]
-    remark = ", ".join(filter(None, remarks))
-    if measurement.drift_percent is not None:
-        remark += f", drift {measurement.drift_percent:+.1f}%"
-    page.say(remark, 4, lead=figures, style="" if passed else _STYLES[measurement.verdict])
+    name_width = min(name_width, max(0, page.width - time_width - speed_width - _REMARK_WIDTH))
+    for case, name, time, speed in zip(cases, names, times, speeds, strict=True):
+        if len(name) > name_width:
+            page.say(name, 4)
+            name = ""
+        figures = f"{name:<{name_width}}{time:>{time_width}}{speed:>{speed_width}}  "
+        passed = case.verdict is Verdict.PASSED
+        drift = "" if case.drift_percent is None else f"drift {case.drift_percent:+.1f}%"
+        remark = ", ".join(
+            filter(None, ["" if passed else case.verdict, wording.bound(case), drift])
+        )
+        page.say(remark, 4, lead=figures, style="" if passed else _STYLES[case.verdict])
 
 
 def _shortened(text: str, most: int) -> str:

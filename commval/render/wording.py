@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from commval.evidence import RankInfo
 from commval.model import Backend
@@ -46,7 +47,7 @@ def some(names: Sequence[str], most: int) -> str:
 def figure(value: float) -> str:
     """Enough digits to show a 3% deficit, and no exponent."""
     size = abs(value)
-    places = 0 if size >= 1000 or size == 0 else 1 if size >= 10 else 2 if size >= 0.1 else 4
+    places = 0 if size >= 1e4 else 1 if size >= 10 else 4 if 0 < size < 0.01 else 2
     return f"{value:,.{places}f}"
 
 
@@ -54,6 +55,16 @@ def duration_us(value: float) -> str:
     if value >= 1e6:
         return f"{figure(value / 1e6)} s"
     return f"{figure(value / 1e3)} ms" if value >= 1e4 else f"{figure(value)} us"
+
+
+def in_utc(time: datetime) -> datetime:
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def seconds_taken(group: GroupReport) -> float | None:
+    if group.started_at is None or group.ended_at is None:
+        return None
+    return max(0, (in_utc(group.ended_at) - in_utc(group.started_at)).total_seconds())
 
 
 def worst_first(groups: Iterable[GroupReport]) -> list[GroupReport]:
@@ -91,9 +102,9 @@ def is_rehearsal(part: Report | GroupReport) -> bool:
     return part.backend is Backend.CPU
 
 
-def caveats(report: Report) -> list[str]:
+def caveats(report: Report, groups: Iterable[GroupReport]) -> list[str]:
     """Why this report says nothing about real hardware, if that is so."""
-    parts: list[Report | GroupReport] = [report, *report.groups]
+    parts: list[Report | GroupReport] = [report, *groups]
     found = []
     if any(map(is_rehearsal, parts)):
         found.append("CPU rehearsal: no GPU or NVLink was tested.")
@@ -106,8 +117,17 @@ def has_speed(measurement: Measurement) -> bool:
     return measurement.bus_bandwidth_gbps is not None or measurement.time_us is not None
 
 
+def prominence(measurement: Measurement) -> tuple[int, bool, bool, int]:
+    """Sorts highest the case that a reader would look at first."""
+    judged = measurement.judged_by is not None
+    return measurement.verdict.severity, measurement.headline, judged, measurement.size_bytes
+
+
 def bound(measurement: Measurement) -> str:
     """What a measurement was held to."""
+    if measurement.matrix and measurement.verdict is Verdict.FAILED:
+        # Its figure is the median pair, which may well be above the minimum.
+        return "see findings"
     parts = []
     if measurement.min_bus_bandwidth_gbps is not None:
         parts.append(f"min {figure(measurement.min_bus_bandwidth_gbps)} GB/s")
@@ -115,7 +135,7 @@ def bound(measurement: Measurement) -> str:
         parts.append(f"max {duration_us(measurement.max_latency_us)}")
     if parts or not has_speed(measurement):
         return ", ".join(parts)
-    return f"by {measurement.judged_by}" if measurement.judged_by else NOT_JUDGED
+    return "against peers" if measurement.judged_by else NOT_JUDGED
 
 
 def speed_coverage(groups: Iterable[GroupReport]) -> str | None:
@@ -158,6 +178,12 @@ def comparison(finding: Finding) -> str | None:
     if finding.expected is not None:
         text += f", expected {amount(finding.expected)}"
     return f"{text} ({finding.expected_from})" if finding.expected_from else text
+
+
+def new_log_lines(finding: Finding) -> str:
+    """The excerpt, unless the message already quotes it."""
+    excerpt = (finding.log_excerpt or "").strip()
+    return "" if excerpt.rstrip(".") in finding.message else excerpt
 
 
 def finding_title(finding: Finding) -> str:
@@ -232,7 +258,7 @@ def parts_of(group: GroupReport) -> list[Part]:
 def no_part_named(report: Report) -> str | None:
     """What stands in place of the part to pull."""
     if report.verdict is Verdict.INCONCLUSIVE:
-        return "The test was not completed, and no hardware is blamed."
+        return "Not everything could be tested. No hardware is blamed."
     if report.verdict is Verdict.FAILED and not parts_to_pull(report):
         return "The evidence names no single part; see the next step below."
     return None

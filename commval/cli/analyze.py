@@ -1,0 +1,90 @@
+"""`commval analyze`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from commval.cli.output import OutputFormat, OutputOption, finish
+from commval.errors import InputError
+
+if TYPE_CHECKING:
+    from commval.importers import Expectations
+    from commval.report import GroupReport
+    from commval.spec_workload import Threshold
+
+_BOUND = "[COLLECTIVE:]SIZE="
+
+
+def analyze(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Text, JSON or logs; - is standard input.", metavar="FILE..."),
+    ],
+    output: OutputOption = OutputFormat.TEXT,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Baselines that outrank the shipped ones.")
+    ] = None,
+    min_bandwidth: Annotated[
+        list[str] | None,
+        typer.Option(metavar=f"{_BOUND}GBPS", help="A lowest bus bandwidth, such as 8Gi=750."),
+    ] = None,
+    max_latency: Annotated[
+        list[str] | None,
+        typer.Option(metavar=f"{_BOUND}US", help="A longest time, such as allreduce:1Ki=30."),
+    ] = None,
+    require_baseline: Annotated[
+        bool, typer.Option("--require-baseline", help="Bandwidth not judged is Inconclusive.")
+    ] = False,
+    one_clique: Annotated[
+        bool | None,
+        typer.Option(
+            "--one-clique/--across-racks",
+            help="Whether NVLink should join all ranks. Deduced if left out.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Judge nccl-tests or nvbandwidth output, or a failure log."""
+    from commval.importers import Expectations
+    from commval.judge import build_report, compare_groups, load_baselines
+    from commval.model import Backend
+
+    expected = Expectations(
+        baselines=load_baselines(baseline) if baseline else [],
+        thresholds=[
+            *(_threshold("--min-bandwidth", "minBusBandwidthGBps", t) for t in min_bandwidth or []),
+            *(_threshold("--max-latency", "maxLatencyUs", t) for t in max_latency or []),
+        ],
+        require_baseline=require_baseline,
+        one_clique=one_clique,
+    )
+    groups = compare_groups(_judge_files(list(dict.fromkeys(files)), expected))
+    finish(build_report(groups, backend=Backend.CUDA), output)
+
+
+def _threshold(option: str, field: str, text: str) -> "Threshold":
+    from commval.problems import validate
+    from commval.spec_workload import Threshold
+
+    what, _, value = text.replace(" ", "").partition("=")
+    collective, _, size = what.rpartition(":")
+    if not size or not value:
+        raise InputError(f"{option} {text!r}: write {_BOUND}NUMBER, such as 8Gi=750")
+    bound = {"size": size, "collective": collective or None, field: value}
+    try:
+        return validate(Threshold, bound)
+    except InputError as error:
+        raise InputError(f"{option} {text!r}: {error}") from None
+
+
+def _judge_files(files: list[Path], expected: "Expectations") -> list["GroupReport"]:
+    from commval import limits
+    from commval.importers import analyze_file
+
+    reports: list[GroupReport] = []
+    for path in files:
+        reports += analyze_file(path, expected)
+        if len(reports) > limits.GROUPS:
+            raise InputError(f"the files are over the limit of {limits.GROUPS:,} groups")
+    return reports

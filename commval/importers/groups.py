@@ -1,0 +1,108 @@
+"""Gathers a file's runs by the GPUs that they ran on. Most files make one group."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from commval.evidence import Fault, GpuInfo, RankInfo
+from commval.importers import copies, doubts, sweeps
+from commval.importers.reader import Contents
+from commval.importers.runs import CopyRun, Device, Run, Sweep
+from commval.nccl_log import NcclLog
+from commval.units import format_size
+
+
+@dataclass
+class Group:
+    sweeps: list[Sweep] = field(default_factory=list)
+    copy_runs: list[CopyRun] = field(default_factory=list)
+    bare_log: NcclLog | None = None
+    failures: list[Fault] = field(default_factory=list)
+    ran_alone: bool = False
+    by_rank_only: bool = False
+    """Whether the hosts' names are placeholders."""
+
+    @property
+    def runs(self) -> list[Run]:
+        return [*self.sweeps, *self.copy_runs]
+
+    @property
+    def devices(self) -> list[Device]:
+        return self.runs[0].devices if self.runs and not self.ran_alone else []
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(device.host for device in self.devices))
+
+    def ranks(self) -> list[RankInfo]:
+        versions = {name: value for run in self.runs for name, value in run.versions.items()}
+        settings = {name: value for sweep in self.sweeps for name, value in sweep.settings.items()}
+        on_host: Counter[str] = Counter()
+        ranks = []
+        for device in self.devices:
+            gpu = GpuInfo(index=device.gpu, name=device.name, pci_address=device.pci_address)
+            ranks.append(
+                RankInfo(
+                    rank=device.rank,
+                    node=device.host,
+                    local_rank=on_host[device.host],
+                    gpu=gpu,
+                    versions=versions,
+                    nccl_settings=settings,
+                )
+            )
+            on_host[device.host] += 1
+        return ranks
+
+    def notes(self) -> Iterator[str]:
+        for log in filter(None, [self.bare_log, *(sweep.log for sweep in self.sweeps)]):
+            if log.mnnvl is not None:
+                clique = f", a clique of {log.clique_size}" if log.mnnvl and log.clique_size else ""
+                yield f"NCCL's log shows MNNVL {int(log.mnnvl)}{clique}."
+            if log.warnings and not self.failures:
+                yield f"NCCL warned: {log.warnings[0]}"
+        if self.by_rank_only:
+            yield (
+                "The output does not say where each rank ran, so GPUs go by rank and their "
+                "numbers mean nothing. nvbandwidth's whole text output names them."
+            )
+        if doubts.share_a_gpu(self.devices):
+            yield "Ranks shared a GPU, so this says little about NVLink."
+        for sweep in self.sweeps:
+            if sweep.rows and not sweep.devices:
+                yield "The list of devices is missing or incomplete, so no baseline can be chosen."
+            if sweeps.is_tuned(sweep):
+                yield "Options or NCCL settings make a run unlike the baselines, so none applies."
+            if sweep.repeats > 1:
+                yield f"The last {sweep.repeats:,} repeats of a run count as one, at their slowest."
+        for run in self.copy_runs:
+            if any(copies.is_pair_test(run, test) for test in run.tests):
+                size = copies.buffer_size(run)
+                buffer = f"its default {format_size(size)}B buffer and " if size else ""
+                yield f"nvbandwidth does not print its options; assumed: {buffer}its data check."
+
+
+def gather(contents: Contents) -> list[Group]:
+    by_gpus: dict[object, Group] = {}
+
+    def group_of(run: Run) -> Group:
+        return by_gpus.setdefault(tuple((each.host, each.gpu) for each in run.devices), Group())
+
+    if doubts.ran_alone(contents.sweeps):
+        # These runs were meant to be one, so they get one verdict.
+        by_gpus["alone"] = Group(contents.sweeps, ran_alone=True)
+    else:
+        for sweep in contents.sweeps:
+            group_of(sweep).sweeps.append(sweep)
+    for run in contents.copy_runs:
+        by_rank_only = copies.name_every_gpu(run)
+        group_of(run).copy_runs.append(run)
+        group_of(run).by_rank_only |= by_rank_only
+    groups = list(by_gpus.values()) or [Group()]
+    groups[0].bare_log = contents.log
+    cut_off = [group for group in groups if not all(run.ended for run in group.runs)]
+    for failure in contents.failures:
+        on_its_hosts = [group for group in groups if not set(failure.nodes).isdisjoint(group.hosts)]
+        for group in on_its_hosts or cut_off or groups:
+            group.failures.append(failure)
+    return groups

@@ -1,0 +1,137 @@
+"""A group as a plan and its evidence, and then the judge's verdict on them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from commval.baseline import Baseline
+from commval.evidence import Evidence, WorkloadEvidence
+from commval.importers import copies, doubts, sweeps
+from commval.importers.groups import Group
+from commval.importers.nvbandwidth_text import UNNAMED_HOST
+from commval.importers.workloads import Workload
+from commval.judge import judge_group
+from commval.model import Backend, Profile
+from commval.plan import Plan, WorkloadPlan
+from commval.report import GroupReport, Verdict
+from commval.spec_workload import Threshold
+from commval.units import format_size
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """What the user knows that the files do not say."""
+
+    baselines: Sequence[Baseline] = ()
+    thresholds: Sequence[Threshold] = ()
+    require_baseline: bool = False
+    one_clique: bool | None = None
+    """Whether NVLink should join all ranks. None: deduce it."""
+
+
+def judge_imported(name: str, group: Group, expected: Expectations) -> GroupReport:
+    workloads = _workloads(group)
+    _require_thresholds(workloads, expected.thresholds)
+    one_clique = _one_clique(group) if expected.one_clique is None else expected.one_clique
+    # Inside a workload, a set-up mistake excuses the slowness that it causes.
+    for workload in workloads:
+        if group.ran_alone:
+            workload.faults.append(doubts.RAN_ALONE)
+        elif one_clique is None and not group.failures:
+            workload.faults.append(doubts.UNEXPLAINED_PATH)
+    plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
+    report = judge_group(plan, _evidence(group, workloads))
+    report.notes = list(dict.fromkeys([*report.notes, *group.notes()]))
+    guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
+    across_hosts = group.sweeps and len(group.hosts) > 1
+    if one_clique and guessed and across_hosts and report.verdict is Verdict.FAILED:
+        report.notes.append("The hosts were taken to be one rack. If not, use --across-racks.")
+    if group.by_rank_only or group.hosts in ([], [UNNAMED_HOST]):
+        for finding in report.findings:
+            finding.reproduce = None
+    return report
+
+
+def _workloads(group: Group) -> list[Workload]:
+    workloads = [sweeps.sweep_workload(sweep, group.failures) for sweep in group.sweeps]
+    for run in group.copy_runs:
+        workloads += copies.copy_workloads(run, group.failures)
+    if group.bare_log and not group.runs and not group.failures:
+        workloads.append(sweeps.log_workload(group.bare_log))
+    if not group.sweeps and group.copy_runs and (gap := copies.no_pairs(group.copy_runs)):
+        workloads[-1].add_gap(*gap)
+    return workloads
+
+
+def _one_clique(group: Group) -> bool | None:
+    # A copy from GPU to GPU cannot leave its clique.
+    if any(copies.is_pair_test(run, test) for run in group.copy_runs for test in run.tests):
+        return True
+    return doubts.one_clique(group.devices, [sweep.log for sweep in group.sweeps])
+
+
+def _judges(threshold: Threshold, workload: Workload) -> bool:
+    return workload.takes_thresholds and any(
+        case.size_bytes == threshold.size and threshold.collective in (None, case.collective)
+        for case in workload.cases
+    )
+
+
+def _require_thresholds(workloads: list[Workload], thresholds: Sequence[Threshold]) -> None:
+    """A bound for a size that never ran would pass without having been tried."""
+    for threshold in thresholds:
+        concerned = [
+            workload
+            for workload in workloads
+            if workload.takes_thresholds
+            and any(threshold.collective in (None, case.collective) for case in workload.cases)
+        ]
+        if concerned and not any(_judges(threshold, workload) for workload in concerned):
+            concerned[0].add_gap(
+                f"A threshold names the size {format_size(threshold.size)}, which did not run.",
+                "Run that size, or name one that the file holds.",
+            )
+
+
+def _plan(
+    name: str, group: Group, workloads: list[Workload], expected: Expectations, *, one_clique: bool
+) -> Plan:
+    failing_hosts = (host for failure in group.failures for host in failure.nodes)
+    return Plan(
+        group=name,
+        backend=Backend.CUDA,
+        profile=Profile.STANDARD,
+        nodes=group.hosts or list(dict.fromkeys(failing_hosts)),
+        ranks_per_node=max(Counter(device.host for device in group.devices).values(), default=1),
+        one_clique=one_clique,
+        share_gpu=doubts.share_a_gpu(group.devices),
+        imported=True,
+        workloads=[
+            WorkloadPlan(
+                index=index,
+                type=workload.type,
+                cases=workload.cases,
+                thresholds=[each for each in expected.thresholds if _judges(each, workload)],
+            )
+            for index, workload in enumerate(workloads)
+        ],
+        run_seconds=0,
+        stall_seconds=0,
+        fabric_wait_seconds=0,
+        require_baseline=expected.require_baseline,
+        baselines=list(expected.baselines),
+    )
+
+
+def _evidence(group: Group, workloads: list[Workload]) -> Evidence:
+    placed = {id(fault) for workload in workloads for fault in workload.faults}
+    return Evidence(
+        ranks=group.ranks(),
+        workloads=[
+            WorkloadEvidence(index=index, type=each.type, cases=each.results, faults=each.faults)
+            for index, each in enumerate(workloads)
+        ],
+        faults=[failure for failure in group.failures if id(failure) not in placed],
+        # A run that was cut off says so itself, as a fault of its workload.
+        complete=True,
+    )

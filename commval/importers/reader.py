@@ -1,0 +1,94 @@
+"""One pass over a file, which may hold any mix of tables, JSON documents and log lines."""
+
+import re
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from commval.evidence import Fault
+from commval.importers.failures import Failures
+from commval.importers.json_stream import JsonStream
+from commval.importers.nccl_tests_json import NcclTestsJson
+from commval.importers.nccl_tests_text import NcclTestsText
+from commval.importers.nvbandwidth_json import NvbandwidthJson
+from commval.importers.nvbandwidth_text import NvbandwidthText
+from commval.importers.runs import CopyRun, Runs, Sweep
+from commval.importers.source import read_pieces
+from commval.nccl_log import NcclLog
+
+_JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
+
+
+@dataclass
+class Contents:
+    sweeps: list[Sweep]
+    copy_runs: list[CopyRun]
+    failures: list[Fault]
+    log: NcclLog | None
+    """NCCL's log, where the file has no table that it belongs to."""
+
+
+def read_contents(stream: BinaryIO) -> Contents:
+    reader = _Reader()
+    for piece, continued in read_pieces(stream):
+        reader.feed(piece, continued)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._runs = Runs()
+        self._failures = Failures()
+        self._nccl_tests = NcclTestsText(self._runs)
+        self._nvbandwidth = NvbandwidthText(self._runs)
+        self._listeners = (
+            NcclTestsJson(self._runs, self._failures.feed),
+            NvbandwidthJson(self._runs, self._failures.feed),
+        )
+        self._json: JsonStream | None = None
+
+    def feed(self, piece: str, continued: bool) -> None:
+        json = self._json
+        if json is not None:
+            if (continued or json.in_document) and json.feed(piece if continued else f"\n{piece}"):
+                return
+            self._close_json()
+        if continued:
+            self._failures.feed(piece)
+        elif _JSON_START.match(piece):
+            self._begin_json(piece)
+        elif piece:
+            self._feed_text(piece)
+
+    def finish(self) -> Contents:
+        self._close_json()
+        log = self._nccl_tests.finish()
+        self._nvbandwidth.finish()
+        sweeps, copy_runs = self._runs.sweeps, self._runs.copy_runs
+        runs = [*sweeps, *copy_runs]
+        failures = self._failures.faults(
+            runs_ended=bool(runs) and all(run.ended for run in runs),
+            runs_failed=any(sweep.out_of_bounds or sweep.missed_own_minimum for sweep in sweeps)
+            or any(test.wrong_data for run in copy_runs for test in run.tests),
+        )
+        return Contents(sweeps, copy_runs, failures, log)
+
+    def _begin_json(self, line: str) -> None:
+        json = self._json = JsonStream(self._listeners)
+        if not json.feed(line):
+            self._close_json()
+        # A structured log's line may quote a failure.
+        if not json.recognised and not json.in_document:
+            self._failures.feed(line)
+
+    def _feed_text(self, line: str) -> None:
+        self._failures.feed(line)
+        # What is left of a broken JSON document is not read as text.
+        if line[0] != '"':
+            self._nccl_tests.feed(line)
+            if "NCCL INFO" not in line:
+                self._nvbandwidth.feed(line)
+
+    def _close_json(self) -> None:
+        if self._json is not None:
+            self._json.close()
+            self._json = None

@@ -1,0 +1,136 @@
+"""A file as clean lines, however it was saved or collected, in bounded memory."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from commval import limits
+from commval.errors import InputError
+from commval.units import KIB, MIB, format_size
+
+LONGEST_PIECE = 256 * KIB
+"""A longer line comes in pieces. A matrix row of 4,096 GPUs is 40 KiB."""
+_BLOCK = 64 * KIB
+_GZIP_MAGIC = b"\x1f\x8b"
+
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,32}[A-Za-z]|\([A-Z]|\][^\x07\x1b\n]{0,256}\x07)")
+# Open MPI tags each write, so a tag may stand in the middle of a row.
+_MPI_TAG = re.compile(r"\[[\w.@-]{1,80},\d{1,9}\](?:\[[\w.:-]{1,280}\])?<std(?:out|err|diag)>:")
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
+_TIME = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}|\d{{10}}\.\d{{3,9}})"
+_PREFIX = re.compile(
+    r"(?:[ \t]{0,64}(?:"
+    rf"{_TIME}(?: std(?:out|err) [FP])?(?= |$)"  # kubectl --timestamps, CRI, ts
+    rf"|\[{_TIME}\]"
+    rf"|(?:[A-Z][a-z]{{2}} ){{2}}[ \d]\d {_CLOCK} \d{{4}}"  # mpirun --timestamp-output
+    r"|\[pod/[^\]\s]{1,600}\]"  # kubectl --prefix
+    r"|\[(?:rank ?)?\d{1,6}\]:?"  # torchrun, MPICH
+    r"|\d{1,6}:(?= |$)"  # srun --label
+    r"|>(?= |$)"  # a quoted paste
+    r")){1,6}"
+)
+_PASTED = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\0": ""}
+
+
+def read_pieces(stream: BinaryIO) -> Iterator[tuple[str, bool]]:
+    """Each line that is not blank, and whether it continues an over-long piece before it."""
+    rest, continued = "", False
+    for text in _decode(stream):
+        *lines, rest = (rest + text).split("\n")
+        if lines and continued:
+            yield lines.pop(0), True
+            continued = False
+        for line in filter(str.strip, lines):
+            yield _undecorated(line), False
+        if len(rest) > LONGEST_PIECE:
+            yield rest if continued else _undecorated(rest), continued
+            rest, continued = "", True
+    if rest:
+        yield rest if continued else _undecorated(rest), continued
+
+
+def _undecorated(line: str) -> str:
+    if line.startswith('{"log":'):
+        line = _docker_message(line)
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    if "<std" in line:
+        line = _MPI_TAG.sub(" ", line)
+    prefix = _PREFIX.match(line)
+    return (line[prefix.end() :] if prefix else line).lstrip()
+
+
+def _docker_message(line: str) -> str:
+    try:
+        return str(json.loads(line)["log"]).rstrip("\r\n").encode(errors="replace").decode()
+    except (ValueError, RecursionError):
+        return line
+
+
+def _decode(stream: BinaryIO) -> Iterator[str]:
+    decoder = None
+    for block in _blocks(stream):
+        if decoder is None:
+            characters = codecs.getincrementaldecoder(_encoding(block))(errors="replace")
+            decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        text = decoder.decode(block)
+        for pasted, plain in _PASTED.items():
+            text = text.replace(pasted, plain)
+        yield text
+
+
+def _encoding(start: bytes) -> str:
+    """Windows writes UTF-16, with or without a mark. Mostly ASCII, it is half zero bytes."""
+    for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if start.startswith("\ufeff".encode(name)):
+            return name
+    even, odd = start[0:KIB:2].count(0), start[1:KIB:2].count(0)
+    if abs(even - odd) > len(start[:KIB]) // 3:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+    buffered = io.BufferedReader(_Limited(stream), _BLOCK)
+    if not buffered.peek(2).startswith(_GZIP_MAGIC):
+        yield from iter(lambda: buffered.read(_BLOCK), b"")
+        return
+    unpacked, total = gzip.GzipFile(fileobj=buffered), 0
+    try:
+        while block := unpacked.read(_BLOCK):
+            total += len(block)
+            check_size(total)
+            yield block
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError("the gzip data is damaged or cut off; unpack it with zcat") from None
+
+
+class _Limited(io.RawIOBase):
+    """Counts what is read, since a pipe does not know its size."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._total = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._stream.read(min(len(buffer), MIB))
+        self._total += len(data)
+        check_size(self._total)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def check_size(size: int) -> None:
+    if size > limits.ANALYZE_FILE_BYTES:
+        raise InputError(
+            f"the file is over the limit of {format_size(limits.ANALYZE_FILE_BYTES)}B; "
+            "split it, or drop repeated lines with: grep -v 'Bytes -> Algo'"
+        )

@@ -1,0 +1,153 @@
+"""An nccl-tests run as an `allreduce` workload, which in commval covers every collective."""
+
+import re
+
+from commval.case import Case
+from commval.evidence import CaseResult, Fault
+from commval.importers.runs import RowKey, Sweep
+from commval.importers.workloads import Workload, wrong
+from commval.model import Collective, Dtype, Mode, WorkloadType
+from commval.nccl_log import NcclLog
+from commval.units import format_size
+
+_DTYPES = {
+    "float": Dtype.FLOAT32,
+    "half": Dtype.FLOAT16,
+    "bfloat16": Dtype.BFLOAT16,
+    "int32": Dtype.INT32,
+}
+_CHUNKED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLTOALL)
+_MOST_NAMES = 8
+_UNLIKE_BASELINES = ("PROTO", "MAX_CTAS", "MAX_NCHANNELS", "P2P_LEVEL")
+
+
+def sweep_workload(sweep: Sweep, failures: list[Fault]) -> Workload:
+    workload = Workload(WorkloadType.ALLREDUCE)
+    largest = max((key.size for key in sweep.rows), default=0)
+    algorithms = _algorithms_by_size(sweep)
+    for key in sweep.rows:
+        case = _case(sweep, key, headline=key.size == largest)
+        workload.add(case, _result(sweep, case, key, algorithms.get(key.size)))
+    if sweep.out_of_bounds and not any(row.wrong for row in sweep.rows.values()):
+        footer = f"# Out of bounds values : {sweep.out_of_bounds} FAILED"
+        workload.add_wrong_data("the whole run", sweep.out_of_bounds, footer)
+    if not sweep.ended:
+        message = "The run is cut off: its output ends before 'Out of bounds values'."
+        workload.add_cut_off(message, failures)
+    elif gap := _gap(sweep):
+        workload.add_gap(*gap)
+    return workload
+
+
+def log_workload(log: NcclLog) -> Workload:
+    workload = Workload(WorkloadType.ALLREDUCE, takes_thresholds=False)
+    name, algorithm = "NCCL's log", "+".join(log.algorithms()[:_MOST_NAMES]) or None
+    transports = list(log.transports)[:_MOST_NAMES]
+    workload.add(Case(name=name), CaseResult(name=name, transports=transports, algorithm=algorithm))
+    workload.add_gap(
+        "NCCL's log shows the path that traffic took, but not its speed or that it arrived intact.",
+        "Run commval or nccl-tests on these GPUs.",
+        case=name,
+    )
+    return workload
+
+
+def _gap(sweep: Sweep) -> tuple[str, str] | None:
+    """What keeps a finished run from passing, whatever its rows say, and the next step."""
+    if sweep.damage or not sweep.rows:
+        message = f"Part of the table cannot be read: {sweep.damage or 'it has no rows'}."
+        return message, "Analyze the output as it was written, or have nccl-tests write JSON (-J)."
+    if not any(key.size for key in sweep.rows):
+        return "Every row has size 0, so no data moved.", "Raise -b and -e."
+    timings = [row.timing for row in sweep.rows.values()]
+    bus_was_idle = not any(timing.bus_gbps for timing in timings) and any(
+        (timing.algorithm_gbps or 0) >= 0.1 for timing in timings
+    )
+    if 1 in (len(sweep.devices), sweep.split_size) or bus_was_idle:
+        message = "The run had one rank, so no data passed between GPUs."
+        return message, "Use -g, or build nccl-tests with MPI=1 and start it with mpirun."
+    if sweep.missed_own_minimum:
+        message = "The run missed its NCCL_TESTS_MIN_BW, whose value is not in the output."
+        return message, "Give the bound for a size with --min-bandwidth."
+    return None
+
+
+def _case(sweep: Sweep, key: RowKey, *, headline: bool) -> Case:
+    dtype = _DTYPES.get(key.dtype)
+    size = _nominal_size(sweep, key.size)
+    words = [sweep.collective or sweep.program or "collective", format_size(size)]
+    words.append(dtype or key.dtype)
+    if key.operation not in ("sum", "none"):
+        words.append(key.operation)
+    if key.root >= 0:
+        words.append(f"root {key.root}")
+    ordinary = sweep.collective and dtype and key.operation in ("sum", "none") and sweep.devices
+    return Case(
+        name=" ".join(words),
+        size_bytes=size,
+        collective=sweep.collective,
+        dtype=dtype,
+        mode=Mode.GRAPH if sweep.graph else Mode.EAGER,
+        algorithm=_forced_algorithm(sweep),
+        group_size=sweep.split_size,
+        headline=headline,
+        no_baseline=not ordinary or is_tuned(sweep),
+    )
+
+
+def is_tuned(sweep: Sweep) -> bool:
+    """Whether the run was set up in a way that may slow healthy hardware."""
+    settings = sweep.settings
+    return (
+        sweep.unusual
+        or sweep.split_size is not None
+        or any(f"NCCL_{name}" in settings for name in _UNLIKE_BASELINES)
+        or any(name.endswith("_ENABLE") and value == "0" for name, value in settings.items())
+        or any(name.endswith("_DISABLE") and value == "1" for name, value in settings.items())
+        or ("NCCL_ALGO" in settings and _forced_algorithm(sweep) is None)
+    )
+
+
+def _forced_algorithm(sweep: Sweep) -> str | None:
+    """Only where NCCL_ALGO leaves this collective exactly one choice."""
+    found = re.fullmatch(r"(?:(\w+):)?([a-z]+)", sweep.settings.get("NCCL_ALGO", "").lower())
+    if found is None or found[1] not in (None, sweep.collective):
+        return None
+    if sweep.collective in (None, Collective.ALLTOALL, Collective.SENDRECV):
+        return None
+    return re.sub("(?<=NVLS|LNET)(?=.)", "_", found[2].upper())
+
+
+def _algorithms_by_size(sweep: Sweep) -> dict[int, str]:
+    by_size: dict[int, dict[str, None]] = {}
+    for choice in sweep.log.choices:
+        if choice.collective in (sweep.collective, "") or sweep.collective is None:
+            by_size.setdefault(choice.size_bytes, {})[choice.algorithm] = None
+    return {size: "+".join(list(names)[:_MOST_NAMES]) for size, names in by_size.items()}
+
+
+def _nominal_size(sweep: Sweep, size: int) -> int:
+    """The size that was asked for: most collectives round each rank's share down to 16 bytes."""
+    power = 1 << max(size - 1, 0).bit_length()
+    ranks = sweep.split_size or len(sweep.devices)
+    chunked = sweep.collective in _CHUNKED and ranks > 1
+    return power if chunked and size and size == power // ranks // 16 * 16 * ranks else size
+
+
+def _result(sweep: Sweep, case: Case, key: RowKey, algorithm: str | None) -> CaseResult:
+    log, row = sweep.log, sweep.rows[key]
+    network = (line for name, line in log.transports.items() if name.startswith("NET"))
+    return CaseResult(
+        name=case.name,
+        checked=row.checked,
+        mismatches=wrong(row.wrong),
+        size_bytes=key.size,
+        # With -C the time is the host's, which says nothing about latency.
+        time_us=None if sweep.cpu_time else row.timing.time_us,
+        algorithm_bandwidth_gbps=row.timing.algorithm_gbps,
+        bus_bandwidth_gbps=row.timing.bus_gbps,
+        transports=list(log.transports)[:_MOST_NAMES],
+        algorithm=algorithm,
+        mnnvl_clique_size=0 if log.mnnvl is False else log.clique_size,
+        log_excerpt=None if row.wrong else next(network, None),
+    )

@@ -1,0 +1,87 @@
+"""One page that needs no network and no script, fit to attach to a repair ticket."""
+
+from datetime import datetime
+from functools import cache
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from commval.render import chart, hardware, heatmap, wording
+from commval.report import GroupReport, Measurement, Report, WorkloadReport
+from commval.units import format_duration
+
+_DETAILED_GROUPS = 16
+_MOST_PICTURES = 8
+
+
+def render_html(report: Report) -> str:
+    groups = wording.worst_first(report.groups)
+    spec = yaml.safe_dump(report.spec, sort_keys=False, allow_unicode=True) if report.spec else ""
+    starts = [wording.in_utc(group.started_at) for group in groups if group.started_at]
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            report=report,
+            groups=groups,
+            detailed=groups[:_DETAILED_GROUPS],
+            started_at=min(starts, default=None),
+            spec=spec,
+        )
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("commval.render"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        wording=wording,
+        hardware=hardware,
+        heatmaps=_heatmaps,
+        charts=_charts,
+        leading_case=_leading_case,
+        legend=heatmap.LEGEND,
+        chart_size=(chart.WIDTH, chart.HEIGHT),
+    )
+    environment.filters.update(
+        figure=wording.figure, micros=wording.duration_us, utc=_utc, duration=format_duration
+    )
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """Autoescaping handles markup; this handles control characters."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return wording.printable(value)
+    return "" if value is None else value
+
+
+def _utc(time: datetime) -> str:
+    return f"{wording.in_utc(time):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _heatmaps(group: GroupReport) -> list[heatmap.Heatmap]:
+    cases = [case for workload in group.workloads for case in workload.measurements if case.matrix]
+    cases.sort(key=wording.prominence, reverse=True)
+    return [found for case in cases[:_MOST_PICTURES] if (found := heatmap.heatmap(group, case))]
+
+
+def _charts(group: GroupReport) -> list[chart.Chart]:
+    """A failed workload's first, then the one with the longest sweep."""
+    charts = [found for workload in group.workloads if (found := chart.chart(workload))]
+    charts.sort(key=lambda each: (-each.workload.verdict.severity, -len(each.series[0].points)))
+    return charts[:_MOST_PICTURES]
+
+
+def _leading_case(workload: WorkloadReport) -> Measurement | None:
+    return max(
+        filter(wording.has_speed, workload.measurements), key=wording.prominence, default=None
+    )
