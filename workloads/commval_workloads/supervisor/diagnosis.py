@@ -72,7 +72,7 @@ class _Case:
             return None
         fault = Fault(
             kind=FaultKind.WORKER_LOST,
-            message=f"Lost the worker on {some(list(lost))} mid-run: {next(iter(lost.values()))}.",
+            message=f"Lost {some(list(lost))} mid-run: {next(iter(lost.values())).rstrip('.')}.",
             nodes=list(lost),
         )
         return _placed(fault, self._watch.hindmost)
@@ -84,7 +84,7 @@ class _Case:
         first = deaths[0]
         alike = sum(death.status == first.status for death in deaths)
         ranks = [first.rank] if alike < self._world else []
-        message = f"{self._who(ranks)} {_how_it_died(first.status or 0)}"
+        message = f"{'The' if ranks else 'Every'} process {_how_it_died(first.status or 0)}"
         if ranks and len(deaths) > 1:
             message += f", the first of {len(deaths)} ranks to die"
         return self._about(FaultKind.EXIT, message + ".", ranks, first.rank, first.log)
@@ -92,7 +92,7 @@ class _Case:
     def mpirun_quit(self, said: str) -> Diagnosis | None:
         if killed := _KILLED_RANK.search(said):
             rank = int(killed[1])
-            message = f"{self._who([rank])} {_how_it_died(-int(killed[2]))}."
+            message = f"The process {_how_it_died(-int(killed[2]))}."
             return self._about(FaultKind.EXIT, message, [rank], rank, said)
         if any(end.is_own for end in self._endings):
             return None
@@ -117,7 +117,7 @@ class _Case:
         stopped = sorted({*silent, *(rank for rank, state in enumerate(ranks) if state.frozen)})
         if not stopped:
             return None
-        message = f"{self._who(stopped)} froze: the process was stopped, not stuck in a transfer."
+        message = "The process was frozen, not stuck in a transfer."
         next_step = "Find what stopped the process, such as a signal or a debugger, and run again."
         return self._about(FaultKind.EXIT, message, stopped, stopped[0], next_step=next_step)
 
@@ -141,17 +141,12 @@ class _Case:
 
     def stall(self) -> Diagnosis:
         behind = self._never_arrived() or self._behind()
-        position = self._position(behind[0] if behind else None)
-        if position.phase != Phase.RUNNING:
-            step = position.step or "start"
-            message = f"{self._who(behind)} never got past the step '{step}'."
-            return self._about(FaultKind.STALL, message, behind, behind[0] if behind else None)
-        if self._endings:
+        if self._watch.hindmost.phase < Phase.RUNNING:
+            message = "The ranks did not finish starting."
+        elif self._endings:
             message = f"The ranks gave up waiting: {self._endings[0].message[:300] or 'timeout'}"
         else:
             message = f"No rank made progress for {self._watch.plan.stall_seconds} s."
-        if behind:
-            message = f"{self._who(behind)} fell behind. {message}"
         return self._about(FaultKind.STALL, message, behind, behind[0] if behind else None)
 
     def _never_arrived(self) -> list[int]:
@@ -174,11 +169,6 @@ class _Case:
     def _nodes(self, ranks: Sequence[int]) -> list[str]:
         plan = self._watch.plan
         return list(dict.fromkeys(plan.nodes[rank // plan.ranks_per_node] for rank in ranks))
-
-    def _who(self, ranks: Sequence[int]) -> str:
-        if not ranks:
-            return "Every rank"
-        return f"Rank{'s' * (len(ranks) > 1)} {some(ranks)} on {some(self._nodes(ranks))}"
 
     def _position(self, rank: int | None) -> Position:
         return self._watch.hindmost if rank is None else self._watch.ranks[rank].position

@@ -19,7 +19,7 @@ from commval.model import Backend
 from commval.plan import Plan, WorkloadPlan
 from commval_workloads.control.job import Job
 from commval_workloads.control.wire import Message
-from commval_workloads.supervisor.diagnosis import Diagnosis
+from commval_workloads.supervisor.diagnosis import Diagnosis, some
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.launch import Launch, time_fault
 from commval_workloads.supervisor.site import Budget, Site
@@ -154,7 +154,11 @@ class Pass:
 
 def describe(fault: Fault, workload: WorkloadPlan | None = None) -> str:
     where = ", ".join(filter(None, (workload and workload.type, fault.case, fault.step)))
-    return f"{fault.message} (in {where})" if where else fault.message
+    who = ""
+    if fault.ranks:
+        who = f"rank{'s' * (len(fault.ranks) > 1)} {some(fault.ranks)} on {some(fault.nodes)}"
+        who += " fell behind" if fault.kind is FaultKind.STALL else ""
+    return ": ".join(filter(None, (" in ".join(filter(None, (who, where))), fault.message)))
 
 
 def with_earlier_xids(later: list[GpuHealth], earlier: list[GpuHealth]) -> list[GpuHealth]:

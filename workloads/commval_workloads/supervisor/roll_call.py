@@ -55,9 +55,9 @@ def _wait_for_answers(
 ) -> tuple[dict[str, Answer], dict[str, Silence]]:
     give_up = time.monotonic() + site.host_wait_seconds
     answers: dict[str, Answer] = {}
+    announced: list[str] = []
     while True:
         waiting = [address for address in addresses if address not in answers]
-        site.observer.position(f"waiting for {len(waiting)} of {len(addresses)} hosts")
         silences = {}
         for address, reply in ask_agents(waiting, _ANSWER_SECONDS).items():
             if isinstance(reply, Answer):
@@ -66,6 +66,9 @@ def _wait_for_answers(
                 silences[str(address)] = reply
         if not silences or not budget.left or time.monotonic() >= give_up:
             return {a: answers[a] for a in addresses if a in answers}, silences
+        if list(silences) != announced:
+            announced = list(silences)
+            site.observer.note(f"waiting for {some(announced)}")
         time.sleep(_RETRY_SECONDS)
 
 

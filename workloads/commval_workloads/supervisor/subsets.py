@@ -30,9 +30,11 @@ def next_subsets(
     shown_bad = {node for subset in failed if len(subset - cleared) == 1 for node in subset}
     suspected = {node for subset in failed for node in subset}
     unknown = [node for node in nodes if node not in cleared | shown_bad]
+    if failed and suspected.isdisjoint(unknown):
+        return []
     if not unknown:
-        # With every node cleared, only the whole group tells a fault of scale from a passing one.
-        return [] if failed else [list(nodes)]
+        # With every node cleared, only the whole group tells a fault of scale from a fleeting one.
+        return [list(nodes)]
     unknown.sort(key=lambda node: node not in suspected)
     partners = [node for node in nodes if node in cleared]
     return _pair_up(unknown, partners, tried) if partners else _pair_off(unknown, tried)
