@@ -74,7 +74,7 @@ class StreamRanks:
         for _ in range(repeats):
             start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
             torch.cuda.synchronize()
-            self.data.delay(4_000_000)
+            self.data.delay(2000)
             start.record()
             for launch in self.on_streams(launches):
                 torch.cuda.current_stream().wait_event(start)

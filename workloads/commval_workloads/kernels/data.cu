@@ -147,8 +147,8 @@ KERNEL copy(u32* target, const u32* source, u64 words) {
   if (vector < words % 4) target[words - 1 - vector] = source[words - 1 - vector];
 }
 
-// Keeps the stream busy while the host queues what is to be timed.
-KERNEL delay(u64 cycles) {
-  for (const u64 start = clock64(); clock64() - start < cycles;) {
+// Keeps the stream busy, for as long on a GPU with slow clocks as on any other.
+KERNEL delay(u64 nanoseconds) {
+  for (const u64 start = now_ns(); now_ns() - start < nanoseconds;) {
   }
 }

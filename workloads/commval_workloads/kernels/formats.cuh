@@ -1,8 +1,6 @@
 // Element types as lanes of a 32-bit word. Written in PTX, since NVRTC comes without headers.
 #pragma once
-#include "indexing.cuh"
-
-#define DEVICE __device__ __forceinline__
+#include "device.cuh"
 
 struct F32 {
   static constexpr int LANES = 1;

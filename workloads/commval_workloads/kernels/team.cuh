@@ -93,8 +93,7 @@ class Patience {
     if (++polls_ % POLLS_PER_CLOCK_READ) return false;
     Control* control = team.control();
     if (load_relaxed(&control->timed_out)) return true;
-    u64 now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    const u64 now = now_ns();
     if (polls_ == POLLS_PER_CLOCK_READ || now < since_) since_ = now;
     if (now - since_ < team.timeout_ns) return false;
     if (atomicExch(&control->timed_out, 1) == 0) {

@@ -32,7 +32,7 @@ from commval_workloads.backends.cuda.window import multicast_window, peer_window
 from commval_workloads.backends.patterns import Pattern
 from commval_workloads.errors import CapabilityMissing, DeviceError, SetupError
 
-_HEAD_START_CYCLES = 400_000  # about 0.2 ms
+_HEAD_START_US = 500
 
 
 class CudaBackend:
@@ -111,7 +111,12 @@ class CudaBackend:
         self._data.copy(target, source, engine)
 
     def stopwatch(self, *, one_sided: bool = False) -> EventStopwatch:
-        return EventStopwatch(self.synchronize, self._keep_busy if one_sided else None)
+        def keep_busy() -> None:
+            # Copies must follow each other to load the links. Collectives must wait alike.
+            if not one_sided or torch.cuda.current_stream().query():
+                self._data.delay(_HEAD_START_US)
+
+        return EventStopwatch(self.synchronize, keep_busy)
 
     def capture(self, work: Callable[[], None]) -> CudaGraph:
         return CudaGraph(work)
@@ -166,10 +171,6 @@ class CudaBackend:
     def _vmm(self, handle: Handle) -> Vmm:
         torch.cuda.empty_cache()  # The driver cannot use what torch keeps for later.
         return Vmm(self.device, handle)
-
-    def _keep_busy(self) -> None:
-        if torch.cuda.current_stream().query():
-            self._data.delay(_HEAD_START_CYCLES)
 
 
 def _count_gpus(options: BackendOptions) -> int:

@@ -49,8 +49,8 @@ class DataKernels:
         blocks = -(-nbytes // (_THREADS * VECTOR_BYTES))
         self._module.launch("copy", blocks, _THREADS, *addresses, nbytes // _WORD_BYTES)
 
-    def delay(self, cycles: int) -> None:
-        self._module.launch("delay", 1, 1, cycles)
+    def delay(self, microseconds: int) -> None:
+        self._module.launch("delay", 1, 1, 1000 * microseconds)
 
     def _launch(self, verb: str, tensor: torch.Tensor, pattern: Pattern, *rest: int) -> None:
         width = _item_bytes(tensor, pattern)

@@ -8,16 +8,13 @@ import torch
 class EventStopwatch:
     """`keep_busy` gives the host a head start, so that no lap holds the time it takes to launch."""
 
-    def __init__(
-        self, synchronize: Callable[[], None], keep_busy: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, synchronize: Callable[[], None], keep_busy: Callable[[], None]) -> None:
         self._synchronize = synchronize
         self._keep_busy = keep_busy
         self._events: list[torch.cuda.Event] = []
 
     def start(self) -> None:
-        if self._keep_busy:
-            self._keep_busy()
+        self._keep_busy()
         self._record()
 
     def stop(self) -> None:

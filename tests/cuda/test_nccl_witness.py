@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from commval_workloads.backends.base import CollectiveCall
+from commval_workloads.backends.cuda import nccl
+
+
+class FakeNccl:
+    """Logs as NCCL does: by the variables it last read, to a file that it truncates."""
+
+    def reload(self):
+        self.path = Path(os.environ["NCCL_DEBUG_FILE"])
+        self.subsystems = os.environ["NCCL_DEBUG_SUBSYS"].split(",")
+        self.path.write_text("")
+
+    def log(self, subsystem, message):
+        if subsystem in self.subsystems:
+            with self.path.open("a") as file:
+                file.write(f"tray-01:9:9 [0] NCCL {message}\n")
+
+    def allreduce(self, algorithm):
+        self.log("TUNING", f"INFO AllReduce: 64 Bytes -> Algo {algorithm} proto SIMPLE")
+
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+
+
+@pytest.mark.parametrize("can_reload", [True, False])
+def test_each_call_is_proven_by_its_own_lines(can_reload, capsys):
+    library = FakeNccl()
+    witness = nccl.NcclWitness(library.reload if can_reload else None)
+    library.reload()
+    library.log("INIT", "INFO MNNVL 1 cliqueId 7ffe cliqueSize 72 cliqueRank 0")
+    library.log("INIT", "INFO Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL")
+    library.log("INIT", "WARN Failed to bind NVLink SHARP")
+
+    def prove(*algorithms):
+        library.allreduce("TREE")
+        assert ("TREE" not in library.path.read_text()) == can_reload
+        calls = [
+            CollectiveCall("allreduce", 64, torch.float32, lambda a=a: a and library.allreduce(a))
+            for a in algorithms
+        ]
+        return witness.prove(calls, synchronize=lambda: None)
+
+    first, second, silent = prove("NVLS", "RING", None)
+    assert [proof.algorithm for proof in (first, second, silent)] == ["NVLS", "RING", None]
+    assert (first.transports, first.mnnvl_clique_size) == (("P2P/MNNVL",), 72)
+    assert "via P2P/MNNVL" in first.excerpt
+    assert "Algo NVLS" in first.excerpt
+
+    library.log("INIT", "INFO Channel 01/0 : 3[3] -> 9[1] [send] via NET/Socket/0")
+    assert prove("RING")[0].transports == ("P2P/MNNVL", "NET/Socket")
+    witness.close()
+    assert capsys.readouterr().err == "NCCL WARN Failed to bind NVLink SHARP\n"
+    assert not library.path.parent.exists()
+
+
+def test_only_listed_settings_are_reported():
+    os.environ.update(NCCL_P2P_DISABLE="1", NCCL_PLUGIN_TOKEN="secret", HOME="/home/someone")
+    assert nccl.user_settings() == {"NCCL_P2P_DISABLE": "1"}
+
+
+def test_the_nccl_in_torch_can_reload_its_logging():
+    if not torch.distributed.is_nccl_available():
+        pytest.skip("this torch has no NCCL")
+    assert nccl.find_log_reloader() is not None

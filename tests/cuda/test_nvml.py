@@ -1,0 +1,219 @@
+"""The real pynvml, over a fake of the C library beneath it."""
+
+import ctypes
+import os
+
+import pynvml
+import pytest
+
+from commval.evidence import GpuInfo, LinkState
+from commval_workloads.backends.cuda import fabric
+from commval_workloads.backends.cuda.nvml import GpuMonitor
+
+UUID = "GPU-0a0b0c0d-0000-4000-8000-000000000007"
+NOT_SUPPORTED, NOT_FOUND, TIMEOUT, GPU_IS_LOST, VERSION_MISMATCH = 3, 6, 10, 15, 25
+
+
+class FakeNvml:
+    """A healthy GB200. A function returns an error code, or nothing for success."""
+
+    def __init__(self):
+        self.cluster = bytes(15) + b"\x01"
+        self.state = 3
+        self.newest_fabric_layout = pynvml.nvmlGpuFabricInfo_v3
+        self.fields = {(91, 0): 18}
+        for link in range(18):
+            self.fields |= {(165, link): 1, (208, link): 0, (215, link): 0}
+        self.link_states = {}
+        self.cpus = set()
+        self.xids = []
+        self.refusals = {}
+        self.called = []
+        self.held = []
+
+    def function(self, name):
+        def call(*arguments):
+            self.called.append(name)
+            assert "library" in self.held or name == "nvmlInitWithFlags"
+            arguments = [getattr(argument, "_obj", argument) for argument in arguments]
+            return self.refusals.get(name) or getattr(self, name)(*arguments) or 0
+
+        return call
+
+    def nvmlInitWithFlags(self, flags):
+        self.held.append("library")
+
+    def nvmlShutdown(self):
+        self.held.remove("library")
+
+    def nvmlDeviceGetHandleByUUID(self, uuid, device):
+        device.contents = device._type_()
+        return uuid.value.decode() != UUID and NOT_FOUND
+
+    def nvmlEventSetCreate(self, events):
+        events.contents = events._type_()
+        self.held.append("events")
+
+    def nvmlEventSetFree(self, events):
+        self.held.remove("events")
+
+    def nvmlDeviceRegisterEvents(self, device, kinds, events):
+        assert kinds.value == 8
+
+    def nvmlEventSetWait_v2(self, events, event, timeout_ms):
+        assert timeout_ms.value == 0
+        if not self.xids:
+            return TIMEOUT
+        event.eventData = self.xids.pop(0)
+        return None
+
+    def nvmlDeviceGetPciInfo_v3(self, device, info):
+        info.busId = "00000018:01:00.0"
+
+    def nvmlDeviceGetSerial(self, device, text, size):
+        text.value = b"1650000000001"
+
+    def nvmlDeviceGetVbiosVersion(self, device, text, size):
+        text.value = b"97.00.82.00.5F"
+
+    def nvmlSystemGetDriverVersion(self, text, size):
+        text.value = b"580.95.05"
+
+    def nvmlDeviceGetPlatformInfo(self, device, info):
+        assert info.version == pynvml.nvmlPlatformInfo_v2
+        info.chassisSerialNumber, info.slotNumber, info.trayIndex = "1820000000002", b"\xc8", b"\0"
+
+    def nvmlDeviceGetCpuAffinity(self, device, words, mask):
+        for cpu in self.cpus:
+            mask[cpu // 64] |= 1 << cpu % 64
+
+    def nvmlDeviceGetGpuFabricInfoV(self, device, info):
+        if info.version > self.newest_fabric_layout:
+            return VERSION_MISMATCH
+        ctypes.memmove(info.clusterUuid, self.cluster, 16)
+        info.state, info.cliqueId, info.healthMask = self.state, 32766, 0xAA
+        if info.version == pynvml.nvmlGpuFabricInfo_v3:
+            info.healthSummary = 1
+        return None
+
+    def nvmlDeviceGetFieldValues(self, device, count, answers):
+        for answer in answers:
+            value = self.fields.get((answer.fieldId, answer.scopeId))
+            answer.value.ullVal = (1 << 64) - 1
+            if value is None:
+                answer.nvmlReturn = NOT_SUPPORTED
+            elif answer.fieldId in (91, 165):
+                answer.valueType, answer.value.uiVal = 1, value
+            else:
+                answer.valueType, answer.value.ullVal = 3, value
+
+    def nvmlDeviceGetNvLinkState(self, device, link, active):
+        active.value = self.link_states.get(link, 0)
+        return link not in self.link_states and NOT_SUPPORTED
+
+
+@pytest.fixture
+def nvml(monkeypatch, tmp_path):
+    fake = FakeNvml()
+    monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", fake.function)
+    monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
+    return fake
+
+
+def test_identity_is_what_a_vendor_asks_for(nvml):
+    monitor = GpuMonitor(UUID)
+    assert monitor.driver_version() == "580.95.05"
+    assert monitor.identify(2, "GB200") == GpuInfo(
+        index=2,
+        name="GB200",
+        uuid=UUID,
+        pci_address="00000018:01:00.0",
+        serial="1650000000001",
+        vbios="97.00.82.00.5F",
+        chassis_serial="1820000000002",
+        slot=200,
+        tray_index=0,
+    )
+
+
+def test_a_healthy_gpu(nvml, tmp_path):
+    assert GpuMonitor(UUID).health(5).imex_channel is False
+    (tmp_path / "channel0").touch()
+    health = GpuMonitor(UUID).health(5)
+    assert (health.rank, health.error, health.imex_channel) == (5, None, True)
+    assert (health.fabric_state, health.fabric_status, health.health_summary) == (3, 0, 1)
+    assert health.cluster_uuid == "00000000-0000-0000-0000-000000000001"
+    assert (health.clique_id, health.health_mask) == (32766, 0xAA)
+    assert [link.link for link in health.links if link.active] == list(range(18))
+
+
+def test_faults_that_appear_during_a_run(nvml):
+    monitor = GpuMonitor(UUID)
+    nvml.fields |= {(165, 3): 0, (165, 4): 2, (165, 5): 3, (208, 3): 1 << 40}
+    nvml.xids = [149]
+    health = monitor.health(0)
+    assert [link.link for link in health.links if not link.active] == [3, 5]
+    assert health.links[3].counters == {"receive": 1 << 40, "recovery_total": 0}
+    nvml.xids = [45]
+    assert [event.xid for event in monitor.health(0).xids] == [149, 45]
+
+
+def test_an_hgx_node_with_an_older_driver(nvml):
+    nvml.cluster, nvml.newest_fabric_layout = bytes(16), pynvml.nvmlGpuFabricInfo_v2
+    nvml.fields, nvml.link_states = {(163, 1): 7}, {0: 1, 1: 0}
+    health = GpuMonitor(UUID).health(0)
+    assert (health.fabric_state, health.cluster_uuid, health.health_summary) == (3, None, None)
+    assert health.links == [
+        LinkState(link=0, active=True),
+        LinkState(link=1, active=False, counters={"crc": 7}),
+    ]
+
+
+def test_a_gpu_without_nvlink(nvml):
+    nvml.state, nvml.fields = 0, {}
+    health = GpuMonitor(UUID).health(0)
+    assert (health.fabric_state, health.fabric_status, health.clique_id) == (0, None, None)
+    assert (health.links, health.error) == ([], None)
+
+
+def use(monitor):
+    monitor.pin_to_nearby_cpus()
+    monitor.driver_version()
+    assert monitor.identify(0, "GB200").uuid == UUID
+    health = monitor.health(0)
+    monitor.close()
+    return health
+
+
+@pytest.mark.parametrize("code", [NOT_SUPPORTED, GPU_IS_LOST])
+def test_any_failing_call_raises_nothing_and_leaks_nothing(nvml, code):
+    use(GpuMonitor(UUID))
+    names = set(nvml.called) - {"nvmlShutdown", "nvmlEventSetFree"}
+    assert len(names) == 13
+    for name in names:
+        nvml.refusals = {name: code}
+        use(GpuMonitor(UUID))
+        assert nvml.held == [], name
+
+
+@pytest.mark.parametrize(
+    "name", ["nvmlInitWithFlags", "nvmlDeviceGetGpuFabricInfoV", "nvmlDeviceGetFieldValues"]
+)
+def test_a_reading_that_failed_does_not_look_healthy(nvml, name):
+    nvml.refusals = {name: GPU_IS_LOST}
+    assert use(GpuMonitor(UUID)).error == "NVML: GPU is lost"
+
+
+def test_the_xid_of_a_lost_gpu_is_kept(nvml):
+    nvml.refusals, nvml.xids = {"nvmlDeviceGetGpuFabricInfoV": GPU_IS_LOST}, [79]
+    assert [event.xid for event in use(GpuMonitor(UUID)).xids] == [79]
+
+
+@pytest.mark.parametrize(("nearby", "pinned"), [({70, 71, 72}, [{70, 71}]), ({200}, [])])
+def test_pinning_stays_inside_the_cpuset(nvml, monkeypatch, nearby, pinned):
+    calls, nvml.cpus = [], nearby
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 70, 71})
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: calls.append(cpus))
+    GpuMonitor(UUID).pin_to_nearby_cpus()
+    assert calls == pinned

@@ -1,0 +1,54 @@
+"""The kernels across processes, through handles and real peer mappings."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from commval_workloads.supervisor.mpirun import find_mpirun
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module", params=[2, 4, "every GPU"])
+def results(request, gpu_count):
+    ranks = request.param
+    if ranks == "every GPU":
+        if gpu_count <= 4:
+            pytest.skip(f"more than 4 processes need as many GPUs, and there are {gpu_count}")
+        ranks = gpu_count
+    # Processes on one GPU take turns, so each wait costs milliseconds.
+    rounds = 1000 if ranks <= gpu_count else 10
+    mpirun = find_mpirun()
+    command = [mpirun.path, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    command += ["-np", str(ranks), sys.executable, "-m", "tests.gpu.rank_program", str(rounds)]
+    run = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        env=mpirun.rank_defaults() | os.environ,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    return json.loads(run.stdout.partition("RESULTS")[2]) | {"ranks": ranks}
+
+
+@pytest.mark.parametrize("kernel", ["OneShot", "TwoShot", "Nvls", "Experts", "Multimem"])
+def test_exact_results_eager_and_in_graphs(results, kernel):
+    if isinstance(results[kernel], str):
+        pytest.skip(f"{kernel}: {results[kernel]}")
+    assert results[kernel] == [0] * results["ranks"]
+
+
+def test_a_timeout_names_the_rank_that_never_arrived(results):
+    assert results["blamed"] == [None if rank == 1 else [1] for rank in range(results["ranks"])]
+
+
+def test_nvml_finds_each_ranks_gpu(results):
+    query = ["nvidia-smi", "--query-gpu=uuid,pci.bus_id", "--format=csv,noheader"]
+    listed = subprocess.check_output(query, text=True).splitlines()
+    assert {f"{gpu['uuid']}, {gpu['pciAddress']}" for gpu in results["gpus"]} <= set(listed)
+    assert [health.get("error") for health in results["health"]] == [None] * results["ranks"]

@@ -1,0 +1,100 @@
+"""`commval run --backend cuda`, as a user calls it. COMMVAL_TEST_HOSTFILE adds a whole rack."""
+
+import os
+
+import pytest
+
+from benchmarks.gpu.validation import two_ranks, validate
+from commval_workloads.backends.cuda.driver import attribute
+from commval_workloads.backends.cuda.fabric import has_imex_channel
+
+pytestmark = pytest.mark.gpu
+
+OWN_KERNELS = ["mnnvl-memory", "mnnvl-bandwidth", "moe-alltoall"]
+
+
+def run(workloads, *flags, **spec):
+    spec = {"profile": "quick", "workloads": [{"type": name} for name in workloads], **spec}
+    return validate(spec, *flags).groups[0]
+
+
+def findings(group):
+    return [(str(finding.kind), finding.suspects) for finding in group.findings]
+
+
+@pytest.fixture
+def hostfile():
+    if not (path := os.environ.get("COMMVAL_TEST_HOSTFILE")):
+        pytest.skip("FABRIC handles and NVLS between trays: set COMMVAL_TEST_HOSTFILE to a rack")
+    return path
+
+
+def test_data_moves_between_processes(gpu_count):
+    group = run(OWN_KERNELS, *two_ranks(gpu_count))
+    assert (group.verdict, group.findings) == ("Passed", [])
+    used = {name for w in group.workloads for each in w.measurements for name in each.transports}
+    assert used == {"posix"}
+
+
+def test_a_flipped_bit_is_caught_by_every_workload(gpu_count):
+    workloads = [*OWN_KERNELS, "custom-allreduce", "allreduce"]
+    group = run(workloads, *two_ranks(gpu_count), "--inject", "bitflip:rank=1")
+    corruption = [finding for finding in group.findings if finding.kind == "DataCorruption"]
+    assert group.verdict == "Failed"
+    assert {name for finding in corruption for name in finding.workloads} == set(workloads)
+
+
+def test_a_rank_that_hangs_is_named(gpu_count):
+    flags = (*two_ranks(gpu_count), "--inject", "hang:rank=1")
+    [finding] = run(["moe-alltoall"], *flags, timeouts={"stall": "10s"}).findings
+    assert (finding.kind, [suspect.rank for suspect in finding.suspects]) == ("Hang", [1])
+
+
+def test_fabric_handles_without_an_imex_channel(gpu_count):
+    if has_imex_channel():
+        pytest.skip("the finding for no IMEX channel: this machine has one")
+    group = run(["mnnvl-memory"], *two_ranks(gpu_count), "--handle-type", "fabric")
+    [finding] = group.findings
+    assert (group.verdict, finding.kind) == ("Inconclusive", "SetupError")
+    assert "IMEX" in finding.message
+
+
+def test_nvls_without_multicast(gpu_count):
+    if gpu_count > 1 and attribute(0, "MULTICAST_SUPPORTED"):
+        pytest.skip("the finding for no multicast: this machine has it")
+    group = run(["nvls-allreduce"], *two_ranks(gpu_count))
+    assert (group.verdict, findings(group)) == ("Inconclusive", [("NotTested", [])])
+    assert "multicast" in group.findings[0].message
+
+
+def test_nccl_on_sockets(gpu_count):
+    """Ranks that share a GPU have nothing else, so that is the set-up's doing."""
+    group = run(
+        ["allreduce"], *two_ranks(gpus=1), env=[{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}]
+    )
+    assert (group.verdict, findings(group)) == ("Inconclusive", [("SetupError", [])])
+    assert "via NET/Socket" in group.findings[0].log_excerpt
+    sums = [m for w in group.workloads for m in w.measurements if m.collective == "allreduce"]
+    assert {(each.algorithm in ("RING", "TREE"), *each.transports) for each in sums} == {
+        (True, "NET/Socket")
+    }
+
+
+def test_this_machine_over_nvlink(gpu_count):
+    if gpu_count < 4 or not attribute(0, "MULTICAST_SUPPORTED"):
+        pytest.skip("NVLink, multimem and NCCL's NVLS need 4 GPUs behind an NVSwitch")
+    group = validate({"profile": "standard"}).groups[0]
+    assert (group.verdict, group.findings) == ("Passed", [])
+
+
+@pytest.mark.timeout(1200)
+def test_a_rack(hostfile):
+    group = validate({"profile": "standard"}, "--hostfile", hostfile).groups[0]
+    assert (group.verdict, group.findings) == ("Passed", [])
+
+
+def test_a_rack_names_the_gpu_that_corrupts(hostfile):
+    [finding] = run(
+        ["mnnvl-bandwidth"], "--hostfile", hostfile, "--inject", "bitflip:rank=5"
+    ).findings
+    assert (finding.kind, [suspect.rank for suspect in finding.suspects]) == ("DataCorruption", [5])
