@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import analyze, lint, report, run
+from commval.cli import analyze, baseline, lint, report, run
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -24,6 +24,7 @@ app.command()(run.run)
 app.command()(lint.lint)
 app.command()(report.report)
 app.command()(analyze.analyze)
+app.command()(baseline.baseline)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,107 @@
+"""Makes baselines out of runs that are known to be good."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from commval.baseline import Baseline
+from commval.errors import InputError
+from commval.judge.roster import common_gpu_model
+from commval.judge.run import HEADLINE_BANDWIDTH_BYTES
+from commval.judge.speed import HEALTHY_SHARE, NO_BASELINE
+from commval.judge.words import clipped, counted, figure, listed
+from commval.model import Backend, WorkloadType
+from commval.report import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
+
+_MOST_IN_A_SPEC = 1024
+_TOLD_APART_BY_OPTIONS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
+
+
+@dataclass(frozen=True)
+class _Figure:
+    of: Baseline
+    gbps: float
+    group: GroupReport
+
+
+def why_not_known_good(group: GroupReport) -> str | None:
+    if group.backend is not Backend.CUDA:
+        return "it was a rehearsal on CPUs"
+    if group.drill:
+        return "it was a drill"
+    if group.share_gpu:
+        return "its ranks shared a GPU"
+    # The run that a first baseline comes from cannot have had one.
+    reasons = [
+        finding.message
+        for finding in group.findings
+        if not (finding.kind is FindingKind.NOT_TESTED and finding.message.startswith(NO_BASELINE))
+    ]
+    if reasons or (group.verdict is not Verdict.PASSED and not group.findings):
+        return f"it is {group.verdict}" + (f": {reasons[0]}" if reasons else "")
+    if common_gpu_model(group.ranks) is None:
+        return "its report does not name one GPU model for all ranks"
+    return None
+
+
+def make_baselines(groups: Iterable[GroupReport], source: str | None = None) -> list[Baseline]:
+    """The median of each headline bandwidth over the groups."""
+    alike: dict[str, list[_Figure]] = defaultdict(list)
+    for group in groups:
+        for workload in group.workloads:
+            for measurement in workload.measurements:
+                for each in _figures(group, workload, measurement):
+                    alike[each.of.model_dump_json()].append(each)
+    if not alike:
+        raise InputError("the reports hold no headline bandwidth at 1Mi or more")
+    if len(alike) > _MOST_IN_A_SPEC:
+        raise InputError(f"that makes {len(alike)} baselines, over the limit of {_MOST_IN_A_SPEC}")
+    return [_baseline(figures, source) for figures in alike.values()]
+
+
+def _figures(group: GroupReport, workload: WorkloadReport, shown: Measurement) -> Iterator[_Figure]:
+    # Exactly what requireBaseline asks for. A smaller message's speed is mostly the host's.
+    if not shown.headline or shown.size_bytes < HEADLINE_BANDWIDTH_BYTES:
+        return
+    key = Baseline(
+        gpu=clipped(common_gpu_model(group.ranks) or "", 64),
+        workload=workload.type,
+        ranks=len(group.ranks),
+        size=shown.size_bytes,
+        collective=shown.collective,
+        algorithm=shown.requested_algorithm,
+        dtype=shown.dtype,
+        case=None if workload.type in _TOLD_APART_BY_OPTIONS else shown.case,
+        across_cliques=not group.one_clique,
+        direction=shown.direction,
+        engine=shown.engine,
+        loaded=shown.matrix.loaded if shown.matrix else shown.alone_bandwidth_gbps is not None,
+        source="unset",
+    )
+    if shown.bus_bandwidth_gbps:
+        yield _Figure(key, shown.bus_bandwidth_gbps, group)
+    if key.loaded and shown.alone_bandwidth_gbps:
+        yield _Figure(key.model_copy(update={"loaded": False}), shown.alone_bandwidth_gbps, group)
+
+
+def _baseline(figures: list[_Figure], source: str | None) -> Baseline:
+    figures = sorted(figures, key=lambda each: each.gbps)
+    slowest, fastest = figures[0], figures[-1]
+    if slowest.gbps < fastest.gbps * HEALTHY_SHARE:
+        raise InputError(
+            f"the groups disagree on {slowest.of.workload}: {slowest.group.name} reached "
+            f"{figure(slowest.gbps)} GB/s and {fastest.group.name} {figure(fastest.gbps)} GB/s; "
+            "leave out the runs that are not known to be good"
+        )
+    groups = [each.group for each in figures]
+    days = sorted({f"{group.ended_at:%Y-%m-%d}" for group in groups if group.ended_at})
+    versions = {group.ranks[0].versions.get("nccl") for group in groups}
+    described = f"{counted(len(groups), 'run')} of {listed(sorted(each.name for each in groups))}"
+    return slowest.of.model_copy(
+        update={
+            "bus_bandwidth_gbps": float(f"{median(each.gbps for each in figures):.4g}"),
+            "source": clipped(source or described + (f" to {days[-1]}" if days else ""), 512),
+            "nccl_version": clipped(", ".join(sorted(filter(None, versions))), 32) or None,
+        }
+    )
