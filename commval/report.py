@@ -169,6 +169,8 @@ class Report(Model):
     spec: dict[str, Any] | None = None
     """The spec, without the values of `env`."""
     groups: list[GroupReport] = []
+    notes: list[str] = []
+    """What a reader should know about the whole, such as the coverage of an onlyIdle run."""
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True, indent=2)

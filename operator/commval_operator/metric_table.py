@@ -29,7 +29,7 @@ GROUP_REHEARSAL = Metric(
 )
 GROUP_INFO = Metric(
     "commval_group_info",
-    (*_RESULT, "report", "kind"),
+    (*_RESULT, "report", "kind", "ranks"),
     "Always 1. `commval report REPORT` shows the latest result; kind is its first finding's.",
 )
 WORKLOAD_PASSED = Metric(
@@ -83,7 +83,7 @@ BUILD_INFO = Metric("commval_operator_build_info", ("version",), "Always 1.")
 LAST_RECONCILE = Metric(
     "commval_operator_last_reconcile_timestamp_seconds",
     (),
-    "When the operator last read the cluster and acted on it without an error.",
+    "When the operator last read all its namespaces. Absent until it first has.",
 )
 RECONCILES = Metric("commval_operator_reconciles_total", (), "Passes of the loop.", "counter")
 ERRORS = Metric("commval_operator_errors_total", (), "Reads and actions that failed.", "counter")

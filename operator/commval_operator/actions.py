@@ -1,0 +1,166 @@
+"""What the policies may ask for. Each action can be cut short or repeated without harm."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from commval.judge import Peers
+from commval.report import Finding
+from commval.status import ScheduleStatus, ValidationStatus
+from commval_operator.stored import NodeRecord, Roster, Run
+from commval_operator.world import Group, Meta, Record, Schedule, Validation
+
+
+@dataclass(frozen=True)
+class Announce:
+    """Posts an event, if it can."""
+
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class SetFinalizer:
+    held: bool
+
+
+@dataclass(frozen=True)
+class StoreRoster:
+    roster: Roster
+
+
+@dataclass(frozen=True)
+class WriteStatus:
+    status: ValidationStatus | ScheduleStatus
+
+
+@dataclass(frozen=True)
+class DeleteValidation:
+    meta: Meta
+
+
+@dataclass(frozen=True)
+class CreateValidation:
+    scheduled_at: datetime
+
+
+@dataclass(frozen=True)
+class TakeTurn:
+    """Stores a new run, and with it the claim on its nodes."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Creates the ComputeDomain and the MPIJob."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class SaveRun:
+    run: Run
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Reads a launcher's log, and stores the report."""
+
+    launcher: str
+    findings: tuple[Finding, ...] = ()
+    last_try: bool = False
+    """If the log cannot be read, say so in the report instead of trying again."""
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """Stores the report of a group that left no evidence. With no findings, it was skipped."""
+
+    findings: tuple[Finding, ...]
+    busy_nodes: int = 0
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Judges a stored report again, against the validation's other groups."""
+
+    peers: Peers
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
+
+    records: dict[str, NodeRecord]
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    pass
+
+
+@dataclass(frozen=True)
+class DeleteDomain:
+    pass
+
+
+@dataclass(frozen=True)
+class EndTurn:
+    """Removes the run, which frees its nodes. A stored result stays."""
+
+
+@dataclass(frozen=True)
+class PruneRecord:
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReadFleet:
+    with_usage: bool
+
+
+Action = (
+    Announce
+    | SetFinalizer
+    | StoreRoster
+    | WriteStatus
+    | DeleteValidation
+    | CreateValidation
+    | TakeTurn
+    | Launch
+    | SaveRun
+    | Judge
+    | GiveUp
+    | Compare
+    | Settle
+    | DeleteJob
+    | DeleteDomain
+    | EndTurn
+    | PruneRecord
+    | ReadFleet
+)
+
+FLEET_KEY = "fleet"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Actions on one subject, done in order until one fails. Steps run side by side."""
+
+    actions: tuple[Action, ...]
+    owner: Validation | Schedule | Record | None = None
+    group: Group | None = None
+
+    @property
+    def owner_key(self) -> str:
+        if isinstance(self.owner, Record):
+            return self.owner.namespace
+        return self.owner.meta.uid if self.owner else FLEET_KEY
+
+    @property
+    def key(self) -> str:
+        """A subject has one step under way at most."""
+        if isinstance(self.owner, Record):
+            return f"{self.owner.namespace}/{self.owner.name}"
+        return self.group.object_name if self.group else self.owner_key

@@ -1,0 +1,71 @@
+"""The operator's command line, which is the chart's to write."""
+
+import argparse
+import os
+import re
+
+from commval_operator.settings import Settings
+
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a namespace's name")
+    return text
+
+
+def _deployment(text: str) -> tuple[str, str]:
+    namespace, _, name = text.partition("/")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAMESPACE/NAME")
+    return _namespace(namespace), name
+
+
+def parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument(
+        "--namespace",
+        action="append",
+        type=_namespace,
+        help="a namespace to serve; may be repeated (default: $POD_NAMESPACE)",
+    )
+    common.add_argument(
+        "--log-level", default="info", choices=["debug", "info", "warning", "error"]
+    )
+    top = argparse.ArgumentParser(prog="python -m commval_operator")
+    commands = top.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", parents=[common], help="run the operator")
+    run.add_argument("--workloads-image", required=True)
+    run.add_argument("--image-pull-policy", choices=["Always", "IfNotPresent", "Never"])
+    run.add_argument("--image-pull-secret", action="append", default=[])
+    run.add_argument("--idle-priority-class", help="a PriorityClass that never preempts")
+    run.add_argument("--node-actions", action="store_true", help="lets onFailure touch nodes")
+    run.add_argument("--max-quarantined-nodes", type=int, default=10, metavar="N")
+    run.add_argument(
+        "--trust-rehearsals",
+        action="store_true",
+        help="for the lab: cpu runs and drills touch nodes and raise alerts",
+    )
+    run.add_argument("--bind-address", default="0.0.0.0")
+    run.add_argument("--metrics-port", type=int, default=8080)
+    run.add_argument("--health-port", type=int, default=8081)
+    leave = commands.add_parser(
+        "uninstall", parents=[common], help="stop the operator and its runs, and drop finalizers"
+    )
+    leave.add_argument("--deployment", required=True, type=_deployment, metavar="NAMESPACE/NAME")
+    return top
+
+
+def settings_from(arguments: argparse.Namespace, own_namespace: str) -> Settings:
+    namespaces = arguments.namespace or [os.environ.get("POD_NAMESPACE") or own_namespace]
+    if arguments.command == "uninstall":
+        return Settings(tuple(dict.fromkeys(namespaces)), workloads_image="", draining=True)
+    return Settings(
+        namespaces=tuple(dict.fromkeys(namespaces)),
+        workloads_image=arguments.workloads_image,
+        image_pull_policy=arguments.image_pull_policy,
+        image_pull_secrets=tuple(arguments.image_pull_secret),
+        idle_priority_class=arguments.idle_priority_class,
+        node_actions=arguments.node_actions,
+        max_quarantined_nodes=arguments.max_quarantined_nodes,
+        trust_rehearsals=arguments.trust_rehearsals,
+    )

@@ -1,0 +1,285 @@
+"""The one module that talks to the API server.
+
+It uses the `kubernetes` package for credentials and TLS, and plain JSON for objects: typed
+models take three times the memory on a large fleet, and cannot read a log that is not UTF-8.
+"""
+
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from commval import __version__
+from commval.errors import InputError
+from commval.loader import SCHEDULE_KIND, VALIDATION_KIND
+from commval.spec import API_VERSION
+
+Json = dict[str, Any]
+
+_PAGE = 250
+_METADATA_PAGE = 2000
+_TIMEOUT = urllib3.Timeout(connect=5, read=30)
+_LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
+_LOG_SECONDS = 60
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_READ_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None, name: str | None = None) -> str:
+        root = "apis" if self.group else "api"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
+
+
+VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
+SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
+MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
+DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
+LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
+OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
+CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
+EVENTS = Kind("v1", "Event", "events")
+NAMESPACES = Kind("v1", "Namespace", "namespaces")
+NODES = Kind("v1", "Node", "nodes")
+PODS = Kind("v1", "Pod", "pods")
+DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
+DAEMON_SETS = Kind("apps/v1", "DaemonSet", "daemonsets")
+ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.code = code
+        """The HTTP status, or 0 where no reply came."""
+        self.retry_after = retry_after
+
+
+class Client:
+    def __init__(self, configuration: Configuration, namespace: str = "default") -> None:
+        configuration.connection_pool_maxsize = 32
+        self.default_namespace = namespace
+        self._configuration = configuration
+        self._pool = RESTClientObject(configuration).pool_manager
+        self._requests: Counter[tuple[str, int]] = Counter()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def in_cluster(cls) -> Self:
+        """The pod's service account; outside a pod, the kubeconfig."""
+        configuration = Configuration()
+        try:
+            config.load_incluster_config(client_configuration=configuration)
+        except config.ConfigException:
+            return cls.from_kubeconfig()
+        return cls(configuration)
+
+    @classmethod
+    def from_kubeconfig(cls, path: str | None = None, context: str | None = None) -> Self:
+        configuration = Configuration()
+        try:
+            config.load_kube_config(path, context, configuration, persist_config=False)
+            contexts, current = config.list_kube_config_contexts(path)
+        except Exception as error:  # The loader lets YAML, OS and type errors through.
+            raise InputError(
+                f"cannot use the kubeconfig ({error}); set KUBECONFIG or pass --kubeconfig"
+            ) from None
+        chosen = next((entry for entry in contexts if entry["name"] == context), current)
+        return cls(configuration, chosen["context"].get("namespace") or "default")
+
+    def request_counts(self) -> dict[tuple[str, int], int]:
+        with self._lock:
+            return dict(self._requests)
+
+    def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return self._read(kind.path(namespace, name))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
+
+    def items(
+        self,
+        kind: Kind,
+        namespace: str | None = None,
+        *,
+        labels: str | None = None,
+        fields: str | None = None,
+        metadata_only: bool = False,
+    ) -> Iterator[Json]:
+        """Page by page, so that memory stays flat. A kind that is not installed raises 404."""
+        query = {
+            "limit": str(_METADATA_PAGE if metadata_only else _PAGE),
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        while True:
+            given = urlencode({key: value for key, value in query.items() if value})
+            accept = _METADATA_ONLY if metadata_only else "application/json"
+            page = self._read(f"{kind.path(namespace)}?{given}", accept)
+            yield from page.get("items") or []
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def items_if_served(
+        self, kind: Kind, namespace: str | None = None, *, labels: str | None = None
+    ) -> list[Json] | None:
+        """None if the cluster does not have this kind."""
+        try:
+            return list(self.items(kind, namespace, labels=labels))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
+
+    def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        # Strict, or a misspelt key in a user's volume would be dropped without a word.
+        query = "?fieldValidation=Strict" + ("&dryRun=All" if dry_run else "")
+        return self._json(
+            "POST", kind.path(body.get("metadata", {}).get("namespace")) + query, body
+        )
+
+    def ensure(self, kind: Kind, body: Json) -> bool:
+        """Creates the object unless it exists, and says whether it did."""
+        try:
+            self.create(kind, body)
+        except ApiError as error:
+            # A busy quota also answers 409.
+            if error.code != 409 or "already exists" not in str(error):
+                raise
+            return False
+        return True
+
+    def patch(
+        self, kind: Kind, namespace: str | None, name: str, changes: Json, subresource: str = ""
+    ) -> Json:
+        """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
+        path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
+        return self._json("PATCH", path, changes, "application/merge-patch+json")
+
+    def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
+        operations = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        path = f"{kind.path(namespace, name)}/status"
+        self._json("PATCH", path, operations, "application/json-patch+json")
+
+    def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
+        """Deletes the object, and in the background what it owns. Gone already is fine."""
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        try:
+            self._json("DELETE", kind.path(namespace, name), options)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+
+    def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
+        """The log's last `max_bytes`."""
+        path = f"{PODS.path(namespace, pod)}/log?container={container}"
+        response = self._send("GET", path, {"Accept": "*/*"}, None, _LOG_TIMEOUT)
+        deadline, log = time.monotonic() + _LOG_SECONDS, bytearray()
+        try:
+            for chunk in response.stream(1 << 16):
+                log += chunk
+                del log[:-max_bytes]
+                if time.monotonic() > deadline:
+                    response.close()
+                    raise ApiError(0, f"the log took over {_LOG_SECONDS}s to arrive")
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(0, f"the log broke off: {error}") from None
+        return bytes(log)
+
+    def _read(self, path: str, accept: str = "application/json") -> Json:
+        """One observation is many reads, so each is retried rather than all of them."""
+        for attempt in range(1, _READ_ATTEMPTS):
+            try:
+                return self._json("GET", path, accept=accept)
+            except ApiError as error:
+                if 0 < error.code < 500 and error.code != 429:
+                    raise
+                time.sleep(min(error.retry_after, 5) or 0.1 * attempt)
+        return self._json("GET", path, accept=accept)
+
+    def _json(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+    ) -> Json:
+        headers = {"Accept": accept, "Content-Type": content_type}
+        payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        response = self._send(method, path, headers, payload, _TIMEOUT)
+        try:
+            reply: Json = json.loads(response.data)
+        except (ValueError, urllib3.exceptions.HTTPError) as error:
+            raise ApiError(0, f"the API server's reply broke off: {error}") from None
+        return reply
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        headers: dict[str, str],
+        payload: bytes | None,
+        timeout: urllib3.Timeout,
+    ) -> urllib3.BaseHTTPResponse:
+        host, code = self._configuration.host, 0
+        # Asked each time, as tokens rotate.
+        for setting in self._configuration.auth_settings().values():
+            headers[setting["key"]] = setting["value"]
+        try:
+            response: urllib3.BaseHTTPResponse = self._pool.request(
+                method,
+                host.rstrip("/") + path,
+                body=payload,
+                headers=headers | {"User-Agent": f"commval/{__version__}"},
+                timeout=timeout,
+                retries=False,
+                preload_content=False,
+            )
+            code = response.status
+            if code >= 300:
+                raise _refusal(response)
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or type(error).__name__
+            raise ApiError(0, f"cannot reach the API server at {host}: {cause}") from None
+        finally:
+            with self._lock:
+                self._requests[method, code] += 1
+        return response
+
+
+def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
+    text = response.data.decode(errors="replace").strip()
+    try:
+        message = str(json.loads(text)["message"])
+    except (ValueError, LookupError, TypeError):
+        message = text[:500] or f"HTTP {response.status}"
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(response.status, message, int(wait) if wait.isdecimal() else 0)

@@ -1,0 +1,179 @@
+"""The loop: observe, decide with the pure `reconcile`, apply."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+from commval_operator import assemble
+from commval_operator.actions import FLEET_KEY, DeleteDomain, DeleteJob, Launch, Step
+from commval_operator.apply import Application
+from commval_operator.client import ApiError, Client
+from commval_operator.dispatch import Dispatcher
+from commval_operator.observe import NamespaceObserver
+from commval_operator.reconcile import reconcile
+from commval_operator.settings import Settings
+from commval_operator.world import Fleet, Validation, World
+
+_log = logging.getLogger(__name__)
+_SWEEP = timedelta(seconds=10)
+_TICK = timedelta(seconds=1)
+_PAUSE_SECONDS = 0.05
+"""Lets a burst of wake-ups become one pass."""
+_FLEET_FRESH = timedelta(seconds=5)
+_LOOP_STALLED = timedelta(minutes=5)
+_STEPS_STALLED = timedelta(minutes=15)
+_SHUTDOWN_SECONDS = 15
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Controller:
+    def __init__(
+        self, client: Client, settings: Settings, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self.client, self.settings = client, settings
+        self.world: World | None = None
+        """The latest observation, for metrics."""
+        self.observed_at: datetime | None = None
+        """When every namespace was last read."""
+        self.passes = 0
+        self._errors = 0
+        self._clock = clock
+        self._passed_at = clock()
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self._news: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
+        self._dispatcher = Dispatcher(self._woken.set)
+        readers = ThreadPoolExecutor(4, "read")
+        self._observers = {n: NamespaceObserver(client, n, readers) for n in settings.namespaces}
+        self._first_seen: dict[str, datetime] = {}
+        self._fleet: Fleet | None = None
+        self._fleet_fresh_until = self._nodes_changed_at = clock()
+
+    @property
+    def errors(self) -> int:
+        return self._errors + self._dispatcher.errors
+
+    def wake(self, namespace: str | None = None, run: str | None = None) -> None:
+        """From any thread: something changed, perhaps among the pods of this run."""
+        if namespace and run:
+            self._news.put((namespace, run))
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._woken.set()
+
+    def why_not_alive(self) -> str | None:
+        """An API server that is down is no reason: a restart would not help."""
+        now, progressed_at = self._clock(), self._dispatcher.progressed_at
+        if now - self._passed_at > _LOOP_STALLED:
+            return f"no reconcile pass has ended since {self._passed_at:%H:%M:%S} UTC"
+        if self._dispatcher.is_busy and progressed_at and now - progressed_at > _STEPS_STALLED:
+            return f"no action has ended since {progressed_at:%H:%M:%S} UTC"
+        return None
+
+    def why_not_ready(self) -> str | None:
+        """It stays ready through an outage, so that Prometheus can still see the failures."""
+        if self.world is None or not (self.observed_at or self.world.services):
+            return "the stored results have not been read yet"
+        return "shutting down" if self._stopping.is_set() else self.why_not_alive()
+
+    def run(self, until: Callable[[World], bool] = lambda _: False) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            try:
+                next_pass = self.run_once()
+            except Exception:
+                # The heartbeat stops too, so a fault that lasts ends in a restart.
+                _log.exception("a reconcile pass failed")
+                self._errors += 1
+                next_pass = self._clock() + _TICK
+            if self.world and until(self.world):
+                break
+            self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
+            self._stopping.wait(_PAUSE_SECONDS)
+        self._dispatcher.finish(_SHUTDOWN_SECONDS)
+
+    def run_once(self) -> datetime:
+        """One pass. Returns when the next is due if nothing happens."""
+        began = self._clock()
+        # Before reading, so that what is read holds the effects of every step that has ended.
+        self._collect(began)
+        world = self.world = self._observe(began)
+        if len(world.services) == len(self._observers):
+            self.observed_at = world.now
+        decision = reconcile(world)
+        for meta, error in decision.errors:
+            self._errors += 1
+            _log.error("cannot reconcile", exc_info=error, extra={"object": str(meta)})
+        retries = [self._start(step, world.now) for step in decision.steps]
+        self.passes += 1
+        self._passed_at = now = self._clock()
+        active = len(world.services) < len(self._observers) or any(
+            group.run or group.setback for v in world.validations for group in v.groups.values()
+        )
+        times = [*filter(None, retries), *(time for time in decision.wake_times if time > began)]
+        return min([now + (_TICK if active else _SWEEP), *times])
+
+    def _start(self, step: Step, now: datetime) -> datetime | None:
+        application = Application(step, self.client, self.settings, self._clock)
+        return self._dispatcher.start(application, now)
+
+    def _collect(self, now: datetime) -> None:
+        for application in self._dispatcher.collect(now):
+            step = application.step
+            if application.fleet:
+                self._fleet = application.fleet
+                self._fleet_fresh_until = now + _FLEET_FRESH + 3 * (now - self._fleet.read_at)
+            if application.changed_nodes:
+                self._nodes_changed_at = now
+            touched = any(isinstance(a, Launch | DeleteJob | DeleteDomain) for a in step.actions)
+            if touched and step.group and isinstance(step.owner, Validation):
+                self._news.put((step.owner.meta.namespace, step.group.object_name))
+        while not self._news.empty():
+            namespace, run = self._news.get()
+            self._observers[namespace].stale.add(run)
+
+    def _observe(self, began: datetime) -> World:
+        services = {}
+        for namespace, observer in self._observers.items():
+            try:
+                observer.refresh(self._clock())
+                services[namespace] = observer.services
+            except Exception as error:
+                self._errors += 1
+                trace = not isinstance(error, ApiError)
+                _log.warning("cannot read namespace %s: %s", namespace, error, exc_info=trace)
+        now, dispatcher, observers = self._clock(), self._dispatcher, self._observers.values()
+        uids = [v.meta.uid for observer in observers for v in observer.validations.objects.values()]
+        self._first_seen = {uid: self._first_seen.get(uid, now) for uid in uids}
+
+        def fleet_is_fresh_for(uid: str) -> bool:
+            since = max(self._first_seen[uid], self._nodes_changed_at)
+            read_in_time = self._fleet is not None and self._fleet.read_at >= since
+            return read_in_time and began <= self._fleet_fresh_until
+
+        world = World(
+            now=now,
+            settings=self.settings,
+            validations=[
+                validation
+                for observer in observers
+                for validation in assemble.validations_of(
+                    observer, dispatcher, fleet_is_fresh_for, now
+                )
+            ],
+            schedules=[s for o in observers for s in assemble.schedules_of(o, dispatcher)],
+            records=[record for observer in observers for record in assemble.records_of(observer)],
+            services=services,
+            fleet=self._fleet,
+            fleet_setback=dispatcher.setback(FLEET_KEY),
+        )
+        schedules = [schedule.meta.uid for schedule in world.schedules]
+        dispatcher.forget_all_but([FLEET_KEY, *uids, *schedules, *self._observers])
+        return world

@@ -1,0 +1,59 @@
+"""Reads the nodes, and which of them other people are using."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+
+from commval_operator import names
+from commval_operator.client import CLAIMS, NODES, PODS, ApiError, Client, Json
+from commval_operator.parsing import parse_node
+from commval_operator.world import Fleet, Node
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+def read_fleet(
+    client: Client, now: datetime, *, with_usage: bool, own_namespaces: Collection[str] = ()
+) -> Fleet:
+    """Our pods in `own_namespaces` make no node busy: taking turns sees to those."""
+    nodes = {node.name: node for node in map(parse_node, client.items(NODES))}
+    return Fleet(nodes, now, _busy_nodes(client, own_namespaces) if with_usage else None)
+
+
+def read_nodes(client: Client, wanted: Iterable[str]) -> dict[str, Node]:
+    return {name: parse_node(item) for name in wanted if (item := client.get(NODES, None, name))}
+
+
+def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:
+    busy, our_pods = set(), set()
+    for pod in client.items(PODS, fields=_UNFINISHED):
+        metadata = pod["metadata"]
+        if metadata["namespace"] in own_namespaces and names.RUN_LABEL in metadata.get(
+            "labels", {}
+        ):
+            our_pods.add(metadata["uid"])
+        elif _asks_for_gpus(pod["spec"]):
+            busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
+    try:
+        for claim in client.items(CLAIMS):
+            busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
+    except ApiError as error:
+        if error.code != 404:
+            raise
+    return frozenset(busy)
+
+
+def _asks_for_gpus(spec: Json) -> bool:
+    return any(
+        resource.startswith(("nvidia.com/gpu", "nvidia.com/mig")) and amount != "0"
+        for container in spec["containers"] + spec.get("initContainers", [])
+        for resource, amount in container.get("resources", {}).get("limits", {}).items()
+    )
+
+
+def _claimed_nodes(status: Json, our_pods: set[str]) -> Iterator[str]:
+    users = {user["uid"] for user in status.get("reservedFor", [])}
+    for device in status.get("allocation", {}).get("devices", {}).get("results", []):
+        channel = device["driver"] == "compute-domain.nvidia.com" and "channel" in device["device"]
+        if device["driver"] == "gpu.nvidia.com" or (channel and users - our_pods):
+            # NVIDIA's drivers name each pool after its node.
+            yield device["pool"]

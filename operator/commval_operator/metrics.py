@@ -1,0 +1,114 @@
+"""Computes the metrics at scrape time, from the controller's latest observation."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from commval import __version__
+from commval.report import Scope, Verdict
+from commval.status import Phase
+from commval_operator import metric_table as table
+from commval_operator.controller import Controller
+from commval_operator.metric_table import Metric
+from commval_operator.policy.records import Standings, counts
+from commval_operator.stored import Result
+from commval_operator.world import World
+
+Sample = tuple[Metric, tuple[str, ...], float]
+_GIGA = 1e9
+
+
+def result_samples(world: World) -> Iterator[Sample]:
+    key: tuple[str, ...]
+    newest: dict[tuple[str, ...], tuple[str, Result]] = {}
+    for validation in world.validations:
+        meta = validation.meta
+        for group in validation.groups.values():
+            if (result := group.result) and result.verdict:
+                key = (
+                    meta.namespace,
+                    validation.schedule or meta.name,
+                    result.group,
+                    result.backend,
+                )
+                if key not in newest or newest[key][1].completed_at < result.completed_at:
+                    newest[key] = (meta.name, result)
+    for key, (report, result) in newest.items():
+        for verdict in Verdict:
+            yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
+        yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
+        kind = result.findings[0].kind if result.findings else ""
+        yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
+        yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
+        for workload, passed in result.workloads.items():
+            yield table.WORKLOAD_PASSED, (*key, workload), passed
+        for node, gbps in result.node_bandwidth_gbps.items():
+            yield table.NODE_BANDWIDTH, (*key, node), gbps * _GIGA
+        for line in result.headlines:
+            case = (*key, line.workload, line.collective, str(line.size_bytes))
+            if line.bandwidth_gbps is not None:
+                yield table.BUS_BANDWIDTH, case, line.bandwidth_gbps * _GIGA
+            if line.threshold_gbps is not None:
+                yield table.BANDWIDTH_THRESHOLD, case, line.threshold_gbps * _GIGA
+            if line.time_us is not None:
+                yield table.LATENCY, case, line.time_us / 1e6
+
+
+def record_samples(world: World) -> Iterator[Sample]:
+    for node, (record, entry) in Standings(world.records).newest.items():
+        key = (record.namespace, entry.group, entry.backend, node)
+        yield table.NODE_PASSED, key, not entry.failures
+        if entry.last_pass:
+            yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
+        for failure in entry.failures:
+            named = failure.scope is not Scope.GROUP
+            gpu = "" if failure.gpu is None else str(failure.gpu)
+            part = (failure.namespace, failure.group, entry.backend, node if named else "", gpu)
+            yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
+            if named:
+                yield table.SUSPECT, (*part, failure.kind), 1
+
+
+def families(samples: Iterable[Sample]) -> list[Family]:
+    """A sample that comes twice, as a rack's failure does for each of its nodes, counts once."""
+    values: dict[str, dict[tuple[str, ...], float]] = {metric.name: {} for metric in table.METRICS}
+    for metric, labels, value in samples:
+        values[metric.name][labels] = value
+    result: list[Family] = []
+    for metric in table.METRICS:
+        kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
+        family = kind(metric.name, metric.help, labels=metric.labels)
+        for labels, value in values[metric.name].items():
+            family.add_metric(labels, float(value))
+        result.append(family)
+    return result
+
+
+class OperatorCollector(Collector):
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+
+    def collect(self) -> Iterable[Family]:
+        return families(self._samples())
+
+    def _samples(self) -> Iterator[Sample]:
+        controller = self._controller
+        observed_at, world = controller.observed_at, controller.world
+        yield table.BUILD_INFO, (__version__,), 1
+        yield table.RECONCILES, (), controller.passes
+        yield table.ERRORS, (), controller.errors
+        for (method, code), count in controller.client.request_counts().items():
+            yield table.API_REQUESTS, (method, str(code)), count
+        if world is None:
+            return
+        if observed_at:
+            yield table.LAST_RECONCILE, (), observed_at.timestamp()
+        phases = Counter((v.meta.namespace, v.status.phase) for v in world.validations)
+        for namespace in world.settings.namespaces:
+            for phase in Phase:
+                yield table.VALIDATIONS, (namespace, phase), phases[namespace, phase]
+        yield from result_samples(world)
+        yield from record_samples(world)

@@ -1,0 +1,61 @@
+"""Puts quarantine marks on nodes and takes them off, leaving everybody else's as they are."""
+
+import threading
+
+from commval.spec import FailureAction
+from commval_operator import names
+from commval_operator.client import NODES, Client, Json
+from commval_operator.parsing import parse_node
+from commval_operator.policy.quarantine import NodeChanges, named_suspects, node_changes
+from commval_operator.settings import Settings
+from commval_operator.stored import NodeRecord, Quarantine, Result, to_text
+from commval_operator.world import Validation
+
+_FLEET_CAP = threading.Lock()
+"""Counting and marking must be one step, or two groups could both take the last place."""
+
+
+def act_on_nodes(
+    client: Client,
+    validation: Validation,
+    result: Result,
+    records: dict[str, NodeRecord],
+    settings: Settings,
+) -> NodeChanges:
+    meta, on_failure = validation.meta, validation.spec.on_failure
+    if not settings.node_actions:
+        return node_changes(result, meta, on_failure, records, {}, settings)
+    suspects = [] if on_failure.action is FailureAction.NONE else named_suspects(result, meta)
+    with _FLEET_CAP:
+        held = client.items(NODES, labels=names.QUARANTINE_KEY)
+        items = {item["metadata"]["name"]: item for item in held}
+        for name in suspects:
+            if name not in items and (item := client.get(NODES, None, name)):
+                items[name] = item
+        nodes = {name: parse_node(item) for name, item in items.items()}
+        changes = node_changes(result, meta, on_failure, records, nodes, settings)
+        for name, mark in changes.marks.items():
+            client.patch(NODES, None, name, node_patch(items[name], nodes[name].quarantine, mark))
+    return changes
+
+
+def node_patch(node: Json, old: Quarantine | None, new: Quarantine | None) -> Json:
+    """Taints are one list, so the patch holds only if the node is still as it was read."""
+    spec: Json = {}
+    was, now = old or Quarantine(), new or Quarantine()
+    if was.tainted or now.tainted:
+        taints = node.get("spec", {}).get("taints") or []
+        spec["taints"] = [taint for taint in taints if taint["key"] != names.QUARANTINE_KEY]
+        if now.tainted:
+            ours = {"key": names.QUARANTINE_KEY, "value": "true", "effect": "NoSchedule"}
+            spec["taints"].append(ours)
+    if was.cordoned or now.cordoned:
+        spec["unschedulable"] = now.cordoned or None
+    return {
+        "metadata": {
+            "resourceVersion": node["metadata"]["resourceVersion"],
+            "labels": {names.QUARANTINE_KEY: "true" if new else None},
+            "annotations": {names.QUARANTINE_ANNOTATION: to_text(new) if new else None},
+        },
+        "spec": spec,
+    }

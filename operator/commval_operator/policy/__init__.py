@@ -1,0 +1,1 @@
+"""Decisions, one policy a file: pure functions of what was observed and of the time."""

@@ -1,0 +1,75 @@
+"""Which of a validation's waiting groups start now, and what the others wait for."""
+
+from dataclasses import dataclass, field
+
+from commval.status import GroupPhase
+from commval_operator import names
+from commval_operator.actions import GiveUp, Launch, TakeTurn
+from commval_operator.policy.lineup import line_up, needs_usage
+from commval_operator.policy.progress import Progress
+from commval_operator.policy.records import Standings
+from commval_operator.policy.turns import Turns
+from commval_operator.stored import RosterGroup
+from commval_operator.world import Fleet, Validation, World
+
+
+@dataclass
+class Admission:
+    progress: dict[str, Progress] = field(default_factory=dict)
+    needs_fleet: bool = False
+    needs_finalizer: bool = False
+
+
+def usable_fleet(validation: Validation, world: World) -> Fleet | None:
+    fleet = world.fleet
+    if fleet is None or not validation.fleet_is_fresh:
+        return None
+    return None if fleet.busy is None and needs_usage(validation.spec) else fleet
+
+
+def admit(
+    validation: Validation,
+    waiting: list[RosterGroup],
+    world: World,
+    turns: Turns,
+    standings: Standings,
+) -> Admission:
+    spec, meta = validation.spec, validation.meta
+    fleet, services = usable_fleet(validation, world), world.services[meta.namespace]
+    slots = spec.max_parallel_groups - sum(bool(g.run) for g in validation.groups.values())
+    admission = Admission()
+    at_limit = Progress(
+        GroupPhase.WAITING, f"Waiting for a slot: maxParallelGroups is {spec.max_parallel_groups}"
+    )
+    for entry in waiting:
+        group = validation.groups[entry.name]
+        if slots <= 0 or turns.closed_by:
+            behind = Progress(GroupPhase.WAITING, f"Waiting for its turn after {turns.closed_by}")
+            admission.progress[entry.name] = at_limit if slots <= 0 else behind
+            continue
+        wanted = entry.nodes
+        # onlyIdle waits for nobody: a node that another validation has is a busy one.
+        reason = None if spec.target.only_idle else turns.wait_for(wanted)
+        progress = Progress(GroupPhase.WAITING, reason)
+        if reason is None and fleet is None:
+            admission.needs_fleet = True
+            slots -= 1
+        elif reason is None and fleet is not None:
+            lineup = line_up(spec, entry, fleet, services, standings, turns, world.now)
+            run = lineup.run
+            if lineup.short_of_peers and (reason := turns.wait_for(entry.peers)):
+                progress, wanted = Progress(GroupPhase.WAITING, reason), wanted + entry.peers
+            elif run is None:
+                give_up = GiveUp(tuple(lineup.findings), len(lineup.busy))
+                progress, wanted = Progress(GroupPhase.WAITING, None, (give_up,)), []
+            else:
+                slots, wanted = slots - 1, run.nodes
+                admission.needs_finalizer = True
+                if names.FINALIZER in meta.finalizers:
+                    launch = () if group.children.exist else (Launch(run),)
+                    progress = Progress(GroupPhase.WAITING, None, (TakeTurn(run), *launch))
+        admission.progress[entry.name] = progress
+        # A group that cannot even be stored must not hold up other validations.
+        if progress.actions or group.setback is None:
+            turns.keep(wanted, meta)
+    return admission

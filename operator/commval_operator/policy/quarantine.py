@@ -1,0 +1,95 @@
+"""What to do to nodes after a result: only named suspects, within caps, and only our own marks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from commval.report import Scope
+from commval.spec import FailureAction, OnFailure
+from commval_operator.policy.records import combined, failures_in, still_standing
+from commval_operator.settings import Settings
+from commval_operator.stored import NodeRecord, Quarantine, Result, StandingFailure
+from commval_operator.wording import some
+from commval_operator.world import Meta, Node
+
+
+@dataclass
+class NodeChanges:
+    marks: dict[str, Quarantine | None] = field(default_factory=dict)
+    """Each node's new quarantine; None releases it."""
+    notes: list[str] = field(default_factory=list)
+
+
+def named_suspects(result: Result, validation: Meta) -> dict[str, list[StandingFailure]]:
+    """The tested nodes that a failure names."""
+    tested = set(result.nodes)
+    named = {
+        node: [failure for failure in failures if failure.scope is not Scope.GROUP]
+        for node, failures in failures_in(result, validation).items()
+        if node in tested
+    }
+    return {node: failures for node, failures in named.items() if failures}
+
+
+def node_changes(
+    result: Result,
+    validation: Meta,
+    on_failure: OnFailure,
+    records: Mapping[str, NodeRecord],
+    nodes: Mapping[str, Node],
+    settings: Settings,
+) -> NodeChanges:
+    """`nodes` holds the suspects, and every node of the fleet that is in quarantine."""
+    changes = NodeChanges()
+    action = on_failure.action
+    suspects = {} if action is FailureAction.NONE else named_suspects(result, validation)
+    if not settings.node_actions:
+        if suspects:
+            changes.notes.append(
+                f"{some(list(suspects))}: not quarantined, as the chart's nodeActions are off"
+            )
+        return changes
+    held = {name: node.quarantine for name, node in nodes.items() if node.quarantine}
+    in_group = [name for name in result.nodes if name in held]
+    for name in in_group:
+        if name in records and name not in suspects:
+            _review(changes, name, held[name], result, records[name])
+    group_room = on_failure.max_nodes_per_group - len(in_group)
+    fleet_room = settings.max_quarantined_nodes - len(held)
+    for name, failures in suspects.items():
+        if name not in nodes:
+            continue
+        if name not in held:
+            if group_room <= 0 or fleet_room <= 0:
+                cap = (
+                    f"the group is at its cap of {on_failure.max_nodes_per_group}"
+                    if group_room <= 0
+                    else f"the fleet is at its cap of {settings.max_quarantined_nodes}"
+                )
+                changes.notes.append(f"{name}: not quarantined, as {cap}")
+                continue
+            group_room, fleet_room = group_room - 1, fleet_room - 1
+        old = held.get(name, Quarantine())
+        changes.marks[name] = Quarantine(
+            tainted=old.tainted or action is FailureAction.TAINT,
+            # Somebody else's cordon never becomes ours to lift.
+            cordoned=old.cordoned or (action is FailureAction.CORDON and not nodes[name].cordoned),
+            failures=combined(old.failures, failures),
+        )
+        changes.notes.append(f"{name}: quarantined ({action}) for {failures[0].kind}")
+    return changes
+
+
+def _review(
+    changes: NodeChanges, name: str, quarantine: Quarantine, result: Result, record: NodeRecord
+) -> None:
+    standing = combined(still_standing(quarantine.failures, result), record.failures)
+    if not standing:
+        changes.marks[name] = None
+        changes.notes.append(f"{name}: released")
+        return
+    if standing != quarantine.failures:
+        changes.marks[name] = quarantine.model_copy(update={"failures": standing})
+    workloads = some(standing[0].workloads) or "any workload"
+    changes.notes.append(
+        f"{name}: stays in quarantine until {workloads} passes across its {standing[0].reach}"
+    )

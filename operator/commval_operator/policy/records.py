@@ -1,0 +1,134 @@
+"""Each node's lasting record: a failure stands until the workload that failed passes again."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import cached_property
+
+from commval.report import Scope, Verdict
+from commval_operator.settings import Settings
+from commval_operator.stored import NodeRecord, Reach, Result, StandingFailure
+from commval_operator.world import Meta, Record
+
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class Standings:
+    """The newest record of each node, whichever group or namespace wrote it."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.newest: dict[str, tuple[Record, NodeRecord]] = {}
+        for record in records:
+            for node, entry in record.nodes.items():
+                if entry.tested_at > self.tested_at(node):
+                    self.newest[node] = (record, entry)
+
+    def of(self, node: str) -> NodeRecord | None:
+        return self.newest[node][1] if node in self.newest else None
+
+    def tested_at(self, node: str) -> datetime:
+        return self.newest[node][1].tested_at if node in self.newest else _NEVER
+
+    def is_failing(self, node: str) -> bool:
+        return node in self.newest and bool(self.newest[node][1].failures)
+
+    def nodes_of(self, group: str) -> list[str]:
+        return self._by_group.get(group, [])
+
+    def superseded(self, record: Record) -> tuple[str, ...]:
+        return tuple(
+            node for node, entry in record.nodes.items() if entry.tested_at < self.tested_at(node)
+        )
+
+    @cached_property
+    def _by_group(self) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for node, (_, entry) in self.newest.items():
+            groups[entry.group].append(node)
+        return groups
+
+
+def counts(result: Result, settings: Settings) -> bool:
+    """Whether a result may enter the record, touch a node or raise an alert."""
+    return settings.trust_rehearsals or not result.is_rehearsal
+
+
+def failures_in(result: Result, validation: Meta) -> dict[str, list[StandingFailure]]:
+    """By node. A failure that names no part stands against every node that was tested."""
+    failures = defaultdict(list)
+    tested = set(result.nodes)
+    for finding in result.findings:
+        if finding.kind.verdict is not Verdict.FAILED:
+            continue
+        parts = [(suspect.node, suspect.gpu) for suspect in finding.suspects]
+        for node, gpu in parts or [(node, None) for node in result.nodes]:
+            failures[node].append(
+                StandingFailure(
+                    kind=finding.kind,
+                    scope=finding.scope if parts else Scope.GROUP,
+                    gpu=gpu,
+                    workloads=finding.workloads,
+                    # A suspect that took no part is a tray that left its rack's clique.
+                    reach=result.reach if node in tested else Reach.CLIQUE,
+                    namespace=validation.namespace,
+                    validation=validation.name,
+                    group=result.group,
+                )
+            )
+    return dict(failures)
+
+
+def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[StandingFailure]:
+    """What is left of a tested node's failures after this result."""
+    standing = []
+    for failure in failures:
+        # A tray tested alone proves nothing about the fabric, nor NVLink about the network.
+        same_path = failure.reach in (Reach.NODE, result.reach)
+        if result.verdict is not Verdict.PASSED or not same_path or not result.proven:
+            standing.append(failure)
+        elif left := [name for name in failure.workloads if name not in result.proven]:
+            standing.append(failure.model_copy(update={"workloads": left}))
+    return standing
+
+
+def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list[StandingFailure]:
+    """A failure that recurs is kept once, and points to its latest report."""
+    merged: dict[object, StandingFailure] = {}
+    for failure in (*old, *new):
+        key = (failure.kind, failure.scope, failure.gpu, failure.reach)
+        earlier = merged[key].workloads if key in merged else []
+        merged[key] = failure.model_copy(
+            update={"workloads": sorted({*earlier, *failure.workloads})}
+        )
+    return list(merged.values())
+
+
+def updated_records(
+    result: Result, validation: Meta, standings: Standings
+) -> dict[str, NodeRecord]:
+    """The records that this result changes."""
+    failures, at = failures_in(result, validation), result.completed_at
+    records = {}
+    for node in dict.fromkeys([*failures, *result.nodes]):
+        if standings.tested_at(node) > at:
+            continue
+        old = standings.of(node)
+        before = old.failures if old else []
+        standing = combined(still_standing(before, result), failures.get(node, []))
+        conclusive = node in failures or result.verdict is Verdict.PASSED
+        if not conclusive and (standing or not result.thorough):
+            continue
+        if not standing and not result.proven:
+            continue
+        passes = [when for when in (old.last_pass, old.pass_before) if when] if old else []
+        passes = [when for when in passes if when != at]
+        last_pass, pass_before, *_ = [*([] if standing else [at]), *passes, None, None]
+        records[node] = NodeRecord(
+            group=result.group,
+            backend=result.backend,
+            tested_at=at,
+            last_pass=last_pass,
+            pass_before=pass_before,
+            failures=standing,
+        )
+    return records

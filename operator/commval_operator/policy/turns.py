@@ -1,0 +1,41 @@
+"""Validations that want the same node take turns, first come first served.
+
+A node holds one ComputeDomain channel. Validations are served oldest first, and one with a free
+slot keeps its place on every node that it waits for, so a later one cannot starve it. One that
+is at maxParallelGroups keeps no place, so a fleet-wide run does not block a repair for hours.
+"""
+
+from collections.abc import Iterable
+
+from commval_operator.world import Meta, Validation
+
+
+def in_order_of_arrival(validations: Iterable[Validation]) -> list[Validation]:
+    return sorted(validations, key=lambda v: (v.meta.created_at, v.meta.namespace, v.meta.name))
+
+
+class Turns:
+    """Who has, or is next for, each node. It fills up as one pass goes down the line."""
+
+    def __init__(self, validations: Iterable[Validation]) -> None:
+        self._owners: dict[str, Meta] = {}
+        self.closed_by: Meta | None = None
+        """An earlier validation that has yet to say which nodes it wants."""
+        for validation in validations:
+            for group in validation.groups.values():
+                if group.run:
+                    self.keep(group.run.nodes, validation.meta)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._owners
+
+    def keep(self, nodes: Iterable[str], validation: Meta) -> None:
+        for node in nodes:
+            self._owners.setdefault(node, validation)
+
+    def wait_for(self, nodes: Iterable[str]) -> str | None:
+        """Why a group that needs these nodes must wait, if it must."""
+        for node in nodes:
+            if node in self._owners:
+                return f"Waiting for its turn: {self._owners[node]} is ahead on node {node}"
+        return None

@@ -1,0 +1,230 @@
+"""One validation's next steps."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from commval.judge import Peers
+from commval.report import Finding, Verdict
+from commval.spec import ValidationSpec
+from commval.status import GroupPhase, Phase, ValidationStatus
+from commval_operator import names
+from commval_operator.actions import (
+    Action,
+    Announce,
+    Compare,
+    DeleteValidation,
+    GiveUp,
+    SetFinalizer,
+    Settle,
+    Step,
+    StoreRoster,
+    WriteStatus,
+)
+from commval_operator.policy import records, status
+from commval_operator.policy.admission import admit, usable_fleet
+from commval_operator.policy.grouping import form_groups
+from commval_operator.policy.progress import Progress, follow
+from commval_operator.policy.records import Standings
+from commval_operator.policy.teardown import is_clear, tear_down
+from commval_operator.policy.turns import Turns
+from commval_operator.stored import Result, Roster
+from commval_operator.summary import summarise_finding
+from commval_operator.wording import counted, setup_error
+from commval_operator.world import Group, Setback, Validation, World
+
+_FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
+_SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
+
+
+@dataclass
+class Outcome:
+    steps: list[Step] = field(default_factory=list)
+    needs_fleet: bool = False
+    wake_at: datetime | None = None
+
+
+def reconcile_validation(
+    validation: Validation, world: World, turns: Turns, standings: Standings
+) -> Outcome:
+    if validation.meta.deleting_since or validation.status.phase.is_final:
+        return _wind_up(validation, world, standings)
+    if world.settings.draining:
+        validation = replace(validation, spec=validation.spec.model_copy(update={"suspend": True}))
+    if validation.problem:
+        finding = setup_error(f"The spec is invalid: {validation.problem}", _FIX_SPEC)
+        return _own_step(
+            validation, _status_actions(validation, _refused(validation, finding, world))
+        )
+    if validation.roster is None:
+        return _begin(validation, world, turns, standings)
+    return _advance(_with_unstorable_results(validation, world), world, turns, standings)
+
+
+def _own_step(validation: Validation, actions: list[Action]) -> Outcome:
+    return Outcome([Step(tuple(actions), validation)] if actions and not validation.acting else [])
+
+
+def _finalizer(validation: Validation, *, held: bool) -> list[Action]:
+    return [SetFinalizer(held)] if held != (names.FINALIZER in validation.meta.finalizers) else []
+
+
+def _status_actions(validation: Validation, new: ValidationStatus) -> list[Action]:
+    if new == validation.status:
+        return []
+    if not new.phase.is_final:
+        return [WriteStatus(new)]
+    return [WriteStatus(new), Announce(new.phase, str(new.message), new.phase is not Phase.PASSED)]
+
+
+def _refused(validation: Validation, finding: Finding, world: World) -> ValidationStatus:
+    body = ValidationStatus(findings=[status.finding_status(None, summarise_finding(finding))])
+    return status.headed(body, validation, Phase.INCONCLUSIVE, finding.message, world.now)
+
+
+def _has_lasted(setback: Setback | None, validation: Validation, world: World) -> bool:
+    limit = timedelta(seconds=validation.spec.timeouts.scheduling)
+    return (
+        setback is not None and world.now - max(setback.since, validation.meta.created_at) > limit
+    )
+
+
+def _begin(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
+    spec, now, fleet = validation.spec, world.now, usable_fleet(validation, world)
+    setback = validation.setback or (None if fleet else world.fleet_setback)
+    actions: list[Action] = []
+    if spec.suspend or setback:
+        message = f"It cannot start: {setback.message}" if setback else "Suspended"
+        new = status.headed(ValidationStatus(), validation, Phase.PENDING, message, now)
+        if not spec.suspend and _has_lasted(setback, validation, world):
+            new = _refused(validation, setup_error(message, _SEE_DOCTOR), world)
+        actions = _status_actions(validation, new)
+        if spec.suspend or new.phase.is_final:
+            return _own_step(validation, actions)
+    else:
+        turns.closed_by = turns.closed_by or validation.meta
+    if fleet is None:
+        return replace(_own_step(validation, actions), needs_fleet=True)
+    groups = form_groups(spec, fleet.nodes)
+    if spec.target.only_idle:
+        groups.sort(key=lambda g: min(map(standings.tested_at, g.nodes), default=now))
+    nodes = counted(sum(len(group.nodes) for group in groups), "node")
+    started = Announce("Started", f"{nodes} in {counted(len(groups), 'group')}")
+    roster = StoreRoster(Roster(created_at=now, groups=groups))
+    return _own_step(validation, [*actions, roster, started])
+
+
+def _with_unstorable_results(validation: Validation, world: World) -> Validation:
+    """A group that cannot be stored or lined up for too long ends in the status alone."""
+    groups = dict(validation.groups)
+    no_fleet = None if usable_fleet(validation, world) else world.fleet_setback
+    for name, group in validation.groups.items():
+        setback = group.setback or no_fleet
+        untouched = group.version is None and not group.acting and not group.children.exist
+        if setback and untouched and _has_lasted(setback, validation, world):
+            finding = setup_error(f"The group cannot start: {setback.message}", _SEE_DOCTOR)
+            result = Result(
+                group=name,
+                verdict=Verdict.INCONCLUSIVE,
+                backend=validation.spec.backend,
+                completed_at=setback.since,
+                findings=[summarise_finding(finding)],
+                settled=True,
+            )
+            groups[name] = replace(group, result=result)
+    return replace(validation, groups=groups)
+
+
+def _aftermath(
+    validation: Validation, group: Group, world: World, standings: Standings
+) -> tuple[Action, ...]:
+    """The nodes stay held until they are settled, so the next validation sees their new state."""
+    result = group.result
+    if result is None or result.settled or world.settings.draining:
+        return tear_down(validation.spec, group)
+    settle = Settle(records.updated_records(result, validation.meta, standings))
+    if group.setback and group.setback.action is Settle:
+        # However long that takes, the GPUs go back.
+        return (*tear_down(validation.spec, replace(group, run=None)), settle)
+    return (settle,)
+
+
+def _is_paused(spec: ValidationSpec, group: Group) -> bool:
+    """Evidence that is already there is still judged."""
+    launcher = group.children.launcher
+    return spec.suspend and not (group.run and launcher and launcher.ended)
+
+
+def _advance(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
+    assert validation.roster is not None
+    spec, entries = validation.spec, {entry.name: entry for entry in validation.roster.groups}
+    progress: dict[str, Progress] = {}
+    for name, group in validation.groups.items():
+        run = group.run
+        if group.result:
+            actions = _aftermath(validation, group, world, standings)
+            progress[name] = Progress(status.phase_of(group.result), None, actions)
+        elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
+            message = None if is_clear(group) else "Stopping"
+            progress[name] = Progress(GroupPhase.WAITING, message, tear_down(spec, group))
+        elif run:
+            progress[name] = follow(spec, group, run, world.fleet)
+        elif group.acting:
+            progress[name] = Progress(GroupPhase.WAITING)
+        elif not is_clear(group):
+            lost = setup_error(f"ConfigMap {group.object_name} was deleted", "Run it again.")
+            progress[name] = Progress(GroupPhase.RUNNING, None, (GiveUp((lost,)),))
+    waiting = [entry for name, entry in entries.items() if name not in progress]
+    admission = admit(validation, waiting, world, turns, standings)
+    progress |= admission.progress
+
+    groups = validation.groups.values()
+    results = {name: result for name in entries if (result := validation.groups[name].result)}
+    if len(results) == len(entries):
+        peers = Peers([result.speed for result in results.values() if result.speed])
+        for name, result in results.items():
+            if result.speed and not result.compared and peers.finds_slow(result.speed):
+                progress[name] = replace(progress[name], actions=(Compare(peers),))
+    steps = [
+        Step(progress[group.name].actions, validation, group)
+        for group in groups
+        if progress[group.name].actions and not group.acting
+    ]
+    for group in groups:
+        if group.setback and not progress[group.name].message:
+            message = f"Retrying: {group.setback.message}"
+            progress[group.name] = replace(progress[group.name], message=message)
+    clear = all(map(is_clear, groups))
+    done = clear and not steps and len(results) == len(entries)
+    own = [
+        *_finalizer(
+            validation, held=not clear or admission.needs_finalizer or admission.needs_fleet
+        ),
+        *_status_actions(
+            validation, status.summarise(validation, progress, done=done, now=world.now)
+        ),
+    ]
+    return Outcome(_own_step(validation, own).steps + steps, admission.needs_fleet)
+
+
+def _wind_up(validation: Validation, world: World, standings: Standings) -> Outcome:
+    """For a validation that has ended or is being deleted."""
+    meta, old = validation.meta, validation.status
+    steps = [
+        Step(left, validation, group)
+        for group in validation.groups.values()
+        if not group.acting and (left := _aftermath(validation, group, world, standings))
+    ]
+    if steps or not all(map(is_clear, validation.groups.values())):
+        return Outcome(steps)
+    actions, expiry = _finalizer(validation, held=False), None
+    if meta.deleting_since is None:
+        ttl = validation.spec.ttl_seconds_after_finished
+        if ttl is not None and old.completion_time:
+            expiry = old.completion_time + timedelta(seconds=ttl)
+        if expiry and expiry <= world.now:
+            actions.append(DeleteValidation(meta))
+        elif old.observed_generation != meta.generation:
+            actions.append(
+                WriteStatus(old.model_copy(update={"observed_generation": meta.generation}))
+            )
+    return replace(_own_step(validation, actions), wake_at=expiry)

@@ -1,0 +1,73 @@
+"""The whole decision: a pure function from what was observed to the steps to take."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from commval_operator.actions import PruneRecord, ReadFleet, Step
+from commval_operator.policy.lineup import needs_usage
+from commval_operator.policy.records import Standings
+from commval_operator.policy.schedule import reconcile_schedule
+from commval_operator.policy.turns import Turns, in_order_of_arrival
+from commval_operator.policy.validation import reconcile_validation
+from commval_operator.world import Meta, World
+
+_FLEET_SECONDS = 10
+_NODES_READ_PER_SECOND = 50
+
+
+@dataclass
+class Decision:
+    steps: list[Step] = field(default_factory=list)
+    wake_times: list[datetime] = field(default_factory=list)
+    """When time alone will change the decision about something that is otherwise idle."""
+    errors: list[tuple[Meta, Exception]] = field(default_factory=list)
+    """Our own faults. One object's must not stop the others."""
+
+
+def reconcile(world: World) -> Decision:
+    decision = Decision()
+    validations = in_order_of_arrival(world.validations)
+    turns, standings = Turns(validations), Standings(world.records)
+    fleet_readers, by_schedule = [], defaultdict(list)
+    for validation in validations:
+        by_schedule[validation.schedule_uid].append(validation)
+        if validation.meta.namespace not in world.services:
+            continue
+        try:
+            outcome = reconcile_validation(validation, world, turns, standings)
+        except Exception as error:
+            decision.errors.append((validation.meta, error))
+            continue
+        decision.steps += outcome.steps
+        decision.wake_times += filter(None, [outcome.wake_at])
+        if outcome.needs_fleet:
+            fleet_readers.append(validation.spec)
+    if fleet_readers or _must_look_for_lost_nodes(world):
+        decision.steps.append(Step((ReadFleet(any(map(needs_usage, fleet_readers))),)))
+
+    for schedule in [] if world.settings.draining else world.schedules:
+        if schedule.acting or schedule.meta.namespace not in world.services:
+            continue
+        try:
+            actions, due = reconcile_schedule(schedule, by_schedule[schedule.meta.uid], world.now)
+        except Exception as error:
+            decision.errors.append((schedule.meta, error))
+            continue
+        decision.steps += [Step(tuple(actions), schedule)] if actions else []
+        decision.wake_times += filter(None, [due])
+
+    for record in world.records:
+        if record.namespace in world.services and (stale := standings.superseded(record)):
+            decision.steps.append(Step((PruneRecord(stale),), record))
+    return decision
+
+
+def _must_look_for_lost_nodes(world: World) -> bool:
+    groups = (group for validation in world.validations for group in validation.groups.values())
+    if not any(group.run and not group.result for group in groups):
+        return False
+    if world.fleet is None:
+        return True
+    seconds = max(_FLEET_SECONDS, len(world.fleet.nodes) / _NODES_READ_PER_SECOND)
+    return world.now - world.fleet.read_at > timedelta(seconds=seconds)

@@ -1,0 +1,210 @@
+"""What the operator keeps in ConfigMaps. Every later release must still open these.
+
+So a field is only ever added, with a default, and unknown fields are ignored. Any other change
+needs a new `version`, with the old one still read.
+"""
+
+import base64
+import gzip
+import zlib
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from commval.judge import SpeedSummary
+from commval.model import Backend, Model, WorkloadType
+from commval.report import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
+
+ROSTER_KEY = "roster.json.gz"
+RUN_KEY = "run.json"
+PLAN_KEY = "plan.json.gz"
+RESULT_KEY = "result.json"
+REPORT_KEY = "report.json.gz"
+CONFIG_MAP_BYTES = 1 << 20
+
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
+
+
+class Stores(StrEnum):
+    """The values of the label that says what a ConfigMap holds."""
+
+    ROSTER = "roster"
+    REPORT = "report"
+    RECORD = "record"
+
+
+class Reach(StrEnum):
+    """The path that a test used, and so what its pass proves."""
+
+    NODE = "node"
+    CLIQUE = "clique"
+    NETWORK = "network"
+
+
+class _Stored(Model):
+    model_config = ConfigDict(frozen=True)
+
+
+class RosterGroup(_Stored):
+    name: str
+    nodes: list[str] = []
+    """Every member, fit or not. Fitness is decided when the group gets its turn."""
+    gpus_per_node: int = 0
+    expected_nodes: int | None = None
+    needs_clique: bool = False
+    peers: list[str] = []
+    """The clique-mates that withPeers chooses from."""
+    findings: list[Finding] = []
+
+
+class Roster(_Stored):
+    """A validation's groups, fixed at its start so that a tray that goes later is missed."""
+
+    version: Literal[1] = 1
+    created_at: datetime
+    groups: list[RosterGroup]
+
+
+class Run(_Stored):
+    """A group that has its turn. While this is stored, the group holds its nodes."""
+
+    version: Literal[1] = 1
+    nodes: list[str]
+    ranks_per_node: int
+    reach: Reach
+    compute_domain: bool = False
+    cordoned: bool = False
+    busy_nodes: int = 0
+    findings: list[Finding] = []
+    started_at: datetime
+    """When the scheduling clock started: at its turn, or when Kueue admitted it."""
+    launched: bool = False
+    """Its MPIJob has been seen, so one that is absent was deleted and is not made again."""
+    domain_uid: str | None = None
+    queued_since: datetime | None = None
+    queued_seconds: int = 0
+    running_since: datetime | None = None
+    workers: dict[str, str] = {}
+    """Each node's worker's UID. mpi-operator replaces a deleted worker under the same name."""
+    stopping_since: datetime | None = None
+
+
+class FindingSummary(_Stored):
+    kind: FindingKind
+    scope: Scope = Scope.GROUP
+    suspects: list[Suspect] = []
+    workloads: list[WorkloadType] = []
+    message: str = ""
+    next_step: str = ""
+
+
+class Headline(_Stored):
+    workload: WorkloadType
+    collective: str = ""
+    size_bytes: int
+    bandwidth_gbps: float | None = None
+    threshold_gbps: float | None = None
+    time_us: float | None = None
+
+
+class Result(_Stored):
+    """All that status, metrics and the record need of a report."""
+
+    version: Literal[1] = 1
+    group: str
+    verdict: Verdict | None = None
+    """None for a group that onlyIdle skipped."""
+    backend: Backend
+    drill: bool = False
+    completed_at: datetime
+    nodes: list[str] = []
+    """The nodes that ran workloads."""
+    ranks: int = 0
+    busy_nodes: int = 0
+    reach: Reach = Reach.NODE
+    queued_seconds: int = 0
+    findings: list[FindingSummary] = []
+    workloads: dict[WorkloadType, bool] = {}
+    proven: list[WorkloadType] = []
+    """The workloads that really ran and passed."""
+    thorough: bool = False
+    """Everything ran to its end, so a node that no finding names has passed."""
+    headlines: list[Headline] = []
+    lowest_bandwidth_gbps: float | None = None
+    node_bandwidth_gbps: dict[str, float] = {}
+    speed: SpeedSummary | None = None
+    compared: bool = False
+    """It was judged again, as slower than the validation's other groups."""
+    settled: bool = False
+    """The record and the nodes have been brought into line with it."""
+    node_actions: list[str] = []
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.backend is Backend.CPU or self.drill
+
+
+class StoredReport(_Stored):
+    version: Literal[1] = 1
+    report: GroupReport
+
+
+class StandingFailure(_Stored):
+    kind: FindingKind
+    scope: Scope
+    gpu: int | None = None
+    workloads: list[WorkloadType] = []
+    """Those that have yet to pass again."""
+    reach: Reach
+    namespace: str
+    validation: str
+    group: str
+
+
+class NodeRecord(_Stored):
+    """A node's whole standing. Where several records have the node, the newest counts."""
+
+    version: Literal[1] = 1
+    group: str
+    backend: Backend
+    tested_at: datetime
+    last_pass: datetime | None = None
+    pass_before: datetime | None = None
+    """The pass before the last, should comparison with other groups take the last one back."""
+    failures: list[StandingFailure] = []
+
+
+class Quarantine(_Stored):
+    """A node's annotation: what commval did to it, and what must pass to undo that."""
+
+    version: Literal[1] = 1
+    tainted: bool = False
+    cordoned: bool = False
+    failures: list[StandingFailure] = []
+
+
+def to_text(model: BaseModel) -> str:
+    return model.model_dump_json(exclude_none=True)
+
+
+def from_text(model: type[_ModelT], text: str | bytes) -> _ModelT:
+    """Raises ValueError for damage and for a version from the future."""
+    return model.model_validate_json(text, extra="ignore")
+
+
+def compress(model: BaseModel) -> bytes:
+    return gzip.compress(model.model_dump_json(exclude_none=True).encode(), 6, mtime=0)
+
+
+def to_binary(model: BaseModel) -> str:
+    """For a ConfigMap's binaryData."""
+    return base64.b64encode(compress(model)).decode()
+
+
+def from_binary(model: type[_ModelT], encoded: str) -> _ModelT:
+    try:
+        return from_text(model, gzip.decompress(base64.b64decode(encoded)))
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(str(error)) from error

@@ -1,0 +1,128 @@
+"""Boils a report down to the small result that stays in memory."""
+
+from collections import defaultdict
+from datetime import datetime
+from statistics import median
+
+from commval.evidence import PairMatrix
+from commval.judge import speed_summary
+from commval.model import WorkloadType
+from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict
+from commval_operator.stored import FindingSummary, Headline, Reach, Result, Run
+from commval_operator.wording import clipped
+
+_WORDED_FINDINGS = 20
+_TEXT = 1000
+_PEAK_WORKLOADS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
+
+
+def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummary:
+    return FindingSummary(
+        kind=finding.kind,
+        scope=finding.scope,
+        suspects=finding.suspects,
+        workloads=finding.workloads,
+        message=clipped(finding.message, _TEXT) if worded else "",
+        next_step=clipped(finding.next_step, _TEXT) if worded else "",
+    )
+
+
+def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
+    passed: dict[WorkloadType, bool] = {}
+    for workload in report.workloads:
+        passed[workload.type] = (
+            passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
+        )
+    # A workload whose cases were all not applicable proves nothing.
+    ran = {w.type for w in report.workloads if w.measurements} | {WorkloadType.FABRIC_HEALTH}
+    cut_short = any(workload.not_tested for workload in report.workloads) or any(
+        finding.kind.verdict is Verdict.INCONCLUSIVE
+        and finding.kind is not FindingKind.MISSING_NODES
+        for finding in report.findings
+    )
+    headlines = _headlines(report)
+    return Result(
+        group=report.name,
+        verdict=report.verdict,
+        backend=report.backend,
+        drill=report.drill,
+        completed_at=now,
+        nodes=report.nodes if report.ranks else [],
+        ranks=len(report.ranks),
+        busy_nodes=run.busy_nodes if run else 0,
+        reach=run.reach if run else Reach.NODE,
+        queued_seconds=run.queued_seconds if run else 0,
+        findings=[
+            summarise_finding(finding, worded=place < _WORDED_FINDINGS)
+            for place, finding in enumerate(report.findings)
+        ],
+        workloads=passed,
+        proven=[name for name, good in passed.items() if good and name in ran],
+        thorough=bool(report.ranks) and not cut_short,
+        headlines=headlines,
+        lowest_bandwidth_gbps=_lowest_peak(headlines),
+        node_bandwidth_gbps=_node_bandwidths(report),
+        speed=speed_summary(report),
+    )
+
+
+def _margin(measurement: Measurement) -> tuple[bool, float, float]:
+    bandwidth, threshold = measurement.bus_bandwidth_gbps or 0, measurement.min_bus_bandwidth_gbps
+    return not threshold, bandwidth / (threshold or 1), -(measurement.time_us or 0)
+
+
+def _headlines(report: GroupReport) -> list[Headline]:
+    alike = defaultdict(list)
+    for workload in report.workloads:
+        for each in workload.measurements:
+            if each.headline:
+                alike[workload.type, each.collective or "", each.size_bytes].append(each)
+    headlines = []
+    for (name, collective, size), measurements in alike.items():
+        weakest = min(measurements, key=_margin)
+        headlines.append(
+            Headline(
+                workload=name,
+                collective=collective,
+                size_bytes=size,
+                bandwidth_gbps=weakest.bus_bandwidth_gbps,
+                threshold_gbps=weakest.min_bus_bandwidth_gbps,
+                time_us=weakest.time_us,
+            )
+        )
+    return headlines
+
+
+def _lowest_peak(headlines: list[Headline]) -> float | None:
+    """A small message is slow by nature, so each workload counts with its best size."""
+    peaks: dict[WorkloadType, float] = {}
+    for headline in headlines:
+        if headline.bandwidth_gbps:
+            peaks[headline.workload] = max(peaks.get(headline.workload, 0), headline.bandwidth_gbps)
+    made_for_it = [peaks[name] for name in _PEAK_WORKLOADS if name in peaks]
+    lowest = min(made_for_it or peaks.values(), default=None)
+    return None if lowest is None else float(f"{lowest:.4g}")
+
+
+def _rank_medians(matrix: PairMatrix) -> list[list[float]]:
+    """Each rank's median as a source, and as a destination."""
+    if not matrix.gbps:
+        return [matrix.send_median_gbps, matrix.receive_median_gbps]
+    return [
+        [median([cell for cell in line if cell] or [0.0]) for line in lines]
+        for lines in (matrix.gbps, list(zip(*matrix.gbps, strict=False)))
+    ]
+
+
+def _node_bandwidths(report: GroupReport) -> dict[str, float]:
+    shown = [m for workload in report.workloads for m in workload.measurements if m.matrix]
+    largest = max((measurement.size_bytes for measurement in shown), default=0)
+    node_of = {info.rank: info.node for info in report.ranks}
+    slowest: dict[str, float] = {}
+    for measurement in shown:
+        if measurement.matrix and measurement.size_bytes == largest:
+            for medians in _rank_medians(measurement.matrix):
+                for rank, gbps in enumerate(medians):
+                    if gbps and (node := node_of.get(rank)):
+                        slowest[node] = min(slowest.get(node, gbps), gbps)
+    return {node: float(f"{gbps:.5g}") for node, gbps in slowest.items()}

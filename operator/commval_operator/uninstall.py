@@ -1,0 +1,74 @@
+"""Run before the chart is removed: leaves results in place, no GPU held and no finalizer."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from commval_operator import names
+from commval_operator.client import DEPLOYMENTS, PODS, VALIDATIONS, ApiError, Client, Json
+from commval_operator.controller import Controller
+from commval_operator.settings import Settings
+from commval_operator.world import World
+
+_log = logging.getLogger(__name__)
+_STOP_SECONDS = 45
+_DRAIN_SECONDS = 150
+_RELEASE_SECONDS = 30
+
+
+def uninstall(client: Client, settings: Settings, namespace: str, deployment: str) -> bool:
+    """Whether every finalizer is gone."""
+    if not _keep_trying(lambda: _stop_operator(client, namespace, deployment), _STOP_SECONDS):
+        _log.warning("the operator's pod has not stopped; going on without waiting for it")
+    if not _keep_trying(lambda: not _holders(client, settings), 0):
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        controller = Controller(client, settings)
+        controller.run(until=lambda world: _is_drained(world) or time.monotonic() > deadline)
+    return _keep_trying(lambda: _release(client, settings), _RELEASE_SECONDS)
+
+
+def _keep_trying(attempt: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if attempt():
+                return True
+        except ApiError as error:
+            _log.warning("%s", error)
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.5)
+
+
+def _stop_operator(client: Client, namespace: str, deployment: str) -> bool:
+    try:
+        scale = client.patch(DEPLOYMENTS, namespace, deployment, {"spec": {"replicas": 0}}, "scale")
+    except ApiError as error:
+        if error.code == 404:
+            return True
+        raise
+    pods = client.items(PODS, namespace, labels=scale["status"]["selector"])
+    return all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
+
+
+def _is_drained(world: World) -> bool:
+    return len(world.services) == len(world.settings.namespaces) and not any(
+        names.FINALIZER in validation.meta.finalizers for validation in world.validations
+    )
+
+
+def _holders(client: Client, settings: Settings) -> list[Json]:
+    return [
+        item["metadata"]
+        for namespace in settings.namespaces
+        for item in client.items_if_served(VALIDATIONS, namespace) or []
+        if names.FINALIZER in item["metadata"].get("finalizers", [])
+    ]
+
+
+def _release(client: Client, settings: Settings) -> bool:
+    for metadata in _holders(client, settings):
+        others = [name for name in metadata["finalizers"] if name != names.FINALIZER]
+        changes = {"resourceVersion": metadata["resourceVersion"], "finalizers": others}
+        client.patch(VALIDATIONS, metadata["namespace"], metadata["name"], {"metadata": changes})
+    return True

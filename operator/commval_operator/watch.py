@@ -1,0 +1,67 @@
+"""kopf's part: events wake the controller. They carry no state, so losing one only costs time."""
+
+import asyncio
+import logging
+import threading
+import time
+from typing import Any
+
+import kopf
+
+from commval_operator import names
+from commval_operator.client import SCHEDULES, VALIDATIONS
+from commval_operator.controller import Controller
+
+_log = logging.getLogger(__name__)
+_RESTART_SECONDS = 5
+
+
+def _registry(controller: Controller) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    def log_in(**context: Any) -> kopf.ConnectionInfo | None:
+        return kopf.login_via_client(**context)
+
+    @kopf.on.event(VALIDATIONS.api_version, VALIDATIONS.plural, registry=registry)
+    @kopf.on.event(SCHEDULES.api_version, SCHEDULES.plural, registry=registry)
+    async def resource_changed(**_: Any) -> None:
+        controller.wake()
+
+    @kopf.on.event("v1", "pods", registry=registry)
+    async def launcher_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
+        controller.wake(namespace, labels.get(names.RUN_LABEL))
+
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True
+    settings.posting.enabled = False
+    settings.watching.server_timeout = 210
+    settings.watching.client_timeout = 240
+    settings.watching.connect_timeout = 30
+    # Workers are many, and are polled.
+    settings.watching.label_selectors["v1", "pods"] = f"{names.ROLE_LABEL}={names.LAUNCHER}"
+    return settings
+
+
+def _watch_for_ever(controller: Controller) -> None:
+    while True:
+        try:
+            asyncio.run(
+                kopf.operator(
+                    registry=_registry(controller),
+                    settings=_settings(),
+                    namespaces=controller.settings.namespaces,
+                    standalone=True,
+                )
+            )
+        except Exception as error:
+            _log.warning("the watches stopped and will start again: %r", error)
+        time.sleep(_RESTART_SECONDS)
+
+
+def start_watching(controller: Controller) -> None:
+    threading.Thread(target=_watch_for_ever, args=(controller,), name="watch", daemon=True).start()
