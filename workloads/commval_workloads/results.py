@@ -34,8 +34,9 @@ class Account:
 def combine(case: Case, accounts: list[Account]) -> CaseResult:
     paths = [account.path for account in accounts]
     cliques = [path.mnnvl_clique_size for path in paths if path.mnnvl_clique_size is not None]
-    # The rank that used the most kinds of path is the one that shows a fallback.
-    most_varied = sorted(paths, key=lambda path: -len(path.transports))
+    excerpts: dict[tuple[str, ...], str] = {}  # one for each kind of path, so that a fallback shows
+    for path in paths:
+        excerpts.setdefault(path.transports, path.excerpt)
     result = CaseResult(
         name=case.name,
         checked=all(account.comparisons for account in accounts),
@@ -46,7 +47,7 @@ def combine(case: Case, accounts: list[Account]) -> CaseResult:
         mnnvl_clique_size=min(cliques, default=None),
         host_throttled=any(account.throttled for account in accounts),
         matrix=accounts[0].matrix,
-        log_excerpt=next((path.excerpt for path in most_varied if path.excerpt), None),
+        log_excerpt="\n".join(filter(None, excerpts.values())) or None,
     )
     if all(account.times_us for account in accounts):
         _add_speed(result, case, [account.times_us for account in accounts])
@@ -63,7 +64,9 @@ def gbps(nbytes: int, time_us: float) -> float:
 
 
 def _add_speed(result: CaseResult, case: Case, times_us: list[list[float]]) -> None:
-    lower, median, upper = map(float, np.percentile(np.max(times_us, axis=0), [25, 50, 75]))
+    # A collective takes as long as its slowest rank. Pair copies stand each for itself.
+    samples = np.ravel(times_us) if result.matrix else np.max(times_us, axis=0)
+    lower, median, upper = map(float, np.percentile(samples, [25, 50, 75]))
     result.time_us, result.spread_us = significant(median), significant(upper - lower)
     if case.headline:
         result.rank_times_us = [significant(time) for time in np.median(times_us, axis=1)]

@@ -5,21 +5,23 @@ from statistics import median
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from commval.evidence import PairSample
-from commval.model import Direction, Engine
-from commval_workloads import pairs
+from commval.judge import cells_to_recheck, pair_matrix
+from commval.model import Backend, Direction, Engine
 from commval_workloads.backends import base
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Bits
 from commval_workloads.context import Context
-from commval_workloads.pairs import Matrix, Pair
 from commval_workloads.results import gbps
 
 _TIMED_COPIES = 3
 _MEASUREMENTS_AGAIN = 3
-# A little above where the judge begins to care. Shared cores are far noisier than links.
-_SLOW_BELOW = {"cuda": 0.975, "cpu": 0.5}
+_SAMPLED_PAIRS = 8
+
+Pair = tuple[int, int]  # source and destination
+Matrix = NDArray[np.float64]  # GB/s by pair, with NaN on the diagonal
 
 
 class _Copier:
@@ -112,18 +114,26 @@ def run(context: Context) -> None:
     account.times_us = [copier.loaded(shift) or 0.0 for shift in range(1, context.ranks)]
 
     context.set_up("choose pairs to measure again")
-    times, chosen = context.world.gather(account.times_us), None
+    backend = Backend(context.backend.device.type)
+    times, matrix, chosen = context.world.gather(account.times_us), None, None
     if times is not None:
         matrix = _matrix(copier, times)
-        account.matrix = pairs.to_evidence(matrix)
-        slow = pairs.slow_pairs(matrix, _SLOW_BELOW[context.backend.device.type])
-        chosen = slow, [pair for pair in pairs.sample_pairs(matrix) if pair not in slow]
+        slow = cells_to_recheck(matrix, backend)
+        chosen = slow, [pair for pair in _ordinary_pairs(matrix) if pair not in slow]
     slow, ordinary = context.world.broadcast(chosen) or ([], [])
 
     again = _measure_again(context, copier, slow, ordinary)
-    if account.matrix is not None:
-        account.matrix.rechecks = [again[pair] for pair in slow]
-        account.matrix.samples = [again[pair] for pair in ordinary]
+    if matrix is not None:
+        rechecks, samples = ([again[pair] for pair in each] for each in (slow, ordinary))
+        account.matrix = pair_matrix(matrix, backend, rechecks=rechecks, samples=samples)
+
+
+def _ordinary_pairs(matrix: Matrix) -> list[Pair]:
+    """For sources spread over the world, the pair of middling speed."""
+    ranks = len(matrix)
+    count = min(ranks, _SAMPLED_PAIRS)
+    sources = [index * ranks // count for index in range(count)]
+    return [(source, int(np.argsort(matrix[source])[(ranks - 1) // 2])) for source in sources]
 
 
 def _matrix(copier: _Copier, times_by_issuer: list[list[float]]) -> Matrix:

@@ -32,7 +32,7 @@ def run(context: Context) -> None:
     window = context.case.number("window")
     # At most two segments live at once, beside the copy that is being sent.
     footprint = sum(min(size, 2 * window) for size in [*sorted(sizes)[-2:], max(sizes)])
-    if context.fit(2, lambda share: footprint * share // 2) < 2:
+    if context.fit(footprint, lambda nbytes: nbytes) < footprint:
         raise CapabilityMissing(f"a rank has less than the {footprint} bytes free that it needs")
     over_torch = context.case.bootstrap is Bootstrap.TORCH
     bootstrap = context.library.bootstrap() if over_torch else context.world
