@@ -1,0 +1,122 @@
+"""The real rank entry point and real MPI, with a session that needs no torch and obeys a script.
+
+FAKE_SCRIPT is a JSON object: `do`, and optionally `node`, `local_rank`, `workload`, `min_ranks`
+and `from_launch` to say where and when.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import types
+from pathlib import Path
+
+from commval.evidence import CaseResult, GpuHealth, Mismatch, RankInfo
+from commval_workloads import rank
+from commval_workloads.errors import DeviceError, DeviceTimeout, SetupError
+
+SCRIPT = json.loads(os.environ.get("FAKE_SCRIPT", "{}"))
+
+
+class Session:
+    def __init__(self, plan, comm, node, drill, progress):
+        self.plan, self.comm, self.node, self.drill = plan, comm, node, drill
+        self.progress = progress
+        self.local_rank = comm.rank % plan.ranks_per_node
+
+    def identify(self):
+        seen = {name: value for name, value in os.environ.items() if name.startswith("NCCL_")}
+        info = RankInfo(
+            rank=self.comm.rank,
+            node=self.node,
+            local_rank=self.local_rank,
+            nccl_settings=seen,
+            versions={"pod": os.environ.get("COMMVAL_NODE_NAME", "")},
+        )
+        if self.comm.rank == 0 and "FAKE_LAUNCHES" in os.environ:
+            with Path(os.environ["FAKE_LAUNCHES"]).open("a") as launches:
+                cases = [case.name for workload in self.plan.workloads for case in workload.cases]
+                print(json.dumps({"nccl": seen, "cases": cases}), file=launches)
+        return self.comm.allgather(info)
+
+    def health(self):
+        reading = GpuHealth(rank=self.comm.rank)
+        return self.comm.allgather(reading) if self.plan.backend == "cuda" else []
+
+    def wait_for_fabric(self):
+        if SCRIPT.get("do") == "late-fabric":
+            time.sleep(2 * self.plan.stall_seconds + 1)
+        if SCRIPT.get("do") == "no-fabric":
+            raise SetupError("no IMEX daemon answered on tray-1", [2, 3])
+
+    def run(self, workload):
+        for case in workload.cases:
+            self.progress.step(workload.type, case.name, "copy", moving=True)
+            action = self._action(workload)
+            self._act(action)
+            self.progress.waiting()
+            wrong = any(self.comm.allgather(action == "corrupt"))
+            if self.comm.rank == 0:
+                seen_by = range(self.comm.size) if wrong else []
+                yield CaseResult(
+                    name=case.name,
+                    checked=True,
+                    size_bytes=case.size_bytes,
+                    time_us=10.0,
+                    bus_bandwidth_gbps=100.0,
+                    transports=["gloo"],
+                    mismatches=[Mismatch(rank=each, count=1) for each in seen_by],
+                    log_excerpt=os.urandom(200_000).hex() if action == "shout" else None,
+                )
+
+    def close(self):
+        self.comm.barrier()
+
+    def _action(self, workload):
+        if self.drill:
+            return "corrupt"
+        here = {"node": self.node, "local_rank": self.local_rank, "workload": workload.type}
+        if any(SCRIPT.get(key, value) != value for key, value in here.items()):
+            return SCRIPT.get("others") if SCRIPT.get("workload") == workload.type else None
+        if "from_launch" in SCRIPT:
+            launches = Path(os.environ["FAKE_LAUNCHES"]).read_text().count("\n")
+            if launches < SCRIPT["from_launch"]:
+                return None
+        return SCRIPT.get("do") if self.comm.size >= SCRIPT.get("min_ranks", 0) else None
+
+    def _act(self, action):
+        match action:
+            case "hang":
+                print("hanging", flush=True)
+                threading.Event().wait()
+            case "die-slowly":
+                time.sleep(1)
+                print("last words", flush=True)
+                os.kill(os.getpid(), signal.SIGKILL)
+            case "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            case "exit":
+                os._exit(0)
+            case "kill-minder":
+                os.kill(os.getppid(), signal.SIGKILL)
+            case "nvlink-error":
+                raise DeviceError("cuCtxSynchronize failed with CUDA_ERROR_NVLINK_UNCORRECTABLE")
+            case "peer-gone":
+                raise RuntimeError("[pair.cc:547] Connection closed by peer [127.0.0.1]:4242")
+            case "give-up":
+                raise DeviceTimeout("a kernel gave up", [3])
+            case "shout":
+                for _ in range(2000):
+                    print("@@commval 1 0 1/1 AAAA 00000000@@ [1,0]<stdout>:" + "x" * 500)
+                sys.stdout.buffer.write(b"\xff\xfe\n")
+            case "dawdle":
+                print("dawdling", flush=True)
+                while True:
+                    self.progress.step("", "", "copy", moving=True)
+                    time.sleep(0.05)
+
+
+sys.modules["commval_workloads.session"] = types.SimpleNamespace(Session=Session)
+rank.main()

@@ -1,0 +1,227 @@
+"""The launcher, mpirun and the minders as real processes, over pretend hosts."""
+
+import contextlib
+import os
+import shutil
+import signal
+
+import pytest
+
+from commval.evidence import FaultKind
+from commval.judge import judge_group
+from commval.report import FindingKind, Verdict
+from commval.units import MIB
+from tests.runtime.rig import make_plan, processes_with, wait_for
+
+pytestmark = pytest.mark.mpi
+
+RANK_3 = {"node": "tray-1", "local_rank": 1, "workload": "allreduce"}
+ALLREDUCE = [{"type": "allreduce", "sizes": [1024]}]
+
+
+def all_faults(evidence):
+    return evidence.faults + [fault for workload in evidence.workloads for fault in workload.faults]
+
+
+def kinds(plan, evidence):
+    return [finding.kind for finding in judge_group(plan, evidence).findings]
+
+
+def test_ranks_land_on_their_nodes_with_their_workers_environment(rig):
+    plan = make_plan()
+    rig.start_worker(0, "tray-1", NCCL_DEBUG="it's a $(value)")
+    rig.start_launcher(plan)
+    rig.wait_for_log("waiting for")
+    rig.start_worker(1, "tray-0")
+    evidence = rig.finish()
+    assert [info.node for info in evidence.ranks] == ["tray-0", "tray-0", "tray-1", "tray-1"]
+    assert all(info.versions["pod"] == info.node for info in evidence.ranks)
+    assert evidence.ranks[3].nccl_settings == {"NCCL_DEBUG": "it's a $(value)"}
+    assert evidence.ranks[0].nccl_settings == {}
+    assert judge_group(plan, evidence).verdict is Verdict.PASSED
+    assert len(rig.launches()) == 1
+
+
+def test_a_worker_that_never_answers_is_named(rig):
+    plan = make_plan()
+    rig.start_worker(0, "tray-1")
+    rig.start_launcher(plan, "--worker-wait", "1")
+    evidence = rig.finish()
+    [fault] = evidence.faults
+    assert (fault.kind, fault.nodes) == (FaultKind.SETUP, ["tray-0"])
+    assert "Could not resolve hostname" in fault.message
+    assert kinds(plan, evidence) == [FindingKind.SETUP_ERROR]
+
+
+def test_workers_on_other_nodes_than_planned_run_nothing(rig):
+    rig.start_worker(0, "tray-1")
+    rig.start_worker(1, "elsewhere")
+    rig.start_launcher(make_plan())
+    evidence = rig.finish()
+    assert "none on tray-0, and one too many on elsewhere" in evidence.faults[0].message
+    assert not evidence.ranks
+
+
+def test_a_plan_of_another_version_is_a_set_up_error(rig):
+    rig.start_launcher(make_plan().model_copy(update={"evidence_version": 99}))
+    [fault] = rig.finish().faults
+    assert fault.kind is FaultKind.SETUP
+    assert "version 99" in fault.message
+
+
+@pytest.mark.parametrize(
+    ("script", "kind", "words"),
+    [
+        ({"do": "hang"}, FaultKind.STALL, "No rank made progress for 3 s"),
+        ({"do": "hang", "others": "give-up"}, FaultKind.STALL, "gave up waiting"),
+        ({"do": "die-slowly", "others": "peer-gone"}, FaultKind.EXIT, "killed by SIGKILL"),
+        ({"do": "exit"}, FaultKind.EXIT, "exited with status 0"),
+        ({"do": "freeze"}, FaultKind.EXIT, "frozen"),
+        ({"do": "nvlink-error"}, FaultKind.ERROR, "NVLINK_UNCORRECTABLE"),
+    ],
+    ids=lambda value: "+".join(value.values()) if isinstance(value, dict) else "",
+)
+def test_the_rank_at_fault_is_named_and_the_run_goes_on(rig, script, kind, words):
+    stall = 3 if script in ({"do": "hang"}, {"do": "freeze"}) else 60
+    evidence = rig.run(make_plan(stall=stall), script | RANK_3)
+    [fault] = all_faults(evidence)
+    assert (fault.kind, fault.ranks, fault.nodes) == (kind, [3], ["tray-1"])
+    assert words in fault.message
+    assert (fault.case, fault.step) == ("allreduce float32 1Ki eager", "copy")
+    assert fault.transfer_began
+    first, second = evidence.workloads
+    assert (first.type, first.faults, second.type) == ("allreduce", [fault], "tp-cycle")
+    assert second.cases
+    assert evidence.complete
+    assert not evidence.isolation
+
+
+def test_a_rank_killed_with_its_minder_is_named(rig):
+    evidence = rig.run(make_plan(workloads=ALLREDUCE), {"do": "kill-minder", **RANK_3})
+    [fault] = all_faults(evidence)
+    assert (fault.kind, fault.ranks) == (FaultKind.EXIT, [3])
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_lost_worker_blames_no_hardware(rig, comes_back):
+    plan = make_plan()
+    rig.start_workers(plan, {"do": "hang", **RANK_3})
+    rig.start_launcher(plan)
+    rig.wait_for_log("hanging")
+    pod = rig.pods / rig.address(0)
+    doomed = processes_with(pod)
+    shutil.rmtree(pod)
+    if comes_back:
+        rig.start_worker(0, "tray-1")
+    for pid in sorted(doomed, reverse=True):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    evidence = rig.finish()
+    [fault] = all_faults(evidence)
+    assert (fault.kind, fault.nodes) == (FaultKind.WORKER_LOST, ["tray-1"])
+    assert kinds(plan, evidence) == [FindingKind.SETUP_ERROR]
+
+
+def test_the_wait_for_the_fabric_is_outside_the_stall_clock(rig):
+    evidence = rig.run(make_plan(stall=2, workloads=ALLREDUCE), {"do": "late-fabric"})
+    assert evidence.complete
+    assert not all_faults(evidence)
+
+
+def test_a_fabric_that_never_comes_ends_the_run_and_keeps_the_health_readings(rig):
+    evidence = rig.run(make_plan(backend="cuda"), {"do": "no-fabric"})
+    [fault] = evidence.faults
+    assert (fault.kind, fault.nodes, fault.transfer_began) == (FaultKind.SETUP, ["tray-1"], False)
+    assert len(evidence.health_before) == 4
+    assert len(rig.launches()) == 1
+
+
+def test_forced_nvls_gets_a_launch_of_its_own(rig):
+    plan = make_plan(backend="cuda", workloads=[{"type": "nvls-allreduce"}, *ALLREDUCE])
+    rig.run(plan, NCCL_ALGO="Tree")
+    usual, forced = rig.launches()
+    nvls = [case.name for case in plan.workloads[1].cases if case.algorithm == "NVLS"]
+    assert forced == {"nccl": {"NCCL_ALGO": "allreduce:NVLS"}, "cases": nvls}
+    assert usual["nccl"] == {"NCCL_ALGO": "Tree"}
+    assert nvls
+    assert not set(nvls) & set(usual["cases"])
+
+
+def test_health_is_read_after_a_fault_in_the_last_workload(rig):
+    evidence = rig.run(make_plan(backend="cuda", workloads=ALLREDUCE), {"do": "exit", **RANK_3})
+    assert len(evidence.health_after) == 4
+
+
+def test_a_flood_of_output_harms_neither_the_log_nor_the_evidence(rig):
+    plan = make_plan(workloads=ALLREDUCE)
+    evidence = rig.run(plan, {"do": "shout"})
+    assert judge_group(plan, evidence).verdict is Verdict.PASSED
+    assert len(evidence.workloads[0].cases[0].log_excerpt) == 400_000
+    assert rig.log.stat().st_size < MIB
+    assert b"left out" in rig.log.read_bytes()
+
+
+def test_the_deadline_ends_ranks_that_still_make_progress(rig):
+    plan = make_plan(nodes=1, run=6)
+    evidence = rig.run(plan, {"do": "dawdle"})
+    assert [fault.kind for fault in all_faults(evidence)] == [FaultKind.DEADLINE]
+    assert judge_group(plan, evidence).verdict is Verdict.INCONCLUSIVE
+
+
+def test_sigterm_keeps_what_is_known(rig):
+    plan = make_plan()
+    rig.start_workers(plan, {"do": "dawdle", "workload": "tp-cycle"})
+    rig.start_launcher(plan)
+    rig.wait_for_log("allreduce: 2 cases")
+    rig.launcher.terminate()
+    evidence = rig.finish()
+    [fault] = evidence.faults
+    assert "stopped by SIGTERM" in fault.message
+    assert len(evidence.workloads[0].cases) == 2
+    assert judge_group(plan, evidence).verdict is Verdict.INCONCLUSIVE
+
+
+def test_no_rank_outlives_a_launcher_that_is_killed(rig):
+    plan = make_plan()
+    rig.start_workers(plan, {"do": "hang", **RANK_3})
+    rig.start_launcher(plan)
+    rig.wait_for_log("hanging")
+    rig.launcher.kill()
+    wait_for(lambda: not processes_with(rig.folder), 60)
+
+
+def test_a_burn_in_repeats_until_its_time_is_up(rig):
+    plan = make_plan(nodes=1, profile="burn-in", duration=6, workloads=ALLREDUCE)
+    evidence = rig.run(plan)
+    assert [workload.round for workload in evidence.workloads] == list(range(len(rig.launches())))
+    assert (evidence.ended_at - evidence.started_at).total_seconds() >= 6
+    assert judge_group(plan, evidence).verdict is Verdict.PASSED
+
+
+def test_a_burn_in_ends_at_its_first_failed_round(rig):
+    plan = make_plan(nodes=1, profile="burn-in", duration="1h", workloads=ALLREDUCE)
+    evidence = rig.run(plan, {"do": "corrupt", "from_launch": 3})
+    assert [bool(w.cases[0].mismatches) for w in evidence.workloads] == [False, False, True]
+    assert kinds(plan, evidence) == [FindingKind.DATA_CORRUPTION]
+
+
+def test_isolation_finds_the_node_that_spoils_a_sum(rig):
+    plan = make_plan(nodes=5, per_node=1)
+    evidence = rig.run(plan, {"do": "corrupt", "node": "tray-2", "workload": "allreduce"})
+    assert {trial.round for trial in evidence.isolation} == {1, 2}
+    assert all(trial.failed == ("tray-2" in trial.nodes) for trial in evidence.isolation)
+    report = judge_group(plan, evidence)
+    [finding] = report.findings
+    assert (report.verdict, [suspect.node for suspect in finding.suspects]) == (
+        "Failed",
+        ["tray-2"],
+    )
+
+
+def test_a_fault_of_the_whole_group_names_nobody_and_still_fails(rig):
+    plan = make_plan(nodes=4, per_node=1, workloads=ALLREDUCE)
+    evidence = rig.run(plan, {"do": "corrupt", "min_ranks": 4})
+    outcomes = [(len(trial.nodes), trial.failed) for trial in evidence.isolation]
+    assert outcomes == [(2, False), (2, False), (4, True)]
+    report = judge_group(plan, evidence)
+    assert (report.verdict, report.findings[0].suspects) == (Verdict.FAILED, [])
