@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import analyze, baseline, lint, report, run
+from commval.cli import analyze, baseline, doctor, lint, plan, report, run
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -22,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(lint.lint)
+app.command()(plan.plan)
+app.command()(doctor.doctor)
 app.command()(report.report)
 app.command()(analyze.analyze)
 app.command()(baseline.baseline)

@@ -22,7 +22,7 @@ def _main(arguments: argparse.Namespace) -> int:
     from commval_operator.watch import start_watching
 
     client = Client.in_cluster()
-    settings = settings_from(arguments, client.default_namespace)
+    settings = settings_from(arguments, os.environ.get("POD_NAMESPACE") or client.default_namespace)
     if arguments.command == "uninstall":
         return 0 if uninstall(client, settings, *arguments.deployment) else 1
     controller = Controller(client, settings)

@@ -1,7 +1,6 @@
 """The operator's command line, which is the chart's to write."""
 
 import argparse
-import os
 import re
 
 from commval_operator.settings import Settings
@@ -56,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def settings_from(arguments: argparse.Namespace, own_namespace: str) -> Settings:
-    namespaces = arguments.namespace or [os.environ.get("POD_NAMESPACE") or own_namespace]
+    namespaces = arguments.namespace or [own_namespace]
     if arguments.command == "uninstall":
         return Settings(tuple(dict.fromkeys(namespaces)), workloads_image="", draining=True)
     return Settings(

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
@@ -32,6 +33,7 @@ _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _READ_ATTEMPTS = 4
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,6 @@ OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
 CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 EVENTS = Kind("v1", "Event", "events")
-NAMESPACES = Kind("v1", "Namespace", "namespaces")
 NODES = Kind("v1", "Node", "nodes")
 PODS = Kind("v1", "Pod", "pods")
 DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
@@ -93,7 +94,9 @@ class Client:
             config.load_incluster_config(client_configuration=configuration)
         except config.ConfigException:
             return cls.from_kubeconfig()
-        return cls(configuration)
+        return cls(
+            configuration, _OWN_NAMESPACE.read_text() if _OWN_NAMESPACE.exists() else "default"
+        )
 
     @classmethod
     def from_kubeconfig(cls, path: str | None = None, context: str | None = None) -> Self:

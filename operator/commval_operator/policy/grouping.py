@@ -72,7 +72,7 @@ def _machine_type(node: Node) -> str:
     return f"{node.product}/{node.labels.get(_INSTANCE_TYPE_LABEL, '')}"
 
 
-def _is_tray(node: Node) -> bool:
+def is_tray(node: Node) -> bool:
     return bool(_RACK_PRODUCT.search(node.product))
 
 
@@ -144,7 +144,7 @@ class _Grouping:
 
     def _is_whole(self, selected: list[Node], everyone: list[Node]) -> bool:
         by_name = self._target.node_names is not None
-        return not by_name and len(selected) >= len(everyone) and any(map(_is_tray, selected))
+        return not by_name and len(selected) >= len(everyone) and any(map(is_tray, selected))
 
     def _split(self, rack: str, nodes: list[Node]) -> list[RosterGroup]:
         cliques = _by(lambda node: node.clique, nodes)

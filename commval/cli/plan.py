@@ -1,0 +1,109 @@
+"""`commval plan`."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from commval.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption, connection
+from commval.errors import InputError
+
+if TYPE_CHECKING:
+    from commval_operator.preview import Preview
+
+
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    YAML = "yaml"
+    JSON = "json"
+
+
+def plan(
+    file: Annotated[Path, typer.Argument(help="Validations or schedules.")],
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: Annotated[
+        PlanFormat,
+        typer.Option("--output", "-o", help="text: the groups; yaml: the manifests; json: both."),
+    ] = PlanFormat.TEXT,
+) -> None:
+    """Show what a file would do on the cluster, and change nothing."""
+    import json
+
+    import yaml
+
+    from commval.loader import load_resources
+    from commval.render.wording import one_line
+
+    resources = load_resources(file)
+    for resource in resources:
+        if namespace and resource.namespace not in (None, namespace):
+            raise InputError(
+                f"{file}: {resource.name} is in namespace {resource.namespace}, not {namespace}"
+            )
+    with connection(kubeconfig, context) as client:
+        from commval_operator.preview import preview
+
+        fallback = namespace or client.default_namespace
+        previews = [preview(client, each, each.namespace or fallback) for each in resources]
+    if output is PlanFormat.JSON:
+        typer.echo(json.dumps({"validations": list(map(_as_data, previews))}, indent=2))
+        return
+    for line in (line for each in previews for line in _describe(each)):
+        typer.echo(one_line(line), err=output is PlanFormat.YAML)
+    if output is PlanFormat.YAML:
+        manifests = [m for each in previews for group in each.groups for m in group.manifests]
+        # Through JSON, so that shared parts do not come out as YAML aliases.
+        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(manifests)), sort_keys=False), nl=False)
+
+
+def _describe(preview: "Preview") -> Iterator[str]:
+    from commval.render.wording import count, some
+
+    groups = preview.groups
+    nodes = count(sum(len(group.nodes) for group in groups), "node")
+    yield f"{preview.namespace}/{preview.name} would test {nodes} in {count(len(groups), 'group')}"
+    for group in groups:
+        work = ", ".join(
+            [
+                count(len(group.nodes), "node"),
+                count(group.ranks, "rank"),
+                count(group.cases, "case"),
+            ]
+        )
+        yield f"  {group.name}: {work if group.nodes else 'nothing to run'}"
+        if group.nodes:
+            yield f"    nodes: {some(group.nodes, 18)}"
+        for name, reason in group.left_out.items():
+            yield f"    left out: {name} {reason}"
+        for finding in group.findings:
+            yield f"    {finding.kind}: {finding.message}"
+            yield f"      {finding.next_step}"
+    if preview.not_selected:
+        yield f"  not selected: {some(preview.not_selected, 8)}"
+    for warning in preview.warnings:
+        yield f"  warning: {warning}"
+
+
+def _as_data(preview: "Preview") -> dict[str, Any]:
+    return {
+        "name": preview.name,
+        "namespace": preview.namespace,
+        "groups": [
+            {
+                "name": group.name,
+                "nodes": group.nodes,
+                "ranks": group.ranks,
+                "cases": group.cases,
+                "leftOut": group.left_out,
+                "findings": [f.model_dump(mode="json", exclude_none=True) for f in group.findings],
+                "manifests": group.manifests,
+            }
+            for group in preview.groups
+        ],
+        "notSelected": preview.not_selected,
+        "warnings": preview.warnings,
+    }

@@ -1,0 +1,49 @@
+"""What the operator's service account needs. The chart grants exactly this."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from commval.spec import API_GROUP
+from commval_operator.settings import Settings
+
+
+class Permission(NamedTuple):
+    namespace: str
+    """Empty for the whole cluster."""
+    group: str
+    resource: str
+    verb: str
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f" in {self.namespace}" if self.namespace else "")
+
+
+_IN_EACH_NAMESPACE = {
+    (API_GROUP, "commvalidations"): "get list watch create patch delete",
+    (API_GROUP, "commvalidations/status"): "patch",
+    (API_GROUP, "commvalidations/finalizers"): "update",
+    (API_GROUP, "commvalidationschedules"): "get list watch",
+    (API_GROUP, "commvalidationschedules/status"): "patch",
+    (API_GROUP, "commvalidationschedules/finalizers"): "update",
+    ("kubeflow.org", "mpijobs"): "list create delete",
+    ("resource.nvidia.com", "computedomains"): "list create delete",
+    ("kueue.x-k8s.io", "localqueues"): "list",
+    ("", "configmaps"): "get list create patch delete",
+    ("", "pods"): "list watch",
+    ("", "pods/log"): "get",
+    ("", "events"): "list create",
+}
+_IN_THE_CLUSTER = {
+    ("", "nodes"): "get list",
+    ("", "pods"): "list",
+    ("resource.k8s.io", "resourceclaims"): "list",
+}
+
+
+def needed_permissions(settings: Settings) -> Iterator[Permission]:
+    scopes = {"": _IN_THE_CLUSTER} | dict.fromkeys(settings.namespaces, _IN_EACH_NAMESPACE)
+    for namespace, rules in scopes.items():
+        for (group, resource), verbs in rules.items():
+            yield from (Permission(namespace, group, resource, verb) for verb in verbs.split())
+    if settings.node_actions:
+        yield Permission("", "", "nodes", "patch")
