@@ -144,9 +144,11 @@ class FakeDriver:
     def _cuMemRelease(self, rank, handle):
         memory = self._memory(rank, handle)
         assert not self._is_mapped(rank, memory), "unmap before releasing"
-        assert rank not in memory.bound, "unbind before releasing the multicast object"
-        assert all(each.bound.get(rank) is not memory for each in self.memories), "still bound"
+        assert not self._is_bound(rank, memory), "unbind before releasing"
         del self.handles[handle]
+
+    def _is_bound(self, rank, memory):
+        return rank in memory.bound or any(each.bound.get(rank) is memory for each in self.memories)
 
     def _is_mapped(self, rank, memory):
         return any(who == rank and held is memory for (who, _), held in self.mappings.items())
@@ -185,7 +187,9 @@ class FakeDriver:
         self.accessible.add((rank, address))
 
     def _cuMemUnmap(self, rank, address, size):
-        assert self.mappings.pop((rank, address)).size == size
+        memory = self.mappings.pop((rank, address))
+        assert memory.size == size
+        assert not self._is_bound(rank, memory), "unbind before unmapping"
         self.accessible.discard((rank, address))
 
     def _cuMulticastGetGranularity(self, rank, properties, option):

@@ -1,4 +1,6 @@
 import os
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -53,12 +55,27 @@ def test_each_call_is_proven_by_its_own_lines(can_reload, capsys):
     assert (first.transports, first.mnnvl_clique_size) == (("P2P/MNNVL",), 72)
     assert "via P2P/MNNVL" in first.excerpt
     assert "Algo NVLS" in first.excerpt
+    assert "NCCL WARN Failed to bind" in first.excerpt
 
     library.log("INIT", "INFO Channel 01/0 : 3[3] -> 9[1] [send] via NET/Socket/0")
     assert prove("RING")[0].transports == ("P2P/MNNVL", "NET/Socket")
+    assert len(list(library.path.parent.iterdir())) <= 2
     witness.close()
-    assert capsys.readouterr().err == "NCCL WARN Failed to bind NVLink SHARP\n"
+    assert capsys.readouterr().err == "tray-01:9:9 [0] NCCL WARN Failed to bind NVLink SHARP\n"
     assert not library.path.parent.exists()
+
+
+def test_a_user_who_asked_for_the_log_sees_it_while_the_rank_is_busy(capsys, monkeypatch):
+    monkeypatch.setattr(nccl, "_FOLLOW_EVERY_S", 0.01)
+    os.environ["NCCL_DEBUG"] = "info"
+    library = FakeNccl()
+    with closing(nccl.NcclWitness(library.reload)):
+        library.reload()
+        library.log("INIT", "INFO Using network IB")
+        deadline = time.monotonic() + 60
+        while not (shown := capsys.readouterr().err) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    assert shown == "tray-01:9:9 [0] NCCL INFO Using network IB\n"
 
 
 def test_only_listed_settings_are_reported():

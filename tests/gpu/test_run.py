@@ -11,11 +11,12 @@ from commval_workloads.backends.cuda.fabric import has_imex_channel
 pytestmark = pytest.mark.gpu
 
 OWN_KERNELS = ["mnnvl-memory", "mnnvl-bandwidth", "moe-alltoall"]
+OPTIONS = {"allreduce": {"sizes": ["1Ki", "1Mi"], "iterations": 5}}
 
 
 def run(workloads, *flags, **spec):
-    spec = {"profile": "quick", "workloads": [{"type": name} for name in workloads], **spec}
-    return validate(spec, *flags).groups[0]
+    listed = [{"type": name, **OPTIONS.get(name, {})} for name in workloads]
+    return validate({"profile": "quick", "workloads": listed, **spec}, *flags).groups[0]
 
 
 def findings(group):

@@ -22,7 +22,7 @@ from commval_workloads.backends.cuda.data import DataKernels, new_report, read_r
 from commval_workloads.backends.cuda.driver import call
 from commval_workloads.backends.cuda.fabric import wait_for_fabric
 from commval_workloads.backends.cuda.kernels import ExpertKernels, NvlsAllreduce, PacketKernels
-from commval_workloads.backends.cuda.launch import Modules
+from commval_workloads.backends.cuda.launch import Module, Modules
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
 from commval_workloads.backends.cuda.nvml import GpuMonitor
 from commval_workloads.backends.cuda.team import CONTROL_BYTES, Seat, Team, resident_blocks
@@ -32,7 +32,7 @@ from commval_workloads.backends.cuda.window import multicast_window, peer_window
 from commval_workloads.backends.patterns import Pattern
 from commval_workloads.errors import CapabilityMissing, DeviceError, SetupError
 
-_HEAD_START_US = 500
+_HEAD_START_US = 1000
 
 
 class CudaBackend:
@@ -145,9 +145,13 @@ class CudaBackend:
 
     def team(self, group: Group, handle: Handle, program: compiler.Program, nbytes: int) -> Team:
         """Collective. A program's kernels, with `nbytes` of zeros on each rank to work on."""
-        module, blocks = together(
-            group, lambda: (self._modules.get(program), resident_blocks(self.device))
-        )
+
+        def prepare() -> tuple[Module, int]:
+            if nbytes > (free := self.free_bytes()):
+                raise CapabilityMissing(f"it needs {nbytes} bytes, and a rank has {free} free")
+            return self._modules.get(program), resident_blocks(self.device)
+
+        module, blocks = together(group, prepare)
         timeout_s = self._options.device_timeout_s
         seat = Seat(group.rank, group.members, min(group.allgather(blocks)), timeout_s)
         open_window = multicast_window if program.multimem else peer_window

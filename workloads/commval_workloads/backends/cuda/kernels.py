@@ -6,6 +6,7 @@ from commval_workloads.backends.base import PacketAlgorithm, Route
 from commval_workloads.backends.cuda.launch import format_name
 from commval_workloads.backends.cuda.team import Team
 from commval_workloads.backends.layout import VECTOR_BYTES
+from commval_workloads.errors import CapabilityMissing
 
 _WARP = 32
 _PACKET_BYTES = 16
@@ -42,8 +43,10 @@ class NvlsAllreduce(_Kernel):
         if not vectors:
             return
         offset = buffer.data_ptr() - self.local.data_ptr()
-        if not 0 <= offset <= self.local.nbytes - buffer.nbytes or vectors >= _INDEX_LIMIT:
-            raise ValueError("the buffer must lie inside the pool, and be under 32 GiB")
+        if not 0 <= offset <= self.local.nbytes - buffer.nbytes:
+            raise ValueError("the buffer must lie inside the pool")
+        if vectors >= _INDEX_LIMIT:
+            raise CapabilityMissing("the NVLS kernel takes buffers of less than 32 GiB")
         name = f"allreduce_{format_name(buffer.dtype)}"
         self._team.launch(name, -(-vectors // self._team.size), buffer.data_ptr(), vectors)
 
@@ -61,7 +64,7 @@ class PacketKernels(_Kernel):
         packets = -(-max_bytes // _PACKET_DATA_BYTES)
         half = max(ranks * packets, 2 * packets + 2 * ranks)
         if half >= _INDEX_LIMIT:
-            raise ValueError(f"{max_bytes} bytes from {ranks} ranks is too much for packets")
+            raise CapabilityMissing(f"{max_bytes} bytes from {ranks} ranks is too much for packets")
         return 2 * half * _PACKET_BYTES
 
     def allreduce(

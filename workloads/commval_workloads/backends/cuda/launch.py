@@ -21,7 +21,8 @@ def format_name(dtype: torch.dtype) -> str:
 
 
 def current_stream() -> int:
-    return int(torch.cuda.current_stream().cuda_stream)
+    # torch.cuda.current_stream() would cost as much as the rest of a launch.
+    return torch._C._cuda_getCurrentRawStream(torch.cuda.current_device())
 
 
 class Module:

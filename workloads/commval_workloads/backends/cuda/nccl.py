@@ -4,8 +4,10 @@ import ctypes
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from commval.nccl_log import NcclLog
@@ -13,6 +15,7 @@ from commval_workloads.backends.base import CollectiveCall, PathProof
 
 _CONNECTIONS = "INIT"
 _CONNECTIONS_AND_CALLS = "INIT,TUNING"
+_FOLLOW_EVERY_S = 1.0
 
 # The rest may hold paths, addresses or credentials, and stay out of reports.
 _REPORTED_SETTINGS = (
@@ -46,16 +49,22 @@ class NcclWitness:
     """Has NCCL log to files of its own. Create it before the first communicator.
 
     A line for every call would slow the timed runs, so calls are logged only during a proof.
-    Without `reload_logging` that cannot be switched, and they are always logged.
+    Without `reload_logging` that cannot be switched, and they are always logged. Warnings still
+    reach stderr, also from a rank that hangs, and so does the rest if the user asked for it.
     """
 
     def __init__(self, reload_logging: Callable[[], object] | None) -> None:
         self._reload_logging = reload_logging
+        self._verbose = os.environ.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
         self._folder = tempfile.TemporaryDirectory(prefix="commval-nccl-")
+        self._paths = (Path(self._folder.name, f"{number}.log") for number in count())
         self._read_up_to: dict[Path, int] = {}
-        self._whole_run = NcclLog()
+        self._whole_run, self._this_call = NcclLog(), NcclLog()
+        self._lock, self._closed = threading.RLock(), threading.Event()
         os.environ["NCCL_DEBUG"] = "INFO"
         self._log_to_new_file(_CONNECTIONS if reload_logging else _CONNECTIONS_AND_CALLS)
+        self._follower = threading.Thread(target=self._follow, name="nccl-log", daemon=True)
+        self._follower.start()
 
     def prove(
         self, calls: Sequence[CollectiveCall], synchronize: Callable[[], None]
@@ -64,30 +73,32 @@ class NcclWitness:
         with self._logging_calls():
             for call in calls:
                 self._read_new_lines()
+                self._this_call = NcclLog()
                 call.run()
                 synchronize()
-                proofs.append(self._proof(self._read_new_lines()))
+                proofs.append(self._proof())
         return proofs
 
     def close(self) -> None:
-        """Passes NCCL's warnings on, which would otherwise vanish with the files."""
+        self._closed.set()
+        self._follower.join()
         self._read_new_lines()
-        while self._whole_run.warnings:
-            print(f"NCCL WARN {self._whole_run.warnings.pop(0)}", file=sys.stderr)
         self._folder.cleanup()
 
-    def _proof(self, during_call: NcclLog) -> PathProof:
-        # Channels are logged once, when they connect. Only rank 0 logs the algorithm.
-        run = self._whole_run
-        choice = next(iter(during_call.choices), None)
-        lines = list(run.transports.values())
-        lines += [during_call.choices[choice]] if choice else []
-        return PathProof(
-            transports=tuple(run.transports),
-            algorithm=choice.algorithm if choice else None,
-            mnnvl_clique_size=0 if run.mnnvl is False else run.clique_size,
-            excerpt="\n".join(f"NCCL INFO {line}" for line in lines),
-        )
+    def _proof(self) -> PathProof:
+        """Channels are logged once, when they connect. Only rank 0 logs the algorithm."""
+        with self._lock:
+            self._read_new_lines()
+            run, choices = self._whole_run, self._this_call.choices
+            proving = [*run.transports.values(), *list(choices.values())[:1]]
+            lines = [f"NCCL INFO {line}" for line in proving]
+            lines += [f"NCCL WARN {line}" for line in run.warnings]
+            return PathProof(
+                transports=tuple(run.transports),
+                algorithm=next((choice.algorithm for choice in choices), None),
+                mnnvl_clique_size=0 if run.mnnvl is False else run.clique_size,
+                excerpt="\n".join(lines),
+            )
 
     @contextmanager
     def _logging_calls(self) -> Iterator[None]:
@@ -103,22 +114,33 @@ class NcclWitness:
             self._reload_logging()
 
     def _log_to_new_file(self, subsystems: str) -> None:
-        # NCCL truncates the file that it opens.
-        path = Path(self._folder.name, f"{len(self._read_up_to)}.log")
-        self._read_up_to[path] = 0
+        """NCCL truncates the file that it opens, and writes to the last one until then."""
+        with self._lock:
+            self._read_new_lines()
+            for finished in list(self._read_up_to)[:-1]:
+                finished.unlink(missing_ok=True)
+                del self._read_up_to[finished]
+            path = next(self._paths)
+            self._read_up_to[path] = 0
         os.environ.update(NCCL_DEBUG_SUBSYS=subsystems, NCCL_DEBUG_FILE=str(path))
 
-    def _read_new_lines(self) -> NcclLog:
-        new = NcclLog()
-        for path in self._read_up_to:
-            if not path.exists():
-                continue
-            with path.open("rb") as file:
-                file.seek(self._read_up_to[path])
-                for raw in file:
-                    if raw.endswith(b"\n"):
+    def _follow(self) -> None:
+        while not self._closed.wait(_FOLLOW_EVERY_S):
+            self._read_new_lines()
+
+    def _read_new_lines(self) -> None:
+        with self._lock:
+            for path in filter(Path.exists, self._read_up_to):
+                with path.open("rb") as file:
+                    file.seek(self._read_up_to[path])
+                    for raw in file:
+                        if not raw.endswith(b"\n"):
+                            break
                         self._read_up_to[path] += len(raw)
-                        line = raw.decode(errors="replace")
-                        self._whole_run.feed(line)
-                        new.feed(line)
-        return new
+                        self._take(raw.decode(errors="replace"))
+
+    def _take(self, line: str) -> None:
+        self._whole_run.feed(line)
+        self._this_call.feed(line)
+        if self._verbose or "NCCL WARN" in line:
+            sys.stderr.write(line)

@@ -66,8 +66,10 @@ def multicast_window(vmm: Vmm, bootstrap: Bootstrap, nbytes: int) -> Window:
             memory = vmm.create(size, undo)
             local = map_anywhere(memory)
             call("cuMulticastBindMem", multicast, 0, memory, 0, size, 0)
-            undo.callback(release, "cuMulticastUnbind", multicast, vmm.device.index, 0, size)
-            return local, map_anywhere(multicast)
+            try:
+                return local, map_anywhere(multicast)
+            finally:  # last on the stack, so that unbinding comes before any unmapping
+                undo.callback(release, "cuMulticastUnbind", multicast, vmm.device.index, 0, size)
 
         own = together(bootstrap, lambda: create() if bootstrap.rank == 0 else None)
         multicast = vmm.share(bootstrap, own, undo)[0]
