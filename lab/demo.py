@@ -5,10 +5,11 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from commval_operator.names import GROUP_LABEL, LAUNCHER, ROLE_LABEL
 from lab import tools
-from lab.api import Object, condition
+from lab.api import ApiError, Object, condition
 from lab.cluster import Lab
 from lab.errors import LabError
 from lab.standins.kubelet import FAULT_ANNOTATION
@@ -20,6 +21,7 @@ VALIDATION = "rehearsal"
 EXPECTED = {"rack-a": "Passed", "rack-b": "Failed"}
 FAULTY_NODE = "rack-b-tray-2"
 FAULT = "bitflip:rank=1"
+PROGRESS_PREFIX = "[commval] "
 QUERY = "commval_group_verdict == 1"
 
 REHEARSAL = """\
@@ -79,18 +81,30 @@ def _two_racks() -> Iterator[Lab]:
 def _follow(lab: Lab) -> dict[str, str]:
     """Prints each group's progress until the validation is complete, and returns the verdicts."""
     started = time.monotonic()
+    shown: set[tuple[str, str]] = set()
     phases: dict[str, str] = {}
 
     def complete() -> Object | None:
         validation = lab.api.get("CommValidation", VALIDATION)
-        for group in validation.get("status", {}).get("groups", []):
-            if phases.get(group["name"]) != group["phase"]:
-                phases[group["name"]] = group["phase"]
-                _say(f"{time.monotonic() - started:4.0f} s  {group['name']}  {group['phase']}")
+        phases.update(
+            (g["name"], g["phase"]) for g in validation.get("status", {}).get("groups", [])
+        )
+        for group, step in [*_launcher_progress(lab), *phases.items()]:
+            if (group, step) not in shown:
+                shown.add((group, step))
+                _say(f"{time.monotonic() - started:4.0f} s  {group}  {step}")
         return condition(validation, "Complete")
 
-    wait_for(complete, "the validation to end", timeout=900, interval=0.25)
+    wait_for(complete, "the validation to end", timeout=900, interval=0.5)
     return phases
+
+
+def _launcher_progress(lab: Lab) -> Iterator[tuple[str, str]]:
+    for pod in lab.api.list("Pod", labels=f"{ROLE_LABEL}={LAUNCHER}"):
+        with suppress(ApiError):  # it has not started yet, or has just been removed
+            for line in lab.api.log(pod["metadata"]["name"]).decode(errors="replace").splitlines():
+                if line.startswith(PROGRESS_PREFIX):
+                    yield pod["metadata"]["labels"][GROUP_LABEL], line.removeprefix(PROGRESS_PREFIX)
 
 
 def _show_query(lab: Lab) -> dict[str, str]:
