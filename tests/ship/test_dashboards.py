@@ -1,0 +1,109 @@
+"""Every query of the committed dashboards, on a real Prometheus that scrapes the operator."""
+
+import json
+import re
+import time
+from string import Template
+
+import pytest
+
+from lab.release import CHART
+from lab.simulated_rack import Corrupts, SlowGpu
+from lab.waiting import wait_for
+from tests.ship.racks import Racks
+from tests.ship.scraping import catch_up, start_prometheus
+
+pytestmark = pytest.mark.lab
+
+PASSED, INCONCLUSIVE, FAILED = 0, 1, 2
+
+
+class Dashboard:
+    """Asks Prometheus what Grafana would."""
+
+    def __init__(self, lab, name, **variables):
+        self._prometheus = lab.prometheus
+        self._content = json.loads((CHART / "dashboards" / f"{name}.json").read_text())
+        self._variables = {"namespace": lab.namespace, "rehearsals": "0", **variables}
+        self.panels = {panel["title"]: panel for panel in self._content["panels"]}
+
+    def ask(self, target):
+        """The labels and last value of each series."""
+        query = Template(target["expr"]).substitute(self._variables)
+        if target["instant"]:
+            return self._prometheus.query(query)
+        window = {"start": str(time.time() - 2), "end": str(time.time()), "step": "1"}
+        result = self._prometheus.get("query_range", query=query, **window)["result"]
+        return [(series["metric"], float(series["values"][-1][1])) for series in result]
+
+    def values(self, title, label=None, column=0):
+        answer = self.ask(self.panels[title]["targets"][column])
+        return {labels[label]: value for labels, value in answer} if label else answer[0][1]
+
+    def choices(self):
+        choices = {}
+        for variable in self._content["templating"]["list"]:
+            if variable["type"] == "query":
+                query = Template(variable["query"]).substitute(self._variables)
+                series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+                choices[variable["name"]] = self._prometheus.get(
+                    f"label/{label}/values", **{"match[]": series}
+                )
+        return choices
+
+
+def check_every_panel_gets_data(dashboard):
+    for title, panel in dashboard.panels.items():
+        assert panel["targets"], title
+        for target in panel["targets"]:
+            answer = dashboard.ask(target)
+            assert answer, f"{title}: no data for {target['expr']}"
+            found = {label for labels, _ in answer for label in labels}
+            if panel["type"] == "table":
+                columns = panel["transformations"][-1]["options"]["renameByName"]
+                assert found == {name for name in columns if not name.startswith("Value")}, title
+            else:
+                assert found >= set(re.findall(r"{{(\w+)}}", target["legendFormat"])), title
+
+
+def test_the_dashboards_show_the_fleet_as_it_is(lab):
+    start_prometheus(lab)
+    racks = Racks(lab, "good", "bad", "untested", "rehearsed")
+    racks.faults = {"bad": [SlowGpu(rank=6, deficit=0.2)], "rehearsed": [Corrupts(rank=0)]}
+    racks.silent = {"untested"}
+    racks.start("trial", "rehearsed", backend="cpu", workloads=[{"type": "mnnvl-bandwidth"}])
+    assert racks.validate("nightly", "good", "bad", "untested") == racks.phase("trial") == "Failed"
+    catch_up(lab)
+
+    fleet, rack = Dashboard(lab, "fleet"), Dashboard(lab, "rack", group="bad")
+    check_every_panel_gets_data(fleet)
+    check_every_panel_gets_data(rack)
+    assert rack.choices() == {
+        "namespace": [lab.namespace],
+        "group": ["bad", "good", "rehearsed", "untested"],
+    }
+    verdicts = {"good": PASSED, "bad": FAILED, "untested": INCONCLUSIVE}
+    assert fleet.values("Racks", "group") == verdicts
+    with_rehearsals = Dashboard(lab, "fleet", rehearsals="1")
+    assert with_rehearsals.values("Racks", "group") == {**verdicts, "rehearsed": FAILED}
+    for verdict in ("passed", "inconclusive", "failed"):
+        assert fleet.values(f"Racks {verdict}") == 1
+    margins = fleet.values("Racks", "group", column=2)
+    assert fleet.values("Lowest bandwidth") == margins["bad"] < margins["good"]
+    [(suspect, _)] = fleet.ask(fleet.panels["Suspects"]["targets"][0])
+    assert (suspect["node"], suspect["gpu"], suspect["report"]) == ("bad-tray-2", "2", "nightly")
+    assert rack.values("Trays", "node") == {"bad-tray-1": 1, "bad-tray-2": 0}
+    assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 800e9, "bad-tray-2": 640e9}
+
+    # The newest result counts, but no Inconclusive hides a failure.
+    racks.silent = {"bad"}
+    assert racks.validate("again", "bad", "untested") == "Inconclusive"
+    catch_up(lab)
+    verdicts["untested"] = PASSED
+    assert fleet.values("Racks", "group") == verdicts
+
+    for name in ("nightly", "again"):
+        racks.delete(name)
+    results = 'commval_group_verdict{validation!="trial"}'
+    wait_for(lambda: not lab.prometheus.query(results), "the results to go")
+    assert fleet.values("Racks", "group") == verdicts, "the record outlasts the validations"
