@@ -1,8 +1,8 @@
 """Figures from healthy hardware, each with its source."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from commval.model import Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
 from commval.units import Size
@@ -43,6 +43,14 @@ class Baseline(Model):
     """Where the figure comes from."""
     nccl_version: str | None = Field(default=None, max_length=32)
     """The NCCL version behind the figure, if known."""
+
+    @model_validator(mode="after")
+    def _can_judge_something(self) -> Self:
+        if self.bus_bandwidth_gbps is None and self.time_us is None:
+            raise ValueError("a baseline needs busBandwidthGBps or timeUs")
+        if self.ranks is None and self.workload is not WorkloadType.MNNVL_BANDWIDTH:
+            raise ValueError("a baseline needs ranks, unless it is for mnnvl-bandwidth")
+        return self
 
 
 class BaselineFile(Model):

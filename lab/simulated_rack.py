@@ -161,7 +161,7 @@ class _Rack:
                 shares[fault.source, fault.destination] *= 1 - fault.deficit
                 shares[fault.destination, fault.source] *= 1 - fault.deficit * fault.both_ways
         self._true_gbps = PAIR_GBPS * shares
-        self._slowest_share = float(shares.min())
+        self._slowest_share = max(float(shares.min()), 1e-3)
 
     def result(self, workload: WorkloadType, case: Case) -> CaseResult:
         plan, size = self._plan, case.size_bytes

@@ -52,11 +52,11 @@ def is_model(gpu_name: str, model: str) -> bool:
 
 def rounds_to(size: int, nominal: int, ranks: int) -> bool:
     """Collectives round each rank's share to 16 bytes, which barely changes a large size."""
-    return abs(nominal - size) < min(_ALIGNMENT * ranks, nominal / 100)
+    return abs(nominal - size) < min(_ALIGNMENT * max(ranks, 1), nominal / 100)
 
 
 def was_cut(moved: int, planned: int, ranks: int) -> bool:
-    return moved <= planned - _ALIGNMENT * ranks
+    return moved <= planned - _ALIGNMENT * max(ranks, 1)
 
 
 def for_group(
@@ -67,7 +67,7 @@ def for_group(
         for baseline in baselines
         if is_model(gpu_name, baseline.gpu)
         and baseline.across_cliques != one_clique
-        and (baseline.ranks == ranks or (baseline.ranks is None and _is_pair_figure(baseline)))
+        and baseline.ranks in (None, ranks)
     ]
 
 
@@ -89,10 +89,6 @@ def for_case(
         and baseline.direction in (None, case.direction)
         and baseline.engine in (None, case.engine)
     ]
-
-
-def _is_pair_figure(baseline: Baseline) -> bool:
-    return baseline.workload is WorkloadType.MNNVL_BANDWIDTH
 
 
 def _collectives(case: Case) -> tuple[str | None, ...]:

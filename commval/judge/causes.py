@@ -38,7 +38,7 @@ def order(finding: Finding) -> tuple[int, int]:
 def boil_down(clues: Iterable[Clue]) -> list[Clue]:
     kept: list[Clue] = []
     for clue in sorted(_merged(_excused(list(clues))), key=lambda clue: order(clue.finding)):
-        cause = next((each for each in kept if explains(each.finding, clue.finding)), None)
+        cause = next((each for each in kept if _absorbs(each, clue)), None)
         if cause is None or clue.given:
             kept.append(clue)
             continue
@@ -49,6 +49,11 @@ def boil_down(clues: Iterable[Clue]) -> list[Clue]:
         if other.kind is not first.kind and not follows and len(first.message) < _MAX_MESSAGE:
             first.message += f" Also: {other.message}"
     return kept
+
+
+def _absorbs(cause: Clue, effect: Clue) -> bool:
+    same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
+    return (same_calls and effect.cases <= cause.cases) or explains(cause.finding, effect.finding)
 
 
 def explains(cause: Finding, effect: Finding) -> bool:
@@ -63,7 +68,8 @@ def explains(cause: Finding, effect: Finding) -> bool:
     if effect.kind in SLOWNESS and cause.kind is Kind.LOW_BANDWIDTH and cause.suspects:
         return _speed_share(effect) >= _speed_share(cause) * _COLLECTIVE_SLACK
     if cause.kind is effect.kind:
-        return bool(cause.suspects)
+        # Links that every GPU lacks are a fault of their own, beside one GPU's further loss.
+        return bool(cause.suspects) and effect.kind is not Kind.LINK_DOWN
     if effect.kind in _NVML:
         return cause.kind in _NVML and not cause.suspects
     if effect.kind is Kind.CRASH:
@@ -74,13 +80,14 @@ def explains(cause: Finding, effect: Finding) -> bool:
 def doubt_own_kernels(run: Run, clues: list[Clue]) -> None:
     """If only our kernels fail, everywhere at once, the likeliest culprit is our kernels."""
     troubled = {key for clue in clues for key in clue.cases} | run.untested.keys()
-    nccl = [planned for planned in run.cases.values() if planned.uses_nccl and planned.results]
-    nccl_is_clean = nccl and not any(
-        planned.key in clue.cases
+    doubted = {
+        key
         for clue in clues
         if clue.kind.verdict is Verdict.FAILED or clue.excuses
-        for planned in nccl
-    )
+        for key in clue.cases
+    }
+    nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
+    nccl_is_clean = bool(nccl - run.untested.keys()) and nccl.isdisjoint(doubted)
     if not nccl_is_clean or not run.health_keys or run.health_keys & troubled:
         return
     for clue in clues:

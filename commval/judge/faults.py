@@ -118,7 +118,9 @@ def _reporter(run: Run, fault: Fault, text: str) -> Blame:
         for rank, info in run.roster.ranks.items()
         if info.node in nodes and info.gpu and _bus(info.gpu.pci_address or "") in addresses
     ]
-    return run.roster.together(ranks) if ranks and len(nodes) == 1 else _named(run, fault)
+    if len(nodes) > 1:
+        return NOBODY  # One bad GPU gives errors on every node that reaches for it.
+    return run.roster.together(ranks) if ranks else _named(run, fault)
 
 
 def _bus(address: str) -> tuple[str, ...]:

@@ -77,7 +77,8 @@ def _figures(group: GroupReport, workload: WorkloadReport, shown: Measurement) -
         direction=shown.direction,
         engine=shown.engine,
         loaded=shown.matrix.loaded if shown.matrix else shown.alone_bandwidth_gbps is not None,
-        source="unset",
+        bus_bandwidth_gbps=1,
+        source="to be filled in",
     )
     if shown.bus_bandwidth_gbps:
         yield _Figure(key, shown.bus_bandwidth_gbps, group)

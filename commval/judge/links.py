@@ -61,10 +61,10 @@ def _links_down(run: Run, before: _Readings, after: _Readings) -> Iterator[Clue]
             down[reading.rank] = [link.link for link in reading.links if not link.active]
 
     def clue(message: str, next_step: str, ranks: list[int], missing: int) -> Clue:
-        numbers = sorted({link for rank in ranks for link in down[rank]})
+        numbers = [f"link {n}" for n in sorted({link for rank in ranks for link in down[rank]})]
         found = finding(
             FindingKind.LINK_DOWN,
-            message + (f" Links down: {listed(numbers)}." if numbers else ""),
+            message + (f" Down: {listed(numbers)}." if numbers else ""),
             next_step,
             run.roster.together(ranks),
             measured=full - missing,

@@ -111,7 +111,7 @@
 
 - name: no-multicast
   keywords: [multicast]
-  pattern: 'multicast support is not available|[Nn]o multicast|not support multicast|cuMulticast.{0,200}NOT_SUPPORTED'
+  pattern: '[Nn]o multicast|not support multicast|cuMulticast.{0,200}NOT_SUPPORTED'
   kind: NotTested
   message: These GPUs offer no multicast, so NVLS could not be tested.
   nextStep: NVLS needs Hopper or newer behind NVSwitch. If this machine has both, check the fabric manager; if not, leave nvls-allreduce out.

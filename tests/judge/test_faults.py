@@ -1,0 +1,250 @@
+"""Hangs, crashes, signatures and isolation trials."""
+
+import pytest
+
+from commval.evidence import Fault, IsolationTrial, Mismatch, XidEvent
+from commval.judge import match_signature, signature_keywords
+from commval.judge.signatures import signatures
+from commval.report import Finding
+from lab.simulated_rack import Corrupts, SlowGpu
+from tests.judge.builders import Group, outline, sweep, workload_of
+
+FAULTS = {
+    "one rank stalls": ("stall", {"ranks": [5]}, "Hang gpu n1 GPU 1"),
+    "a tray stalls": ("stall", {"ranks": [4, 5, 6, 7]}, "Hang node n1"),
+    "a node stalls": ("stall", {"nodes": ["n1"]}, "Hang node n1"),
+    "all stall": ("stall", {"ranks": list(range(12))}, "Hang group"),
+    "a stranger stalls": ("stall", {"nodes": ["other"]}, "Hang group"),
+    "an unknown rank stalls": ("stall", {"ranks": [99]}, "Hang group"),
+    "before any transfer": ("stall", {"ranks": [5], "transfer_began": False}, "SetupError group"),
+    "a rank dies": ("exit", {"ranks": [5]}, "Crash gpu n1 GPU 1"),
+    "an unknown error": ("error", {}, "Crash group"),
+    "set-up": ("setup", {"nodes": ["n1"]}, "SetupError group"),
+    "a lost worker": ("worker-lost", {"nodes": ["n1"]}, "SetupError group"),
+    "the deadline": ("deadline", {}, "NotTested group"),
+    "a gap in a file": ("gap", {}, "NotTested group"),
+    "a bystander": ("error", {"message": "Connection closed by peer", "ranks": [5]}, "Crash group"),
+    "a death beside a bystander's words": (
+        "exit",
+        {"log_excerpt": "Connection closed by peer", "ranks": [5]},
+        "Crash gpu n1 GPU 1",
+    ),
+    "a stall for lack of shared memory": (
+        "stall",
+        {"log_excerpt": "failed to extend /dev/shm/nccl-x", "ranks": [5]},
+        "SetupError group",
+    ),
+    "set-up, whatever the log holds": (
+        "setup",
+        {"log_excerpt": "Failed to bind NVLink SHARP"},
+        "SetupError group",
+    ),
+    "an Xid by its address": (
+        "error",
+        {"message": "NVRM: Xid (PCI:000a:01:00): 149, NETIR", "nodes": ["n1"]},
+        "LinkErrors gpu n1 GPU 2",
+    ),
+    "a link error on several nodes": (
+        "error",
+        {"message": "uncorrectable NVLink error", "nodes": ["n0", "n1"]},
+        "LinkErrors group",
+    ),
+    "an Xid on an unknown node": (
+        "error",
+        {"message": "NVRM: Xid (PCI:000a:01:00): 149, NETIR"},
+        "LinkErrors group",
+    ),
+}
+
+
+@pytest.mark.parametrize(("kind", "fields", "expected"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_gives_one_finding(kind, fields, expected):
+    group = Group("allreduce", "tp-cycle")
+    group.break_in("allreduce", kind, **fields)
+    report = group.judge()
+    assert outline(report) == [expected]
+    assert report.verdict == report.findings[0].kind.verdict
+    verdicts = [workload.verdict for workload in report.workloads]
+    assert verdicts == ["Passed", report.verdict, "Passed"]
+
+
+def test_a_hang_names_the_gpu_workload_case_and_step():
+    group = Group(sweep())
+    group.break_in("allreduce", "stall", ranks=[5], step="timed calls", log_excerpt="stack")
+    (found,) = group.judge().findings
+    for words in ("n1 GPU 1", "in allreduce", "8Gi", "timed calls"):
+        assert words in found.message
+    assert found.log_excerpt == "stack"
+
+
+def test_one_gpu_that_hangs_in_every_workload_is_one_finding():
+    group = Group("allreduce", "moe-alltoall", "tp-cycle")
+    group.break_in("allreduce", "stall")
+    group.break_in("moe-alltoall", "stall", ranks=[5])
+    group.break_in("tp-cycle", "stall", ranks=[5])
+    report = group.judge()
+    assert outline(report) == ["Hang gpu n1 GPU 1"]
+    assert report.findings[0].workloads == ["allreduce", "moe-alltoall", "tp-cycle"]
+
+
+def test_waiting_for_a_dead_process_is_no_hang():
+    group = Group("allreduce")
+    group.break_in("allreduce", "exit", ranks=[5])
+    group.break_in("allreduce", "stall", ranks=[5])
+    assert group.found() == ["Crash gpu n1 GPU 1"]
+
+
+def test_link_errors_absorb_the_hang_and_crash_that_follow():
+    group = Group("allreduce", "tp-cycle")
+    group.set_health([5], xids=[XidEvent(xid=74)])
+    group.break_in("allreduce", "stall")
+    group.break_in("tp-cycle", "exit", ranks=[5])
+    assert group.found() == ["LinkErrors gpu n1 GPU 1"]
+
+
+def lose_a_worker(group, told_by):
+    if told_by == "operator":
+        lost = Finding(kind="SetupError", message="Evicted.", next_step="Run again.")
+        return group.found(findings=[lost])
+    group.evidence.faults.append(Fault(kind="worker-lost", message="Evicted.", nodes=["n1"]))
+    return group.found()
+
+
+@pytest.mark.parametrize("told_by", ["operator", "evidence"])
+@pytest.mark.parametrize("kind", ["stall", "exit", "error"])
+def test_a_lost_worker_absorbs_what_it_causes(told_by, kind):
+    group = Group(sweep("1Ki", maxLatencyUs=1) | {"sizes": ["1Ki", "1Mi"]}, "tp-cycle")
+    group.break_in("allreduce", kind, ranks=[5])
+    group.evidence.workloads.pop()
+    group.evidence.health_after, group.evidence.complete = [], False
+    assert lose_a_worker(group, told_by) == ["SetupError group"]
+
+
+@pytest.mark.parametrize("told_by", ["operator", "evidence"])
+def test_a_lost_worker_does_not_hide_what_was_found_before(told_by):
+    faults = [SlowGpu(0), Corrupts(9)]
+    group = Group("moe-alltoall", "mnnvl-bandwidth", "allreduce", faults=faults)
+    group.break_in("moe-alltoall", "stall", ranks=[5])
+    group.break_in("allreduce", "stall")
+    assert lose_a_worker(group, told_by) == [
+        "DataCorruption gpu n2 GPU 1",
+        "Hang gpu n1 GPU 1",
+        "LowBandwidth gpu n0 GPU 0",
+        "SetupError group",
+    ]
+
+
+def spoil_sums(group, workload):
+    group.results(workload)[0].mismatches = [Mismatch(rank=rank, count=1) for rank in range(12)]
+
+
+@pytest.mark.parametrize("spoil", [spoil_sums, lambda group, name: group.break_in(name, "stall")])
+def test_a_group_wide_failure_of_our_kernels_alone_is_inconclusive(spoil):
+    group = Group("custom-allreduce", "allreduce")
+    spoil(group, "custom-allreduce")
+    report = group.judge()
+    assert (report.verdict, outline(report)) == ("Inconclusive", ["NotTested group"])
+    assert "own kernels" in report.findings[0].message
+    assert workload_of(report, "custom-allreduce").verdict == "Inconclusive"
+
+
+NOT_ONLY_OURS = {
+    "NCCL is wrong too": lambda group: spoil_sums(group, "allreduce"),
+    "NCCL never ran": lambda group: group.results("allreduce").clear(),
+    "NCCL's data was not checked": lambda group: [
+        setattr(result, "checked", False) for result in group.results("allreduce")
+    ],
+    "NVML is not clean": lambda group: group.set_health(health_summary=2),
+    "NVML was not read": lambda group: group.evidence.health_after.clear(),
+    "it follows one GPU": lambda group: group.results("custom-allreduce")[0].mismatches.extend(
+        Mismatch(rank=rank, peer=5, count=1) for rank in range(12)
+    ),
+}
+
+
+@pytest.mark.parametrize("otherwise", NOT_ONLY_OURS.values(), ids=NOT_ONLY_OURS)
+def test_otherwise_wrong_data_from_our_kernels_fails(otherwise):
+    group = Group("custom-allreduce", "allreduce")
+    spoil_sums(group, "custom-allreduce")
+    otherwise(group)
+    assert group.judge().findings[0].kind == "DataCorruption"
+
+
+MESSAGES = {
+    "nvlink-xid": "NVRM: Xid (PCI:0009:01:00): 145, RLW_RXPIPE Nonfatal",
+    "gpu-lost": "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.",
+    "nvlink-uncorrectable": "'uncorrectable NVLink error detected during the execution'",
+    "no-imex-channel": "cuMemCreate failed with CUDA_ERROR_NOT_PERMITTED (800): not permitted",
+    "imex-channels-differ": "cuMemImportFromShareableHandle failed with CUDA_ERROR_NOT_PERMITTED",
+    "different-domains": "cuMemImportFromShareableHandle failed with CUDA_ERROR_INVALID_HANDLE",
+    "no-fabric-manager": "Error 802: system not yet initialized",
+    "fabric-not-ready": "cuMemCreate failed with CUDA_ERROR_FABRIC_NOT_READY (919)",
+    "shm-too-small": "NCCL WARN Error: failed to extend /dev/shm/nccl-a1 to 9637892 bytes",
+    "worker-not-in-dns": "ssh: Could not resolve hostname w-5: Name or service not known",
+    "ssh-refused": "ssh: connect to host w-5 port 2222: Connection refused",
+    "driver-too-old": "CUDA driver version is insufficient for CUDA runtime version",
+    "no-gpu": "NCCL WARN Duplicate GPU detected : rank 0 and rank 1",
+    "out-of-memory": "n1: Test CUDA failure common.cu:1 'out of memory'",
+    "nvls-bind-failed": "NCCL WARN Failed to bind NVLink SHARP (NVLS) Multicast memory",
+    "no-multicast": "cuMulticastCreate failed with CUDA_ERROR_NOT_SUPPORTED (801)",
+    "algorithm-unavailable": "Error : no algorithm/protocol available for function AllReduce",
+    "contained-error": "cuStreamSynchronize failed with CUDA_ERROR_CONTAINED (226)",
+    "peer-went-away": "Connection closed by remote peer n1<40000>",
+    "collective-timeout": "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL",
+}
+
+
+@pytest.mark.parametrize("name", signatures())
+def test_each_signature_is_recognised(name):
+    assert match_signature(f"[1,3]<stderr>: {MESSAGES[name]}").name == name
+    assert any(word in MESSAGES[name].lower() for word in signature_keywords())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NVRM: Xid (PCI:0009:01:00): 45, pid=7, Ch 00000008 caused by previous Xid 145",
+        "NVRM: Xid (PCI:0009:01:00): 13, Graphics Exception",
+        "NCCL INFO NVLS multicast support is available on dev 0",
+        # Every healthy job on a machine without NVSwitch logs this.
+        "NCCL INFO NVLS multicast support is not available on dev 0",
+    ],
+)
+def test_harmless_lines_match_nothing(text):
+    assert match_signature(text) is None
+
+
+TRIALS = {
+    "one node in two rounds": ("01+ 23- 45+ 02- 13+", "node n2", "followed n2"),
+    "by elimination": ("01+ 23- 45+ 02? 13+", "node n2", "followed n2"),
+    "by overlap": ("01+ 23- 24-", "node n2", "followed n2"),
+    "two nodes": ("01+ 23- 45- 02- 13+ 04+ 15-", "node n2, n5", "n2 and n5"),
+    "two that cannot be told apart": ("01+ 23- 45+", "pair n2, n3", "n2 and n3"),
+    "a node alone clears nothing": ("01+ 23- 2+", "pair n2, n3", "n2 and n3"),
+    "three left": ("012+ 345-", "group", "n3, n4 and n5"),
+    "everywhere": ("01- 23- 45-", "group", "every subset"),
+    "only at full size": ("01+ 23+ 45+ 012345-", "group", "only at full size"),
+    "never again": ("01+ 23+ 45+ 012345+", "group", "did not recur"),
+    "not on subsets": ("01+ 23+ 45+", "group", "the failure stands"),
+    "follows nobody": ("01+ 23- 02+ 13+", "group", "follows none"),
+    "could not run": ("01? 23?", "group", "could not be run"),
+}
+
+
+@pytest.mark.parametrize(("trials", "part", "words"), TRIALS.values(), ids=TRIALS)
+def test_trials_narrow_a_failure_and_never_clear_it(trials, part, words):
+    """`23-` is a trial on n2 and n3 that failed, `+` one that passed, `?` one that did not run."""
+    group = Group("allreduce", nodes=6, gpus=2)
+    spoil_sums(group, "allreduce")
+    group.evidence.isolation = [
+        IsolationTrial(
+            round=1,
+            workload_index=group.entry("allreduce").index,
+            nodes=[f"n{digit}" for digit in trial[:-1]],
+            failed={"-": True, "+": False, "?": None}[trial[-1]],
+        )
+        for trial in trials.split()
+    ]
+    report = group.judge()
+    assert (report.verdict, outline(report)) == ("Failed", [f"DataCorruption {part}"])
+    assert words in report.findings[0].message
