@@ -45,6 +45,16 @@ test-gpu: setup ## What this machine's GPUs allow
 generate: .venv/installed ## Rewrite the generated files
 	$(BIN)/python -m commval.crd
 	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m monitoring
 
 bench-fleet: setup ## The operator against 2,520 nodes; fails on a miss
 	$(BIN)/python -m benchmarks.fleet
+
+bench: setup ## The benchmarks that need no GPU and no cluster
+	$(BIN)/python -m benchmarks.cli_startup
+	$(BIN)/python -m benchmarks.localisation
+	$(BIN)/python -m benchmarks.importers
+	$(BIN)/python -m benchmarks.quick_overhead
+
+images-check: setup ## Build both images and validate through them; needs root and buildah
+	$(BIN)/python -m image.check
