@@ -1,6 +1,7 @@
 """The command line. Command modules import what they need when called, to keep --help quick."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ from commval.cli import analyze, baseline, doctor, lint, plan, report, run
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
+EXIT_INCONCLUSIVE = 3
 
 app = typer.Typer(
     name="commval",
@@ -54,3 +56,8 @@ def main() -> None:
             shown = "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
             typer.echo(f"error: {shown}", err=True)
         sys.exit(EXIT_BAD_INPUT)
+    except Exception:
+        # Python would exit with 1, which scripts read as failed hardware.
+        traceback.print_exc()
+        typer.echo("error: commval itself failed. This says nothing about the hardware.", err=True)
+        sys.exit(EXIT_INCONCLUSIVE)

@@ -19,14 +19,21 @@ KubeconfigOption = Annotated[str | None, typer.Option(help="The kubeconfig file.
 
 
 @contextmanager
-def connection(kubeconfig: str | None, context: str | None) -> Iterator["Client"]:
-    """A missing extra, a bad kubeconfig and a refused request all become an InputError."""
+def operator_extra() -> Iterator[None]:
+    """Wraps imports that only the `operator` extra satisfies."""
     try:
-        from commval_operator.client import ApiError, Client
+        yield
     except ModuleNotFoundError as error:
         raise InputError(
             f"reading a cluster needs {error.name}: from the checkout, pip install '.[operator]'"
         ) from None
+
+
+@contextmanager
+def connection(kubeconfig: str | None, context: str | None) -> Iterator["Client"]:
+    """A missing extra, a bad kubeconfig and a refused request all become an InputError."""
+    with operator_extra():
+        from commval_operator.client import ApiError, Client
     try:
         yield Client.from_kubeconfig(kubeconfig, context)
     except ApiError as error:

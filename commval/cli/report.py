@@ -1,56 +1,36 @@
 """`commval report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from commval.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption, operator_extra
 from commval.cli.output import OutputFormat, OutputOption, finish
-from commval.errors import InputError
-
-if TYPE_CHECKING:
-    from commval.report import Report
 
 
 def report(
     name: Annotated[
         str,
-        typer.Argument(metavar="NAME|FILE", help="A validation, or a report saved with -o json."),
+        typer.Argument(
+            metavar="NAME|FILE", help="A validation, a schedule, or a report saved with -o json."
+        ),
     ],
-    namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", help="The validation's namespace.")
-    ] = None,
+    namespace: NamespaceOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the validation ends.")] = False,
-    context: Annotated[str | None, typer.Option(help="The kubeconfig context.")] = None,
-    kubeconfig: Annotated[str | None, typer.Option(help="The kubeconfig file.")] = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
     output: OutputOption = OutputFormat.TEXT,
 ) -> None:
     """Show a validation's result."""
-    if _names_a_file(name):
-        from commval.report_file import read_report
-
-        finish(read_report(Path(name)), output)
-    finish(_from_cluster(name, namespace, wait, context, kubeconfig), output)
-
-
-def _names_a_file(name: str) -> bool:
-    if name.startswith(("cv/", "commvalidation/", "commvalidation.commval.dev/")):
-        return Path(name).is_file()
-    return name == "-" or "/" in name or name.endswith(".json") or Path(name).is_file()
-
-
-def _from_cluster(
-    name: str, namespace: str | None, wait: bool, context: str | None, kubeconfig: str | None
-) -> "Report":
     from commval.render.wording import one_line
+    from commval.report_file import read_report
 
-    try:
+    if _names_a_file(name):
+        finish(read_report(Path(name)), output)
+    with operator_extra():
         from commval_operator.reports import load_report
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"reading a cluster needs {error.name}: from the checkout, pip install '.[operator]'"
-        ) from None
-    return load_report(
+    stored = load_report(
         name.rsplit("/", 1)[-1],
         namespace,
         wait=wait,
@@ -58,3 +38,11 @@ def _from_cluster(
         kubeconfig=kubeconfig,
         progress=lambda line: typer.echo(one_line(line), err=True),
     )
+    finish(stored, output)
+
+
+def _names_a_file(name: str) -> bool:
+    # kubectl prints and takes names in these forms.
+    if name.startswith(("cv/", "commvalidation/", "commvalidation.commval.dev/")):
+        return Path(name).is_file()
+    return name == "-" or "/" in name or name.endswith(".json") or Path(name).is_file()
