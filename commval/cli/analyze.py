@@ -69,9 +69,10 @@ def _threshold(option: str, field: str, text: str) -> "Threshold":
 
     what, _, value = text.replace(" ", "").partition("=")
     collective, _, size = what.rpartition(":")
-    if not size or not value:
-        raise InputError(f"{option} {text!r}: write {_BOUND}NUMBER, such as 8Gi=750")
-    bound = {"size": size, "collective": collective or None, field: value}
+    try:
+        bound = {"size": size, "collective": collective or None, field: float(value)}
+    except ValueError:
+        raise InputError(f"{option} {text!r}: write {_BOUND}NUMBER, such as 8Gi=750") from None
     try:
         return validate(Threshold, bound)
     except InputError as error:

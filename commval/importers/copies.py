@@ -122,12 +122,6 @@ def _add_matrix(
         matrix=PairMatrix(gbps=gbps, loaded=False),
     )
     workload.add(case, result)
-    pairs = len(gbps) * (len(gbps) - 1)
-    if missing := pairs - len(measured):
-        workload.add_gap(
-            f"{missing:,} of {pairs:,} GPU pairs have no figure in {name}.",
-            "Measure every pair. If none was left out, check peer access: nvidia-smi topo -p2p r.",
-        )
 
 
 def _add_figure(workload: Workload, test: CopyTest, name: str) -> None:

@@ -1,6 +1,7 @@
 """Picks out the lines that say what went wrong. The judge says what they mean."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from commval.evidence import Fault, FaultKind
@@ -31,8 +32,6 @@ _HOSTS = [
     )
 ]
 _PCI_ADDRESS = re.compile(r"PCI:([\w:.]{1,16})")
-# A piece of a JSON document that lost its beginning: it may quote the environment.
-_ENVIRONMENT = re.compile(r'(?:^|[\[,])\s{0,64}"[^"\s=]{1,200}=')
 
 
 @dataclass
@@ -41,15 +40,21 @@ class _Failure:
     hosts: dict[str, None] = field(default_factory=dict)
 
 
+def keywords_in(lines: list[str]) -> list[str]:
+    """Searching many lines at once is far quicker than each by itself, and most hold nothing."""
+    folded = "\n".join(lines).lower()
+    return [keyword for keyword in _KEYWORDS if keyword in folded]
+
+
 class Failures:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], _Failure] = {}
         self._symptoms: dict[str, str] = {}
 
-    def feed(self, line: str) -> None:
+    def feed(self, line: str, keywords: Sequence[str] = _KEYWORDS) -> None:
         folded = line.lower()
-        hits = [keyword for keyword in _KEYWORDS if keyword in folded]
-        if not hits or _ENVIRONMENT.search(line):
+        hits = [keyword for keyword in keywords if keyword in folded]
+        if not hits:
             return
         if len(line) > _LONGEST_EXCERPT:
             start = max(0, min(map(folded.index, hits)) - _CONTEXT_BEFORE)

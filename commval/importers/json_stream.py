@@ -9,7 +9,7 @@ import ijson
 from commval.units import MIB
 
 _DEEPEST = 32
-_LONGEST_VALUE = 4 * MIB
+_LONGEST_VALUE = 1 * MIB
 _LONGEST_KEY = 64
 # printf's spelling, which is not JSON.
 _INFINITY = re.compile(r":-?inf(?=[,}])")

@@ -32,6 +32,7 @@ _SETTING = re.compile(
 _STARTS = ("nccl-tests version", "Collective test starting", "nThread", "Using devices")
 _DEVICES, _TABLE = len(_STARTS), len(_STARTS) + 1
 _LONGEST_LINE = 2000
+_REMEMBERED_LINES = 2048
 
 
 @dataclass(frozen=True)
@@ -63,16 +64,30 @@ class NcclTestsText:
         self._processes: dict[str, set[str]] = {}
         """The hosts on which each process id occurs."""
         self._split: dict[str, int] = {}
+        self._seen_log_lines: set[str] = set()
+        """A large file is mostly the same few lines, which NCCL logs for every call."""
 
-    def feed(self, line: str) -> None:
+    def feed(self, line: str) -> bool:
+        """Returns whether the line was surely NCCL's or nccl-tests'."""
+        if line in self._seen_log_lines:
+            return True
         line = line[:_LONGEST_LINE]
         if "NCCL " in line and self._sweep.log.feed(line):
-            if "set by env" in line and (setting := _SETTING.search(line)):
-                self._sweep.settings[setting[1]] = setting[2]
-            # The log line may have been written into the middle of a row.
-            self._read_row(self._before_log(line))
+            self._read_log_line(line)
         elif not self._read_row(line):
-            self._read_comment(" ".join(line.split()))
+            return self._read_comment(" ".join(line.split()))
+        return True
+
+    def _read_log_line(self, line: str) -> None:
+        if "set by env" in line and (setting := _SETTING.search(line)):
+            self._sweep.settings[setting[1]] = setting[2]
+        # It may have been written into the middle of a row.
+        if before := self._before_log(line):
+            self._read_row(before)
+        else:
+            if len(self._seen_log_lines) >= _REMEMBERED_LINES:
+                self._seen_log_lines.clear()
+            self._seen_log_lines.add(line)
 
     def finish(self) -> NcclLog | None:
         """Returns a log that belongs to no table."""
@@ -100,10 +115,11 @@ class NcclTestsText:
         self._sweep = Sweep()
         self._reset()
 
-    def _read_comment(self, line: str) -> None:
+    def _read_comment(self, line: str) -> bool:
         if "Rank" in line and (device := _DEVICE.search(line)):
             self._read_device(device)
-        elif "algbw" in line and (columns := _COLUMNS.search(line)):
+            return True
+        if "algbw" in line and (columns := _COLUMNS.search(line)):
             self._read_columns(columns[1], columns[2].split())
         elif "Out of bounds" in line and (footer := _FOOTER.search(line)):
             self._read_footer(max(int(footer[1]), footer[2] == "FAILED"))
@@ -116,6 +132,7 @@ class NcclTestsText:
                 if f"# {words}" in line:
                     self._enter(stage)
                     self._read_options(line)
+        return False
 
     def _read_options(self, line: str) -> None:
         sweep = self._sweep
@@ -234,7 +251,7 @@ def _timing(columns: dict[str, str]) -> Timing | None:
         wrong = fields.whole(check) if "#wrong" in columns else 0
         if wrong is None:
             return None
-    if time is None or not all(map(fields.is_figure, columns.values())):
+    if time is None:
         return None
     speeds = (fields.figure(columns.get(name)) for name in ("algbw", "busbw"))
     return Timing(time, next(speeds), next(speeds), wrong)

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from commval.evidence import Fault
-from commval.importers.failures import Failures
+from commval.importers.failures import Failures, keywords_in
 from commval.importers.json_stream import JsonStream
 from commval.importers.nccl_tests_json import NcclTestsJson
 from commval.importers.nccl_tests_text import NcclTestsText
 from commval.importers.nvbandwidth_json import NvbandwidthJson
 from commval.importers.nvbandwidth_text import NvbandwidthText
 from commval.importers.runs import CopyRun, Runs, Sweep
-from commval.importers.source import read_pieces
+from commval.importers.source import Batch, read_batches
 from commval.nccl_log import NcclLog
 
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
+# An item of the environment in nccl-tests' JSON, which a damaged document may expose as text.
+_ENVIRONMENT = re.compile(r'"(?<![\w=:]")(?<!: ")[^"\s=]{1,200}=|^"[^"=]{1,200}=')
 
 
 @dataclass
@@ -29,8 +31,8 @@ class Contents:
 
 def read_contents(stream: BinaryIO) -> Contents:
     reader = _Reader()
-    for piece, continued in read_pieces(stream):
-        reader.feed(piece, continued)
+    for batch in read_batches(stream):
+        reader.feed(batch)
     return reader.finish()
 
 
@@ -45,18 +47,24 @@ class _Reader:
             NvbandwidthJson(self._runs, self._failures.feed),
         )
         self._json: JsonStream | None = None
+        self._keywords: list[str] = []
 
-    def feed(self, piece: str, continued: bool) -> None:
+    def feed(self, batch: Batch) -> None:
+        self._keywords = keywords_in(batch.lines)
+        for line in batch.lines:
+            self._feed_piece(line, batch.continued)
+
+    def _feed_piece(self, piece: str, continued: bool) -> None:
         json = self._json
         if json is not None:
             if (continued or json.in_document) and json.feed(piece if continued else f"\n{piece}"):
                 return
             self._close_json()
         if continued:
-            self._failures.feed(piece)
-        elif _JSON_START.match(piece):
+            self._feed_text(piece, whole_line=False)
+        elif piece[0] in "{[" and _JSON_START.match(piece):
             self._begin_json(piece)
-        elif piece:
+        else:
             self._feed_text(piece)
 
     def finish(self) -> Contents:
@@ -78,15 +86,15 @@ class _Reader:
             self._close_json()
         # A structured log's line may quote a failure.
         if not json.recognised and not json.in_document:
-            self._failures.feed(line)
+            self._feed_text(line, whole_line=False)
 
-    def _feed_text(self, line: str) -> None:
-        self._failures.feed(line)
-        # What is left of a broken JSON document is not read as text.
-        if line[0] != '"':
-            self._nccl_tests.feed(line)
-            if "NCCL INFO" not in line:
-                self._nvbandwidth.feed(line)
+    def _feed_text(self, line: str, *, whole_line: bool = True) -> None:
+        if '"' in line and _ENVIRONMENT.search(line):
+            return
+        if self._keywords:
+            self._failures.feed(line, self._keywords)
+        if whole_line and line[0] != '"' and not self._nccl_tests.feed(line):
+            self._nvbandwidth.feed(line)
 
     def _close_json(self) -> None:
         if self._json is not None:

@@ -1,7 +1,7 @@
 """What a file held, before it is put into commval's terms. Text and JSON both end up here."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from commval import limits
@@ -36,8 +36,7 @@ class RowKey(NamedTuple):
     root: int
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     """One half of a row: out of place or in place."""
 
     time_us: float | None
@@ -65,11 +64,11 @@ class Row:
             return old + (new - old) / (self.cycles + 1)
 
         old, new = self.timing, other.timing
-        self.timing = replace(
-            old,
-            time_us=mean(old.time_us, new.time_us),
-            algorithm_gbps=mean(old.algorithm_gbps, new.algorithm_gbps),
-            bus_gbps=mean(old.bus_gbps, new.bus_gbps),
+        self.timing = Timing(
+            mean(old.time_us, new.time_us),
+            mean(old.algorithm_gbps, new.algorithm_gbps),
+            mean(old.bus_gbps, new.bus_gbps),
+            old.wrong,
         )
         self._add_checks(other)
 

@@ -7,7 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from commval import limits
 from commval.errors import InputError
@@ -24,10 +24,10 @@ _MPI_TAG = re.compile(r"\[[\w.@-]{1,80},\d{1,9}\](?:\[[\w.:-]{1,280}\])?<std(?:o
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 _TIME = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}|\d{{10}}\.\d{{3,9}})"
 _PREFIX = re.compile(
-    r"(?:[ \t]{0,64}(?:"
+    r"(?:[ \t]{0,64}+(?:"
     rf"{_TIME}(?: std(?:out|err) [FP])?(?= |$)"  # kubectl --timestamps, CRI, ts
     rf"|\[{_TIME}\]"
-    rf"|(?:[A-Z][a-z]{{2}} ){{2}}[ \d]\d {_CLOCK} \d{{4}}"  # mpirun --timestamp-output
+    rf"|(?:[A-Z][a-z]{{2}} ){{2}}[ \d]\d {_CLOCK} \d{{4}}(?:<std\w{{3,4}}>:)?"  # mpirun
     r"|\[pod/[^\]\s]{1,600}\]"  # kubectl --prefix
     r"|\[(?:rank ?)?\d{1,6}\]:?"  # torchrun, MPICH
     r"|\d{1,6}:(?= |$)"  # srun --label
@@ -37,21 +37,29 @@ _PREFIX = re.compile(
 _PASTED = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": "", "\0": ""}
 
 
-def read_pieces(stream: BinaryIO) -> Iterator[tuple[str, bool]]:
-    """Each line that is not blank, and whether it continues an over-long piece before it."""
+class Batch(NamedTuple):
+    lines: list[str]
+    """None is blank. An over-long line is cut short, and the rest follows in further batches."""
+    continued: bool = False
+    """Whether it holds only the next piece of such a line."""
+
+
+def read_batches(stream: BinaryIO) -> Iterator[Batch]:
     rest, continued = "", False
     for text in _decode(stream):
         *lines, rest = (rest + text).split("\n")
         if lines and continued:
-            yield lines.pop(0), True
+            yield Batch([lines.pop(0)], continued)
             continued = False
-        for line in filter(str.strip, lines):
-            yield _undecorated(line), False
+        yield _batch(lines)
         if len(rest) > LONGEST_PIECE:
-            yield rest if continued else _undecorated(rest), continued
+            yield Batch([rest], continued) if continued else _batch([rest])
             rest, continued = "", True
-    if rest:
-        yield rest if continued else _undecorated(rest), continued
+    yield Batch([rest], continued) if continued else _batch([rest])
+
+
+def _batch(lines: list[str]) -> Batch:
+    return Batch(list(filter(None, map(_undecorated, filter(str.strip, lines)))))
 
 
 def _undecorated(line: str) -> str:

@@ -49,7 +49,7 @@ def chart(workload: WorkloadReport) -> Chart | None:
         return None
     low, high = (pick(math.log2(case.size_bytes) for case in cases) for pick in (min, max))
     peak = max(max(c.bus_bandwidth_gbps or 0, c.min_bus_bandwidth_gbps or 0) for c in cases)
-    step = _round_step(max(peak, 0.01) / 5)
+    step = _round_step(max(peak, 0.01) / 9)
     steps = max(1, math.ceil(peak * 1.02 / step))
 
     def x(power: float) -> float:

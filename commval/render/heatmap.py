@@ -3,27 +3,28 @@
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import groupby
+from statistics import median
 
-from commval.evidence import RankInfo
-from commval.render.wording import figure, parts_of
+from commval.evidence import PairMatrix, RankInfo
+from commval.render.wording import parts_of
 from commval.report import GroupReport, Measurement
 
 # Fixed steps, so that noise stays pale and one dead link of 18 (5.6%) stands out.
-_DEFICITS = (0.015, 0.03, 0.08, 0.2, 0.5)
+_DEFICITS = (0.015, 0.035, 0.08, 0.2, 0.5)
 LEGEND = (
     ("#c3d9ea", "under 1.5%"),
-    ("#dfe9f0", "to 3%"),
+    ("#dfe9f0", "to 3.5%"),
     ("#f5ae4b", "to 8%"),
     ("#e5712f", "to 20%"),
     ("#bd2f26", "to 50%"),
     ("#5c1220", "more"),
 )
 _SIDE = 430
-_LARGEST_CELL = 64
+_LARGEST_CELL = 84
 _CELL_WITH_FIGURE = 34
 _CHARACTER = 6.4
 _LONGEST_LABEL = 16
-_MOST_TOOLTIPS = 1200
+_MOST_TOOLTIPS = 600
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Band:
 class Cell:
     x: float
     y: float
-    tooltip: str
-    text: str
+    pair: str
+    gbps: float
     dark: bool
 
 
@@ -60,10 +61,15 @@ class Heatmap:
     areas: dict[str, str] = field(default_factory=dict)
     """One SVG path for each colour, which keeps 5,184 cells small."""
     cells: list[Cell] = field(default_factory=list)
+    """Those with a tooltip: the slow ones, or all where there is room for figures."""
+
+    @property
+    def with_figures(self) -> bool:
+        return self.cell >= _CELL_WITH_FIGURE
 
 
 def heatmap(group: GroupReport, measurement: Measurement) -> Heatmap | None:
-    gbps = measurement.matrix.gbps if measurement.matrix else []
+    gbps = _settled(measurement.matrix) if measurement.matrix else []
     values = sorted(cell for row in gbps for cell in row if cell is not None)
     if not values or any(len(row) != len(gbps) for row in gbps):
         return None
@@ -73,9 +79,7 @@ def heatmap(group: GroupReport, measurement: Measurement) -> Heatmap | None:
     ranks.sort(key=lambda rank: (first_rank[rank.node], rank.rank))
     gap = min(3, 0.08 * _SIDE / len(first_rank))
     cell = round(min(_LARGEST_CELL, (_SIDE - gap * (len(first_rank) - 1)) / len(ranks)), 2)
-    node_number = {
-        node: number for number, node in enumerate(sorted(first_rank, key=first_rank.__getitem__))
-    }
+    node_number = {node: n for n, node in enumerate(dict.fromkeys(rank.node for rank in ranks))}
     starts = [round(i * cell + node_number[rank.node] * gap, 2) for i, rank in enumerate(ranks)]
     bands = _bands(group, ranks, starts, cell)
     roomy = cell >= 12
@@ -95,6 +99,18 @@ def heatmap(group: GroupReport, measurement: Measurement) -> Heatmap | None:
     return picture
 
 
+def _settled(matrix: PairMatrix) -> list[list[float | None]]:
+    """A pair that was measured again shows its median, so a passing hiccup is no red spot."""
+    again = {(each.source, each.destination): each.loaded_gbps for each in matrix.rechecks or []}
+    return [
+        [
+            median([cell, *again[i, j]]) if cell is not None and (i, j) in again else cell
+            for j, cell in enumerate(row)
+        ]
+        for i, row in enumerate(matrix.gbps)
+    ]
+
+
 def _index(rank: RankInfo) -> int:
     return rank.gpu.index if rank.gpu else rank.local_rank
 
@@ -107,32 +123,47 @@ def _bands(
     for node, members in groupby(zip(ranks, starts, strict=True), key=lambda pair: pair[0].node):
         places = [start for _, start in members]
         middle = round((places[0] + places[-1] + cell) / 2, 2)
-        # Names in one rack differ at the end of their first part.
-        label = node if len(node) <= _LONGEST_LABEL else node.partition(".")[0]
-        if len(label) > _LONGEST_LABEL or label.isdigit():
-            label = node if len(node) <= _LONGEST_LABEL else f"…{label[1 - _LONGEST_LABEL :]}"
+        label = _label(node)
         if not bands or middle - bands[-1].middle >= 11 or node in suspects:
             bands.append(Band(node, label, middle, node in suspects))
     return bands
+
+
+def _label(node: str) -> str:
+    """Names in one rack differ at the end of their first part."""
+    if len(node) > _LONGEST_LABEL:
+        node = node.partition(".")[0]
+    return node if len(node) <= _LONGEST_LABEL else f"…{node[1 - _LONGEST_LABEL :]}"
 
 
 def _paint(
     picture: Heatmap, gbps: list[list[float | None]], axis: list[tuple[float, RankInfo]]
 ) -> None:
     size = picture.cell
-    with_figures = size >= _CELL_WITH_FIGURE
-    paths: dict[str, list[str]] = {}
+    areas: dict[str, list[str]] = {}
     for y, source in axis:
-        for x, destination in axis:
-            value = gbps[source.rank][destination.rank]
-            if value is None:
+        row = [(x, end, gbps[source.rank][end.rank]) for x, end in axis]
+        # Neighbours of one colour on one node are drawn as one rectangle.
+        for (_, step), run in groupby(row, lambda c: (c[1].node, _step(c[2], picture.reference))):
+            if step is None:
                 continue
-            deficit = 1 - value / picture.reference if picture.reference else 1
-            step = bisect_right(_DEFICITS, deficit)
-            paths.setdefault(LEGEND[step][0], []).append(f"M{x:g} {y:g}h{size:g}v{size:g}H{x:g}")
-            if with_figures or (step > 1 and len(picture.cells) < _MOST_TOOLTIPS):
-                ends = (f"{end.node} GPU {_index(end)}" for end in (source, destination))
-                tooltip = f"{' → '.join(ends)}: {figure(value)} GB/s"
-                text = (f"{value:.0f}" if value >= 100 else figure(value)) if with_figures else ""
-                picture.cells.append(Cell(x, y, tooltip, text, dark=step > 2))
-    picture.areas = {colour: "".join(squares) for colour, squares in paths.items()}
+            cells = list(run)
+            left, width = cells[0][0], len(cells) * size
+            area = areas.setdefault(LEGEND[step][0], [])
+            area.append(f"M{left:g} {y:g}h{width:g}v{size:g}H{left:g}")
+            if picture.with_figures or (step > 1 and len(picture.cells) < _MOST_TOOLTIPS):
+                picture.cells += [
+                    Cell(x, y, f"{_name(source)} → {_name(end)}", value or 0, dark=step > 2)
+                    for x, end, value in cells
+                ]
+    picture.areas = {colour: "".join(rectangles) for colour, rectangles in areas.items()}
+
+
+def _step(value: float | None, reference: float) -> int | None:
+    if value is None:
+        return None
+    return bisect_right(_DEFICITS, 1 - value / reference if reference else 1)
+
+
+def _name(rank: RankInfo) -> str:
+    return f"{rank.node} GPU {_index(rank)}"

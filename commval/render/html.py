@@ -8,16 +8,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from commval.render import chart, hardware, heatmap, wording
-from commval.report import GroupReport, Measurement, Report, WorkloadReport
+from commval.report import GroupReport, Measurement, Report, Verdict, WorkloadReport
 from commval.units import format_duration
 
-_DETAILED_GROUPS = 16
+_MOST_DETAILED = 12
+_FEW_GROUPS = 4
+"""With more groups than this, those that passed get a row in a table and no section."""
 _MOST_PICTURES = 8
 
 
 def render_html(report: Report) -> str:
     groups = wording.worst_first(report.groups)
     spec = yaml.safe_dump(report.spec, sort_keys=False, allow_unicode=True) if report.spec else ""
+    detailed = [g for g in groups if len(groups) <= _FEW_GROUPS or g.verdict is not Verdict.PASSED]
     starts = [wording.in_utc(group.started_at) for group in groups if group.started_at]
     return (
         _environment()
@@ -25,7 +28,7 @@ def render_html(report: Report) -> str:
         .render(
             report=report,
             groups=groups,
-            detailed=groups[:_DETAILED_GROUPS],
+            detailed=detailed[:_MOST_DETAILED],
             started_at=min(starts, default=None),
             spec=spec,
         )
@@ -81,7 +84,6 @@ def _charts(group: GroupReport) -> list[chart.Chart]:
     return charts[:_MOST_PICTURES]
 
 
-def _leading_case(workload: WorkloadReport) -> Measurement | None:
-    return max(
-        filter(wording.has_speed, workload.measurements), key=wording.prominence, default=None
-    )
+def _leading_case(workloads: list[WorkloadReport]) -> Measurement | None:
+    cases = (case for each in workloads for case in each.measurements if wording.has_speed(case))
+    return max(cases, key=wording.prominence, default=None)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from commval.render import wording
 from commval.render.wording import count, figure, one_line, printable, prominence, some
 from commval.report import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.units import MIB
 
 _FEW_GROUPS = 4
 """Up to this many groups are all shown with their workloads."""
@@ -16,7 +17,6 @@ _MOST_FINDINGS = 10
 _MOST_CASES = 4
 _CASES_OF_A_LONE_WORKLOAD = 12
 _MOST_LOG_LINES = 6
-_REMARK_WIDTH = 26
 _BOLD, _DIM = "1", "2"
 _STYLES = {Verdict.PASSED: "1;32", Verdict.INCONCLUSIVE: "1;33", Verdict.FAILED: "1;31"}
 
@@ -112,18 +112,15 @@ def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
     for group in groups:
         for workload in group.workloads:
             largest = max(workload.measurements, key=prominence, default=None)
-            if largest and largest.bus_bandwidth_gbps is not None:
+            if largest and largest.bus_bandwidth_gbps is not None and largest.size_bytes >= MIB:
                 entry = (largest.bus_bandwidth_gbps, group.name, largest)
                 by_case.setdefault((workload.type, largest.case), []).append(entry)
     for (workload_type, case), entries in list(by_case.items())[:_CASES_OF_A_LONE_WORKLOAD]:
         lowest, name, measurement = min(entries, key=lambda entry: entry[0])
         highest = max(entry[0] for entry in entries)
-        page.say(
-            f"{case}: {figure(lowest)} to {figure(highest)} GB/s, lowest in {name}; "
-            f"{wording.bound(measurement)}",
-            2,
-            lead=f"{workload_type:<18}",
-        )
+        page.say(case if case.startswith(workload_type) else f"{workload_type} {case}", 2)
+        span = f"{figure(lowest)} GB/s in {name}, up to {figure(highest)} GB/s"
+        page.say(f"{span}; {wording.bound(measurement)}", 4)
 
 
 def _group(page: _Page, group: GroupReport, *, titled: bool) -> None:
@@ -167,8 +164,8 @@ def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
 
 def _workloads(page: _Page, group: GroupReport) -> None:
     workloads = [workload for workload in group.workloads if _has_news(workload)]
-    most = _CASES_OF_A_LONE_WORKLOAD if len(workloads) == 1 else _MOST_CASES
-    shown = [_cases_to_show(workload, most) for workload in workloads]
+    most = 1 if wording.is_rehearsal(group) else _MOST_CASES
+    shown = [_cases_to_show(each, most, lone=len(workloads) == 1) for each in workloads]
     if workloads:
         page.gap()
     for workload, cases in zip(workloads, shown, strict=True):
@@ -201,13 +198,15 @@ def _workload_summary(workload: WorkloadReport, shown: int) -> str:
     return summary and f": {summary}"
 
 
-def _cases_to_show(workload: WorkloadReport, most: int) -> list[Measurement]:
+def _cases_to_show(workload: WorkloadReport, most: int, *, lone: bool) -> list[Measurement]:
     """Those that did not pass, then the headline and the largest, in the order they ran."""
     candidates = [
         measurement
         for measurement in workload.measurements
         if wording.has_speed(measurement) or measurement.verdict is not Verdict.PASSED
     ]
+    notable = sum(case.headline or case.verdict is not Verdict.PASSED for case in candidates)
+    most = _CASES_OF_A_LONE_WORKLOAD if lone else min(max(notable, 1), most)
     ranked = sorted(range(len(candidates)), key=lambda i: prominence(candidates[i]), reverse=True)
     return [candidates[index] for index in sorted(ranked[:most])]
 
@@ -222,18 +221,23 @@ def _case_table(page: _Page, cases: list[Measurement]) -> None:
     name_width, time_width, speed_width = (
         max(map(len, column), default=0) for column in (names, times, speeds)
     )
-    name_width = min(name_width, max(0, page.width - time_width - speed_width - _REMARK_WIDTH))
-    for case, name, time, speed in zip(cases, names, times, speeds, strict=True):
+    remarks = list(map(_remark, cases))
+    room = page.width - 6 - time_width - speed_width - max(map(len, remarks), default=0)
+    name_width = min(name_width, max(room, 0))
+    for case, name, time, speed, remark in zip(cases, names, times, speeds, remarks, strict=True):
         if len(name) > name_width:
             page.say(name, 4)
             name = ""
-        figures = f"{name:<{name_width}}{time:>{time_width}}{speed:>{speed_width}}  "
-        passed = case.verdict is Verdict.PASSED
-        drift = "" if case.drift_percent is None else f"drift {case.drift_percent:+.1f}%"
-        remark = ", ".join(
-            filter(None, ["" if passed else case.verdict, wording.bound(case), drift])
+        style = "" if case.verdict is Verdict.PASSED else _STYLES[case.verdict]
+        page.verbatim(
+            f"{name:<{name_width}}{time:>{time_width}}{speed:>{speed_width}}  {remark}", 4, style
         )
-        page.say(remark, 4, lead=figures, style="" if passed else _STYLES[case.verdict])
+
+
+def _remark(case: Measurement) -> str:
+    verdict = "" if case.verdict is Verdict.PASSED else case.verdict
+    drift = "" if case.drift_percent is None else f"drift {case.drift_percent:+.1f}%"
+    return ", ".join(filter(None, [verdict, wording.bound(case), drift]))
 
 
 def _shortened(text: str, most: int) -> str:

@@ -127,7 +127,7 @@ def bound(measurement: Measurement) -> str:
     """What a measurement was held to."""
     if measurement.matrix and measurement.verdict is Verdict.FAILED:
         # Its figure is the median pair, which may well be above the minimum.
-        return "see findings"
+        return "vs peers"
     parts = []
     if measurement.min_bus_bandwidth_gbps is not None:
         parts.append(f"min {figure(measurement.min_bus_bandwidth_gbps)} GB/s")
@@ -135,7 +135,7 @@ def bound(measurement: Measurement) -> str:
         parts.append(f"max {duration_us(measurement.max_latency_us)}")
     if parts or not has_speed(measurement):
         return ", ".join(parts)
-    return "against peers" if measurement.judged_by else NOT_JUDGED
+    return "vs peers" if measurement.judged_by else NOT_JUDGED
 
 
 def speed_coverage(groups: Iterable[GroupReport]) -> str | None:
@@ -201,7 +201,7 @@ class Part:
     suspects: tuple[Suspect, ...]
     kinds: tuple[FindingKind, ...]
     certain: bool
-    """False where it is only one end of a bad pair."""
+    """False where the fault may as well be another named node's, as with a bad pair."""
 
     @property
     def action(self) -> str:
@@ -226,7 +226,7 @@ class Part:
         ranks = sorted({suspect.rank for suspect in self.suspects if suspect.rank is not None})
         if len(ranks) == 1:
             where = f"{where}, rank {ranks[0]}" if self.gpus else f"rank {ranks[0]}"
-        doubt = "" if self.certain else ", one end of a pair"
+        doubt = "" if self.certain else ", or another suspect"
         return f"{', '.join(self.kinds)} ({where}{doubt})"
 
 
@@ -247,7 +247,8 @@ def parts_of(group: GroupReport) -> list[Part]:
             suspects=tuple(suspect for _, suspect in named),
             kinds=tuple(dict.fromkeys(finding.kind for finding, _ in named)),
             certain=any(
-                finding.scope is not Scope.PAIR or all(s.node == node for s in finding.suspects)
+                finding.scope in (Scope.GPU, Scope.NODE)
+                or all(s.node == node for s in finding.suspects)
                 for finding, _ in named
             ),
         )

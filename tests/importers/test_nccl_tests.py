@@ -1,0 +1,215 @@
+import json
+
+import pytest
+
+from commval.errors import InputError
+from commval.spec_workload import Threshold
+from tests.importers.outputs import (
+    GIB,
+    HEALTHY,
+    PROGRAMS,
+    SLOW,
+    cases,
+    kinds,
+    sample,
+    speeds,
+    table,
+    table_json,
+)
+
+INFO = "tray-00:4000:4000 [0] NCCL INFO "
+NETWORK = INFO + "Channel 00/0 : 3[3] -> 4[0] [send] via NET/IB/0/GDRDMA"
+COLLECTIVES = {"reduce": None, "gather": None, "scatter": None}
+
+
+@pytest.mark.parametrize("form", [{}, {"named": False}, {"old": True}])
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_the_collective_is_named_or_deduced(analyze, program, form):
+    group = analyze(table(program=program, hosts=2, **form))
+    assert group.verdict == "Passed"
+    assert speeds(group) == list(HEALTHY.items())
+    expected = COLLECTIVES.get(program, program.replace("_", ""))
+    assert {case.collective for case in cases(group)} == {expected}
+
+
+@pytest.mark.parametrize("timestamps", [False, True])
+@pytest.mark.parametrize("per_iteration", [False, True])
+@pytest.mark.parametrize("cputime", [False, True])
+def test_optional_columns_move_no_figure(analyze, cputime, per_iteration, timestamps):
+    columns = {"cputime": cputime, "per_iteration": per_iteration, "timestamps": timestamps}
+    group = analyze(table(**columns))
+    assert (group.verdict, speeds(group)) == ("Passed", list(HEALTHY.items()))
+    assert all((case.time_us is None) == cputime for case in cases(group))
+    assert kinds(analyze(table(wrong=(0, 7), **columns))) == ["DataCorruption"]
+
+
+@pytest.mark.parametrize("old", [False, True])
+@pytest.mark.parametrize("wrong", [(3, 0), (0, 3)])
+def test_wrong_values_fail_and_blame_no_rank(analyze, wrong, old):
+    exit_lines = " .. tray-00 pid 4000: Test failure common.cu:1454\nmpirun detected that one\n"
+    (finding,) = analyze(table(wrong=wrong, old=old) + exit_lines).findings
+    assert (finding.kind, finding.scope, finding.suspects) == ("DataCorruption", "group", [])
+
+
+def test_a_huge_count_of_wrong_values_has_an_exponent(analyze):
+    text = table(wrong=(777, 0)).replace("   777", "1.67772e+07").partition("# Out of")[0]
+    assert "DataCorruption" in kinds(analyze(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (table(wrong=None), "not checked"),
+        (table(hosts=1, gpus=1), "one rank"),
+        (table({0: 1.0}), "size 0"),
+        (table().replace("1.5 ", "1.5 FAILED"), "NCCL_TESTS_MIN_BW"),
+        (table().replace("684.00", "68?.00"), "1073741824 bytes is incomplete"),
+        (table().replace("684.00", "684,00"), "1073741824 bytes is incomplete"),
+        (table().partition("(GB/s)\n")[2], "heading is missing"),
+        ("# Out of bounds values : 0 OK\n", "no rows"),
+    ],
+    ids=lambda value: value if len(value) < 40 else "",
+)
+def test_what_proves_nothing_is_inconclusive(analyze, text, reason):
+    group = analyze(text)
+    assert (group.verdict, kinds(group)) == ("Inconclusive", ["NotTested"])
+    assert reason in group.findings[0].message
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_a_build_without_mpi_is_a_setup_error(analyze, interleaved, gpus):
+    alone = [table(hosts=1, host=name, gpus=gpus, one_process=True) for name in ("a", "b")]
+    lines = zip(*(text.splitlines(keepends=True) for text in alone), strict=True)
+    group = analyze("".join(map("".join, lines) if interleaved else alone))
+    assert group.verdict == "Inconclusive"
+    assert group.findings[0].kind == "SetupError"
+    assert "MPI=1" in group.findings[0].next_step
+
+
+def test_runs_on_the_same_gpus_are_one_group_and_the_worst_decides(analyze):
+    assert analyze(table() + table(program="alltoall") + table()).verdict == "Passed"
+    group = analyze(table(SLOW) + table())
+    assert [workload.verdict for workload in group.workloads] == ["Failed", "Passed"]
+    assert analyze(table().partition("# Out of")[0] + table()).verdict == "Inconclusive"
+
+
+def test_runs_on_other_gpus_are_other_groups(analyze_all):
+    groups = analyze_all(table() + table(SLOW, host="other-{}"))
+    assert [(group.name[-3:], group.verdict) for group in groups] == [
+        ("(1)", "Passed"),
+        ("(2)", "Failed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("odd_one", "kind"),
+    [
+        (table(SLOW, hosts=1), "LowBandwidth"),
+        (table(hosts=1, wrong=(1, 0)), "DataCorruption"),
+        (table(hosts=1, wrong=None), "NotTested"),
+    ],
+    ids=["slow", "wrong", "unchecked"],
+)
+def test_folding_many_repeats_hides_no_bad_one(analyze, odd_one, kind):
+    group = analyze(table(hosts=1) * 20 + odd_one + table(hosts=1) * 20)
+    assert (len(group.workloads), kinds(group)) == (8, [kind])
+
+
+def test_cycles_are_averaged(analyze):
+    first, second = table({GIB: 600.0}), table({GIB: 700.0})
+    text = first.partition("# Out of")[0] + second.partition("(GB/s)\n")[2]
+    assert speeds(analyze(text)) == [(GIB, 650.0)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        table(SLOW, dtype="int8"),
+        table(SLOW).replace("  sum", " prod"),
+        table(SLOW).replace("Group  0 Pid   407", "Group  1 Pid   407"),
+        table(SLOW).replace("iters: 20", "iters: 20 unalign: 1"),
+        table(SLOW, log=[INFO + "NCCL_ALGO set by environment to Tree"]),
+        table(SLOW, log=[INFO + "NCCL_NVLS_ENABLE set by environment to 0."]),
+        table(SLOW, log=[INFO + "MNNVL 1 cliqueId 7ffe cliqueSize 36 cliqueRank 0", NETWORK]),
+        "\n".join(line for line in table(SLOW).split("\n") if "tray-03" not in line),
+        "\n".join(line for line in table(SLOW).split("\n") if "tray" not in line or "-00" in line),
+    ],
+    ids=["int8", "prod", "split", "unaligned", "tree", "no NVLS", "two racks", "gap", "shortened"],
+)
+def test_a_baseline_judges_only_the_run_that_it_describes(analyze, text):
+    group = analyze(text)
+    assert (group.verdict, {case.judged_by for case in cases(group)}) == ("Passed", {None})
+
+
+def test_the_network_is_a_fault_only_within_a_known_clique(analyze):
+    text = table(SLOW, log=[NETWORK])
+    assert kinds(analyze(text)) == ["SetupError"]
+    assert kinds(analyze(text, one_clique=True)) == ["TransportFallback"]
+    assert kinds(analyze(text, one_clique=False)) == []
+    proof = INFO + "MNNVL 1 cliqueId 7ffe cliqueSize 72 cliqueRank 0"
+    assert kinds(analyze(table(SLOW, log=[proof, NETWORK]))) == ["TransportFallback"]
+    assert kinds(analyze(table(SLOW, log=[NETWORK], model="NVIDIA H100 80GB HBM3"))) == []
+
+
+def test_cards_without_nvlink_may_use_shared_memory(analyze):
+    log = [INFO + "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"]
+    assert kinds(analyze(table(hosts=1, log=log, model="NVIDIA L40S"))) == []
+
+
+def test_ring_where_nvls_was_forced_is_a_fallback(analyze):
+    log = [
+        INFO + "NCCL_ALGO set by environment to allreduce:NVLS",
+        INFO + f"AllReduce: {GIB} Bytes -> Algo RING proto SIMPLE channel{{Lo..Hi}}={{0..1}}",
+    ]
+    assert kinds(analyze(table(log=log))) == ["TransportFallback"]
+
+
+def test_a_threshold_finds_a_size_that_was_rounded_to_the_ranks(analyze):
+    text = table({GIB // 72 // 16 * 16 * 72: 500.0}, program="all_gather")
+    bound = [Threshold(size=GIB, min_bus_bandwidth_gbps=600)]
+    assert kinds(analyze(text, thresholds=bound)) == ["LowBandwidth"]
+
+
+def test_json_lists_one_gpu_for_each_process(analyze):
+    config = json.loads(table_json())["config"] | {"ngpus": 4}
+    config["devices"][1] |= {"rank": 4, "hostname": "other"}
+    group = analyze(table_json(config=config))
+    places = [(rank.node, rank.gpu.index) for rank in group.ranks]
+    assert places == [(host, gpu) for host in ("vm", "other") for gpu in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ('"nwrong":0.000000', '"nwrong":2.000000', "Failed"),
+        ('"count":0,"okay":"true"', '"count":1,"okay":"false"', "Failed"),
+        ('"nwrong":0.000000', '"nwrong":null', "Inconclusive"),
+        ('"nwrong":null', '"nwrong":"many"', "Inconclusive"),
+        ('"out_of_bounds"', '"other"', "Inconclusive"),
+        ('"okay":"unchecked"', '"okay":"false"', "Inconclusive"),
+        ('"bus_bw":0.208940', '"bus_bw":"nan"', "Passed"),
+        ('"bus_bw":0.208940', '"bus_bw":inf', "Passed"),
+        ('"time"', '"cpu_time"', "Passed"),
+        ('"in_place"', '"in_place_per_iter":{"times_us":[1.5,2]},"in_place"', "Passed"),
+    ],
+)
+def test_json_forms(analyze, old, new, verdict):
+    text = sample("nccl-tests-alltoall.json")
+    assert old in text
+    assert analyze(text.replace(old, new)).verdict == verdict
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_the_environment_reaches_no_report_however_the_json_is_cut(analyze_all, indent):
+    secrets = ["NCCL_ALGO=hunter2", "A.B=hunter2 Could not resolve hostname", "X=NCCL WARN hunter2"]
+    text = json.dumps(json.loads(table_json(env=secrets)), indent=indent)
+    start, end = text.index('"env"') - 5, text.index('"nccl_version"') + 5
+    broken = [text[:at] + "\\ " + text[at:] for at in range(start, end, 3)]
+    cut = [text[:at] for at in range(start, end, 3)]
+    for content in (text, text[start:], *cut, *broken):
+        try:
+            shown = "".join(group.model_dump_json() for group in analyze_all(content))
+        except InputError as error:
+            shown = str(error)
+        assert "hunter2" not in shown

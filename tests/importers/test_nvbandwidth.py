@@ -1,0 +1,145 @@
+import pytest
+
+from tests.importers.outputs import MIB, cases, copies, copies_json, kinds, pair_cells, table
+
+READ = "multinode_device_to_device_memcpy_read_ce"
+WRITE = "multinode_device_to_device_memcpy_write_sm"
+BOTH = "device_to_device_bidirectional_memcpy_read_ce"
+SLOW_ROW = pair_cells(slow=lambda row, column: row == 5)
+
+
+def suspects(group):
+    return [str(suspect) for finding in group.findings for suspect in finding.suspects]
+
+
+@pytest.mark.parametrize("form", [copies, copies_json])
+@pytest.mark.parametrize(("name", "slow_cell"), [(READ, (0, 5)), (WRITE, (5, 0))])
+def test_the_matrix_follows_the_data_and_not_the_titles_arrow(analyze, form, name, slow_cell):
+    group = analyze(form((name, SLOW_ROW)))
+    gbps, (source, destination) = cases(group)[0].matrix.gbps, slow_cell
+    assert (gbps[source][destination], gbps[destination][source]) == (560, 800)
+    assert [suspect.rank for suspect in group.findings[0].suspects] == [5]
+
+
+@pytest.mark.parametrize("form", [copies, copies_json])
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        (
+            "device_to_device_latency_sm",
+            "Device to Device Latency SM GPU(row) <-> GPU(column) (ns)",
+        ),
+        ("host_to_device_memcpy_ce", "memcpy CE CPU(row) -> GPU(column) bandwidth (GB/s)"),
+        ("all_to_one_write_ce", "memcpy CE GPU(row) <- GPU(column) bandwidth (GB/s)"),
+        ("multinode_device_to_device_broadcast_all_to_all_sm", "multicast SM All -> All (GB/s)"),
+    ],
+)
+def test_other_square_tables_are_not_pair_matrices(analyze, form, name, title):
+    group = analyze(form((name, SLOW_ROW, title)))
+    assert (group.verdict, suspects(group)) == ("Inconclusive", [])
+    (case,) = cases(group)
+    figures = (0.8, None) if "latency" in name else (None, 560)
+    assert (case.matrix, case.time_us, case.bus_bandwidth_gbps) == (None, *figures)
+    assert analyze(form((name, SLOW_ROW, title), (READ, pair_cells()))).verdict == "Passed"
+
+
+def test_the_bisection_table_has_pairs_as_its_row_labels(analyze):
+    bisect = """
+Running multinode_bisect_write_ce.
+Bisect benchmarking, simultaneous write CE BW
+               0
+ 0-> 1    771.20
+ 1-> 0    769.40
+
+SUM multinode_bisect_write_ce 1540.60
+"""
+    group = analyze(copies((READ, pair_cells())) + bisect)
+    assert (group.verdict, cases(group)[-1].bus_bandwidth_gbps) == ("Passed", 769.4)
+
+
+@pytest.mark.parametrize(("version", "total"), [("v0.5", 800), ("v0.8", 1600)])
+def test_bidirectional_copies_locate_faults_but_meet_no_baseline(analyze, version, total):
+    slow = pair_cells(slow=lambda *ends: 5 in ends)
+    group = analyze(copies((BOTH, slow), version=version))
+    (case,) = cases(group)
+    assert (case.matrix.gbps[0][1], case.min_bus_bandwidth_gbps) == (total, None)
+    assert suspects(group) == ["tray-01 GPU 1"]
+
+
+def test_json_runs_the_three_bidirectional_tables_together(analyze):
+    total = [[cell and 2 * cell for cell in row] for row in pair_cells()]
+    group = analyze(copies_json((BOTH, pair_cells() * 2 + total, "memcpy Total bandwidth")))
+    assert (group.verdict, cases(group)[0].bus_bandwidth_gbps) == ("Passed", 1600)
+
+
+@pytest.mark.parametrize(
+    ("version", "host", "size"), [("v0.4", "unnamed-host", 64), ("v0.8", "hgx-1", 512)]
+)
+def test_one_host_by_version(analyze, version, host, size):
+    name = READ.removeprefix("multinode_")
+    group = analyze(copies((name, SLOW_ROW), version=version, one_host=True))
+    assert (suspects(group), cases(group)[0].size_bytes) == ([f"{host} GPU 5"], size * MIB)
+
+
+def test_a_small_buffer_meets_no_baseline(analyze):
+    text = copies((READ, pair_cells(slow=lambda *_: True)))
+    assert kinds(analyze(text)) == ["LowBandwidth"]
+    note = "NOTE: You have chosen a buffer size that is smaller than the default buffer size.\n"
+    assert kinds(analyze(text.replace("Driver", note + "Driver"))) == []
+
+
+def test_json_from_several_hosts_blames_no_host_by_guesswork(analyze):
+    group = analyze(copies_json((READ, SLOW_ROW), listed=4))
+    (finding,) = group.findings
+    assert ([each.node for each in finding.suspects], finding.reproduce) == (
+        ["host-of-rank-5"],
+        None,
+    )
+
+
+def test_a_paste_of_only_the_table_is_named_by_its_sum(analyze):
+    text = copies((READ, SLOW_ROW))
+    group = analyze(text[text.index("memcpy CE") :])
+    assert (cases(group)[0].case, kinds(group)) == (READ, ["LowBandwidth"])
+
+
+def test_the_perf_formatter_ends_a_table_too(analyze):
+    assert analyze(copies((READ, pair_cells())).replace("SUM", "&&&& PERF")).verdict == "Passed"
+
+
+def test_cards_without_a_switch_are_not_compared(analyze):
+    group = analyze(copies((READ, SLOW_ROW), one_host=True, model="NVIDIA RTX A6000"))
+    assert (group.verdict, suspects(group)) == ("Inconclusive", [])
+
+
+@pytest.mark.parametrize("lost", [0, 3, 7])
+def test_a_lost_row_never_passes(analyze, lost):
+    lines = copies((READ, pair_cells()), (WRITE, pair_cells())).split("\n")
+    del lines[next(n for n, line in enumerate(lines) if line.startswith(f" {lost}  "))]
+    assert set(kinds(analyze("\n".join(lines)))) == {"NotTested"}
+
+
+def test_a_pair_without_a_figure_is_not_tested(analyze):
+    cells = pair_cells()
+    cells[1][2] = None
+    assert kinds(analyze(copies((READ, cells)))) == ["NotTested"]
+
+
+def test_a_failed_pattern_check_is_corruption(analyze):
+    failed = "ASSERT in expression h_errorFlag == 0 in void memcmpPatternHelper() : memcpy.cpp:165"
+    text = f"{copies()}\nRunning {READ}.\n Invalid value when checking the pattern at 0x7\n{failed}"
+    assert kinds(analyze(text)) == ["DataCorruption"]
+    assert kinds(analyze(copies_json(error=failed))) == ["DataCorruption"]
+
+
+def test_an_error_explains_the_missing_table(analyze):
+    error = "[CUDA_ERROR_NOT_PERMITTED] no in expression cuMemCreate(&h) on tray-01, rank = 4"
+    assert kinds(analyze(f"{copies()}\nRunning {READ}.\n{error}")) == ["SetupError"]
+    assert kinds(analyze(copies_json(error=error))) == ["SetupError"]
+
+
+def test_both_tools_on_one_rack_give_one_finding(analyze):
+    slow = pair_cells(4, slow=lambda *ends: 2 in ends)
+    group = analyze(table({512 * MIB: 440.0}, hosts=1) + copies((READ, slow), ranks=4))
+    assert [workload.verdict for workload in group.workloads] == ["Failed", "Failed"]
+    assert (len(group.findings), suspects(group)) == (1, ["tray-00 GPU 2"])
