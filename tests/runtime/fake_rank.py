@@ -73,6 +73,8 @@ class Session:
 
     def close(self):
         self.comm.barrier()
+        if SCRIPT.get("do") == "die-at-the-end" and self.comm.rank == 1:
+            os._exit(1)
 
     def _action(self, workload):
         if self.drill:

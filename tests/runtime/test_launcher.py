@@ -2,16 +2,25 @@
 
 import contextlib
 import os
+import random
 import shutil
 import signal
+from unittest.mock import Mock
 
 import pytest
 
-from commval.evidence import FaultKind
+from commval import limits
+from commval.drill import parse_drill
+from commval.evidence import Evidence, Fault, FaultKind
 from commval.judge import judge_group
 from commval.report import FindingKind, Verdict
 from commval.units import MIB
-from tests.runtime.rig import make_plan, processes_with, wait_for
+from commval_workloads.control.minder import RUN_VARIABLE
+from commval_workloads.supervisor.mpirun import Mpirun, find_mpirun
+from commval_workloads.supervisor.run import Supervisor
+from commval_workloads.supervisor.site import Site
+from commval_workloads.supervisor.writer import EvidenceWriter
+from tests.runtime.rig import FAKE_RANK, make_plan, processes_with, wait_for
 
 pytestmark = pytest.mark.mpi
 
@@ -122,6 +131,19 @@ def test_a_lost_worker_blames_no_hardware(rig, comes_back):
     assert kinds(plan, evidence) == [FindingKind.SETUP_ERROR]
 
 
+def test_a_worker_that_freezes_is_lost_and_not_a_hang(rig):
+    plan = make_plan(stall=3)
+    rig.start_workers(plan, {"do": "dawdle", "node": "tray-1"})
+    rig.start_launcher(plan)
+    rig.wait_for_log("[rank 3] dawdling")
+    rig.wait_for_log("[rank 2] dawdling")
+    of_the_launch = set(processes_with(RUN_VARIABLE))
+    for pid in of_the_launch & set(processes_with(rig.pods / rig.address(0))):
+        os.kill(pid, signal.SIGSTOP)
+    [fault] = all_faults(rig.finish())
+    assert (fault.kind, fault.nodes) == (FaultKind.WORKER_LOST, ["tray-1"])
+
+
 def test_the_wait_for_the_fabric_is_outside_the_stall_clock(rig):
     evidence = rig.run(make_plan(stall=2, workloads=ALLREDUCE), {"do": "late-fabric"})
     assert evidence.complete
@@ -145,6 +167,13 @@ def test_forced_nvls_gets_a_launch_of_its_own(rig):
     assert usual["nccl"] == {"NCCL_ALGO": "Tree"}
     assert nvls
     assert not set(nvls) & set(usual["cases"])
+
+
+def test_a_crash_at_shutdown_is_reported_and_costs_no_later_launch(rig):
+    plan = make_plan(1, backend="cuda", workloads=[{"type": "nvls-allreduce"}])
+    evidence = rig.run(plan, {"do": "die-at-the-end"})
+    assert [(fault.kind, fault.ranks) for fault in evidence.faults] == [(FaultKind.EXIT, [1])] * 2
+    assert sum(len(each.cases) for each in evidence.workloads) == len(plan.workloads[1].cases)
 
 
 def test_health_is_read_after_a_fault_in_the_last_workload(rig):
@@ -225,3 +254,47 @@ def test_a_fault_of_the_whole_group_names_nobody_and_still_fails(rig):
     assert outcomes == [(2, False), (2, False), (4, True)]
     report = judge_group(plan, evidence)
     assert (report.verdict, report.findings[0].suspects) == (Verdict.FAILED, [])
+
+
+def test_a_drill_follows_its_gpu_into_the_subsets():
+    plan, observer = make_plan(nodes=4, per_node=1, workloads=ALLREDUCE), Mock()
+    site = Site(
+        find_mpirun(),
+        observer,
+        drill=parse_drill("bitflip:rank=3"),
+        node_environments={"tray-0": {"NCCL_DEBUG": "WARN"}},
+        rank_command=FAKE_RANK,
+    )
+    evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+    assert [str(s) for s in judge_group(plan, evidence).findings[0].suspects] == ["tray-3"]
+    assert ["NCCL_DEBUG" in info.nccl_settings for info in evidence.ranks] == [1, 0, 0, 0]
+
+
+def test_the_run_ends_when_its_evidence_is_full_and_the_failure_stands(monkeypatch):
+    monkeypatch.setattr(limits, "EVIDENCE_ENCODED_BYTES", 100_000)
+    writer = EvidenceWriter(lambda _: None)
+    filler = Fault(kind=FaultKind.SETUP, message=random.Random(0).randbytes(56_600).hex())
+    writer.write(Evidence(faults=[filler]))
+    workloads = [{"type": "allreduce", "sizes": list(range(1024, 205_000, 1024))}] * 8
+    plan = make_plan(nodes=1, workloads=workloads)
+    site = Site(find_mpirun(), Mock(), drill=parse_drill("bitflip:rank=1"), rank_command=FAKE_RANK)
+    evidence = Supervisor(plan, site, writer).run()
+    [fault] = evidence.faults[1:]
+    assert "reached the limit" in fault.message
+    assert evidence.ended_at
+    assert judge_group(plan, evidence).verdict is Verdict.FAILED
+
+
+def test_trouble_in_the_supervisor_itself_is_a_set_up_error():
+    plan, site = make_plan(), Site(Mpirun("/absent/mpirun", 4), Mock())
+    evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+    assert "/absent/mpirun" in evidence.faults[0].message
+    assert kinds(plan, evidence) == [FindingKind.SETUP_ERROR]
+
+
+@pytest.mark.exhaustive
+def test_isolation_finds_one_node_of_eighteen_in_two_rounds(rig):
+    plan = make_plan(nodes=18, per_node=2, workloads=ALLREDUCE, run=550)
+    evidence = rig.run(plan, {"do": "corrupt", "node": "tray-11"})
+    assert {trial.round for trial in evidence.isolation} == {1, 2}
+    assert [str(s) for s in judge_group(plan, evidence).findings[0].suspects] == ["tray-11"]

@@ -6,7 +6,7 @@ from commval.errors import InputError
 from commval.loader import parse_spec
 from commval_workloads.supervisor import local
 from commval_workloads.supervisor.hosts import read_hostfile
-from commval_workloads.supervisor.local import Layout, plan_groups, rank_environment
+from commval_workloads.supervisor.local import Layout, gpu_orders, plan_groups, rank_environment
 
 
 @pytest.fixture
@@ -77,6 +77,16 @@ def test_gpus_decide_the_ranks(monkeypatch):
     assert plans(Layout(share_gpu=True), backend="cuda")[0].world_size == 2
     with pytest.raises(InputError, match="--share-gpu"):
         plans(Layout(), backend="cuda")
+
+
+def test_pretend_nodes_get_gpus_of_their_own(monkeypatch):
+    monkeypatch.setattr(local, "_count_gpus", lambda: 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    assert gpu_orders(plans(Layout(4, 2), backend="cuda")[0], {}) == {
+        "node-0": {"CUDA_VISIBLE_DEVICES": "4,5,6,7"},
+        "node-1": {"CUDA_VISIBLE_DEVICES": "6,7,4,5"},
+    }
+    assert gpu_orders(plans(Layout(4), backend="cuda")[0], {}) == {}
 
 
 def test_ranks_get_the_specs_variables_and_the_shells_nccl_settings(monkeypatch):

@@ -26,6 +26,7 @@ class Job(Model):
     """Cut down to this launch's nodes, in rank order, and to its cases."""
     drill: str | None = None
     """By this launch's world rank."""
+    node_environments: dict[str, dict[str, str]] = {}
 
     def to_environment(self) -> dict[str, str]:
         return to_environment(_JOB_VARIABLE, self.model_dump_json(exclude_none=True).encode())
@@ -41,6 +42,7 @@ class Line:
         self.progress = PositionWriter(position_fd)
         self.job = Job.model_validate_json(from_environment(_JOB_VARIABLE, os.environ))
         self.rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
+        os.environ.update(self.job.node_environments.get(self.node, {}))
 
     @property
     def node(self) -> str:

@@ -42,22 +42,17 @@ class Orders(NamedTuple):
     """When to end the rank even if the supervisor is gone."""
 
 
-def die_with_parent() -> None:
+def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def rank_environment(orders: Orders) -> dict[str, str]:
+def _rank_environment(orders: Orders) -> dict[str, str]:
     saved = load_environment() if orders.in_worker else None
-    from_mpirun = {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(("OMPI_", "PMIX_", "PRTE_", RUN_VARIABLE))
-    }
     container = saved.variables if saved else {}
-    return {**orders.defaults, **os.environ, **container, **from_mpirun, **orders.overrides}
+    return {**orders.defaults, **os.environ, **container, **orders.overrides}
 
 
-def process_state(pid: int) -> str:
+def _process_state(pid: int) -> str:
     """The kernel's letter for it, or nothing if it is gone."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
@@ -68,6 +63,7 @@ def process_state(pid: int) -> str:
 class Minder:
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
+        self._parent = os.getppid()
         self._log_room = orders.log_bytes
         self._tail = b""
         self._unfinished = {"output": b"", "messages": b""}
@@ -78,12 +74,12 @@ class Minder:
         messages, messages_end = os.pipe()
         self._rank = subprocess.Popen(
             orders.command,
-            env={**rank_environment(orders), FDS_VARIABLE: f"{position_fd} {messages_end}"},
+            env={**_rank_environment(orders), FDS_VARIABLE: f"{position_fd} {messages_end}"},
             stdin=subprocess.DEVNULL,
             stdout=output_end,
             stderr=output_end,
             pass_fds=(position_fd, messages_end),
-            preexec_fn=die_with_parent,
+            preexec_fn=_die_with_parent,
         )
         os.close(output_end)
         os.close(messages_end)
@@ -94,7 +90,8 @@ class Minder:
     def watch(self) -> None:
         end = time.monotonic() + self._orders.lifetime_seconds
         next_beat, has_died = 0.0, False
-        while (now := time.monotonic()) < end:
+        # Not `_die_with_parent`: that follows a thread, and mpirun may start us from a brief one.
+        while (now := time.monotonic()) < end and os.getppid() == self._parent:
             if now >= next_beat:
                 self._beat()
                 next_beat = now + self._orders.beat_seconds
@@ -112,7 +109,7 @@ class Minder:
             self._send({"event": "exit", "status": status, "tail": self._tail_text()})
 
     def _beat(self) -> None:
-        frozen = process_state(self._rank.pid) == "T"
+        frozen = _process_state(self._rank.pid) == "T"
         self._send({"event": "beat", "position": read_position(self._memory), "frozen": frozen})
 
     def _relay(self, timeout: float) -> None:
@@ -153,5 +150,4 @@ class Minder:
 
 
 if __name__ == "__main__":
-    die_with_parent()
     Minder(Orders(*json.loads(os.environ.pop(ORDERS_VARIABLE)))).watch()

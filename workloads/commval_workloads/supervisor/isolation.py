@@ -10,6 +10,7 @@ from commval.evidence import Evidence, IsolationTrial
 from commval.judge import compare_groups, judge_group
 from commval.plan import Plan, WorkloadPlan
 from commval.report import FindingKind, GroupReport, Verdict
+from commval_workloads.supervisor.diagnosis import some
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.passes import Pass
 from commval_workloads.supervisor.site import Budget, Site
@@ -60,7 +61,8 @@ def isolate(
     while budget.left and (subsets := next_subsets(nodes, trials, alone=plan.ranks_per_node > 1)):
         number += 1
         site.observer.note(
-            f"isolation round {number}: {symptom.workload.type} on {len(subsets)} of the subsets"
+            f"isolation round {number}: {symptom.workload.type} on "
+            + some(["+".join(subset) for subset in subsets])
         )
         with ThreadPoolExecutor(len(subsets)) as pool:
             reports += pool.map(runner.run, subsets)
@@ -118,14 +120,14 @@ class _TrialRunner:
 
 def _trial(number: int, symptom: Symptom, nodes: list[str], report: GroupReport) -> IsolationTrial:
     failed: bool | None = None
-    measurements = [m for workload in report.workloads for m in workload.measurements]
+    [outcome] = report.workloads
     if same := [finding for finding in report.findings if finding.kind is symptom.kind]:
         failed, detail = True, same[0].message
-    elif report.verdict is not Verdict.PASSED:
+    elif outcome.verdict is not Verdict.PASSED:
         detail = report.findings[0].message if report.findings else "It could not be tested."
-    elif not measurements:
+    elif not outcome.measurements:
         detail = "No failing case can run on so few ranks."
-    elif symptom.kind in _SPEED and not any(m.judged_by for m in measurements):
+    elif symptom.kind in _SPEED and not any(m.judged_by for m in outcome.measurements):
         detail = "There was nothing to judge its speed by."
     else:
         failed, detail = False, ""

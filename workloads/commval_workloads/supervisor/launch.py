@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from commval.evidence import Fault, FaultKind
@@ -55,6 +54,7 @@ class Launch:
     budget: Budget
     on_report: Callable[[Message], None]
     """Called with each of rank 0's reports as it comes."""
+    on_fault: Callable[[Diagnosis], None]
 
     def __post_init__(self) -> None:
         self._run = secrets.token_hex(16)
@@ -62,25 +62,33 @@ class Launch:
         self._decoder = Decoder()
         self._mpirun_text = b""
 
-    def run(self) -> Diagnosis | None:
-        """None if every rank finished."""
+    def run(self) -> bool:
+        """Returns whether every rank finished. If not, `on_fault` has been told why."""
+        watch = self._watch
         with tempfile.TemporaryDirectory(prefix="commval-", ignore_cleanup_errors=True) as folder:
             process = self._start(Path(folder))
             try:
                 quit_itself = self._follow(process)
-                noticed, out_of_budget = datetime.now(UTC), not self.budget.left
+                plain = None if quit_itself else self._plain_cause()
+                if plain:
+                    self.on_fault(plain)
             finally:
                 _stop(process)
-                lost = {} if self._ended_well(process) else self._sweep()
-        if self._watch.finished:
-            return None
-        if out_of_budget and not (lost or self._watch.endings):
-            diagnosis = out_of_time(self._watch, time_fault(self.budget))
-        else:
+                lost = {} if watch.finished and process.returncode == 0 else self._sweep()
+        if not (watch.finished or plain):
             said = self._mpirun_text.decode(errors="replace") if quit_itself else None
-            diagnosis = diagnose(self._watch, lost, said)
-        diagnosis.fault.time = noticed
-        return diagnosis
+            self.on_fault(diagnose(watch, lost, said))
+        return watch.finished
+
+    def _plain_cause(self) -> Diagnosis | None:
+        """A cause that the hosts could add nothing to, and so need not wait for them."""
+        watch = self._watch
+        if watch.finished or watch.endings:
+            return None
+        if not self.budget.left:
+            return out_of_time(watch, time_fault(self.budget))
+        all_started = all(state.heard_at for state in watch.ranks)
+        return diagnose(watch, {}, None) if all_started else None
 
     def _start(self, folder: Path) -> subprocess.Popen[bytes]:
         plan, mpirun = self.job.plan, self.site.mpirun
@@ -164,12 +172,11 @@ class Launch:
             text = f"{workload.type}: {text}"
         self.site.observer.position(text)
 
-    def _ended_well(self, process: subprocess.Popen[bytes]) -> bool:
-        return self._watch.finished and process.returncode == 0
-
     def _sweep(self) -> dict[str, str]:
         """Ends what is left of the launch on every host, and says which hosts are gone."""
-        answers = ask_agents([host.address for host in self.hosts], _SWEEP_SECONDS, self._run)
+        # This machine too: an ssh to a dead host may outlive mpirun.
+        addresses = [None, *(host.address for host in self.hosts)]
+        answers = ask_agents(addresses, _SWEEP_SECONDS, self._run)
         lost = {}
         for host in self.hosts:
             answer = answers[host.address]

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -32,6 +33,8 @@ driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
 print(driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value)
 """
 _NO_DEVICE = 100
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+_PRETEND = "node-"
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,19 @@ def rank_environment(spec: ValidationSpec) -> dict[str, str]:
     return environment
 
 
+def gpu_orders(plan: Plan, environment: dict[str, str]) -> dict[str, dict[str, str]]:
+    """Gives each pretend node its own GPUs: all stay visible, and the node's come first."""
+    if plan.backend is not Backend.CUDA or plan.nodes == [socket.gethostname()]:
+        return {}
+    chosen = environment.get(_VISIBLE_GPUS) or os.environ.get(_VISIBLE_GPUS)
+    gpus = chosen.split(",") if chosen else [str(index) for index in range(_count_gpus())]
+    orders = {}
+    for node in plan.nodes:
+        first = int(node.removeprefix(_PRETEND)) * plan.ranks_per_node % len(gpus)
+        orders[node] = {_VISIBLE_GPUS: ",".join(gpus[first:] + gpus[:first])}
+    return orders
+
+
 def _local_nodes(spec: ValidationSpec, layout: Layout) -> tuple[list[str], int]:
     ranks = layout.ranks or spec.gpus_per_node
     if spec.backend is Backend.CUDA:
@@ -127,7 +143,7 @@ def _local_nodes(spec: ValidationSpec, layout: Layout) -> tuple[list[str], int]:
         raise InputError(f"{ranks} ranks do not divide into nodes of --ranks-per-node {per_node}")
     if ranks == per_node:
         return [socket.gethostname()], per_node
-    return [f"node-{place}" for place in range(ranks // per_node)], per_node
+    return [f"{_PRETEND}{place}" for place in range(ranks // per_node)], per_node
 
 
 def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[list[str], int]:
@@ -150,6 +166,7 @@ def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[l
     return list(slots), per_node
 
 
+@cache
 def _count_gpus() -> int:
     try:
         counted = subprocess.run(

@@ -13,6 +13,7 @@ from commval.spec import ValidationSpec
 from commval_workloads.supervisor.local import (
     Layout,
     check_drills,
+    gpu_orders,
     plan_groups,
     rank_environment,
     require_packages,
@@ -37,8 +38,17 @@ def run_resources(
     sites = []
     for plan, spec in plans:
         check_drills(drill, plan)
-        addresses = plan.nodes if layout.hostfile else None
-        sites.append(Site(mpirun, observer, addresses, False, rank_environment(spec), drill))
+        environment = rank_environment(spec)
+        sites.append(
+            Site(
+                mpirun,
+                observer,
+                addresses=plan.nodes if layout.hostfile else None,
+                environment=environment,
+                drill=drill,
+                node_environments={} if layout.hostfile else gpu_orders(plan, environment),
+            )
+        )
 
     groups: list[GroupReport] = []
     interrupted = False

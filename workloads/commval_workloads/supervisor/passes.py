@@ -18,6 +18,7 @@ from commval.evidence import (
 from commval.model import Backend
 from commval.plan import Plan, WorkloadPlan
 from commval_workloads.control.job import Job
+from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message
 from commval_workloads.supervisor.diagnosis import Diagnosis, some
 from commval_workloads.supervisor.hosts import Host
@@ -55,13 +56,13 @@ class Pass:
     on_part: Callable[[Evidence], None]
     round: int = 0
     drill: Drill | None = None
-    may_go_on: Callable[[], bool] = lambda: True
     health_after: list[GpuHealth] = field(default_factory=list, init=False)
     aborted: bool = field(default=False, init=False)
     """Whether something ended it that another launch would not get past."""
 
     def __post_init__(self) -> None:
         self._to_run: dict[int, WorkloadPlan] = {}
+        self._launched: dict[int, WorkloadPlan] = {}
         self._results: list[CaseResult] = []
         self._started_at = datetime.now(UTC)
         self._health_is_fresh = False
@@ -72,7 +73,7 @@ class Pass:
             self._to_run = {workload.index: workload for workload in workloads}
             # A plan of fabric-health alone has no cases, and still needs its readings.
             needs_launch = bool(workloads) or len(planned) == 1
-            while needs_launch and not self.aborted and self.may_go_on():
+            while needs_launch and not self.aborted:
                 self._launch(environment)
                 needs_launch = bool(self._to_run)
 
@@ -84,18 +85,21 @@ class Pass:
 
     def _launch(self, environment: dict[str, str]) -> None:
         if not self.budget.left:
-            self._record(Diagnosis(time_fault(self.budget), workload=-1))
+            self._record(Diagnosis(time_fault(self.budget), NO_WORKLOAD))
             return
         nodes = [host.node for host in self.hosts]
         plan = self.plan.model_copy(
             update={"nodes": nodes, "workloads": list(self._to_run.values()), "baselines": []}
         )
-        job = Job(plan=plan, drill=str(self.drill) if self.drill else None)
+        job = Job(
+            plan=plan,
+            drill=str(self.drill) if self.drill else None,
+            node_environments=self.site.node_environments,
+        )
         site = replace(self.site, environment=self.site.environment | environment)
         self._health_is_fresh, self._started_at = False, datetime.now(UTC)
-        if diagnosis := Launch(site, self.hosts, job, self.budget, self._hear).run():
-            self._record(diagnosis, launched={w.index: w for w in plan.workloads})
-        else:
+        self._launched = dict(self._to_run)
+        if Launch(site, self.hosts, job, self.budget, self._hear, self._record).run():
             self._to_run = {}
 
     def _hear(self, message: Message) -> None:
@@ -115,10 +119,9 @@ class Pass:
             case "done":
                 self._close(self._to_run.pop(message["workload"]), [])
 
-    def _record(
-        self, diagnosis: Diagnosis, launched: dict[int, WorkloadPlan] | None = None
-    ) -> None:
-        fault, failed = diagnosis.fault, (launched or {}).get(diagnosis.workload)
+    def _record(self, diagnosis: Diagnosis) -> None:
+        fault, failed = diagnosis.fault, self._launched.get(diagnosis.workload)
+        fault.time = datetime.now(UTC)
         self.site.observer.note(describe(fault, failed))
         # Rank 0, which reports, may be in another workload than the rank at fault.
         current = next(iter(self._to_run.values()), None)
@@ -135,7 +138,9 @@ class Pass:
         if failed and self._results:
             self._close(failed, [])
         self.on_part(Evidence(faults=[fault]))
-        self.aborted = True
+        # Trouble while shutting down is no reason to leave out the launches that follow.
+        only_at_the_end = bool(self._launched) and not self._to_run
+        self.aborted = fault.kind in _ENDS_THE_RUN or not only_at_the_end
 
     def _close(self, workload: WorkloadPlan, faults: list[Fault]) -> None:
         now = datetime.now(UTC)
@@ -153,12 +158,13 @@ class Pass:
 
 
 def describe(fault: Fault, workload: WorkloadPlan | None = None) -> str:
-    where = ", ".join(filter(None, (workload and workload.type, fault.case, fault.step)))
+    where = ", ".join(filter(None, (workload.type if workload else None, fault.case, fault.step)))
     who = ""
     if fault.ranks:
         who = f"rank{'s' * (len(fault.ranks) > 1)} {some(fault.ranks)} on {some(fault.nodes)}"
         who += " fell behind" if fault.kind is FaultKind.STALL else ""
-    return ": ".join(filter(None, (" in ".join(filter(None, (who, where))), fault.message)))
+    context = " in ".join(filter(None, (who, where)))
+    return f"{context}: {fault.message}" if context else fault.message
 
 
 def with_earlier_xids(later: list[GpuHealth], earlier: list[GpuHealth]) -> list[GpuHealth]:

@@ -2,6 +2,7 @@
 
 import signal
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from commval.evidence import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvid
 from commval.judge import judge_group
 from commval.plan import Plan
 from commval.report import FindingKind, Verdict
+from commval_workloads.supervisor.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.isolation import isolate
 from commval_workloads.supervisor.passes import Pass, with_earlier_xids
@@ -55,10 +57,8 @@ class Supervisor:
             self._writer.write(Evidence(started_at=datetime.now(UTC)))
             try:
                 complete = self._test()
-            except OSError as error:
-                next_step = "Check the launcher's memory, process limit and temporary folder."
-                message = f"The supervisor could not go on: {error}"
-                self._stop_with(Fault(kind=FaultKind.SETUP, message=message, next_step=next_step))
+            except Exception as error:
+                self._stop_with(_own_failure(error))
                 complete = False
             self._writer.write(Evidence(ended_at=datetime.now(UTC), complete=complete))
         return self._writer.evidence
@@ -89,7 +89,6 @@ class Supervisor:
                 self._take,
                 round=number,
                 drill=self._site.drill,
-                may_go_on=lambda: not self._writer.is_full,
             )
             current.run()
             current.read_health()
@@ -104,6 +103,9 @@ class Supervisor:
 
     def _take(self, part: Evidence) -> None:
         known = self._writer.evidence
+        if self._writer.is_full:
+            # The writer has said why the run ends.
+            part.faults = [fault for fault in part.faults if fault.kind is not FaultKind.DEADLINE]
         if not part.workloads:
             # Every launch introduces its ranks anew.
             new_health = part.health_before and not known.health_before
@@ -119,10 +121,13 @@ class Supervisor:
             self._writer.write(Evidence(workloads=[workload]))
             if not workload.faults:
                 self._site.observer.note(_summary(workload, wrong))
+        if self._writer.is_full:
+            self._budget.spend_all()
 
     def _settle_round(self, share_of_time: float) -> bool:
         """Writes a burn-in's round if it matters or there is room. Returns whether to go on."""
-        if self._writer.is_full or any(workload.faults for workload in self._round):
+        faulted = self._writer.evidence.faults or any(each.faults for each in self._round)
+        if faulted or self._writer.is_full:
             return False
         so_far = _as_if_complete(self._writer.evidence)
         so_far.health_after = self._health_after
@@ -151,6 +156,16 @@ class Supervisor:
         self._site.observer.note(fault.message)
         self._write_held()
         self._writer.write(Evidence(faults=[fault]))
+
+
+def _own_failure(error: Exception) -> Fault:
+    """Even a bug here must leave the results so far, and blame no hardware."""
+    return Fault(
+        kind=FaultKind.SETUP,
+        message=f"The supervisor could not go on: {type(error).__name__}: {str(error)[:500]}",
+        next_step="Check its memory, process limit and temporary folder, or report this as a bug.",
+        log_excerpt="".join(traceback.format_exception(error))[-EXCERPT_CHARACTERS:],
+    )
 
 
 def _as_if_complete(evidence: Evidence) -> Evidence:

@@ -34,6 +34,8 @@ class Site:
     """Whether the hosts are worker pods, which know their node and hold the ranks' environment."""
     environment: dict[str, str] = field(default_factory=dict)
     drill: Drill | None = None
+    node_environments: dict[str, dict[str, str]] = field(default_factory=dict)
+    """What differs from node to node."""
     rank_command: tuple[str, ...] = RANK_COMMAND
     host_wait_seconds: float = 0
     """How long a host that does not answer is tried again."""
@@ -44,13 +46,12 @@ class Budget:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._started = time.monotonic()
+        self._deadline = time.monotonic() + seconds
         self.interrupted_by: str | None = None
 
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._started
+    def spend_all(self) -> None:
+        self._deadline = 0
 
     @property
     def left(self) -> float:
-        return 0 if self.interrupted_by else max(0, self.seconds - self.elapsed)
+        return 0 if self.interrupted_by else max(0, self._deadline - time.monotonic())
