@@ -7,7 +7,8 @@ the *fast* GPUs only, so that slow partners, however many, do not drag it down.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, combinations
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,9 +31,12 @@ ONCE_SIGMAS = 6.0
 
 _MAD_TO_SIGMA = 1.4826
 _MEDIAN_ERROR = 1.2533
-_MIN_CELLS_FOR_NOISE = 30
+_MIN_CELLS_FOR_NOISE = 12
+_SMALL_GROUP = 16
+_MOST_NOISE_OF_REPEATS = 0.025
 _SUMMARY_CELLS = 256
 _RECHECKS_PER_GPU = 4
+_DIGITS = 5
 _TINY = 1e-9
 
 
@@ -54,7 +58,7 @@ class Levels:
 
     @property
     def gpu_ratio(self) -> float:
-        return self.ratio(ONCE_SIGMAS * _MEDIAN_ERROR / math.sqrt(len(self.send) - 1))
+        return self.ratio(ONCE_SIGMAS * _MEDIAN_ERROR / math.sqrt(max(1, len(self.send) - 1)))
 
     def ratio(self, sigmas: float) -> float:
         return COARSE_RATIO if self.coarse else min(FINE_RATIO, math.exp(-sigmas * self.noise))
@@ -92,7 +96,7 @@ def read_levels(matrix: PairMatrix, size: int, *, coarse: bool) -> Levels | None
     if matrix.gbps:
         if len(matrix.gbps) != size or any(len(row) != size for row in matrix.gbps):
             return None
-        levels = _levels(matrix.gbps, coarse)
+        levels = _levels(matrix.gbps, coarse, _noise_of_repeats(matrix))
     elif len(matrix.send_median_gbps) == len(matrix.receive_median_gbps) == size:
         cells = {(s, d): value for s, d, value in matrix.worst_cells}
         if not all(0 <= s < size and 0 <= d < size and s != d for s, d in cells):
@@ -137,7 +141,9 @@ def pair_matrix(
     cells = _cells(gbps)
     if len(cells) > limits.WHOLE_MATRIX_RANKS:
         return summarised(matrix, _levels(cells, backend is Backend.CPU))
-    matrix.gbps = [[None if math.isnan(v) else _rounded(v) for v in row] for row in cells.tolist()]
+    best = max(float(np.nan_to_num(cells).max()), _TINY)
+    rounded = cells.round(_DIGITS - math.ceil(math.log10(best)))
+    matrix.gbps = np.where(np.isnan(cells), np.array(None), rounded).tolist()
     return matrix
 
 
@@ -163,18 +169,37 @@ def _cells(gbps: Rows) -> Floats:
     return cells
 
 
-def _levels(gbps: Rows, coarse: bool) -> Levels:
+def _levels(gbps: Rows, coarse: bool, least_noise: float = 0.0) -> Levels:
     cells = _cells(gbps)
-    size = len(cells)
+    unmeasured = int(np.isnan(cells).sum()) - len(cells)
     # A first guess that holds with most partners slow: nearly the best cell of each GPU.
-    send, receive = _near_best(cells), _near_best(cells.T)
-    ratio = COARSE_RATIO if coarse else FINE_RATIO
-    send, receive = (
-        _medians(cells, receive >= ratio * _fastest_quarter(receive)),
-        _medians(cells.T, send >= ratio * _fastest_quarter(send)),
+    sends, receives = _near_best(cells), _near_best(cells.T)
+
+    def with_fast_above(ratio: float) -> Levels:
+        send = _medians(cells, receives >= ratio * _fastest_quarter(receives))
+        receive = _medians(cells.T, sends >= ratio * _fastest_quarter(sends))
+        noise = max(least_noise, _noise(cells, send, receive))
+        return Levels(send, receive, noise, cells, coarse, unmeasured)
+
+    levels = with_fast_above(COARSE_RATIO if coarse else FINE_RATIO)
+    # Under noise, that takes the lucky GPUs for the fast ones.
+    return with_fast_above(levels.gpu_ratio) if levels.gpu_ratio < FINE_RATIO else levels
+
+
+def _noise_of_repeats(matrix: PairMatrix) -> float:
+    """A small matrix has too few cells to show its noise, but its repeats differ by it."""
+    if len(matrix.gbps) > _SMALL_GROUP:
+        return 0.0
+    steps = [
+        abs(math.log(one) - math.log(other))
+        for sample in matrix.rechecks or []
+        for one, other in combinations(sample.loaded_gbps[:8], 2)
+        if min(one, other) > _TINY
+    ]
+    # Capped, because a failing link is erratic too.
+    return (
+        min(_MAD_TO_SIGMA * median(steps) / math.sqrt(2), _MOST_NOISE_OF_REPEATS) if steps else 0.0
     )
-    unmeasured = int(np.isnan(cells).sum()) - size
-    return Levels(send, receive, _noise(cells, send, receive), cells, coarse, unmeasured)
 
 
 def _near_best(rows: Floats) -> Floats:
@@ -204,10 +229,12 @@ def _fastest_quarter(levels: Floats) -> float:
 def _noise(cells: Floats, send: Floats, receive: Floats) -> float:
     reach = np.fmin.outer(send, receive)
     usable = (cells > _TINY) & (reach > _TINY)
-    if usable.sum() < _MIN_CELLS_FOR_NOISE:
+    if usable.sum() < max(_MIN_CELLS_FOR_NOISE, 2 * len(cells)):
         return 0.0
     residuals = np.log(cells[usable]) - np.log(reach[usable])
-    return _MAD_TO_SIGMA * float(np.median(np.abs(residuals - np.median(residuals))))
+    # Each level is one of the cells, whose residual is then zero whatever the noise.
+    deviations = np.sort(np.abs(residuals - np.median(residuals)))[len(cells) :]
+    return _MAD_TO_SIGMA * float(np.median(deviations))
 
 
 def _spread(partners: list[int], rank: int) -> list[int]:
@@ -217,4 +244,4 @@ def _spread(partners: list[int], rank: int) -> list[int]:
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.5g}")
+    return float(f"{value:.{_DIGITS}g}")

@@ -222,3 +222,11 @@ def test_a_drill_is_marked_and_asks_nobody_to_pull_a_tray():
     report = group.judge()
     assert report.drill
     assert report.findings[0].next_step.startswith("This was a drill")
+
+
+@pytest.mark.parametrize("gpus", [4, 8])
+def test_a_small_noisy_group_is_rarely_blamed(gpus):
+    """With so few cells, the luckiest GPU must not be taken for the healthy one."""
+    plan, random = slow([], 1, gpus).plan, np.random.default_rng(7)
+    assert benchmark.misses(plan, lambda _: [], 60, random, Noise(measurement=0.02)) <= 1
+    assert benchmark.misses(plan, lambda _: [SlowGpu(1)], 20, random, Noise()) == 0

@@ -5,7 +5,7 @@ import pytest
 from commval.judge import Peers, SpeedSummary, compare_groups, speed_summary
 from commval.judge.baselines import is_model, shipped_baselines
 from lab.simulated_rack import DeadLinks, SlowGpu, rack_evidence
-from tests.judge.builders import STILL, Group, outline, sweep, workload_of
+from tests.judge.builders import Group, outline, sweep, workload_of
 
 
 def measured(group, workload="allreduce", **fields):
