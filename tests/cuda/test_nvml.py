@@ -2,11 +2,15 @@
 
 import ctypes
 import os
+import queue
+import time
+from contextlib import ExitStack, closing
 
 import pynvml
 import pytest
 
 from commval.evidence import GpuInfo, LinkState
+from commval.judge.signatures import match_signature
 from commval_workloads.backends.cuda import fabric
 from commval_workloads.backends.cuda.nvml import GpuMonitor
 
@@ -26,7 +30,7 @@ class FakeNvml:
             self.fields |= {(165, link): 1, (208, link): 0, (215, link): 0}
         self.link_states = {}
         self.cpus = set()
-        self.xids = []
+        self.xids = queue.Queue()
         self.refusals = {}
         self.called = []
         self.held = []
@@ -61,10 +65,11 @@ class FakeNvml:
         assert kinds.value == 8
 
     def nvmlEventSetWait_v2(self, events, event, timeout_ms):
-        assert timeout_ms.value == 0
-        if not self.xids:
+        assert "events" in self.held
+        try:
+            event.eventData = self.xids.get(timeout=0.01)
+        except queue.Empty:
             return TIMEOUT
-        event.eventData = self.xids.pop(0)
         return None
 
     def nvmlDeviceGetPciInfo_v3(self, device, info):
@@ -118,11 +123,21 @@ def nvml(monkeypatch, tmp_path):
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", fake.function)
     monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
-    return fake
+    with ExitStack() as monitors:
+        fake.monitor = lambda: monitors.enter_context(closing(GpuMonitor(UUID)))
+        yield fake
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
 
 
 def test_identity_is_what_a_vendor_asks_for(nvml):
-    monitor = GpuMonitor(UUID)
+    monitor = nvml.monitor()
     assert monitor.driver_version() == "580.95.05"
     assert monitor.identify(2, "GB200") == GpuInfo(
         index=2,
@@ -138,9 +153,9 @@ def test_identity_is_what_a_vendor_asks_for(nvml):
 
 
 def test_a_healthy_gpu(nvml, tmp_path):
-    assert GpuMonitor(UUID).health(5).imex_channel is False
+    assert nvml.monitor().health(5).imex_channel is False
     (tmp_path / "channel0").touch()
-    health = GpuMonitor(UUID).health(5)
+    health = nvml.monitor().health(5)
     assert (health.rank, health.error, health.imex_channel) == (5, None, True)
     assert (health.fabric_state, health.fabric_status, health.health_summary) == (3, 0, 1)
     assert health.cluster_uuid == "00000000-0000-0000-0000-000000000001"
@@ -149,20 +164,29 @@ def test_a_healthy_gpu(nvml, tmp_path):
 
 
 def test_faults_that_appear_during_a_run(nvml):
-    monitor = GpuMonitor(UUID)
+    monitor = nvml.monitor()
     nvml.fields |= {(165, 3): 0, (165, 4): 2, (165, 5): 3, (208, 3): 1 << 40}
-    nvml.xids = [149]
     health = monitor.health(0)
     assert [link.link for link in health.links if not link.active] == [3, 5]
     assert health.links[3].counters == {"receive": 1 << 40, "recovery_total": 0}
-    nvml.xids = [45]
-    assert [event.xid for event in monitor.health(0).xids] == [149, 45]
+
+
+def test_xids_are_kept_and_printed_as_they_happen(nvml, capsys):
+    monitor = nvml.monitor()
+    nvml.xids.put(149)
+    nvml.xids.put(45)
+    until(lambda: len(monitor.health(0).xids) == 2)
+    assert [(each.xid, bool(each.time)) for each in monitor.health(0).xids] == [
+        (149, True),
+        (45, True),
+    ]
+    assert match_signature(capsys.readouterr().err).name == "nvlink-xid"
 
 
 def test_an_hgx_node_with_an_older_driver(nvml):
     nvml.cluster, nvml.newest_fabric_layout = bytes(16), pynvml.nvmlGpuFabricInfo_v2
     nvml.fields, nvml.link_states = {(163, 1): 7}, {0: 1, 1: 0}
-    health = GpuMonitor(UUID).health(0)
+    health = nvml.monitor().health(0)
     assert (health.fabric_state, health.cluster_uuid, health.health_summary) == (3, None, None)
     assert health.links == [
         LinkState(link=0, active=True),
@@ -172,7 +196,7 @@ def test_an_hgx_node_with_an_older_driver(nvml):
 
 def test_a_gpu_without_nvlink(nvml):
     nvml.state, nvml.fields = 0, {}
-    health = GpuMonitor(UUID).health(0)
+    health = nvml.monitor().health(0)
     assert (health.fabric_state, health.fabric_status, health.clique_id) == (0, None, None)
     assert (health.links, health.error) == ([], None)
 
@@ -188,12 +212,14 @@ def use(monitor):
 
 @pytest.mark.parametrize("code", [NOT_SUPPORTED, GPU_IS_LOST])
 def test_any_failing_call_raises_nothing_and_leaks_nothing(nvml, code):
-    use(GpuMonitor(UUID))
+    monitor = nvml.monitor()
+    until(lambda: "nvmlEventSetWait_v2" in nvml.called)
+    use(monitor)
     names = set(nvml.called) - {"nvmlShutdown", "nvmlEventSetFree"}
     assert len(names) == 13
     for name in names:
         nvml.refusals = {name: code}
-        use(GpuMonitor(UUID))
+        use(nvml.monitor())
         assert nvml.held == [], name
 
 
@@ -202,12 +228,14 @@ def test_any_failing_call_raises_nothing_and_leaks_nothing(nvml, code):
 )
 def test_a_reading_that_failed_does_not_look_healthy(nvml, name):
     nvml.refusals = {name: GPU_IS_LOST}
-    assert use(GpuMonitor(UUID)).error == "NVML: GPU is lost"
+    assert use(nvml.monitor()).error == "NVML: GPU is lost"
 
 
 def test_the_xid_of_a_lost_gpu_is_kept(nvml):
-    nvml.refusals, nvml.xids = {"nvmlDeviceGetGpuFabricInfoV": GPU_IS_LOST}, [79]
-    assert [event.xid for event in use(GpuMonitor(UUID)).xids] == [79]
+    monitor = nvml.monitor()
+    nvml.refusals = {"nvmlDeviceGetGpuFabricInfoV": GPU_IS_LOST}
+    nvml.xids.put(79)
+    assert [event.xid for event in until(lambda: monitor.health(0).xids)] == [79]
 
 
 @pytest.mark.parametrize(("nearby", "pinned"), [({70, 71, 72}, [{70, 71}]), ({200}, [])])
@@ -215,5 +243,5 @@ def test_pinning_stays_inside_the_cpuset(nvml, monkeypatch, nearby, pinned):
     calls, nvml.cpus = [], nearby
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 70, 71})
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: calls.append(cpus))
-    GpuMonitor(UUID).pin_to_nearby_cpus()
+    nvml.monitor().pin_to_nearby_cpus()
     assert calls == pinned

@@ -37,7 +37,8 @@ class Sums(Exercise):
             self.data.fill(source, Term(seed, self.rank, self.ranks, index))
 
     def verify(self, seed):
-        for index, output in enumerate(self.outputs):
+        # The last call's output first: it is the one that no later barrier covers.
+        for index, output in reversed(list(enumerate(self.outputs))):
             self.data.check(output, Total(seed, self.ranks, index), self.report)
 
 

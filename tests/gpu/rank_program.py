@@ -1,33 +1,54 @@
 """What each process of test_processes.py runs under mpirun: the kernels on the real backend."""
 
 import json
-import socket
 import sys
 from contextlib import closing
 from functools import partial
+from unittest.mock import Mock
 
 import torch
 from mpi4py import MPI
 
+from commval.loader import parse_spec
+from commval.plan import build_plan
 from commval_workloads.backends.base import BackendOptions
-from commval_workloads.backends.cuda import compiler, open_backend
+from commval_workloads.backends.cuda import compiler
+from commval_workloads.backends.cuda.backend import CudaBackend
 from commval_workloads.backends.cuda.data import DataKernels
+from commval_workloads.backends.cuda.kernels import NvlsAllreduce
 from commval_workloads.backends.cuda.launch import Modules
 from commval_workloads.errors import CapabilityMissing, DeviceTimeout
 from commval_workloads.groups import MpiGroup
+from commval_workloads.session import Session
 from tests.gpu.exercises import Experts, Multimem, Nvls, OneShot, TwoShot, run
 
 
+class PeerLoopBackend(CudaBackend):
+    def multicast_pool(self, group, handle, nbytes):
+        return NvlsAllreduce(self.team(group, handle, compiler.NVLS_PEER_LOOP, nbytes), handle)
+
+
+def nvls_cases(world, node, shared):
+    """The workload's own code, which a machine without multicast would never reach."""
+    spec = parse_spec(
+        {"workloads": [{"type": "nvls-allreduce", "sizes": ["1Mi"], "iterations": 2}]}
+    )
+    plan = build_plan(spec, group="test", nodes=[node], ranks_per_node=world.size, share_gpu=shared)
+    workload = plan.workloads[-1]
+    workload.cases = [case for case in workload.cases if case.own_kernel]
+    with closing(Session(plan, MPI.COMM_WORLD, node, None, Mock(), PeerLoopBackend)) as session:
+        session.identify()
+        return [result.model_dump(mode="json") for result in session.run(workload)]
+
+
 def main(rounds):
-    world, host = MpiGroup(MPI.COMM_WORLD), MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-    nodes = world.allgather(socket.gethostname())
-    shared = host.size > torch.cuda.device_count()
-    backend = open_backend(BackendOptions(world, nodes, host.rank, host.size, shared, 3.0))
-    handle = "fabric" if len(set(nodes)) > 1 else "posix"
+    world = MpiGroup(MPI.COMM_WORLD)
+    nodes, shared = ["here"] * world.size, world.size > torch.cuda.device_count()
+    backend = CudaBackend(BackendOptions(world, nodes, world.rank, world.size, shared, 3.0))
     data = DataKernels(Modules(backend.device).get(compiler.DATA))
 
     def seat(kind):
-        team = backend.team(world, handle, kind.program, kind.window_bytes(world.size))
+        team = backend.team(world, "posix", kind.program, kind.window_bytes(world.size))
         exercise = kind(team, world.rank, data)
         world.barrier()
         return exercise
@@ -69,6 +90,7 @@ def main(rounds):
         results["gpus"] = world.gather(backend.identify().gpu.model_dump(mode="json"))
         results["health"] = world.gather(backend.health().model_dump(mode="json"))
         world.barrier()
+    results["nvls cases"] = nvls_cases(world, nodes[0], shared)
     if world.rank == 0:
         print("RESULTS", json.dumps(results))
 

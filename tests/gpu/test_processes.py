@@ -13,18 +13,15 @@ from commval_workloads.supervisor.mpirun import find_mpirun
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(scope="module", params=[2, 4, "every GPU"])
+@pytest.fixture(scope="module", params=["two", "four or every GPU"])
 def results(request, gpu_count):
-    ranks = request.param
-    if ranks == "every GPU":
-        if gpu_count <= 4:
-            pytest.skip(f"more than 4 processes need as many GPUs, and there are {gpu_count}")
-        ranks = gpu_count
+    ranks = 2 if request.param == "two" else max(4, gpu_count)
     # Processes on one GPU take turns, so each wait costs milliseconds.
     rounds = 1000 if ranks <= gpu_count else 10
     mpirun = find_mpirun()
     command = [mpirun.path, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    command += ["-np", str(ranks), sys.executable, "-m", "tests.gpu.rank_program", str(rounds)]
+    command += ["-np", str(ranks), sys.executable, "-m", "mpi4py"]  # which aborts on an exception
+    command += ["-m", "tests.gpu.rank_program", str(rounds)]
     run = subprocess.run(
         command,
         cwd=Path(__file__).parents[2],
@@ -41,6 +38,12 @@ def test_exact_results_eager_and_in_graphs(results, kernel):
     if isinstance(results[kernel], str):
         pytest.skip(f"{kernel}: {results[kernel]}")
     assert results[kernel] == [0] * results["ranks"]
+
+
+def test_the_nvls_workload_with_a_loop_over_peers_for_the_switch(results):
+    assert len(results["nvls cases"]) == 6
+    for case in results["nvls cases"]:
+        assert (case["checked"], case["mismatches"], case["unsupported"]) == (True, [], None)
 
 
 def test_a_timeout_names_the_rank_that_never_arrived(results):

@@ -81,6 +81,18 @@ def test_nccl_on_sockets(gpu_count):
     }
 
 
+def test_every_collective_and_layout_on_four_ranks(gpu_count):
+    collectives = ["allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv"]
+    sweep = {"collectives": collectives, "modes": ["eager", "graph"], "sizes": ["64Ki"]}
+    workloads = [{"type": "allreduce", "iterations": 2, **sweep}, {"type": "tp-cycle"}]
+    sharing = ["--share-gpu"] * (gpu_count < 4)
+    group = validate({"workloads": workloads}, "--ranks", "4", *sharing).groups[0]
+    assert findings(group) == [("SetupError", [])] * len(sharing)
+    _, swept, cycled = group.workloads
+    assert (len(swept.measurements), swept.not_tested, cycled.not_tested) == (12, [], [])
+    assert all(each.transports for each in swept.measurements + cycled.measurements)
+
+
 def test_this_machine_over_nvlink(gpu_count):
     if gpu_count < 4 or not attribute(0, "MULTICAST_SUPPORTED"):
         pytest.skip("NVLink, multimem and NCCL's NVLS need 4 GPUs behind an NVSwitch")

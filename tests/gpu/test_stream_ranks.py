@@ -1,5 +1,6 @@
 """The collective kernels with ranks as streams, which really run at the same time."""
 
+import random
 from functools import partial
 
 import pytest
@@ -44,6 +45,23 @@ def test_a_thousand_replays_with_changing_data(rig, kind, ranks):
     exercises = seat(rig, kind, ranks)
     replays = [CudaGraph(partial(run, exercise)).replay for exercise in exercises]
     assert play(rig, exercises, replays, range(1000)) == [0] * ranks
+
+
+@pytest.mark.parametrize("ranks", [2, 8, 24])
+@pytest.mark.parametrize("kind", KINDS)
+def test_ranks_that_drift_apart(rig, kind, ranks):
+    """Otherwise the host paces the ranks, and a missing barrier goes unnoticed."""
+    exercises, chance = seat(rig, kind, ranks), random.Random(0)
+    for _ in rig.on_streams(exercises):
+        rig.data.delay(150_000)  # the host queues every round meanwhile
+    for seed in range(30):
+        for exercise in rig.on_streams(exercises):
+            for step in (exercise.prepare, lambda _, e=exercise: run(e), exercise.verify):
+                if chance.random() < 0.3:
+                    rig.data.delay(chance.randrange(300))
+                step(seed)
+    torch.cuda.synchronize()
+    assert [exercise.wrong_items() for exercise in exercises] == [0] * ranks
 
 
 @pytest.mark.parametrize("ranks", [68, 72])

@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import sys
+import threading
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import pynvml
@@ -23,6 +26,7 @@ _COUNTERS = {
 }  # fmt: skip
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _MAX_XIDS = 64
+_XID_WAIT_MS = 200
 _CPU_MASK_WORDS = 64
 
 _NOT_REPORTED = (
@@ -50,7 +54,7 @@ class GpuMonitor:
     def __init__(self, gpu_uuid: str) -> None:
         self._uuid = gpu_uuid
         self._undo = ExitStack()
-        self._device = self._events = None
+        self._device = None
         self._error: str | None = None
         self._xids: list[XidEvent] = []
         try:
@@ -58,7 +62,8 @@ class GpuMonitor:
             self._undo.callback(pynvml.nvmlShutdown)
             # NVML numbers the GPUs differently from CUDA.
             self._device = pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
-            self._watch_xids()
+            with suppress(pynvml.NVMLError):
+                self._watch_xids()
         except pynvml.NVMLError as error:
             self._error = f"NVML: {error}"
 
@@ -87,8 +92,7 @@ class GpuMonitor:
 
     def health(self, rank: int) -> GpuHealth:
         facts: dict[str, Any] = {"error": self._error}
-        # One failed reading must not lose the others: the Xid may be what explains it.
-        for read in (self._new_xids, self._fabric, self._links) if self._device else ():
+        for read in (self._fabric, self._links) if self._device else ():
             try:
                 facts |= read()
             except pynvml.NVMLError as error:
@@ -96,9 +100,9 @@ class GpuMonitor:
         return GpuHealth(rank=rank, imex_channel=has_imex_channel(), xids=list(self._xids), **facts)
 
     def close(self) -> None:
-        self._device = self._events = None
         with suppress(pynvml.NVMLError):
             self._undo.close()
+        self._device = None
 
     def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
         with suppress(pynvml.NVMLError):
@@ -106,19 +110,28 @@ class GpuMonitor:
         return None
 
     def _watch_xids(self) -> None:
-        if events := _if_reported(pynvml.nvmlEventSetCreate):
-            self._undo.callback(pynvml.nvmlEventSetFree, events)
-            kind = pynvml.nvmlEventTypeXidCriticalError
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlDeviceRegisterEvents(self._device, kind, events)
-                self._events = events
+        events = pynvml.nvmlEventSetCreate()
+        self._undo.callback(pynvml.nvmlEventSetFree, events)
+        pynvml.nvmlDeviceRegisterEvents(self._device, pynvml.nvmlEventTypeXidCriticalError, events)
+        stop = threading.Event()
+        watcher = threading.Thread(target=self._note_xids, args=(events, stop), daemon=True)
+        watcher.start()
+        self._undo.callback(watcher.join)
+        self._undo.callback(stop.set)
 
-    def _new_xids(self) -> dict[str, Any]:
-        with suppress(pynvml.NVMLError_Timeout):
-            while self._events and len(self._xids) < _MAX_XIDS:
-                event = pynvml.nvmlEventSetWait_v2(self._events, 0)
-                self._xids.append(XidEvent(xid=event.eventData))
-        return {}
+    def _note_xids(self, events: object, stop: threading.Event) -> None:
+        """Also prints each at once, since an Xid may end this rank before its next reading."""
+        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
+        while len(self._xids) < _MAX_XIDS and not stop.is_set():
+            try:
+                xid = pynvml.nvmlEventSetWait_v2(events, _XID_WAIT_MS).eventData
+            except pynvml.NVMLError_Timeout:
+                continue
+            except pynvml.NVMLError:
+                return
+            address = pci.busId if pci else "0"
+            sys.stderr.write(f"NVML reports Xid (PCI:{address}): {xid}, on {self._uuid}\n")
+            self._xids.append(XidEvent(xid=xid, time=datetime.now(UTC)))
 
     def _fabric(self) -> dict[str, Any]:
         for layout in ("c_nvmlGpuFabricInfo_v3_t", "c_nvmlGpuFabricInfoV_t"):
