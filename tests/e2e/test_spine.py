@@ -6,9 +6,10 @@ import pytest
 
 from lab.api import condition
 from lab.nodes import RACK_LABEL
-from lab.standins.behaviours import JOB_NAME_LABEL, role
+from lab.standins.behaviours import JOB_NAME_LABEL, ROLE_LABEL, role
 from lab.standins.compute_domains import DOMAIN_LABEL
 from lab.waiting import wait_for
+from tests.lab.jobs import launcher_log
 
 pytestmark = [pytest.mark.lab, pytest.mark.mpi]
 
@@ -16,14 +17,14 @@ WORKLOADS = ["mnnvl-memory", "mnnvl-bandwidth", "nvls-allreduce", "allreduce"]
 CHILDREN = ("MPIJob", "Pod", "ComputeDomain")
 
 
-def validate(lab, name, workloads):
-    """Applies a validation, waits as a user would, and returns it and its report."""
+def apply(lab, name, workloads, **fields):
     spec = {
         "profile": "quick",
         "backend": "cpu",
         "target": {"rackLabel": RACK_LABEL},
         "workloads": [{"type": workload} for workload in workloads],
         "timeouts": {"stall": "3m"},
+        **fields,
     }
     manifest = {
         "apiVersion": "commval.dev/v1alpha1",
@@ -32,6 +33,10 @@ def validate(lab, name, workloads):
         "spec": spec,
     }
     lab.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+
+
+def outcome(lab, name):
+    """Waits as a user would, and returns the validation and its report."""
     lab.kubectl("wait", "--for=condition=Complete", f"cv/{name}", "--timeout=480s")
     shown = lab.run("commval", "report", name, "-o", "json")
     report = json.loads(shown.stdout)
@@ -92,7 +97,8 @@ def test_one_rack_passes_and_the_other_names_its_faulty_gpu(lab, mpi_controller)
     lab.prometheus.start({"commval": lab.operator.metrics_address})
     since = lab.api.snapshot("Pod")[1]
 
-    validation, report = validate(lab, "acceptance", WORKLOADS)
+    apply(lab, "acceptance", WORKLOADS)
+    validation, report = outcome(lab, "acceptance")
 
     status = validation["status"]
     assert status["phase"] == report["verdict"] == "Failed"
@@ -136,7 +142,8 @@ def test_isolation_rounds_find_the_node_behind_a_wrong_sum(lab, mpi_controller):
     lab.nodes.set_fault("rack-tray-3", "wrong-sums")
     since = lab.api.snapshot("MPIJob")[1]
 
-    _, report = validate(lab, "sums", ["allreduce"])
+    apply(lab, "sums", ["allreduce"])
+    _, report = outcome(lab, "sums")
 
     (group,) = report["groups"]
     (finding,) = group["findings"]
@@ -144,3 +151,36 @@ def test_isolation_rounds_find_the_node_behind_a_wrong_sum(lab, mpi_controller):
     assert finding["suspects"] == [{"node": "rack-tray-3"}]
     assert {trial["round"] for trial in group["isolation"]} in ({1}, {1, 2})
     assert len({job["metadata"]["uid"] for _, _, job in history(lab, "MPIJob", since)}) == 1
+
+
+def test_a_worker_evicted_under_running_ranks_blames_no_hardware(lab, mpi_controller):
+    lab.nodes.add_rack("rack", nodes=2, gpus=1)
+    apply(lab, "evicted", ["mnnvl-memory", "allreduce"], profile="burn-in", duration="10m")
+    wait_for(lambda: "[commval] mnnvl-memory" in launcher_log(lab), "traffic", timeout=300)
+    worker = lab.api.list("Pod", labels=f"{ROLE_LABEL}=worker")[0]
+
+    lab.kubelet.pod(worker["metadata"]["name"]).evict()
+    _, report = outcome(lab, "evicted")
+
+    assert report["verdict"] == "Inconclusive"
+    (finding,) = report["groups"][0]["findings"]
+    assert finding["kind"] == "SetupError"
+    assert worker["spec"]["nodeName"] in finding["message"]
+    assert lab.compute_domains.deleted_under_pods == []
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [("slow:rank=1,factor=10", "LowBandwidth"), ("hang:rank=1", "Hang"), ("crash:rank=1", "Crash")],
+)
+def test_each_other_fault_is_traced_to_its_gpu(lab, mpi_controller, fault, kind):
+    lab.nodes.add_rack("rack")
+    lab.nodes.set_fault("rack-tray-2", fault)
+
+    apply(lab, "drill", ["mnnvl-bandwidth"], timeouts={"stall": "30s"})
+    _, report = outcome(lab, "drill")
+
+    (finding,) = report["groups"][0]["findings"]
+    assert finding["kind"] == kind
+    assert [(s["node"], s["gpu"]) for s in finding["suspects"]] == [("rack-tray-2", 1)]
