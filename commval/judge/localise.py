@@ -134,14 +134,14 @@ class Localisation:
         if levels.coarse or isinstance(cells, dict) or not self._run.needs_fabric:
             return False
         inside = [
-            np.nanmax(block)
+            np.nanmedian(block)
             for ranks in roster.by_node.values()
             if not np.isnan(block := cells[np.ix_(ranks, ranks)]).all()
         ]
         if not inside:
             return False
         within = float(np.median(inside))
-        if levels.reference >= within * _OFF_NODE_RATIO * levels.ratio(statistics.RECHECKED_SIGMAS):
+        if levels.reference >= within * _OFF_NODE_RATIO:
             return False
         self._symptoms.off_node.append(_Symptom(key, levels.reference, within))
         return True
