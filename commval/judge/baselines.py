@@ -74,12 +74,14 @@ def for_group(
 def for_case(
     baselines: Iterable[Baseline], workload: WorkloadType, case: Case, moved: int, ranks: int
 ) -> list[Baseline]:
+    # NCCL with NVLS forced is the same call, whichever workload makes it.
+    workloads = (workload, WorkloadType.ALLREDUCE) if case.algorithm == "NVLS" else (workload,)
     sizes = [moved] if was_cut(moved, case.size_bytes, ranks) else [moved, case.size_bytes]
     return [
         baseline
         for baseline in baselines
         if not case.no_baseline
-        and baseline.workload is workload
+        and baseline.workload in workloads
         and any(rounds_to(each, baseline.size, ranks) for each in sizes)
         and (baseline.algorithm or "").upper() == (case.algorithm or "").upper()
         and baseline.collective in _collectives(case)

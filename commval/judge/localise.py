@@ -61,7 +61,7 @@ class Localisation:
     def _read(self, planned: PlannedCase, result: CaseResult) -> None:
         run, matrix = self._run, result.matrix
         coarse = not run.on_gpus or 0 < result.size_bytes < BANDWIDTH_BOUND_BYTES
-        levels = matrix and statistics.read_levels(matrix, run.roster.size, coarse=coarse)
+        levels = statistics.read_levels(matrix, run.roster.size, coarse=coarse) if matrix else None
         if matrix is None or levels is None:
             self._incomplete(planned, f"no usable matrix of {run.roster.size} ranks was reported")
             return

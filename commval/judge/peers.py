@@ -95,8 +95,9 @@ def _comparable(
     if badly_set_up or common_gpu_model(report.ranks) is None:
         return
     for workload in report.workloads:
+        untested = {each.case for each in workload.not_tested}
         for shown in workload.measurements:
-            if not shown.headline or shown.verdict is not Verdict.PASSED:
+            if not shown.headline or shown.verdict is Verdict.FAILED or shown.case in untested:
                 continue
             if shown.min_bus_bandwidth_gbps is not None or shown.max_latency_us is not None:
                 continue

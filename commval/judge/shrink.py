@@ -59,7 +59,7 @@ def _summarise_matrices(report: GroupReport) -> None:
     for measurement in _measurements(report):
         if (matrix := measurement.matrix) and matrix.gbps:
             levels = read_levels(matrix, len(matrix.gbps), coarse=report.backend is Backend.CPU)
-            measurement.matrix = levels and summarised(matrix, levels)
+            measurement.matrix = summarised(matrix, levels) if levels else None
 
 
 def _drop_ordinary_cases(report: GroupReport) -> None:

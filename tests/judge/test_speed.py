@@ -283,3 +283,14 @@ def test_an_imported_table_that_lists_no_ranks_is_still_held_to_thresholds():
     )
     group.evidence.ranks = []
     assert group.found() == ["LowBandwidth group"]
+
+
+def test_groups_that_lack_a_required_baseline_are_still_compared():
+    compared = compare_groups(racks(1, 0.5, requireBaseline=True))
+    assert [each.verdict for each in compared] == ["Inconclusive", "Failed"]
+
+
+def test_a_figure_for_forced_nvls_judges_nccl_but_not_our_kernel():
+    group = Group({"type": "nvls-allreduce", "sizes": ["8Gi"]}, baselines=[own(algorithm="NVLS")])
+    measurements = workload_of(group.judge(), "nvls-allreduce").measurements
+    assert [m.requested_algorithm for m in measurements if m.judged_by] == ["NVLS"]
