@@ -47,7 +47,7 @@ class Group:
                     node=device.host,
                     local_rank=on_host[device.host],
                     gpu=gpu,
-                    versions=versions,
+                    versions=dict(sorted(versions.items())),
                     nccl_settings=settings,
                 )
             )

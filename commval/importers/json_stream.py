@@ -11,8 +11,8 @@ from commval.units import MIB
 _DEEPEST = 32
 _LONGEST_VALUE = 1 * MIB
 _LONGEST_KEY = 64
-# printf's spelling, which is not JSON.
-_INFINITY = re.compile(r":-?inf(?=[,}])")
+# How printf and Python spell what JSON cannot.
+_NOT_A_NUMBER = re.compile(r'": ?(?:-?inf|-?Infinity|NaN)(?=[,}]|$)')
 
 
 class Listener(Protocol):
@@ -53,8 +53,7 @@ class JsonStream:
 
     def feed(self, text: str) -> bool:
         """False once the text stops being JSON. The parser's message may quote a secret."""
-        if ":inf" in text or ":-inf" in text:
-            text = _INFINITY.sub(":null", text)
+        text = _NOT_A_NUMBER.sub('":null', text)
         valid = True
         try:
             self._parser.send(text.encode() or b" ")

@@ -70,6 +70,8 @@ class NcclTestsJson:
         if recognised:
             self._read_summary()
             sweep.ended &= whole
+            if not sweep.ended:
+                sweep.damage = "the JSON is not valid up to its end, or has no out_of_bounds"
             collectives.identify(sweep)
             self._runs.add_sweep(sweep)
             if self._error:

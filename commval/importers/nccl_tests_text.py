@@ -156,6 +156,8 @@ class NcclTestsText:
         names = [name for name in names if name != "timestamp"]
         halves = names.count(names[0])
         half = tuple(names[: len(names) // halves])
+        if list(half) * halves != names:
+            self._damaged("its heading is garbled")
         self._layout = _Layout("root" in labels, half, halves)
         self._sweep.cpu_time = half[0] == "cputime"
 
@@ -189,6 +191,9 @@ class NcclTestsText:
         elif self._open_row and (figures := _continuation(line)):
             self._open_row[1].extend(figures)
         else:
+            in_table = self._layout and not self._sweep.ended
+            if in_table and len(_continuation(line)) >= _USUAL.width:
+                self._damaged("a row's size or type is garbled")
             return False
         self._end_row_if_whole()
         return True

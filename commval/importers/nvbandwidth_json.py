@@ -57,7 +57,7 @@ class NvbandwidthJson:
         elif key == "name":
             self._test.name = text[:100]
         elif key == "status":
-            self._status = text
+            self._status = text.capitalize()
         elif key == "bandwidth_description":
             self._test.title = text
         elif key == "warning":

@@ -32,8 +32,8 @@ def sweep_workload(sweep: Sweep, failures: list[Fault]) -> Workload:
         footer = f"# Out of bounds values : {sweep.out_of_bounds} FAILED"
         workload.add_wrong_data("the whole run", sweep.out_of_bounds, footer)
     if not sweep.ended:
-        message = "The run is cut off: its output ends before 'Out of bounds values'."
-        workload.add_cut_off(message, failures)
+        reason = sweep.damage or "its output ends before 'Out of bounds values'"
+        workload.add_cut_off(f"The run is cut off: {reason}.", failures)
     elif gap := _gap(sweep):
         workload.add_gap(*gap)
     return workload
