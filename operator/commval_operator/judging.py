@@ -4,10 +4,9 @@ import threading
 from collections.abc import Sequence
 from datetime import datetime
 
-from commval import limits
 from commval.evidence import Evidence
 from commval.framing import read_evidence
-from commval.judge import Peers, judge_group, shrink_report, untested_group
+from commval.judge import Peers, judge_group, untested_group
 from commval.plan import Plan
 from commval.report import Finding, FindingKind, GroupReport, Verdict
 from commval.units import MIB
@@ -67,16 +66,14 @@ class Judging:
         with _UNPACKING:
             evidence = Evidence() if log is None else read_evidence(log)
             report = self._judged(plan, evidence, causes)
-            # A node that died takes a while to be missed, and must not be blamed for the hang.
-            if report.verdict is not Verdict.PASSED and not causes:
-                nodes = read_nodes(self._client, run.nodes)
-                if loss := lost_nodes(run.nodes, nodes):
-                    report = self._judged(plan, evidence, [loss])
+            if report.verdict is not Verdict.PASSED and (loss := self._lost_node()):
+                report = self._judged(plan, evidence, [loss])
             return self._save(report, summarise(report, run, self._now))
 
     def give_up(self, action: GiveUp) -> Result:
         run, backend = self._group.run, self._validation.spec.backend
-        findings = [*action.findings, *(run.findings if run else [])]
+        loss = self._lost_node() if run and run.running_since else None
+        findings = [*([loss] if loss else action.findings), *(run.findings if run else [])]
         if not findings:
             skipped = Result(
                 group=self._group.name,
@@ -105,6 +102,11 @@ class Judging:
         changes = {name: getattr(new, name) for name in judged}
         return self._save(report, old.model_copy(update=changes | {"compared": True}))
 
+    def _lost_node(self) -> Finding | None:
+        """It is the cause behind lost pods and logs, and must not be blamed for a hang."""
+        nodes = self._group.run.nodes if self._group.run else []
+        return lost_nodes(nodes, read_nodes(self._client, nodes))
+
     def _judged(self, plan: Plan, evidence: Evidence, causes: Sequence[Finding]) -> GroupReport:
         run = self._group.run
         assert run is not None
@@ -122,8 +124,7 @@ class Judging:
         result = result.model_copy(
             update={"settled": not (conclusive and counts(result, self._settings))}
         )
-        room = min(limits.STORED_REPORT_BYTES, self._store.room_for_report(result))
-        self._store.save_result(result, shrink_report(report, room))
+        self._store.save_result(result, report)
         return result
 
 

@@ -3,6 +3,8 @@
 import logging
 from dataclasses import dataclass
 
+from commval import limits
+from commval.judge import shrink_report
 from commval.model import Backend
 from commval.plan import Plan
 from commval.report import GroupReport, Verdict
@@ -29,6 +31,8 @@ from commval_operator.world import Group, Meta, Record
 
 _log = logging.getLogger(__name__)
 _GROUP_KEY = "group"
+_SLACK_BYTES = 16 * 1024
+"""For what is added to a result later, and for the version around a report."""
 
 
 @dataclass(frozen=True)
@@ -182,18 +186,22 @@ class GroupStore:
             self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
 
     def save_result(self, result: Result, report: GroupReport | None = None) -> None:
-        binary = {stored.REPORT_KEY: to_binary(StoredReport(report=report))} if report else {}
+        binary = {stored.REPORT_KEY: self._fitted(report, result)} if report else {}
         self._write({stored.RESULT_KEY: to_text(result)}, {**binary, stored.PLAN_KEY: None})
-
-    def room_for_report(self, result: Result) -> int:
-        beside = [to_text(result), to_text(self._group.run) if self._group.run else ""]
-        return stored.CONFIG_MAP_BYTES - sum(map(len, beside)) - 32 * 1024
 
     def plan(self) -> Plan:
         return from_binary(Plan, self._binary(stored.PLAN_KEY))
 
     def report(self) -> GroupReport:
         return from_binary(StoredReport, self._binary(stored.REPORT_KEY)).report
+
+    def _fitted(self, report: GroupReport, result: Result) -> str:
+        beside = to_text(result) + (to_text(self._group.run) if self._group.run else "")
+        room = min(limits.STORED_REPORT_BYTES, stored.CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
+        encoded = to_binary(StoredReport(report=report))
+        if len(encoded) * 3 // 4 <= room:
+            return encoded
+        return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
 
     def _binary(self, key: str) -> str:
         item = self._client.get(CONFIG_MAPS, self._validation.namespace, self._group.object_name)

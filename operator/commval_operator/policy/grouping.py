@@ -195,15 +195,14 @@ class _Grouping:
         )
 
     def _gpus(self, members: list[str]) -> int:
-        """A node that lost a GPU may forget that it had it, so its likes are asked too."""
         nodes = [self._nodes[name] for name in members if name in self._nodes]
-        return self._spec.gpus_per_node or _commonest(
-            max(
-                node.installed_gpus,
-                self._usual_gpus.get(_machine_type(node), 0) if node.product else 0,
-            )
-            for node in nodes
-        )
+        return self._spec.gpus_per_node or _commonest(map(self._built_with, nodes))
+
+    def _built_with(self, node: Node) -> int:
+        """A node that lost a GPU may forget that it had it. Half the usual is a smaller model."""
+        usual = self._usual_gpus.get(_machine_type(node), 0) if node.product else 0
+        found = node.installed_gpus
+        return usual if found == 0 or usual / 2 < found < usual else found
 
     def _unknown(self, name: str) -> RosterGroup:
         known = [str(key) for key in (*self._racks, *self._cliques) if key]

@@ -50,8 +50,8 @@ def reconcile_schedule(
     if spec is not None:
         actions += _trim(spec, validations)
         status.next_schedule_time = None if spec.suspend else next_due(spec, now)
-        handled = [meta.created_at, status.last_schedule_time, status.last_missed_time]
-        due = None if spec.suspend else latest_due(spec, max(filter(None, handled)), now)
+        handled = filter(None, [status.last_schedule_time, status.last_missed_time])
+        due = None if spec.suspend else latest_due(spec, max(handled, default=meta.created_at), now)
         if due and spec.starting_deadline and (now - due).total_seconds() > spec.starting_deadline:
             status.last_missed_time = due
             message = f"The run due at {due:%Y-%m-%d %H:%M} UTC is past its startingDeadline"

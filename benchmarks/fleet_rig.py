@@ -1,0 +1,179 @@
+"""A real control plane with a large fleet of Node objects, and the operator as a process.
+
+Nothing runs on the nodes. The benchmark plays mpi-operator and the kubelets: it makes the pods,
+sets their status, and serves each launcher's log with simulated evidence of 72 GPUs.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import urllib3
+import yaml
+
+from commval.framing import frame, plan_from_environment, serialise
+from lab import crds, tools
+from lab.api import Object, now, owner_reference
+from lab.control_plane import ControlPlane
+from lab.processes import LOOPBACK, Ports
+from lab.release import CHART
+from lab.simulated_rack import DeadLinks, rack_evidence, rack_plan
+from lab.standins.log_server import serve_logs
+from lab.waiting import wait_for
+
+TRAYS = 18
+NAMESPACE = "commval"
+FAULTY_RACK = "rack-0007"
+_T = TypeVar("_T")
+
+
+def in_parallel(work: Callable[[_T], object], items: Iterable[_T]) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, items))
+
+
+@dataclass(frozen=True)
+class _Log:
+    file: Path
+    running: bool = False
+
+    def log_file(self, previous: bool = False) -> Path:
+        return self.file
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, folder: Path) -> None:
+        tools.fetch()
+        self._folder, self._stack = folder, stack
+        self._ports = Ports()
+        stack.callback(self._ports.close)
+        self._plane = plane = ControlPlane(folder, self._ports, NAMESPACE)
+        stack.callback(plane.stop)
+        plane.start_storage()
+        self.api = plane.api
+        crds.install(self.api)
+        plane.start_controllers()
+        self._logs = serve_logs(lambda _, name: _Log(folder / name), plane.certificate, plane.key)
+        stack.callback(self._logs.close)
+        self._evidence = {
+            faulty: serialise(rack_evidence(rack_plan(), *([DeadLinks(30)] if faulty else [])))
+            for faulty in (False, True)
+        }
+        self.add_namespace(NAMESPACE)
+
+    def add_namespace(self, name: str) -> None:
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        wait_for(lambda: self.api.find("ServiceAccount", "default", name), f"namespace {name}")
+
+    def add_racks(self, count: int) -> None:
+        trays = [(f"rack-{rack:04}", tray) for rack in range(count) for tray in range(TRAYS)]
+        in_parallel(lambda place: self.api.create(self._node(*place)), trays)
+
+    def start_operator(self) -> None:
+        """With the chart's arguments, service account and roles."""
+        self._metrics_port, health_port = self._ports.reserve(), self._ports.reserve()
+        values = (
+            f"operator.image=none,workloads.image=none,operator.bindAddress={LOOPBACK},"
+            f"operator.metricsPort={self._metrics_port},operator.healthPort={health_port}"
+        )
+        helm = [str(tools.BIN / "helm"), "template", "commval", str(CHART), "--no-hooks"]
+        environment = {"KUBECONFIG": str(self._folder / "operator-kubeconfig")}
+        rendered = subprocess.check_output(
+            [*helm, "-n", NAMESPACE, "--set", values], env=environment
+        )
+        for item in filter(None, yaml.safe_load_all(rendered)):
+            if item["kind"] == "Deployment":
+                arguments = item["spec"]["template"]["spec"]["containers"][0]["args"]
+            else:
+                self.api.apply(item)
+        token = self.api.token("commval")
+        self._plane.write_kubeconfig(Path(environment["KUBECONFIG"]), token, NAMESPACE)
+        log = self._stack.enter_context((self._folder / "operator.log").open("w"))
+        command = [sys.executable, "-m", "commval_operator", *arguments]
+        self._operator = subprocess.Popen(command, env=environment, stderr=log)
+        self._stack.callback(self._operator.wait)
+        self._stack.callback(self._operator.kill)
+        wait_for(lambda: _answers(f"http://{LOOPBACK}:{health_port}/readyz"), "the operator")
+
+    def scrape(self) -> tuple[str, float]:
+        """The metrics, and the seconds that they took."""
+        began = time.monotonic()
+        reply = urllib3.request(
+            "GET", f"http://{LOOPBACK}:{self._metrics_port}/metrics", timeout=120
+        )
+        return reply.data.decode(), time.monotonic() - began
+
+    def operator_peak_bytes(self) -> int:
+        status = Path(f"/proc/{self._operator.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+    def start_pods(self, job: Object, *, workers: bool) -> None:
+        name, replicas = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]
+        variables = replicas["Launcher"]["template"]["spec"]["containers"][0]["env"]
+        plan = plan_from_environment({each["name"]: each["value"] for each in variables})
+        evidence = self._evidence[plan.group == FAULTY_RACK]
+        log = frame(0, evidence.replace(b'"tray-', f'"{plan.group}-tray-'.encode()))
+        (self._folder / f"{name}-launcher").write_bytes(log)
+        for index, node in enumerate(plan.nodes if workers else []):
+            self._start_pod(job, "Worker", f"{name}-worker-{index}", node)
+        self._start_pod(job, "Launcher", f"{name}-launcher", plan.nodes[0])
+
+    def end_launcher(self, job_name: str) -> None:
+        ended = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}}
+        self._set_pod_status(f"{job_name}-launcher", "launcher", "Succeeded", ended)
+
+    def _start_pod(self, job: Object, role: str, name: str, node: str) -> None:
+        template = job["spec"]["mpiReplicaSpecs"][role]["template"]
+        # With no kubelet to confirm a deletion, and no driver to serve a claim.
+        spec = template["spec"] | {"terminationGracePeriodSeconds": 0, "resourceClaims": None}
+        spec["containers"][0]["resources"].pop("claims", None)
+        owner = owner_reference(job, job["apiVersion"], "MPIJob")
+        metadata = template["metadata"] | {"name": name, "ownerReferences": [owner]}
+        spec |= {"nodeName": node, "restartPolicy": "Never"}
+        self.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        self._set_pod_status(name, role.lower(), "Running", {"running": {"startedAt": now()}})
+
+    def _set_pod_status(self, name: str, container: str, phase: str, state: Object) -> None:
+        conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "Ready")]
+        entry = {"name": container, "state": state, "image": "none", "restartCount": 0}
+        status = {"phase": phase, "conditions": conditions, "containerStatuses": [entry]}
+        self.api.patch("Pod", name, {"status": status}, subresource="status")
+
+    def _node(self, rack: str, tray: int) -> Object:
+        """About as large as a real one, with its feature labels and its list of images."""
+        name = f"{rack}-tray-{tray:02}"
+        labels = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{n}": "true" for n in range(60)} | {
+            "kubernetes.io/hostname": name,
+            "nvidia.com/gpu.clique": f"{rack}.1",
+            "nvidia.com/gpu.count": "4",
+            "nvidia.com/gpu.product": "NVIDIA-GB200",
+            "rack": rack,
+        }
+        resources = {"cpu": "144", "memory": "960Gi", "pods": "110", "nvidia.com/gpu": "4"}
+        images = [{"names": [f"images/app-{n}@sha256:{n:064x}"], "sizeBytes": n} for n in range(20)]
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": name, "labels": labels},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.server_port}},
+                "images": images,
+            },
+        }
+
+
+def _answers(url: str) -> bool:
+    try:
+        return urllib3.request("GET", url, retries=False, timeout=10).status == 200
+    except urllib3.exceptions.HTTPError:
+        return False

@@ -1,0 +1,185 @@
+"""Things that go wrong with the operator itself, the API server or the cluster's controllers."""
+
+import itertools
+import json
+import random
+import re
+import signal
+
+import pytest
+
+from lab import crds
+from lab.simulated_rack import Corrupts
+from tests.operator import stage as staging
+from tests.operator.stage import Stage, faulty, held, until
+
+pytestmark = pytest.mark.lab
+CHART_VALUES = staging.CHART_VALUES
+STEP_MARKS = (
+    r'stores":"\w+|run.json":null|result.json|runningSince|stoppingSince|teardown'
+    r'|launched\\":true|settled\\":true'
+)
+
+
+def creations(lab, plural):
+    return [r for r, status in lab.proxy.history if r.path.endswith(plural) and status == 201]
+
+
+def taints(lab, node):
+    return [taint["key"] for taint in lab.api.get("Node", node)["spec"]["taints"]]
+
+
+def step_of(request):
+    """Which of the operator's steps a write is, whatever its times and versions."""
+    text, kind = request.body.decode(), request.path.split("/")[-2:]
+    body = json.loads(text)
+    if request.path.endswith("/status"):
+        return "status", "completionTime" in body[1]["value"]
+    marks = re.findall(STEP_MARKS, text)
+    return request.method, *kind, *marks
+
+
+def test_a_sigkill_after_each_write_loses_nothing_and_repeats_nothing(lab):
+    stage, killed_at = Stage(lab), []
+
+    def kill_before_it_hears_back(request):
+        if request.writes and not request.path.endswith("/events"):
+            step = step_of(request)
+            if step not in killed_at:
+                killed_at.append(step)
+                lab.operator.pod().signal(signal.SIGKILL)
+
+    lab.proxy.after.append(kill_before_it_hears_back)
+    validation = stage.alone("killed", script=held, onFailure={"action": "Taint"})
+    validation.release(Corrupts(3))
+    validation.ends("Failed", "DataCorruption")
+
+    written = " ".join(map(str, killed_at))
+    for part in ("roster", "record", "mpijobs", "result.json", "nodes", "settled", "DELETE"):
+        assert part in written
+    assert len(killed_at) >= 15
+    assert validation.launches == ["killed"]
+    assert len(creations(lab, "mpijobs")) == len(creations(lab, "computedomains")) == 1
+    assert taints(lab, "killed-tray-2") == ["nvidia.com/gpu", "commval.dev/quarantined"]
+    lab.proxy.after.clear()
+    lab.operator.start()
+    suspects = until(lambda: stage.series("commval_suspect"), "the record's metrics")
+    assert [(labels["node"], labels["gpu"]) for labels, _ in suspects] == [("killed-tray-2", "1")]
+
+
+def test_the_api_server_restarts_in_the_middle_of_a_run(lab):
+    stage = Stage(lab)
+    earlier, running = stage.alone("earlier"), stage.alone("running", script=held).running()
+    earlier.ends("Passed")
+    restarts = lab.operator.pod().restarts
+
+    lab.restart_api_server()
+
+    running.release()
+    running.ends("Passed")
+    earlier.ends("Passed")
+    assert running.launches == ["running"]
+    assert lab.operator.pod().restarts == restarts
+
+
+def test_refused_requests_and_silent_watches_only_cost_time(lab):
+    stage, chance, codes = Stage(lab), random.Random(1), itertools.cycle([409, 429, 500])
+    refused_once = set()
+
+    def refuse(request):
+        if request.writes and step_of(request) not in refused_once:
+            refused_once.add(step_of(request))
+            return next(codes)
+        return chance.choice([429, 500]) if chance.random() < 0.1 and not request.watches else None
+
+    lab.proxy.silent_watches = True
+    lab.proxy.before.append(refuse)
+    good = stage.alone("good")
+    bad = stage.alone("bad", script=faulty(Corrupts(0)), onFailure={"action": "Taint"})
+
+    good.ends("Passed")
+    bad.ends("Failed", "DataCorruption")
+    assert {409, 429, 500} <= {status for _, status in lab.proxy.history}
+    assert (good.launches, bad.launches) == (["good"], ["bad"])
+    assert "commval.dev/quarantined" in taints(lab, "bad-tray-1")
+
+
+def test_a_group_that_cannot_be_stored_ends_and_holds_up_nobody(lab):
+    stage = Stage(lab)
+    stage.rack("rack")
+    lab.proxy.before.append(
+        lambda request: 403 if b'"name":"refused-rack' in request.body else None
+    )
+    refused = stage.start("refused", "rack", timeouts={"scheduling": "3s"})
+    later = stage.start("then", "rack")
+
+    refused.ends("Inconclusive", "SetupError", "cannot start", "Forbidden")
+    later.ends("Passed")
+
+
+def test_controllers_that_are_down(lab):
+    stage = Stage(lab)
+    lab.serve_mpijobs_with(None)
+    no_mpi = stage.alone("no-mpi")
+    no_mpi.says("mpi-operator has not picked up")
+    no_mpi.age()
+    no_mpi.ends("Inconclusive", "SetupError", "mpi-operator has not picked up")
+
+    lab.serve_mpijobs_with("stand-in")
+    driver_dies = stage.alone("driver-dies", script=held).running()
+    lab.compute_domains.controller.pause()
+    no_driver = stage.alone("no-driver")
+    no_driver.says("DRA driver has not picked up")
+    no_driver.age()
+    no_driver.ends("Inconclusive", "SetupError", "DRA driver has not picked up")
+
+    driver_dies.release()
+    until(
+        lambda: "deletionTimestamp" in driver_dies.children("ComputeDomain")[0]["metadata"],
+        "the domain's deletion",
+    )
+    driver_dies.age("stoppingSince")
+    driver_dies.says('"completionTime"')
+    until(lambda: "TeardownSlow" in [e["reason"] for e in lab.api.list("Event")], "a warning")
+    lab.compute_domains.controller.resume()
+    until(lambda: not driver_dies.children("ComputeDomain"), "the domain to go")
+    driver_dies.ends("Passed")
+
+
+def test_crds_that_are_missing(lab):
+    def remove(name):
+        lab.api.delete(crds.KIND, name)
+        until(lambda: not lab.api.find(crds.KIND, name), f"{name} to go")
+
+    stage = Stage(lab)
+    remove("computedomains.resource.nvidia.com")
+    asked, unasked = stage.alone("asked", computeDomain=True), stage.alone("unasked")
+    asked.ends("Inconclusive", "SetupError", "no ComputeDomain CRD", "DRA driver")
+    unasked.ends("Passed")
+    remove("mpijobs.kubeflow.org")
+    stage.alone("no-jobs").ends("Inconclusive", "SetupError", "no MPIJob CRD", "mpi-operator")
+    doctor = lab.run("commval", "doctor")
+    assert doctor.returncode == 1
+    assert re.search(r"failed +MPIJob CRD.*\n +Install Kubeflow's mpi-operator", doctor.stdout)
+    assert re.search(r"warning +ComputeDomain CRD", doctor.stdout)
+
+    crds.install(lab.api)
+    stage.alone("back").ends("Passed")
+
+
+def test_sigterm_stops_it_cleanly_and_its_logs_are_json(lab):
+    stage = Stage(lab)
+    validation = stage.alone("paused", script=held).running()
+    assert lab.operator.passes("livenessProbe")
+    pod = lab.operator.pod()
+    restarts, log = pod.restarts, pod.log_file()
+
+    pod.signal(signal.SIGTERM)
+    until(lambda: pod.restarts > restarts, "the operator to end")
+
+    entries = [json.loads(line) for line in log.read_text().splitlines()]
+    assert entries[-1]["message"] == "stopped"
+    assert any(entry.get("object") == "commval/paused" for entry in entries)
+    validation.release()
+    validation.ends("Passed")
+    assert validation.launches == ["paused"]

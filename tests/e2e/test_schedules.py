@@ -1,0 +1,103 @@
+"""Schedules on the real API server. The calendar's cases are in tests/operator."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from lab.api import condition
+from lab.nodes import RACK_LABEL
+from lab.standins.behaviours import role
+from tests.operator import stage as staging
+from tests.operator.stage import WORKLOADS, Stage, Validation, add_gpu_pod, until
+
+pytestmark = pytest.mark.lab
+CHART_VALUES = staging.CHART_VALUES
+KIND = "CommValidationSchedule"
+
+
+def add_schedule(lab, name, **spec):
+    lab.api.create(
+        {
+            "apiVersion": "commval.dev/v1alpha1",
+            "kind": KIND,
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+    )
+
+
+def claim_gpu(lab, node):
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    claim = {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaim",
+        "metadata": {"name": "job"},
+    }
+    lab.api.create({**claim, "spec": {"devices": {"requests": [request]}}})
+    device = {"request": "gpu", "driver": "gpu.nvidia.com", "pool": node, "device": "gpu-0"}
+    status = {"allocation": {"devices": {"results": [device]}}}
+    lab.api.patch("ResourceClaim", "job", {"status": status}, subresource="status")
+
+
+@pytest.mark.parametrize("run", ["missed", pytest.param("next", marks=pytest.mark.exhaustive)])
+def test_a_schedule_tests_the_idle_trays_and_then_writes_nothing(lab, run):
+    stage = Stage(lab)
+    partly, wholly = stage.rack("partly-busy", nodes=4), stage.rack("wholly-busy")
+    add_gpu_pod(lab, "job-1", partly[0])
+    add_gpu_pod(lab, "job-2", wholly[0])
+    claim_gpu(lab, partly[1])
+    priorities = []
+
+    def note_priority(pod):
+        if role(pod):
+            priorities.append(pod["spec"]["preemptionPolicy"])
+
+    lab.kubelet.rules.append(note_priority)
+
+    template = {"spec": {"workloads": WORKLOADS, "target": {"rackLabel": RACK_LABEL}}}
+    due = datetime.now(UTC) + timedelta(seconds=63 if run == "next" else -120)
+    # Kathmandu is 5:45 ahead.
+    minute = (due.minute + 45) % 60
+    common = {"schedule": f"{minute} * * * *", "timeZone": "Asia/Kathmandu"}
+    add_schedule(lab, "nightly", **common, onlyIdle=True, template=template)
+    nowhere = {"spec": {"target": {"nodeNames": ["absent"]}}}
+    add_schedule(lab, "forgetful", **common, failedHistoryLimit=0, template=nowhere)
+    add_schedule(lab, "suspended", **common, suspend=True)
+    add_schedule(lab, "lost", schedule="@daily", timeZone="Mars/Olympus")
+
+    def status(name):
+        return lab.api.get(KIND, name).get("status", {})
+
+    for name in ("nightly", "forgetful") if run == "missed" else ():
+        until(lambda name=name: status(name), "the schedule's first status")
+        last_week = {"lastScheduleTime": (due - timedelta(days=7)).strftime("%Y-%m-%dT%H:%M:00Z")}
+        lab.api.patch(KIND, name, {"status": last_week}, subresource="status")
+    until(lambda: status("nightly").get("lastVerdict"), "the schedule's first run")
+    until(lambda: status("forgetful").get("lastVerdict") == "Inconclusive", "the other's")
+    until(lambda: len(lab.api.list("CommValidation")) == 1, "the history to be trimmed")
+
+    created = Validation(stage, lab.api.list("CommValidation")[0])
+    report = created.ends("Passed")
+    assert [(group.name, group.nodes) for group in report.groups] == [("partly-busy", partly[2:])]
+    assert "2 of 6" in report.notes[0]
+    assert [group["phase"] for group in created.status["groups"]] == ["Skipped", "Passed"]
+    assert set(priorities) == {"Never"}
+    nightly = status("nightly")
+    assert nightly["lastCoverage"] == {"selectedNodes": 6, "testedNodes": 2, "busyNodes": 3}
+    assert nightly["lastScheduleTime"] == f"{due:%Y-%m-%dT%H:%M}:00Z"
+    verdicts = {
+        (s["validation"], s["verdict"]) for s, v in stage.series("commval_group_verdict") if v
+    }
+    assert verdicts == {("nightly", "Passed")}
+    assert "lastScheduleTime" not in status("suspended")
+    assert not condition(lab.api.get(KIND, "lost"), "Ready")
+    assert "not an IANA time zone" in status("lost")["conditions"][0]["message"]
+    assert lab.run("commval", "report", "nightly").returncode == 0
+
+    def passes():
+        return stage.series("commval_operator_reconciles_total")[0][1]
+
+    lab.proxy.history.clear()
+    start = passes()
+    until(lambda: passes() > start, "a sweep")
+    assert [request for request, _ in lab.proxy.history if request.writes] == []

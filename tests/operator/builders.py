@@ -1,0 +1,118 @@
+"""Small worlds for the policies."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from commval.loader import parse_spec
+from commval.model import Backend, WorkloadType
+from commval.report import FindingKind, Scope, Suspect, Verdict
+from commval.status import ValidationStatus
+from commval_operator import names
+from commval_operator.policy.grouping import form_groups
+from commval_operator.settings import Settings
+from commval_operator.stored import FindingSummary, Reach, Result, Roster, Run
+from commval_operator.world import (
+    Children,
+    Fleet,
+    Group,
+    Meta,
+    Node,
+    Pod,
+    Services,
+    Validation,
+    World,
+)
+
+NOW = datetime(2026, 3, 10, 2, 0, tzinfo=UTC)
+SETTINGS = Settings(("ns",), "image", node_actions=True, max_quarantined_nodes=3)
+BANDWIDTH, ALLREDUCE = WorkloadType.MNNVL_BANDWIDTH, WorkloadType.ALLREDUCE
+
+
+def after(seconds):
+    return NOW + timedelta(seconds=seconds)
+
+
+def node(name, clique="c.1", rack=None, product="NVIDIA-GB200", gpus=4, labels=(), **fields):
+    given = {names.CLIQUE_LABEL: clique, "rack": rack, names.PRODUCT_LABEL: product, **dict(labels)}
+    fields = {"allocatable_gpus": gpus, "installed_gpus": gpus} | fields
+    return Node(name, {key: value for key, value in given.items() if value}, **fields)
+
+
+def rack(name, size=18, **options):
+    options = {"clique": f"{name}.1", "rack": name} | options
+    return [node(f"{name}-{number:02}", **options) for number in range(size)]
+
+
+def by_name(nodes):
+    return {each.name: each for each in nodes}
+
+
+def meta(name="v", age=0, **fields):
+    return Meta("ns", name, f"uid-{name}", after(-age), **fields)
+
+
+def run(nodes=("a", "b"), **fields):
+    return Run(
+        **{"nodes": list(nodes), "ranks_per_node": 4, "reach": Reach.CLIQUE, "started_at": NOW}
+        | fields
+    )
+
+
+def worker(on="a", **fields):
+    fields = {"uid": f"uid-{on}", "created_at": NOW, "ready": True, "started": True} | fields
+    return Pod(name=f"worker-{on}", role=names.WORKER, node=on, **fields)
+
+
+def launcher(**fields):
+    return Pod("launcher", "uid-l", names.LAUNCHER, NOW, **{"node": "a", "started": True} | fields)
+
+
+def finding(*suspects, kind=FindingKind.LOW_BANDWIDTH, workloads=(BANDWIDTH,)):
+    return FindingSummary(
+        kind=kind,
+        scope=Scope.GPU if suspects else Scope.GROUP,
+        suspects=[Suspect(node=name, gpu=1) for name in suspects],
+        workloads=list(workloads),
+    )
+
+
+def result(*findings, nodes=("a", "b"), at=0, **fields):
+    verdicts = [Verdict.PASSED, *(each.kind.verdict for each in findings)]
+    failed = {name for each in findings for name in each.workloads}
+    defaults = {
+        "group": "rack",
+        "verdict": max(verdicts, key=lambda verdict: verdict.severity),
+        "backend": Backend.CUDA,
+        "completed_at": after(at),
+        "nodes": list(nodes),
+        "reach": Reach.CLIQUE if len(nodes) > 1 else Reach.NODE,
+        "findings": list(findings),
+        "proven": [name for name in (BANDWIDTH, ALLREDUCE) if name not in failed],
+        "thorough": True,
+    }
+    return Result(**defaults | fields)
+
+
+def validation(nodes, name="v", age=0, **spec):
+    """One whose groups are chosen, and all waiting."""
+    parsed = parse_spec(spec)
+    roster = Roster(created_at=NOW, groups=form_groups(parsed, by_name(nodes)))
+    groups = {g.name: Group(g.name, f"{name}-{g.name}", Children(NOW)) for g in roster.groups}
+    identity = meta(name, age, finalizers=(names.FINALIZER,))
+    return Validation(
+        identity, parsed, ValidationStatus(), roster=roster, groups=groups, fleet_is_fresh=True
+    )
+
+
+def with_group(of, name, **fields):
+    return replace(of, groups={**of.groups, name: replace(of.groups[name], **fields)})
+
+
+def world(nodes, *validations, busy=(), **fields):
+    defaults = {
+        "now": NOW,
+        "settings": SETTINGS,
+        "services": {"ns": Services()},
+        "fleet": Fleet(by_name(nodes), NOW, frozenset(busy)),
+    }
+    return World(validations=list(validations), **defaults | fields)
