@@ -62,6 +62,17 @@ def test_only_ranks_that_fell_behind_are_named(positions, others, behind):
     assert verdict(positions, others=others) == (FaultKind.STALL, behind)
 
 
+@pytest.mark.parametrize(
+    ("positions", "witnesses", "named"),
+    [({}, [2], [2]), ({4: WORKING}, [2], [2]), ({}, [0, 2], []), ({4: WORKING}, [0, 4], [4])],
+)
+def test_an_xid_during_a_stall_is_kept(positions, witnesses, named):
+    xid = "NVML reports Xid (PCI:00000009:01:00.0): 74, on GPU-1"
+    events = [(2, rank, {"event": "tail", "tail": xid}) for rank in witnesses]
+    fault = diagnose(watch_until_over(positions, events)[0], {}, None).fault
+    assert (fault.kind, fault.ranks, fault.log_excerpt) == (FaultKind.STALL, named, xid)
+
+
 def test_silence_is_not_a_stalled_transfer():
     assert verdict({4: WORKING}, silent=[1]) == (FaultKind.EXIT, [1])
     fault = diagnose(watch_until_over({4: WORKING}, silent=[2, 3])[0], {}, None).fault

@@ -98,6 +98,7 @@ def test_the_rank_at_fault_is_named_and_the_run_goes_on(rig, script, kind, words
     assert words in fault.message
     assert (fault.case, fault.step) == ("allreduce float32 1Ki eager", "copy")
     assert fault.transfer_began
+    assert script["do"] != "hang" or "hanging" in fault.log_excerpt
     first, second = evidence.workloads
     assert (first.type, first.faults, second.type) == ("allreduce", [fault], "tp-cycle")
     assert second.cases

@@ -65,7 +65,7 @@ class Minder:
         self._orders = orders
         self._parent = os.getppid()
         self._log_room = orders.log_bytes
-        self._tail = b""
+        self._tail = self._sent_tail = b""
         self._unfinished = {"output": b"", "messages": b""}
         position_fd = os.memfd_create("commval-position")
         os.ftruncate(position_fd, POSITION_BYTES)
@@ -109,6 +109,9 @@ class Minder:
             self._send({"event": "exit", "status": status, "tail": self._tail_text()})
 
     def _beat(self) -> None:
+        if self._tail != self._sent_tail:
+            self._sent_tail = self._tail
+            self._send({"event": "tail", "tail": self._tail_text()})
         frozen = _process_state(self._rank.pid) == "T"
         self._send({"event": "beat", "position": read_position(self._memory), "frozen": frozen})
 

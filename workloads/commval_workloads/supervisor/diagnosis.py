@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from commval.evidence import Fault, FaultKind
+from commval.judge import match_signature
+from commval.report import Verdict
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.supervisor.watch import Watch
 
@@ -50,6 +52,13 @@ def _placed(fault: Fault, position: Position) -> Diagnosis:
         "transfer_began": position.moving,
     }
     return Diagnosis(fault.model_copy(update=where), position.workload)
+
+
+def _blames_hardware(output: str) -> bool:
+    signature = match_signature(output) if output else None
+    return bool(
+        signature and signature.points_at_reporter and signature.kind.verdict is Verdict.FAILED
+    )
 
 
 def _how_it_died(status: int) -> str:
@@ -147,7 +156,14 @@ class _Case:
             message = f"The ranks gave up waiting: {self._endings[0].message[:300] or 'timeout'}"
         else:
             message = f"No rank made progress for {self._watch.plan.stall_seconds} s."
-        return self._about(FaultKind.STALL, message, behind, behind[0] if behind else None)
+        tails = [state.tail for state in self._watch.ranks]
+        witnesses = [rank for rank, tail in enumerate(tails) if _blames_hardware(tail)]
+        one_node = len(self._nodes(witnesses)) == 1
+        # An Xid says more than who is behind, which may be whoever was copying to that GPU.
+        named = witnesses if one_node and len(witnesses) < self._world else behind
+        shown = next(iter(named or witnesses), None)
+        log = "" if shown is None else tails[shown]
+        return self._about(FaultKind.STALL, message, named, behind[0] if behind else None, log)
 
     def _never_arrived(self) -> list[int]:
         """A rank that timed out was itself waiting, whoever names it."""

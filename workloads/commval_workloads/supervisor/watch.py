@@ -53,6 +53,8 @@ class RankState:
     position: Position = field(default_factory=Position)
     heard_at: float | None = None
     frozen: bool = False
+    tail: str = ""
+    """The end of its output."""
 
     @property
     def finished(self) -> bool:
@@ -77,6 +79,8 @@ class Watch:
                 state.position, self.progress_at = position, now
                 if not self.endings:
                     self._suspected_at = None
+        elif message["event"] == "tail":
+            state.tail = message["tail"]
         elif message["event"] in ("exit", "error") and rank not in self.endings:
             if not self.endings:
                 self._suspected_at = now
