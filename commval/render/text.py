@@ -14,6 +14,7 @@ _FEW_GROUPS = 4
 _MOST_GROUPS = 10
 _MOST_PARTS = 20
 _MOST_FINDINGS = 10
+_MOST_WORKLOADS = 16
 _MOST_CASES = 4
 _CASES_OF_A_LONE_WORKLOAD = 12
 _MOST_LOG_LINES = 6
@@ -164,6 +165,9 @@ def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
 
 def _workloads(page: _Page, group: GroupReport) -> None:
     workloads = [workload for workload in group.workloads if _has_news(workload)]
+    left_out = max(0, len(workloads) - _MOST_WORKLOADS)
+    if left_out:
+        workloads = sorted(workloads, key=lambda each: -each.verdict.severity)[:_MOST_WORKLOADS]
     most = 1 if wording.is_rehearsal(group) else _MOST_CASES
     shown = [_cases_to_show(each, most, lone=len(workloads) == 1) for each in workloads]
     if workloads:
@@ -176,6 +180,8 @@ def _workloads(page: _Page, group: GroupReport) -> None:
             style=_STYLES[workload.verdict],
         )
         _case_table(page, cases)
+    if left_out:
+        page.say(f"and {count(left_out, 'more workload')}, none worse", 2, style=_DIM)
 
 
 def _has_news(workload: WorkloadReport) -> bool:

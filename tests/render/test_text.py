@@ -40,6 +40,13 @@ def test_a_fleet_shows_its_failures_and_counts_what_it_leaves_out(healthy, fault
     assert "20 more groups with LinkDown" in text
 
 
+def test_many_workloads_are_cut_to_the_worst(healthy, faulty):
+    workloads = healthy.workloads * 20 + faulty.workloads
+    text = render("text", faulty.model_copy(update={"workloads": workloads}))
+    assert "Failed  mnnvl-bandwidth" in text
+    assert f"and {len(workloads) - 16} more workloads" in text
+
+
 def test_speed_that_was_not_judged_says_so(healthy):
     text = render("text", healthy)
     assert re.search(r"allreduce float32 8Gi eager .* GB/s  min 751.5 GB/s", text)
