@@ -68,7 +68,9 @@ class Containers:
         sandbox.write_files()
         paths = [mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"]]
         volumes = {path: sandbox.path(path) for path in paths}
-        if credentials := volumes.get(_CREDENTIALS):
+        if credentials := volumes.pop(_CREDENTIALS, None):
+            # buildah would follow the image's /var/run link out of the container.
+            volumes[_CREDENTIALS.removeprefix("/var")] = credentials
             account = pod["spec"]["serviceAccountName"]
             (credentials / "token").write_text(self._lab.api.token(account))
             (credentials / "ca.crt").write_text(self._lab.plane.certificate.read_text())

@@ -16,6 +16,7 @@ _AT_ONCE = {
 
 
 def start_prometheus(lab, **operator_down):
+    wait_for(lambda: 'group="' not in lab.operator.metrics(), "an earlier test's results to go")
     settings = {**_AT_ONCE, "operatorDown": {"for": "0s", **operator_down}}
     objects = render({"prometheusRule": settings}, namespace=lab.namespace)
     rules = lab.folder / "rules.yml"

@@ -1,0 +1,123 @@
+"""The chart's rules, on a real Prometheus that scrapes the operator."""
+
+from datetime import timedelta
+
+import pytest
+
+from commval_operator import names
+from commval_operator.stored import NodeRecord, from_text, to_text
+from lab.nodes import RACK_LABEL
+from lab.simulated_rack import Corrupts, SlowGpu
+from lab.waiting import wait_for
+from tests.ship.racks import WORKLOADS, Racks
+from tests.ship.scraping import catch_up, start_prometheus
+
+pytestmark = pytest.mark.lab
+
+FAILED, INCONCLUSIVE = "CommvalRackFailed", "CommvalRackInconclusive"
+STALE, DRIFTING = "CommvalRackNotValidated", "CommvalBandwidthDrifting"
+DOWN = "CommvalOperatorDown"
+
+
+def key(labels):
+    return labels["alertname"], labels.get("group")
+
+
+def firing(lab):
+    catch_up(lab)
+    return {key(alert["labels"]): alert for alert in lab.prometheus.alerts()}
+
+
+def ever_fired(lab):
+    series = lab.prometheus.get("series", **{"match[]": "ALERTS"})
+    return {key(labels) for labels in series}
+
+
+def backdate_last_pass(lab, rack, tray, hours):
+    record = names.record_name(rack)
+    entry = from_text(NodeRecord, lab.api.get("ConfigMap", record)["data"][tray])
+    older = entry.model_copy(update={"last_pass": entry.tested_at - timedelta(hours=hours)})
+    lab.api.patch("ConfigMap", record, {"data": {tray: to_text(older)}})
+
+
+def test_each_alert_on_verdicts_and_on_the_operator_fires_when_it_should_and_only_then(lab):
+    start_prometheus(lab)
+    racks = Racks(lab, "good", "old", "bad", "slow", "untested", "rehearsed", "rehearsed-too")
+    racks.faults = {"bad": [SlowGpu(rank=6, deficit=0.2)], "rehearsed": [Corrupts(rank=0)]}
+    racks.speeds = {"slow": 0.3}
+    racks.silent = {"untested", "rehearsed-too"}
+    racks.start("trial", "rehearsed", "rehearsed-too", backend="cpu", workloads=WORKLOADS[:1])
+    racks.validate("nightly", "good", "old", "bad", "slow", "untested")
+    assert racks.phase("trial") == "Failed"
+
+    alerts = firing(lab)
+    pages = {(FAILED, "bad"), (FAILED, "slow")}
+    assert set(alerts) == {*pages, (INCONCLUSIVE, "untested")}
+    assert {key: alert["annotations"]["summary"] for key, alert in alerts.items()} == {
+        (FAILED, "bad"): "Rack bad failed: LowBandwidth on bad-tray-2 GPU 2",
+        (FAILED, "slow"): "Rack slow failed: LowBandwidth across the group",
+        (INCONCLUSIVE, "untested"): "Rack untested could not be tested: SetupError",
+    }
+    page = alerts[FAILED, "bad"]
+    shown = lab.run(*page["annotations"]["description"].partition("run: ")[2].split())
+    assert (shown.returncode, "bad-tray-2" in shown.stdout) == (1, True), shown.stderr
+
+    lab.operator.stop()
+    assert set(firing(lab)) == {*pages, (DOWN, None)}
+    backdate_last_pass(lab, "good", "good-tray-1", hours=71)
+    backdate_last_pass(lab, "old", "old-tray-1", hours=73)
+    backdate_last_pass(lab, "bad", "bad-tray-2", hours=73)
+    lab.operator.start()
+    alerts = firing(lab)
+    assert set(alerts) == {*pages, (INCONCLUSIVE, "untested"), (STALE, "old")}
+    assert alerts[FAILED, "bad"]["activeAt"] == page["activeAt"], "a restart must not page again"
+    assert alerts[STALE, "old"]["annotations"]["summary"] == (
+        "Rack old has 1 tray(s) with no pass in 72 h"
+    )
+
+    # Passes under another name end the alerts. A run that could not test does not.
+    racks.faults, racks.silent = {}, {"slow"}
+    racks.validate("retest", "old", "bad", "slow", "untested")
+    assert set(firing(lab)) == {(FAILED, "slow"), (INCONCLUSIVE, "slow")}
+    assert ever_fired(lab) == {*alerts, (DOWN, None), (INCONCLUSIVE, "slow")}
+
+
+def test_drift_is_against_a_rack_s_own_comparable_history(lab):
+    start_prometheus(lab)
+    racks = Racks(lab, "steady", "drifting", "broken", "collective", "busy")
+    lone = [{"type": "allreduce", "sizes": ["1Gi"]}]
+
+    def night(idle_trays):
+        target = {"rackLabel": RACK_LABEL, "nodeNames": racks.trays["collective"] + idle_trays}
+        racks.delete("idle")
+        racks.start("idle", target=target, workloads=lone)
+        racks.validate("nightly", "steady", "drifting", "broken")
+        assert racks.phase("idle") == "Passed"
+        catch_up(lab)
+        # The history is seconds long here, so a new speed soon becomes the median.
+        return ever_fired(lab) - {(DOWN, None)}
+
+    assert night(racks.trays["busy"]) == set()
+    racks.speeds = {
+        "steady": 0.97,
+        "drifting": 0.95,
+        "collective": 0.95,
+        "broken": 0.5,
+        "busy": 0.8,
+    }
+    assert night(racks.trays["busy"][:1]) == {
+        (DRIFTING, "drifting"),
+        (DRIFTING, "collective"),
+        (FAILED, "broken"),
+    }
+    recorded = 'commval:comparable_bandwidth_bytes_per_second:min{group="drifting", node!=""}'
+    assert [speed for _, speed in lab.prometheus.query(recorded)] == [760e9, 760e9]
+
+
+@pytest.mark.exhaustive
+def test_an_operator_that_answers_scrapes_but_does_no_work_is_down(lab):
+    start_prometheus(lab, stalledSeconds=30)
+    assert not firing(lab)
+    lab.proxy.before.append(lambda _: 500)
+    wait_for(lambda: set(firing(lab)) == {(DOWN, None)}, "the alert")
+    assert lab.prometheus.query("up == 1")
