@@ -196,7 +196,8 @@ def say(text: str) -> None:
 def describe(racks: int, workers: bool, figures: Figures) -> None:
     print(
         f"{racks:,} racks, {'with' if workers else 'without'} worker pods: "
-        f"launched in {figures.launch_seconds:.1f} s (a bare client: {figures.bare_seconds:.1f} s); "
+        f"launched in {figures.launch_seconds:.1f} s "
+        f"(a bare client: {figures.bare_seconds:.1f} s); "
         f"{figures.burst_racks:,} launchers that ended at once were judged in "
         f"{figures.burst_seconds:.1f} s; {figures.samples:,} samples a scrape in "
         f"{figures.scrape_seconds:.2f} s; {figures.peak_megabytes:.0f} MB, "

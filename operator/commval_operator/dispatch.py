@@ -26,7 +26,6 @@ class _Failure:
     setback: Setback
     owner_key: str
     delay: float
-    retry_at: datetime
 
 
 def _lane_of(step: Step) -> tuple[str, str]:
@@ -62,8 +61,8 @@ class Dispatcher:
         step = application.step
         if step.key in self._running:
             return None
-        if (failure := self._failures.get(step.key)) and failure.retry_at > now:
-            return failure.retry_at
+        if (setback := self.setback(step.key)) and setback.retry_at and setback.retry_at > now:
+            return setback.retry_at
         if not self._running:
             self.progressed_at = now
         lane = _lane_of(step)
@@ -109,8 +108,8 @@ class Dispatcher:
         since = earlier.setback.since if earlier and earlier.setback.action is action else now
         message = str(error) if known else f"commval failed with {error!r}"
         retry_at = now + timedelta(seconds=max(delay, min(asked, 60)))
-        setback = Setback(action, message, code, since)
-        self._failures[step.key] = _Failure(setback, step.owner_key, delay, retry_at)
+        setback = Setback(action, message, code, since, retry_at)
+        self._failures[step.key] = _Failure(setback, step.owner_key, delay)
         self.errors += 1
         owner = step.owner
         subject = step.key if owner is None or isinstance(owner, Record) else str(owner.meta)

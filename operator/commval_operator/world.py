@@ -128,6 +128,7 @@ class Setback:
     message: str
     code: int
     since: datetime
+    retry_at: datetime | None = None
 
 
 @dataclass(frozen=True)

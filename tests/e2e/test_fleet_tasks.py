@@ -1,4 +1,4 @@
-"""What a fleet team does: whole racks, turns, queues, suspending, and the commands that only look."""
+"""What a fleet team does: whole racks, turns, queues, and the commands that only look."""
 
 import json
 

@@ -1,6 +1,7 @@
 """Which of a validation's waiting groups start now, and what the others wait for."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from commval.status import GroupPhase
 from commval_operator import names
@@ -10,7 +11,9 @@ from commval_operator.policy.progress import Progress
 from commval_operator.policy.records import Standings
 from commval_operator.policy.turns import Turns
 from commval_operator.stored import RosterGroup
-from commval_operator.world import Fleet, Validation, World
+from commval_operator.world import Fleet, Setback, Validation, World
+
+_BLIP = timedelta(seconds=5)
 
 
 @dataclass
@@ -25,6 +28,11 @@ def usable_fleet(validation: Validation, world: World) -> Fleet | None:
     if fleet is None or not validation.fleet_is_fresh:
         return None
     return None if fleet.busy is None and needs_usage(validation.spec) else fleet
+
+
+def _persists(setback: Setback | None, world: World) -> bool:
+    """Between its attempts, what cannot even be stored must not hold up other validations."""
+    return setback is not None and world.now - setback.since > _BLIP
 
 
 def admit(
@@ -46,6 +54,11 @@ def admit(
         if slots <= 0 or turns.closed_by:
             behind = Progress(GroupPhase.WAITING, f"Waiting for its turn after {turns.closed_by}")
             admission.progress[entry.name] = at_limit if slots <= 0 else behind
+            continue
+        setback = group.setback
+        if setback and _persists(setback, world) and world.now < (setback.retry_at or world.now):
+            admission.progress[entry.name] = Progress(GroupPhase.WAITING)
+            admission.needs_finalizer = True
             continue
         wanted = entry.nodes
         # onlyIdle waits for nobody: a node that another validation has is a busy one.
@@ -69,7 +82,6 @@ def admit(
                     launch = () if group.children.exist else (Launch(run),)
                     progress = Progress(GroupPhase.WAITING, None, (TakeTurn(run), *launch))
         admission.progress[entry.name] = progress
-        # A group that cannot even be stored must not hold up other validations.
-        if progress.actions or group.setback is None:
+        if progress.actions or not _persists(validation.setback, world):
             turns.keep(wanted, meta)
     return admission

@@ -118,8 +118,6 @@ def updated_records(
         conclusive = node in failures or result.verdict is Verdict.PASSED
         if not conclusive and (standing or not result.thorough):
             continue
-        if not standing and not result.proven:
-            continue
         passes = [when for when in (old.last_pass, old.pass_before) if when] if old else []
         passes = [when for when in passes if when != at]
         last_pass, pass_before, *_ = [*([] if standing else [at]), *passes, None, None]

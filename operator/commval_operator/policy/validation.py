@@ -116,9 +116,11 @@ def _begin(validation: Validation, world: World, turns: Turns, standings: Standi
 def _with_unstorable_results(validation: Validation, world: World) -> Validation:
     """A group that cannot be stored or lined up for too long ends in the status alone."""
     groups = dict(validation.groups)
-    no_fleet = None if usable_fleet(validation, world) else world.fleet_setback
+    of_all = None if usable_fleet(validation, world) else world.fleet_setback
+    if validation.setback and validation.setback.action is SetFinalizer:
+        of_all = validation.setback
     for name, group in validation.groups.items():
-        setback = group.setback or no_fleet
+        setback = group.setback or of_all
         untouched = group.version is None and not group.acting and not group.children.exist
         if setback and untouched and _has_lasted(setback, validation, world):
             finding = setup_error(f"The group cannot start: {setback.message}", _SEE_DOCTOR)

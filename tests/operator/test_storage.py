@@ -1,0 +1,102 @@
+"""stored-v1.json is what version 1 wrote. It is never regenerated: every release must open it."""
+
+import base64
+import json
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from commval import limits
+from commval.judge import judge_group
+from commval.plan import Plan
+from commval_operator import stored
+from commval_operator.metrics import families, result_samples
+from commval_operator.storage import GroupStore, parse_config_map
+from commval_operator.summary import summarise
+from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
+from tests.operator.builders import NOW, after, rack, run, validation, with_group, world
+
+
+@pytest.fixture
+def v1():
+    return json.loads(Path(__file__).with_name("stored-v1.json").read_text())
+
+
+def test_version_1_still_opens(v1):
+    roster = parse_config_map(v1["roster"])
+    assert roster.roster.groups[0].nodes == ["r-00", "r-01"]
+    assert roster.object_names == {"r": v1["running"]["metadata"]["name"]}
+    assert parse_config_map(v1["running"]).run.workers == {"r-00": "u0", "r-01": "u1"}
+    assert stored.from_binary(Plan, v1["running"]["binaryData"][stored.PLAN_KEY]).world_size == 8
+    result = parse_config_map(v1["judged"]).result
+    assert (result.verdict, str(result.findings[0].suspects[0])) == ("Failed", "r-01 GPU 1")
+    report = stored.from_binary(stored.StoredReport, v1["judged"]["binaryData"][stored.REPORT_KEY])
+    assert report.report.findings[0].kind == "LinkDown"
+    records = parse_config_map(v1["record"]).nodes
+    assert (records["r-00"].last_pass, records["r-01"].failures[0].kind) == (NOW, "LinkDown")
+    assert stored.from_text(stored.Quarantine, v1["quarantine"]).tainted
+
+
+def test_a_field_from_a_later_release_is_ignored(v1):
+    data = v1["judged"]["data"]
+    data[stored.RESULT_KEY] = data[stored.RESULT_KEY].replace('"kind"', '"new":1,"kind"')
+    assert parse_config_map(v1["judged"]).result.verdict == "Failed"
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 2}'])
+def test_damage_never_passes_and_spoils_nothing_else(v1, text):
+    v1["judged"]["data"][stored.RESULT_KEY] = v1["running"]["data"][stored.RUN_KEY] = text
+    v1["record"]["data"]["r-00"] = text
+    v1["roster"]["binaryData"][stored.ROSTER_KEY] = base64.b64encode(text.encode()).decode()
+    assert parse_config_map(v1["judged"]).result.verdict == "Inconclusive"
+    assert parse_config_map(v1["running"]).run.stopping_since
+    assert list(parse_config_map(v1["record"]).nodes) == ["r-01"]
+    assert parse_config_map(v1["roster"]) is None
+
+
+def judged(*faults):
+    plan = rack_plan(nodes=2)
+    return judge_group(plan, rack_evidence(plan, *faults, noise=Noise(0, 0, 0)))
+
+
+def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
+    class Recorder:
+        def create(self, kind, body):
+            self.body = body
+
+    report, owner, client = judged(SlowGpu(5)), validation(rack("a")), Recorder()
+    chance = random.Random(0)
+    report.workloads[1].measurements[0].rank_times_us = [chance.random() for _ in range(150_000)]
+    GroupStore(client, owner.meta, owner.groups["a.1"]).save_result(
+        summarise(report, None, NOW), report
+    )
+    encoded = client.body["binaryData"][stored.REPORT_KEY]
+    kept = stored.from_binary(stored.StoredReport, encoded).report
+    assert len(base64.b64decode(encoded)) <= limits.STORED_REPORT_BYTES
+    assert kept.findings == report.findings
+    assert "Left out to fit" in kept.notes[-1]
+
+
+def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
+    runs = [
+        with_group(
+            replace(validation(rack("a"), name), schedule="nightly"),
+            "a.1",
+            result=summarise(report, run(), after(at)),
+        )
+        for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
+    ]
+    series = {family.name: family.samples for family in families(result_samples(world([], *runs)))}
+    verdicts = [
+        (s.labels["validation"], s.labels["verdict"])
+        for s in series["commval_group_verdict"]
+        if s.value
+    ]
+    assert verdicts == [("nightly", "Failed")]
+    assert [s.labels["report"] for s in series["commval_group_info"]] == ["new"]
+    by_node = {s.labels["node"]: s.value for s in series["commval_node_bandwidth_bytes_per_second"]}
+    assert by_node == {"tray-00": PAIR_GBPS * 1e9, "tray-01": PAIR_GBPS * 1e9 / 2}
+    pair_copy = series["commval_latency_seconds"][0]
+    assert pair_copy.value == pytest.approx(int(pair_copy.labels["size_bytes"]) / 400e9, rel=1e-3)
