@@ -12,6 +12,8 @@ from packaging.requirements import Requirement
 
 from lab import tools
 
+_PROGRAMS = (tools.BIN, *os.get_exec_path())
+
 
 def _needed(requirements, extras=("",), seen=None):
     """The installed distributions that these requirements pull in."""
@@ -49,7 +51,7 @@ class Install:
         path = os.pathsep.join(map(str, [self.bin, *more_paths]))
         return {"PATH": path, "HOME": str(self.folder), "KUBECONFIG": os.devnull}
 
-    def run(self, *command, search=(tools.BIN, *os.get_exec_path())):
+    def run(self, *command, search=_PROGRAMS):
         return subprocess.run(
             list(map(str, command)),
             env=self.environment(*search),

@@ -8,6 +8,8 @@ import yaml
 
 from commval import __version__
 from commval_operator import names
+from commval_operator.permissions import needed_permissions
+from commval_operator.settings import Settings
 from lab import tools
 from lab.release import CHART
 from tests.ship.chart import EVERY_OPTION, container, one, render, template
@@ -16,9 +18,9 @@ pytestmark = pytest.mark.slow
 
 
 def grants(objects):
-    """Each (namespace, group, resource, verb) that lasting roles give; None is every namespace."""
+    """Each (namespace, group, resource, verb) that lasting roles give; an empty one is all."""
     return {
-        (role["metadata"].get("namespace"), group, resource, verb)
+        (role["metadata"].get("namespace", ""), group, resource, verb)
         for role in objects
         if role["kind"] in ("Role", "ClusterRole") and "annotations" not in role["metadata"]
         for rule in role["rules"]
@@ -81,15 +83,15 @@ def test_every_value_is_documented():
 
 def test_only_the_opt_in_lets_the_operator_change_nodes():
     plain, opted_in = render(), render({"nodeActions": {"enabled": True}})
-    assert grants(opted_in) - grants(plain) == {(None, "", "nodes", "patch")}
+    assert grants(opted_in) - grants(plain) == {("", "", "nodes", "patch")}
     assert {verb for namespace, _, _, verb in grants(plain) if not namespace} == {"get", "list"}
     assert "--node-actions" not in container(one(plain, "Deployment"))["args"]
     assert "--node-actions" in container(one(opted_in, "Deployment"))["args"]
 
 
-def test_the_operator_has_rights_only_where_it_watches():
+def test_the_operator_has_just_the_rights_that_it_needs_where_it_watches():
     objects = render({"watchNamespaces": ["racks", "123"]})
-    assert {grant[0] for grant in grants(objects)} == {None, "racks", "123"}
+    assert grants(objects) == set(needed_permissions(Settings(("racks", "123"), "image")))
     for kind in ("Deployment", "Job"):
         watched = [a for a in container(one(objects, kind))["args"] if a.startswith("--namespace")]
         assert watched == ["--namespace=racks", "--namespace=123"]
