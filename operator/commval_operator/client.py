@@ -26,7 +26,8 @@ from commval.spec import API_VERSION
 
 Json = dict[str, Any]
 
-_PAGE = 250
+_FIRST_PAGE = 150
+_PAGE_BYTES = 2 << 20
 _METADATA_PAGE = 2000
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
@@ -133,19 +134,24 @@ class Client:
         metadata_only: bool = False,
     ) -> Iterator[Json]:
         """Page by page, so that memory stays flat. A kind that is not installed raises 404."""
-        query = {
-            "limit": str(_METADATA_PAGE if metadata_only else _PAGE),
-            "labelSelector": labels,
-            "fieldSelector": fields,
-        }
+        accept = _METADATA_ONLY if metadata_only else "application/json"
+        limit, token = _METADATA_PAGE if metadata_only else _FIRST_PAGE, None
         while True:
+            query = {
+                "limit": limit,
+                "labelSelector": labels,
+                "fieldSelector": fields,
+                "continue": token,
+            }
             given = urlencode({key: value for key, value in query.items() if value})
-            accept = _METADATA_ONLY if metadata_only else "application/json"
             page = self._read(f"{kind.path(namespace)}?{given}", accept)
-            yield from page.get("items") or []
-            query["continue"] = page["metadata"].get("continue")
-            if not query["continue"]:
+            items = page.get("items") or []
+            yield from items
+            if not (token := page["metadata"].get("continue")):
                 return
+            if items:
+                # A worker of a 1,000-node group is twenty times the size of a rack's.
+                limit = max(1, _PAGE_BYTES // len(json.dumps(items[-1])))
 
     def items_if_served(
         self, kind: Kind, namespace: str | None = None, *, labels: str | None = None

@@ -102,7 +102,7 @@ class Dispatcher:
     def _note_failure(self, application: Application, error: BaseException, now: datetime) -> None:
         step, action = application.step, type(application.reached)
         known = isinstance(error, ApiError)
-        code, asked = (error.code, error.retry_after) if isinstance(error, ApiError) else (0, 0)
+        code, asked = (error.code, error.retry_after) if isinstance(error, ApiError) else (None, 0)
         earlier = self._failures.get(step.key)
         delay = min(2 * earlier.delay, _LAST_RETRY_SECONDS) if earlier else _FIRST_RETRY_SECONDS
         since = earlier.setback.since if earlier and earlier.setback.action is action else now

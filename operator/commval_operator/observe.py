@@ -18,6 +18,8 @@ _T = TypeVar("_T")
 _NAMES_IN_SELECTOR = 100
 _POLL_SECONDS = (1, 30)
 _POLL_CPU_SHARE = 0.05
+_EVENTS_INTERVAL = timedelta(seconds=4)
+"""The API server caches no events, so each listing reads all the namespace's from etcd."""
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
@@ -72,6 +74,8 @@ class NamespaceObserver:
         """Runs whose children must be read again before anything is decided about them."""
         self._poll_interval = timedelta()
         self._known: set[str] = set()
+        self._complaints: dict[str, list[Complaint]] = {}
+        self._events_read_at: datetime | None = None
 
     def refresh(self, now: datetime) -> None:
         client, namespace, pool = self._client, self._namespace, self._pool
@@ -134,13 +138,9 @@ class NamespaceObserver:
             [runs[name] for name in wanted & runs.keys() - (domains or {}).keys()]
         )
         if only is None:
-            complaints = self._complaints(runs)
+            self._read_complaints(runs, now)
             self.services = Services(jobs is not None, domains is not None, self._queues())
             self.children, self.owners = {}, {}
-        else:
-            complaints = {
-                n: list(self.children[n].complaints) for n in wanted & self.children.keys()
-            }
         self.owners |= owners
         for name in wanted:
             run = runs[name].run if name in runs else None
@@ -149,7 +149,7 @@ class NamespaceObserver:
                 job=(jobs or {}).get(name),
                 domain=(domains or {}).get(name),
                 pods=tuple(pods.get(name, ())),
-                complaints=tuple(complaints.get(name, ())),
+                complaints=tuple(self._complaints.get(name, ())),
                 nodes_labelled=run is not None and run.domain_uid in labelled,
             )
 
@@ -162,19 +162,20 @@ class NamespaceObserver:
         nodes = self._client.items(api.NODES, labels=selector, metadata_only=True)
         return {node["metadata"]["labels"][names.DOMAIN_LABEL] for node in nodes}
 
-    def _complaints(self, runs: dict[str, StoredGroup]) -> dict[str, list[Complaint]]:
+    def _read_complaints(self, runs: dict[str, StoredGroup], now: datetime) -> None:
         starting = {
             name
             for name, entry in runs.items()
             if entry.run and entry.run.launched and not (entry.run.running_since or entry.result)
         }
+        if not starting or (self._events_read_at and now - self._events_read_at < _EVENTS_INTERVAL):
+            return
         complaints = defaultdict(list)
-        events = self._client.items(api.EVENTS, self._namespace, fields="type=Warning")
-        for event in events if starting else ():
+        for event in self._client.items(api.EVENTS, self._namespace, fields="type=Warning"):
             subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
             if subject and subject[1] in starting:
                 complaints[subject[1]].append(parsing.parse_complaint(event))
-        return complaints
+        self._complaints, self._events_read_at = complaints, now
 
     def _queues(self) -> frozenset[str]:
         validations = self.validations.objects.values()

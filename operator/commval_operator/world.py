@@ -126,7 +126,8 @@ class Setback:
 
     action: type
     message: str
-    code: int
+    code: int | None
+    """The API server's status, 0 for no reply, or None for a fault of our own."""
     since: datetime
     retry_at: datetime | None = None
 

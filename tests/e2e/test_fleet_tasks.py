@@ -8,6 +8,7 @@ import yaml
 from commval_operator.permissions import Permission, needed_permissions
 from commval_operator.settings import Settings
 from lab.nodes import CLIQUE_LABEL, RACK_LABEL
+from lab.simulated_rack import Corrupts
 from lab.standins.behaviours import Script
 from tests.operator import stage as staging
 from tests.operator.stage import Stage, add_gpu_pod, held, log_of, plan_of, side_by_side, until
@@ -347,3 +348,24 @@ def test_the_chart_grants_exactly_what_the_operator_needs(lab):
         for verb in rule["verbs"]
     }
     assert granted == set(needed_permissions(Settings((lab.namespace,), "", node_actions=True)))
+
+
+@pytest.mark.exhaustive
+def test_turns_and_records_span_the_served_namespaces_and_no_other(cluster):
+    for namespace in ("team-a", "team-b"):
+        cluster.add_namespace(namespace)
+    cluster.operator.install(CHART_VALUES | {"watchNamespaces": ["team-a", "team-b"]})
+    stage = Stage(cluster)
+    stage.rack("rack")
+    unserved = stage.start("unserved", "rack")
+    night = stage.start("night", "rack", namespace="team-a", script=held).running()
+    repair = stage.start("repair", "rack", namespace="team-b")
+    repair.says("team-a/night is ahead")
+    night.release(Corrupts(0))
+
+    night.ends("Failed", "DataCorruption")
+    repair.ends("Passed")
+    assert [value for _, value in stage.series("commval_node_passed")] == [1, 1]
+    records = "commval.dev/stores=record"
+    until(lambda: not cluster.api.list("ConfigMap", "team-a", records), "the old record to go")
+    assert unserved.status == {}

@@ -108,6 +108,17 @@ def test_teardown_keeps_its_order_and_bounds_each_wait(children, expected):
     assert kinds(tear_down(parse_spec({}), group)) == expected
 
 
+@pytest.mark.parametrize(
+    ("code", "seconds", "expected"),
+    [(500, 60, (do.Judge, False)), (500, 61, (do.Judge, True)), (None, 61, (do.GiveUp, None))],
+)
+def test_judging_is_not_retried_for_ever(code, seconds, expected):
+    children = Children(after(seconds), Job(finished=True), pods=(ENDED,))
+    group = Group("g", "g", children, setback=Setback(do.Judge, "failed", code, NOW))
+    (action,) = follow(parse_spec({}), group, RUNNING, None).actions
+    assert (type(action), getattr(action, "last_try", None)) == expected
+
+
 def test_the_older_validation_goes_first_whatever_its_name():
     assert starting(validation(NODES, "a"), validation(NODES, "z", age=1)) == ["z-a.1", "z-b.1"]
 

@@ -93,6 +93,9 @@ def _judge(spec: ValidationSpec, group: Group, launcher: Pod, *findings: Finding
         and setback.action is Judge
         and _is_past(group.children.seen_at, setback.since, patience)
     )
+    if setback and last_try and setback.code is None:
+        ours = setup_error(setback.message, "This is a fault in commval; its log has the details.")
+        return Progress(GroupPhase.RUNNING, None, (GiveUp((*findings, ours)),))
     return Progress(GroupPhase.RUNNING, None, (Judge(launcher.name, findings, last_try),))
 
 
