@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOOPBACK := $(BIN)/python -m lab.loopback
 # Tests and the lab start `python3`, `commval` and `mpirun` by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: help setup demo lab lint test test-fast test-exhaustive test-gpu generate \
-	bench bench-fleet images-check
+	bench bench-fleet bench-gpu images-check
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -19,7 +20,7 @@ setup: .venv/installed ## Create .venv and fetch the lab's tools
 	@$(BIN)/python -m lab tools
 
 demo: setup ## Validate two pretend racks on a local cluster
-	@exec $(BIN)/python -m lab demo
+	@exec $(LOOPBACK) $(BIN)/python -m lab demo
 
 lab: setup ## Keep the local cluster up, and print its KUBECONFIG
 	@exec $(BIN)/python -m lab up
@@ -31,13 +32,15 @@ lint: .venv/installed ## ruff, mypy and the import layers
 	$(BIN)/lint-imports
 
 test: setup lint ## Everything that CI runs
-	$(BIN)/pytest -m 'not gpu and not exhaustive'
+	$(BIN)/python -m lab mpi-operator
+	$(LOOPBACK) $(BIN)/pytest -m 'not gpu and not exhaustive'
 
 test-fast: .venv/installed ## The tests that start no ranks and no cluster
 	$(BIN)/pytest -q -m 'not (gpu or exhaustive or mpi or lab or slow)'
 
 test-exhaustive: setup ## The long repeats that `test` leaves out
-	$(BIN)/pytest -m 'exhaustive and not gpu'
+	$(BIN)/python -m lab mpi-operator
+	$(LOOPBACK) $(BIN)/pytest -m 'exhaustive and not gpu'
 
 test-gpu: setup ## What this machine's GPUs allow
 	$(BIN)/pytest -m gpu tests/gpu
@@ -54,7 +57,10 @@ bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.cli_startup
 	$(BIN)/python -m benchmarks.localisation
 	$(BIN)/python -m benchmarks.importers
-	$(BIN)/python -m benchmarks.quick_overhead
+	$(LOOPBACK) $(BIN)/python -m benchmarks.quick_overhead
+
+bench-gpu: setup ## The kernels on this machine's GPU; ARGS=--help shows how to add peers
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 images-check: setup ## Build both images and validate through them; needs root and buildah
 	$(BIN)/python -m image.check

@@ -1,4 +1,4 @@
-"""`python -m lab tools|up|demo`."""
+"""`python -m lab tools|mpi-operator|up|demo`."""
 
 import argparse
 import contextlib
@@ -20,6 +20,14 @@ class Stopped(BaseException):
 def fetch() -> None:
     """fetch the lab's programs"""
     tools.fetch()
+
+
+def build() -> None:
+    """build the real mpi-operator, or say why it cannot be had"""
+    from lab.mpi_operator import why_unavailable
+
+    if reason := why_unavailable():
+        print(f"lab: the real mpi-operator cannot run here: {reason}", file=sys.stderr)
 
 
 def up() -> None:
@@ -46,7 +54,12 @@ def stop(number: int, _: object) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m lab", description="commval's local cluster.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands: dict[str, Callable[[], None]] = {"tools": fetch, "up": up, "demo": demo}
+    commands: dict[str, Callable[[], None]] = {
+        "tools": fetch,
+        "mpi-operator": build,
+        "up": up,
+        "demo": demo,
+    }
     for name, command in commands.items():
         subparsers.add_parser(name, help=command.__doc__).set_defaults(command=command)
     arguments = parser.parse_args()
