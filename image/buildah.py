@@ -37,7 +37,7 @@ class Buildah:
             return
         root = self._folder / "rootfs"
         shutil.rmtree(root, ignore_errors=True)
-        subprocess.run(["debootstrap", "--variant=minbase", SUITE, root], check=True)
+        subprocess.run(["nice", "debootstrap", "--variant=minbase", SUITE, root], check=True)
         for needless in ("var/cache/apt", "var/lib/apt/lists", "usr/share/locale"):
             shutil.rmtree(root / needless)
         container = self._output("from", "scratch")
@@ -51,7 +51,7 @@ class Buildah:
     def build(self, target: str) -> None:
         options = ["--isolation=chroot", "--layers", "--pull-never", f"--target={target}"]
         names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={_image(target)}"]
-        subprocess.run([*self._program, "build", *options, *names, REPOSITORY], check=True)
+        subprocess.run(["nice", *self._program, "build", *options, *names, REPOSITORY], check=True)
 
     def size(self, target: str) -> str:
         return self._output("images", "--format={{.Size}}", _image(target))
@@ -73,6 +73,7 @@ class Buildah:
             "run",
             "--isolation=chroot",
             "--cap-drop=all",
+            "--no-hosts",
             f"--hostname={hostname}",
             *(f"--env={name}={value}" for name, value in (environment or {}).items()),
             *(f"--volume={source}:{path}" for path, source in (mounts or {}).items()),

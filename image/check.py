@@ -80,7 +80,6 @@ def main() -> None:
         sys.exit("Run this as root: debootstrap and buildah's chroot isolation need it.")
     if missing := [package for program, package in _NEEDED.items() if not shutil.which(program)]:
         sys.exit(f"Install what is missing: apt-get install {' '.join(missing)}")
-    os.nice(10)
     folder = (keep or Path(tempfile.mkdtemp(prefix="commval-images-", dir="/var/tmp"))).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     try:
