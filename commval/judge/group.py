@@ -193,7 +193,7 @@ def _workload(
             for (index, name), reason in run.untested.items()
             if index == plan.index
         ],
-        rounds=len({entry.round for entry in entries}) or 1,
+        rounds=max((entry.round for entry in entries), default=0) + 1,
         started_at=next((entry.started_at for entry in entries if entry.started_at), None),
         ended_at=next((entry.ended_at for entry in reversed(entries) if entry.ended_at), None),
     )

@@ -294,3 +294,9 @@ def test_a_figure_for_forced_nvls_judges_nccl_but_not_our_kernel():
     group = Group({"type": "nvls-allreduce", "sizes": ["8Gi"]}, baselines=[own(algorithm="NVLS")])
     measurements = workload_of(group.judge(), "nvls-allreduce").measurements
     assert [m.requested_algorithm for m in measurements if m.judged_by] == ["NVLS"]
+
+
+def test_rounds_that_were_thinned_out_of_the_evidence_still_count():
+    group = Group(sweep())
+    group.evidence.workloads.append(group.entry("allreduce").model_copy(update={"round": 99}))
+    assert workload_of(group.judge(), "allreduce").rounds == 100
