@@ -1,8 +1,11 @@
 """`python -m commval_operator`."""
 
 import argparse
+import ctypes
+import gc
 import logging
 import os
+import platform
 import signal
 import threading
 
@@ -12,6 +15,7 @@ from commval_operator.arguments import parser, settings_from
 from commval_operator.logs import configure_logging
 
 _log = logging.getLogger("commval_operator")
+_M_ARENA_MAX = -8
 
 
 def _main(arguments: argparse.Namespace) -> int:
@@ -35,13 +39,23 @@ def _main(arguments: argparse.Namespace) -> int:
         # On a thread, as the handler may interrupt the loop while it holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=controller.stop).start())
     _log.info("commval %s serves %s", __version__, ", ".join(settings.namespaces))
+    # Replies and evidence are short-lived trees of many objects, with no cycles to look for.
+    gc.freeze()
+    gc.set_threshold(100_000)
     start_watching(controller)
     controller.run()
     _log.info("stopped")
     return 0
 
 
+def _share_heaps() -> None:
+    """glibc gives each thread a heap of its own, and each keeps what its largest reply took."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def main() -> None:
+    _share_heaps()
     arguments = parser().parse_args()
     configure_logging(arguments.log_level)
     try:

@@ -6,6 +6,7 @@ from datetime import datetime
 from commval.judge import Peers
 from commval.report import Finding
 from commval.status import ScheduleStatus, ValidationStatus
+from commval_operator import names
 from commval_operator.stored import NodeRecord, Roster, Run
 from commval_operator.world import Group, Meta, Record, Schedule, Validation
 
@@ -164,3 +165,25 @@ class Step:
         if isinstance(self.owner, Record):
             return f"{self.owner.namespace}/{self.owner.name}"
         return self.group.object_name if self.group else self.owner_key
+
+    @property
+    def namespace(self) -> str | None:
+        if isinstance(self.owner, Record):
+            return self.owner.namespace
+        return self.owner.meta.namespace if self.owner else None
+
+    @property
+    def changes_children(self) -> bool:
+        return any(isinstance(each, Launch | DeleteJob | DeleteDomain) for each in self.actions)
+
+    @property
+    def config_maps(self) -> set[str]:
+        """Those that it may write."""
+        if isinstance(self.owner, Record):
+            return {self.owner.name}
+        if self.group:
+            settles = any(isinstance(action, Settle) for action in self.actions)
+            return {self.group.object_name, *([names.record_name(self.group.name)] * settles)}
+        if self.owner and any(isinstance(action, StoreRoster) for action in self.actions):
+            return {names.roster_name(self.owner.meta.name, self.owner.meta.uid)}
+        return set()

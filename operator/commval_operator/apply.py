@@ -9,17 +9,10 @@ from commval.framing import plan_environment
 from commval.report import Verdict
 from commval_operator import actions as do
 from commval_operator import manifests, names, storage
-from commval_operator.client import (
-    DOMAINS,
-    EVENTS,
-    MPI_JOBS,
-    SCHEDULES,
-    VALIDATIONS,
-    ApiError,
-    Client,
-)
+from commval_operator.client import ApiError, Client
 from commval_operator.fleet import read_fleet
 from commval_operator.judging import Judging
+from commval_operator.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
 from commval_operator.node_actions import act_on_nodes
 from commval_operator.settings import Settings
 from commval_operator.storage import GroupStore

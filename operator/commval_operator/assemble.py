@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime
 
 from commval_operator.actions import TakeTurn
 from commval_operator.dispatch import Dispatcher
@@ -27,7 +26,6 @@ def validations_of(
     observer: NamespaceObserver,
     dispatcher: Dispatcher,
     fleet_is_fresh_for: Callable[[str], bool],
-    now: datetime,
 ) -> Iterator[Validation]:
     rosters: dict[str, StoredRoster] = {}
     group_names: dict[str, dict[str, str]] = defaultdict(dict)
@@ -39,7 +37,7 @@ def validations_of(
             group_names[entry.owner_uid][object_name] = entry.name
         elif isinstance(entry, StoredRoster):
             rosters[entry.owner_uid] = entry
-    nothing = Children(observer.polled_at or now)
+    nothing = Children(observer.polled_at)
     for validation in observer.validations.objects.values():
         uid, roster = validation.meta.uid, rosters.get(validation.meta.uid)
         named = group_names[uid]

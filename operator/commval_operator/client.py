@@ -9,10 +9,9 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import urllib3
 from kubernetes import config
@@ -21,8 +20,7 @@ from kubernetes.client.rest import RESTClientObject
 
 from commval import __version__
 from commval.errors import InputError
-from commval.loader import SCHEDULE_KIND, VALIDATION_KIND
-from commval.spec import API_VERSION
+from commval_operator.kinds import PODS, Kind
 
 Json = dict[str, Any]
 
@@ -32,42 +30,11 @@ _METADATA_PAGE = 2000
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
+_JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_METADATA_REPLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _READ_ATTEMPTS = 4
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
-@dataclass(frozen=True)
-class Kind:
-    api_version: str
-    name: str
-    plural: str
-
-    @property
-    def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
-
-    def path(self, namespace: str | None, name: str | None = None) -> str:
-        root = "apis" if self.group else "api"
-        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
-        item = f"/{quote(name, safe='')}" if name else ""
-        return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
-
-
-VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
-SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
-MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
-DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
-LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
-OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
-CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
-CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
-EVENTS = Kind("v1", "Event", "events")
-NODES = Kind("v1", "Node", "nodes")
-PODS = Kind("v1", "Pod", "pods")
-DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
-DAEMON_SETS = Kind("apps/v1", "DaemonSet", "daemonsets")
-ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 
 
 class ApiError(Exception):
@@ -132,9 +99,13 @@ class Client:
         labels: str | None = None,
         fields: str | None = None,
         metadata_only: bool = False,
+        cached_since: str | None = None,
     ) -> Iterator[Json]:
-        """Page by page, so that memory stays flat. A kind that is not installed raises 404."""
-        accept = _METADATA_ONLY if metadata_only else "application/json"
+        """Page by page, so that memory stays flat. A kind that is not installed raises 404.
+
+        With `cached_since`, one page from the server's cache, no older than that resourceVersion.
+        """
+        accept = _METADATA_ONLY if metadata_only else _JSON
         limit, token = _METADATA_PAGE if metadata_only else _FIRST_PAGE, None
         while True:
             query = {
@@ -143,6 +114,8 @@ class Client:
                 "fieldSelector": fields,
                 "continue": token,
             }
+            if cached_since:
+                query |= {"limit": None, "resourceVersion": cached_since}
             given = urlencode({key: value for key, value in query.items() if value})
             page = self._read(f"{kind.path(namespace)}?{given}", accept)
             items = page.get("items") or []
@@ -187,7 +160,8 @@ class Client:
     ) -> Json:
         """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
         path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
-        return self._json("PATCH", path, changes, "application/merge-patch+json")
+        accept = _JSON if subresource else _METADATA_REPLY
+        return self._json("PATCH", path, changes, "application/merge-patch+json", accept)
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [
@@ -195,7 +169,7 @@ class Client:
             {"op": "add", "path": "/status", "value": status},
         ]
         path = f"{kind.path(namespace, name)}/status"
-        self._json("PATCH", path, operations, "application/json-patch+json")
+        self._json("PATCH", path, operations, "application/json-patch+json", _METADATA_REPLY)
 
     def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
         """Deletes the object, and in the background what it owns. Gone already is fine."""
@@ -222,7 +196,7 @@ class Client:
             raise ApiError(0, f"the log broke off: {error}") from None
         return bytes(log)
 
-    def _read(self, path: str, accept: str = "application/json") -> Json:
+    def _read(self, path: str, accept: str = _JSON) -> Json:
         """One observation is many reads, so each is retried rather than all of them."""
         for attempt in range(1, _READ_ATTEMPTS):
             try:
@@ -238,8 +212,8 @@ class Client:
         method: str,
         path: str,
         body: object = None,
-        content_type: str = "application/json",
-        accept: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> Json:
         headers = {"Accept": accept, "Content-Type": content_type}
         payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()

@@ -3,25 +3,27 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 from commval_operator import assemble
-from commval_operator.actions import FLEET_KEY, DeleteDomain, DeleteJob, Launch, Step
+from commval_operator.actions import FLEET_KEY, Step
 from commval_operator.apply import Application
 from commval_operator.client import ApiError, Client
 from commval_operator.dispatch import Dispatcher
 from commval_operator.observe import NamespaceObserver
 from commval_operator.reconcile import reconcile
 from commval_operator.settings import Settings
-from commval_operator.world import Fleet, Validation, World
+from commval_operator.world import Fleet, World
 
 _log = logging.getLogger(__name__)
 _SWEEP = timedelta(seconds=10)
 _TICK = timedelta(seconds=1)
 _PAUSE_SECONDS = 0.05
-"""Lets a burst of wake-ups become one pass."""
+"""Lets a burst of wake-ups become one pass. Costly passes pause longer, to leave steps the CPU."""
+_LONGEST_PAUSE_SECONDS = 0.5
 _FLEET_FRESH = timedelta(seconds=5)
 _LOOP_STALLED = timedelta(minutes=5)
 _STEPS_STALLED = timedelta(minutes=15)
@@ -46,10 +48,12 @@ class Controller:
         self._clock = clock
         self._passed_at = clock()
         self._woken, self._stopping = threading.Event(), threading.Event()
-        self._news: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[tuple[str, str, str]] = queue.SimpleQueue()
         self._dispatcher = Dispatcher(self._woken.set)
         readers = ThreadPoolExecutor(4, "read")
-        self._observers = {n: NamespaceObserver(client, n, readers) for n in settings.namespaces}
+        self._observers = {
+            n: NamespaceObserver(client, n, readers, clock()) for n in settings.namespaces
+        }
         self._first_seen: dict[str, datetime] = {}
         self._fleet: Fleet | None = None
         self._fleet_fresh_until = self._nodes_changed_at = clock()
@@ -58,10 +62,11 @@ class Controller:
     def errors(self) -> int:
         return self._errors + self._dispatcher.errors
 
-    def wake(self, namespace: str | None = None, run: str | None = None) -> None:
-        """From any thread: something changed, perhaps among the pods of this run."""
-        if namespace and run:
-            self._news.put((namespace, run))
+    def wake(self) -> None:
+        self._woken.set()
+
+    def launcher_changed(self, namespace: str, run: str, version: str) -> None:
+        self._news.put((namespace, run, version))
         self._woken.set()
 
     def stop(self) -> None:
@@ -86,6 +91,7 @@ class Controller:
     def run(self, until: Callable[[World], bool] = lambda _: False) -> None:
         while not self._stopping.is_set():
             self._woken.clear()
+            cpu_before = time.thread_time()
             try:
                 next_pass = self.run_once()
             except Exception:
@@ -95,8 +101,9 @@ class Controller:
                 next_pass = self._clock() + _TICK
             if self.world and until(self.world):
                 break
+            cost = time.thread_time() - cpu_before
+            self._stopping.wait(min(_PAUSE_SECONDS + 4 * cost, _LONGEST_PAUSE_SECONDS))
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
-            self._stopping.wait(_PAUSE_SECONDS)
         self._dispatcher.finish(_SHUTDOWN_SECONDS)
 
     def run_once(self) -> datetime:
@@ -117,7 +124,7 @@ class Controller:
         active = len(world.services) < len(self._observers) or any(
             group.run or group.setback for v in world.validations for group in v.groups.values()
         )
-        times = [*filter(None, retries), *(time for time in decision.wake_times if time > began)]
+        times = [*filter(None, retries), *(due for due in decision.wake_times if due > began)]
         return min([now + (_TICK if active else _SWEEP), *times])
 
     def _start(self, step: Step, now: datetime) -> datetime | None:
@@ -132,12 +139,15 @@ class Controller:
                 self._fleet_fresh_until = now + _FLEET_FRESH + 3 * (now - self._fleet.read_at)
             if application.changed_nodes:
                 self._nodes_changed_at = now
-            touched = any(isinstance(a, Launch | DeleteJob | DeleteDomain) for a in step.actions)
-            if touched and step.group and isinstance(step.owner, Validation):
-                self._news.put((step.owner.meta.namespace, step.group.object_name))
+            if step.namespace:
+                observer = self._observers[step.namespace]
+                observer.stale_config_maps |= step.config_maps
+                if step.group and step.changes_children:
+                    observer.stale_runs.add(step.group.object_name)
         while not self._news.empty():
-            namespace, run = self._news.get()
-            self._observers[namespace].stale.add(run)
+            namespace, run, version = self._news.get()
+            self._observers[namespace].stale_runs.add(run)
+            self._observers[namespace].saw_pod(version)
 
     def _observe(self, began: datetime) -> World:
         services = {}
@@ -164,9 +174,7 @@ class Controller:
             validations=[
                 validation
                 for observer in observers
-                for validation in assemble.validations_of(
-                    observer, dispatcher, fleet_is_fresh_for, now
-                )
+                for validation in assemble.validations_of(observer, dispatcher, fleet_is_fresh_for)
             ],
             schedules=[s for o in observers for s in assemble.schedules_of(o, dispatcher)],
             records=[record for observer in observers for record in assemble.records_of(observer)],

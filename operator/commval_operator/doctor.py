@@ -8,10 +8,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from commval.spec_kubernetes import Toleration
-from commval_operator import client as api
-from commval_operator import names
-from commval_operator.client import ApiError, Client, Json, Kind
+from commval_operator import kinds, names
+from commval_operator.client import ApiError, Client, Json
 from commval_operator.installation import Installation, find_installations
+from commval_operator.kinds import Kind
 from commval_operator.parsing import parse_node
 from commval_operator.permissions import Permission, needed_permissions
 from commval_operator.policy.fitness import is_tolerated
@@ -86,11 +86,11 @@ class _Doctor:
 
     @cached_property
     def _nodes(self) -> list[Node]:
-        return [node for node in map(parse_node, self._client.items(api.NODES)) if node.has_gpus]
+        return [node for node in map(parse_node, self._client.items(kinds.NODES)) if node.has_gpus]
 
     @cached_property
     def _deployments(self) -> list[Json]:
-        return list(self._client.items(api.DEPLOYMENTS))
+        return list(self._client.items(kinds.DEPLOYMENTS))
 
     def _serves(self, kind: Kind) -> bool:
         return (
@@ -98,7 +98,7 @@ class _Doctor:
         )
 
     def own_crds(self) -> Answer:
-        if absent := [k.name for k in (api.VALIDATIONS, api.SCHEDULES) if not self._serves(k)]:
+        if absent := [k.name for k in (kinds.VALIDATIONS, kinds.SCHEDULES) if not self._serves(k)]:
             return Answer(Health.FAILED, f"missing: {some(absent)}", "Install commval's chart.")
         return Answer(Health.OK, "installed")
 
@@ -144,8 +144,8 @@ class _Doctor:
         resource, _, subresource = permission.resource.partition("/")
         attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
         review = {
-            "apiVersion": api.ACCESS_REVIEWS.api_version,
-            "kind": api.ACCESS_REVIEWS.name,
+            "apiVersion": kinds.ACCESS_REVIEWS.api_version,
+            "kind": kinds.ACCESS_REVIEWS.name,
             "spec": {
                 "user": f"system:serviceaccount:{operator.namespace}:{operator.service_account}",
                 "groups": [
@@ -155,18 +155,18 @@ class _Doctor:
                 "resourceAttributes": attributes,
             },
         }
-        return bool(self._client.create(api.ACCESS_REVIEWS, review)["status"]["allowed"])
+        return bool(self._client.create(kinds.ACCESS_REVIEWS, review)["status"]["allowed"])
 
     def mpi_job_crd(self) -> Answer:
-        if self._serves(api.MPI_JOBS):
+        if self._serves(kinds.MPI_JOBS):
             return Answer(Health.OK, "installed")
-        return Answer(Health.FAILED, f"{api.MPI_JOBS.api_version} is missing", _INSTALL_MPI)
+        return Answer(Health.FAILED, f"{kinds.MPI_JOBS.api_version} is missing", _INSTALL_MPI)
 
     def mpi_operator(self) -> Answer:
         return self._controller("mpi-operator", _INSTALL_MPI)
 
     def domain_crd(self) -> Answer:
-        if self._serves(api.DOMAINS):
+        if self._serves(kinds.DOMAINS):
             return Answer(Health.OK, "installed")
         if not any(node.clique for node in self._nodes):
             return Answer(Health.OK, "missing, and not needed without cliques")
@@ -177,7 +177,7 @@ class _Doctor:
         )
 
     def dra_driver(self) -> Answer:
-        if not self._serves(api.DOMAINS):
+        if not self._serves(kinds.DOMAINS):
             return Answer(Health.OK, "not used")
         return self._controller("dra-driver|compute-domain-controller", _INSTALL_DRIVER)
 
@@ -239,7 +239,7 @@ class _Doctor:
         ours = Taint(names.QUARANTINE_KEY, "true", "NoSchedule")
         nvidias = [
             each
-            for each in self._client.items(api.DAEMON_SETS)
+            for each in self._client.items(kinds.DAEMON_SETS)
             if _describes(each, "nvidia|nvcr|gpu-feature-discovery|dcgm")
         ]
         if not nvidias:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 
 from commval_operator import names
-from commval_operator.client import CLAIMS, NODES, PODS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
+from commval_operator.kinds import CLAIMS, NODES, PODS
 from commval_operator.parsing import parse_node
 from commval_operator.world import Fleet, Node
 

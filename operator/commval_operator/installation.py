@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from commval_operator.arguments import parser, settings_from
-from commval_operator.client import DEPLOYMENTS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
+from commval_operator.kinds import DEPLOYMENTS
 from commval_operator.settings import Settings
 
 _LABELS = "app.kubernetes.io/name=commval,app.kubernetes.io/component=operator"

@@ -8,7 +8,8 @@ from commval.plan import Plan, build_plan
 from commval.spec import ValidationSpec
 from commval.spec_schedule import ScheduleSpec
 from commval_operator import names
-from commval_operator.client import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Json, Kind
+from commval_operator.client import Json
+from commval_operator.kinds import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind
 from commval_operator.policy.fitness import tolerations
 from commval_operator.settings import Settings
 from commval_operator.stored import Reach, Run

@@ -4,7 +4,8 @@ import threading
 
 from commval.spec import FailureAction
 from commval_operator import names
-from commval_operator.client import NODES, Client, Json
+from commval_operator.client import Client, Json
+from commval_operator.kinds import NODES
 from commval_operator.parsing import parse_node
 from commval_operator.policy.quarantine import NodeChanges, named_suspects, node_changes
 from commval_operator.settings import Settings

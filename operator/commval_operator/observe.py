@@ -1,118 +1,111 @@
-"""Reads one namespace from the API server. Watches only wake it, so a silent one hides nothing."""
+"""Reads one namespace from the API server. Watches only wake it, so a silent one hides nothing.
+
+A poll reads everything. Between polls it reads only what is known to have changed, so that the
+cost of one group's step does not grow with the fleet.
+"""
 
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from datetime import datetime, timedelta
-from typing import Any, Generic, TypeVar
+from typing import TypeVar
 
-from commval_operator import client as api
-from commval_operator import names, parsing
-from commval_operator.client import Client, Json, Kind
+from commval_operator import kinds, names, parsing
+from commval_operator.client import ApiError, Client, Json
+from commval_operator.kinds import Kind
+from commval_operator.mirror import Mirror
 from commval_operator.storage import StoredGroup, parse_config_map
+from commval_operator.stored import Run
 from commval_operator.world import Children, Complaint, Services
 
 _T = TypeVar("_T")
-_NAMES_IN_SELECTOR = 100
-_POLL_SECONDS = (1, 30)
-_POLL_CPU_SHARE = 0.05
+_FEW_RUNS = 20
+_FEW_PODS = 400
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
+_POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
+_STOPPING_INTERVAL = timedelta(seconds=1)
 _EVENTS_INTERVAL = timedelta(seconds=4)
 """The API server caches no events, so each listing reads all the namespace's from etcd."""
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
-class Mirror(Generic[_T]):
-    """Objects of one kind, parsed. It lists only metadata, and fetches what has changed."""
-
-    def __init__(
-        self, kind: Kind, parse: Callable[[Json, _T | None], _T], labels: str | None = None
-    ) -> None:
-        self._kind, self._parse, self._labels = kind, parse, labels
-        self._versions: dict[str, str] = {}
-        self.objects: dict[str, _T] = {}
-
-    def list_versions(self, client: Client, namespace: str) -> dict[str, str]:
-        items = client.items(self._kind, namespace, labels=self._labels, metadata_only=True)
-        return {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in items}
-
-    def update(
-        self, client: Client, namespace: str, versions: dict[str, str], pool: Executor
-    ) -> None:
-        def fetch(name: str) -> tuple[str, _T] | None:
-            item = client.get(self._kind, namespace, name)
-            if item is None:
-                return None
-            return item["metadata"]["resourceVersion"], self._parse(item, self.objects.get(name))
-
-        changed = [
-            name for name, version in versions.items() if self._versions.get(name) != version
-        ]
-        gone = self._versions.keys() - versions.keys()
-        for name, fetched in zip(changed, pool.map(fetch, changed), strict=True):
-            if fetched:
-                self._versions[name], self.objects[name] = fetched
-            else:
-                gone.add(name)
-        for name in gone & self._versions.keys():
-            del self._versions[name], self.objects[name]
-
-
 class NamespaceObserver:
-    def __init__(self, client: Client, namespace: str, pool: Executor) -> None:
+    def __init__(self, client: Client, namespace: str, pool: Executor, now: datetime) -> None:
         self._client, self._namespace, self._pool = client, namespace, pool
-        self.validations = Mirror(api.VALIDATIONS, parsing.parse_validation)
-        self.schedules = Mirror(api.SCHEDULES, parsing.parse_schedule)
-        self.stored = Mirror(api.CONFIG_MAPS, parse_config_map, names.STORES_LABEL)
+        self.validations = Mirror(client, namespace, kinds.VALIDATIONS, parsing.parse_validation)
+        self.schedules = Mirror(client, namespace, kinds.SCHEDULES, parsing.parse_schedule)
+        self.stored = Mirror(
+            client, namespace, kinds.CONFIG_MAPS, parse_config_map, names.STORES_LABEL
+        )
         self.children: dict[str, Children] = {}
         self.owners: dict[str, str] = {}
         """The UID of the validation that each run's children belong to."""
         self.services = Services()
-        self.polled_at: datetime | None = None
-        self.stale: set[str] = set()
-        """Runs whose children must be read again before anything is decided about them."""
-        self._poll_interval = timedelta()
-        self._known: set[str] = set()
+        self.polled_at = now
+        self.stale_runs: set[str] = set()
+        self.stale_config_maps: set[str] = set()
+        """These two must be read again before anything is decided."""
+        self._next_poll = self._next_stopping = self._next_events = now
+        self._known: set[str] | None = None
         self._complaints: dict[str, list[Complaint]] = {}
-        self._events_read_at: datetime | None = None
+        self._pod_version = 0
+
+    def saw_pod(self, version: str) -> None:
+        """No later reading of pods may be older than this."""
+        if version.isdecimal():
+            self._pod_version = max(self._pod_version, int(version))
 
     def refresh(self, now: datetime) -> None:
-        client, namespace, pool = self._client, self._namespace, self._pool
-        mirrors: list[Mirror[Any]] = [self.validations, self.schedules, self.stored]
-        listings = [pool.submit(mirror.list_versions, client, namespace) for mirror in mirrors]
-        for mirror, listing in zip(mirrors, listings, strict=True):
-            mirror.update(client, namespace, listing.result(), pool)
-        runs = {
-            name: entry
+        schedules = self._pool.submit(self.schedules.differences)
+        self.validations.fetch(self.validations.differences(), self._pool)
+        self.schedules.fetch(schedules.result(), self._pool)
+        # A new validation must see the CRDs and queues that were installed just before it.
+        uids = {validation.meta.uid for validation in self.validations.objects.values()}
+        if self._known is None or not uids <= self._known or now >= self._next_poll:
+            self._poll(now)
+            self._known = uids
+        else:
+            self.stored.fetch(self.stale_config_maps, self._pool)
+            runs = self._runs()
+            if stale := self.stale_runs | self._stopping(runs, now):
+                self._read_children(sorted(stale) if len(stale) <= _FEW_RUNS else None, runs, now)
+        self.stale_runs.clear()
+        self.stale_config_maps.clear()
+
+    def _poll(self, now: datetime) -> None:
+        self.stored.fetch(self.stored.differences(), self._pool)
+        began, cpu_before, runs = time.monotonic(), time.thread_time(), self._runs()
+        self._read_complaints(runs, now)
+        self._pod_version = 0  # etcd may have been restored
+        self._read_children(None, runs, now)
+        took = time.monotonic() - began
+        rest = max(
+            (time.thread_time() - cpu_before) / _POLL_SHARE_OF_CPU, took / _POLL_SHARE_OF_TIME
+        )
+        rest = min(_LONGEST_POLL_SECONDS, max(_SHORTEST_POLL_SECONDS, rest))
+        self._next_poll = now + timedelta(seconds=took + rest)
+
+    def _runs(self) -> dict[str, Run]:
+        return {
+            name: entry.run
             for name, entry in self.stored.objects.items()
             if isinstance(entry, StoredGroup) and entry.run
         }
-        # A new validation must see the CRDs and queues that were installed just before it.
-        uids = {validation.meta.uid for validation in self.validations.objects.values()}
-        if self.polled_at and now - self.polled_at < self._poll_interval and uids <= self._known:
-            stopping = {
-                name for name, entry in runs.items() if entry.run and entry.run.stopping_since
-            }
-            stale = sorted(
-                self.stale | (stopping if len(stopping) <= _NAMES_IN_SELECTOR else set())
-            )
-            for start in range(0, len(stale), _NAMES_IN_SELECTOR):
-                self._read_children(stale[start : start + _NAMES_IN_SELECTOR], runs, now)
-        else:
-            began = time.thread_time()
-            self._read_children(None, runs, now)
-            seconds = (time.thread_time() - began) / _POLL_CPU_SHARE
-            shortest, longest = _POLL_SECONDS
-            self._poll_interval = timedelta(seconds=min(longest, max(shortest, seconds)))
-            self.polled_at, self._known = now, uids
-        self.stale.clear()
 
-    def _read_children(
-        self, only: list[str] | None, runs: dict[str, StoredGroup], now: datetime
-    ) -> None:
-        client, namespace, owners = self._client, self._namespace, {}
-        selector = names.RUN_LABEL + (f" in ({','.join(only)})" if only else "")
+    def _stopping(self, runs: dict[str, Run], now: datetime) -> set[str]:
+        """Teardown waits on pods that no watch covers, and should not wait for a slow poll."""
+        if now < self._next_stopping:
+            return set()
+        self._next_stopping = now + _STOPPING_INTERVAL
+        oldest_first = sorted(
+            (run.stopping_since, n) for n, run in runs.items() if run.stopping_since
+        )
+        return {name for _, name in oldest_first[: max(0, _FEW_RUNS - len(self.stale_runs))]}
+
+    def _read_children(self, only: list[str] | None, runs: dict[str, Run], now: datetime) -> None:
+        owners: dict[str, str] = {}
 
         def run_of(item: Json) -> str:
             labels = item["metadata"]["labels"]
@@ -121,61 +114,78 @@ class NamespaceObserver:
 
         def read(kind: Kind, parse: Callable[[Json], _T]) -> dict[str, _T] | None:
             try:
-                return {run_of(i): parse(i) for i in client.items(kind, namespace, labels=selector)}
-            except api.ApiError as error:
+                return {run_of(item): parse(item) for item in self._named(kind, only)}
+            except ApiError as error:
                 if error.code != 404:
                     raise
             return None
 
         # Pods before jobs: a worker that is gone while its job is still unfinished was lost.
         pods = defaultdict(list)
-        for item in client.items(api.PODS, namespace, labels=selector):
+        for item in self._pods(only, runs):
             pods[run_of(item)].append(parsing.parse_pod(item))
-        reading_domains = self._pool.submit(read, api.DOMAINS, parsing.parse_domain)
-        jobs, domains = read(api.MPI_JOBS, parsing.parse_job), reading_domains.result()
+            self.saw_pod(item["metadata"]["resourceVersion"])
+        reading_domains = self._pool.submit(read, kinds.DOMAINS, parsing.parse_domain)
+        jobs, domains = read(kinds.MPI_JOBS, parsing.parse_job), reading_domains.result()
         wanted = {*owners, *(only or runs)}
-        labelled = self._still_labelled(
-            [runs[name] for name in wanted & runs.keys() - (domains or {}).keys()]
-        )
+        without_domain = (wanted & runs.keys()) - (domains or {}).keys()
+        labelled = self._still_labelled({name: runs[name] for name in without_domain})
         if only is None:
-            self._read_complaints(runs, now)
             self.services = Services(jobs is not None, domains is not None, self._queues())
-            self.children, self.owners = {}, {}
+            self.children, self.owners, self.polled_at = {}, {}, now
         self.owners |= owners
         for name in wanted:
-            run = runs[name].run if name in runs else None
             self.children[name] = Children(
                 seen_at=now,
                 job=(jobs or {}).get(name),
                 domain=(domains or {}).get(name),
                 pods=tuple(pods.get(name, ())),
                 complaints=tuple(self._complaints.get(name, ())),
-                nodes_labelled=run is not None and run.domain_uid in labelled,
+                nodes_labelled=name in labelled,
             )
 
-    def _still_labelled(self, without_domain: list[StoredGroup]) -> set[str]:
-        uids = [each.run.domain_uid for each in without_domain if each.run and each.run.domain_uid]
-        if not uids:
-            return set()
-        few = len(uids) <= _NAMES_IN_SELECTOR
-        selector = names.DOMAIN_LABEL + (f" in ({','.join(uids)})" if few else "")
-        nodes = self._client.items(api.NODES, labels=selector, metadata_only=True)
-        return {node["metadata"]["labels"][names.DOMAIN_LABEL] for node in nodes}
+    def _named(self, kind: Kind, only: list[str] | None) -> Iterator[Json]:
+        for fields in [f"metadata.name={name}" for name in only] if only else [None]:
+            yield from self._client.items(
+                kind, self._namespace, labels=names.RUN_LABEL, fields=fields
+            )
 
-    def _read_complaints(self, runs: dict[str, StoredGroup], now: datetime) -> None:
+    def _pods(self, only: list[str] | None, runs: dict[str, Run]) -> Iterator[Json]:
+        selector = names.RUN_LABEL + (f" in ({','.join(only)})" if only else "")
+        expected = sum(len(runs[name].nodes) for name in only or () if name in runs)
+        # The API server's cache answers without scanning etcd, but in one piece.
+        cached = only and self._pod_version and expected <= _FEW_PODS
+        since = str(self._pod_version) if cached else None
+        return self._client.items(kinds.PODS, self._namespace, labels=selector, cached_since=since)
+
+    def _still_labelled(self, runs: dict[str, Run]) -> set[str]:
+        """Of these runs, whose ComputeDomains are gone, those that a node's label still names."""
+        by_uid = {run.domain_uid: name for name, run in runs.items() if run.domain_uid}
+        if not by_uid:
+            return set()
+        few = len(by_uid) <= _FEW_RUNS
+        selector = names.DOMAIN_LABEL + (f" in ({','.join(by_uid)})" if few else "")
+        # The labels went on minutes ago, so a cache that lags only makes the wait longer.
+        nodes = self._client.items(
+            kinds.NODES, labels=selector, metadata_only=True, cached_since="0"
+        )
+        found = {node["metadata"]["labels"][names.DOMAIN_LABEL] for node in nodes}
+        return {name for uid, name in by_uid.items() if uid in found}
+
+    def _read_complaints(self, runs: dict[str, Run], now: datetime) -> None:
         starting = {
             name
-            for name, entry in runs.items()
-            if entry.run and entry.run.launched and not (entry.run.running_since or entry.result)
+            for name, run in runs.items()
+            if run.launched and not (run.running_since or run.stopping_since)
         }
-        if not starting or (self._events_read_at and now - self._events_read_at < _EVENTS_INTERVAL):
+        if not starting or now < self._next_events:
             return
         complaints = defaultdict(list)
-        for event in self._client.items(api.EVENTS, self._namespace, fields="type=Warning"):
+        for event in self._client.items(kinds.EVENTS, self._namespace, fields="type=Warning"):
             subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
             if subject and subject[1] in starting:
                 complaints[subject[1]].append(parsing.parse_complaint(event))
-        self._complaints, self._events_read_at = complaints, now
+        self._complaints, self._next_events = complaints, now + _EVENTS_INTERVAL
 
     def _queues(self) -> frozenset[str]:
         validations = self.validations.objects.values()
@@ -185,7 +195,7 @@ class NamespaceObserver:
 
 
 def read_queues(client: Client, namespace: str) -> frozenset[str]:
-    for kind in (api.LOCAL_QUEUES, api.OLD_LOCAL_QUEUES):
+    for kind in (kinds.LOCAL_QUEUES, kinds.OLD_LOCAL_QUEUES):
         if (queues := client.items_if_served(kind, namespace)) is not None:
             return frozenset(queue["metadata"]["name"] for queue in queues)
     return frozenset()

@@ -9,9 +9,10 @@ from commval.loader import Resource
 from commval.report import Finding
 from commval.spec import FailureAction, ValidationSpec
 from commval_operator import manifests, names
-from commval_operator.client import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
 from commval_operator.fleet import read_fleet
 from commval_operator.installation import find_installations
+from commval_operator.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
 from commval_operator.observe import read_queues
 from commval_operator.policy.grouping import form_groups
 from commval_operator.policy.lineup import Lineup, line_up, needs_usage

@@ -8,7 +8,8 @@ from commval.judge import Peers, build_report, untested_group
 from commval.problems import did_you_mean
 from commval.report import Finding, FindingKind, GroupReport, Report, Verdict, worst
 from commval_operator import names, stored
-from commval_operator.client import CONFIG_MAPS, VALIDATIONS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
+from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.parsing import parse_validation
 from commval_operator.storage import StoredGroup, StoredRoster, parse_config_map
 from commval_operator.stored import Result, StoredReport, from_binary

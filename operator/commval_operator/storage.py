@@ -9,7 +9,8 @@ from commval.model import Backend
 from commval.plan import Plan
 from commval.report import GroupReport, Verdict
 from commval_operator import names, stored
-from commval_operator.client import CONFIG_MAPS, VALIDATIONS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
+from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.manifests import child_metadata, owned_metadata
 from commval_operator.parsing import parse_meta
 from commval_operator.stored import (

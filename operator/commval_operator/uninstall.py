@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 
 from commval_operator import names
-from commval_operator.client import DEPLOYMENTS, PODS, VALIDATIONS, ApiError, Client, Json
+from commval_operator.client import ApiError, Client, Json
 from commval_operator.controller import Controller
+from commval_operator.kinds import DEPLOYMENTS, PODS, VALIDATIONS
 from commval_operator.settings import Settings
 from commval_operator.world import World
 

@@ -9,8 +9,8 @@ from typing import Any
 import kopf
 
 from commval_operator import names
-from commval_operator.client import SCHEDULES, VALIDATIONS
 from commval_operator.controller import Controller
+from commval_operator.kinds import SCHEDULES, VALIDATIONS
 
 _log = logging.getLogger(__name__)
 _RESTART_SECONDS = 5
@@ -29,8 +29,9 @@ def _registry(controller: Controller) -> kopf.OperatorRegistry:
         controller.wake()
 
     @kopf.on.event("v1", "pods", registry=registry)
-    async def launcher_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
-        controller.wake(namespace, labels.get(names.RUN_LABEL))
+    async def launcher_changed(namespace: str | None, meta: kopf.Meta, **_: Any) -> None:
+        if namespace and (run := meta.labels.get(names.RUN_LABEL)):
+            controller.launcher_changed(namespace, run, meta["resourceVersion"])
 
     return registry
 

@@ -10,7 +10,8 @@ import pytest
 
 from commval.errors import InputError
 from commval_operator.arguments import parser
-from commval_operator.client import NODES, ApiError, Client
+from commval_operator.client import ApiError, Client
+from commval_operator.kinds import NODES
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 import urllib3
 
-from commval_operator.client import VALIDATIONS, ApiError
+from commval_operator.client import ApiError
 from commval_operator.controller import Controller
+from commval_operator.kinds import VALIDATIONS
 from commval_operator.server import serve_probes
 from tests.operator.builders import NOW, SETTINGS
 

@@ -1,0 +1,40 @@
+"""The kinds of object that commval reads or writes, and where the API serves them."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from commval.loader import SCHEDULE_KIND, VALIDATION_KIND
+from commval.spec import API_VERSION
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str | None, name: str | None = None) -> str:
+        root = "apis" if self.group else "api"
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
+
+
+VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
+SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
+MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
+DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
+LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
+OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
+CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
+EVENTS = Kind("v1", "Event", "events")
+NODES = Kind("v1", "Node", "nodes")
+PODS = Kind("v1", "Pod", "pods")
+DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
+DAEMON_SETS = Kind("apps/v1", "DaemonSet", "daemonsets")
+ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
