@@ -40,7 +40,9 @@ class Node:
 
     @property
     def has_gpus(self) -> bool:
-        return bool(self.installed_gpus or self.product or self.clique)
+        """A node whose driver is down keeps only the label that comes from its PCI bus."""
+        present = self.labels.get(names.GPU_PRESENT_LABEL) == "true"
+        return bool(present or self.installed_gpus or self.product or self.clique)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,12 @@ def record_of(outcome):
 LOST = node("lost", clique=None, rack="a")
 HGX = [node(f"hgx-{n}", clique=None, product="NVIDIA-H100", gpus=8) for n in range(3)]
 CPU = node("cpu", clique=None, product=None, gpus=0)
+DEAD = node("dead", None, "a", None, 0, labels={"nvidia.com/gpu.present": "true"})
+UNLABELLED = node("unlabelled", clique=None, rack="a", product=None)
+GB200, H100 = (
+    {"nodeSelector": {"matchLabels": {"nvidia.com/gpu.product": f"NVIDIA-{product}"}}}
+    for product in ("GB200", "H100")
+)
 HALVES = rack("a", 9) + rack("b", 9, rack="a", clique="a.2")
 
 
@@ -60,6 +66,25 @@ HALVES = rack("a", 9) + rack("b", 9, rack="a", clique="a.2")
         ),
         ([*rack("a", 17), LOST], RACKS, {"a": (17, "MissingNodes")}),
         ([*rack("a", 17), node("swapped", clique="a.1")], RACKS, {"a": (18,)}),
+        ([*rack("a", 17), UNLABELLED], RACKS | GB200, {"a": (17, "MissingNodes")}),
+        ([*rack("a", 17), DEAD], RACKS | GB200, {"a": (17, "MissingNodes")}),
+        ([*rack("b"), DEAD], {}, {"b.1": (18,), "no-clique": (0, "MissingNodes")}),
+        ([HGX[0], DEAD], {"groupBy": "node"}, {"hgx-0": (1,), "dead": (0, "MissingNodes")}),
+        ([*HGX, DEAD, CPU], H100 | {"groupBy": "all"}, {"all": (3, "MissingNodes")}),
+        ([*HGX, DEAD, *rack("b")], H100 | {"groupBy": "all"}, {"all": (3,)}),
+        ([*HGX, UNLABELLED], H100 | {"groupBy": "all"}, {"all": (3,)}),
+        (
+            [*rack("a", 2), node("half", "a.1", gpus=2)],
+            {"nodeNames": ["half"]},
+            {"a.1": (0, "MissingNodes")},
+        ),
+        (rack("a", rack="zone") + rack("b", rack="zone"), RACKS, {"zone": (18, "SetupError")}),
+        (
+            [*rack("a"), *rack("b", 17), node("moved", "b.1", rack="a")],
+            RACKS,
+            {"a": (18,), "b": (18,)},
+        ),
+        (rack("a", clique="same") + rack("b", clique="same"), RACKS, {"a": (18,), "b": (18,)}),
         (rack("a", clique=None), RACKS, {"a": (0, "MissingNodes")}),
         (HALVES, RACKS, {"a": (9, "FabricUnhealthy")}),
         (HALVES, RACKS | {"expectedNodes": 18}, {"a": (9, "FabricUnhealthy")}),

@@ -68,8 +68,12 @@ def _commonest(counts: Iterable[int]) -> int:
     return max(tally, key=lambda count: (tally[count], count), default=0)
 
 
+def _instance_type(node: Node) -> str:
+    return node.labels.get(_INSTANCE_TYPE_LABEL, "")
+
+
 def _machine_type(node: Node) -> str:
-    return f"{node.product}/{node.labels.get(_INSTANCE_TYPE_LABEL, '')}"
+    return f"{node.product}/{_instance_type(node)}"
 
 
 def is_tray(node: Node) -> bool:
@@ -88,6 +92,10 @@ class _Grouping:
         self._usual_gpus = {
             kind: _commonest(node.installed_gpus for node in alike)
             for kind, alike in _by(_machine_type, gpu_nodes).items()
+        }
+        self._products = {
+            kind: {node.product for node in alike if node.product}
+            for kind, alike in _by(_instance_type, gpu_nodes).items()
         }
         self._rack_of_clique = {
             clique: Counter(filter(None, map(self._labelled_rack, members))).most_common(1)
@@ -111,8 +119,15 @@ class _Grouping:
             return self._grouped([self._nodes.get(name, Node(name)) for name in target.node_names])
         selector = target.node_selector
         return self._grouped(
-            [node for node in self._eligible if not selector or selector.matches(node.labels)]
+            [n for n in self._eligible if not selector or selector.matches(self._labels(n))]
         )
+
+    def _labels(self, node: Node) -> Mapping[str, str]:
+        """A node that lost its GPUs lost its product too, and must not slip out of a selector."""
+        products = self._products.get(_instance_type(node), set())
+        if node.product or node.allocatable_gpus or not node.has_gpus or len(products) != 1:
+            return node.labels
+        return node.labels | {names.PRODUCT_LABEL: min(products)}
 
     def _grouped(self, selected: list[Node]) -> list[RosterGroup]:
         if not selected:
@@ -138,13 +153,16 @@ class _Grouping:
         return node.labels.get(self._target.rack_label or "") or None
 
     def _rack(self, node: Node) -> str | None:
-        """A swapped tray may not have its rack label yet, but its clique-mates do."""
-        by_mates = self._rack_of_clique.get(node.clique or "")
-        return self._labelled_rack(node) or (by_mates[0][0] if by_mates else None)
+        """A swapped tray may have no rack label, or its old one. Its clique-mates know better."""
+        own, by_mates = self._labelled_rack(node), self._rack_of_clique.get(node.clique or "")
+        if not by_mates or (own and len(self._cliques[node.clique]) > TRAYS_IN_RACK):
+            return own
+        return by_mates[0][0]
 
     def _is_whole(self, selected: list[Node], everyone: list[Node]) -> bool:
-        by_name = self._target.node_names is not None
-        return not by_name and len(selected) >= len(everyone) and any(map(is_tray, selected))
+        """A tray without a clique may also have lost the labels that would have selected it."""
+        unselected = {node.name for node in everyone if node.clique} - {n.name for n in selected}
+        return self._target.node_names is None and not unselected and any(map(is_tray, selected))
 
     def _split(self, rack: str, nodes: list[Node]) -> list[RosterGroup]:
         cliques = _by(lambda node: node.clique, nodes)
@@ -164,9 +182,11 @@ class _Grouping:
             groups.append(self._clique(name, members + lost if last else members, expected))
         if strays:
             first, wanted = groups[0], self._target.expected_nodes
+            trays = sum(bool(node.clique) and is_tray(node) for node in self._racks.get(rack, []))
+            explain = _split_finding if trays <= TRAYS_IN_RACK else _not_a_rack
             groups[0] = first.model_copy(
                 update={
-                    "findings": [_split_finding(rack, parts, allowed)],
+                    "findings": [explain(rack, parts, allowed)],
                     "expected_nodes": wanted - len(strays) if wanted else first.expected_nodes,
                 }
             )
@@ -199,10 +219,14 @@ class _Grouping:
         return self._spec.gpus_per_node or _commonest(map(self._built_with, nodes))
 
     def _built_with(self, node: Node) -> int:
-        """A node that lost a GPU may forget that it had it. Half the usual is a smaller model."""
+        """A node that lost a GPU may forget that it had it.
+
+        Half the usual is a smaller model, except in a tray, where it is one board of two.
+        """
         usual = self._usual_gpus.get(_machine_type(node), 0) if node.product else 0
         found = node.installed_gpus
-        return usual if found == 0 or usual / 2 < found < usual else found
+        smaller_model = 0 < found <= usual / 2 and not is_tray(node)
+        return found if smaller_model else max(found, usual)
 
     def _unknown(self, name: str) -> RosterGroup:
         known = [str(key) for key in (*self._racks, *self._cliques) if key]
@@ -213,6 +237,15 @@ class _Grouping:
             "Picking a rack by name needs target.rackLabel.",
         )
         return RosterGroup(name=name, findings=[finding])
+
+
+def _not_a_rack(rack: str, parts: list[tuple[str | None, list[Node]]], allowed: int) -> Finding:
+    strays = [node.name for _, members in parts[allowed:] for node in members]
+    return setup_error(
+        f"More trays than the {TRAYS_IN_RACK} of a rack are labelled {rack}, in {len(parts)} "
+        f"cliques. Not tested: {some(strays, TRAYS_IN_RACK)}",
+        "Set target.rackLabel to a label that has one value for each rack, or mend the labels.",
+    )
 
 
 def _split_finding(rack: str, parts: list[tuple[str | None, list[Node]]], allowed: int) -> Finding:
