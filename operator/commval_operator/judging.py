@@ -98,7 +98,7 @@ class Judging:
             self._store.save_result(old.model_copy(update={"compared": True}))
             return old
         new = summarise(report, None, old.completed_at)
-        judged = ("verdict", "findings", "workloads", "proven", "headlines")
+        judged = ("verdict", "findings", "workloads", "proven", "speed_judged", "headlines")
         changes = {name: getattr(new, name) for name in judged}
         return self._save(report, old.model_copy(update=changes | {"compared": True}))
 
@@ -115,6 +115,11 @@ class Judging:
             # That the log is cut off is only the consequence.
             echoes = [fault.message for fault in evidence.faults[-1:] if not evidence.complete]
             report.findings = _without_echoes(report.findings, echoes)
+        if run.spares_gpus:
+            report.notes.append(
+                f"Only {counted(run.ranks_per_node, 'GPU')} of each node ran, and some nodes have "
+                "more, so a pass clears no earlier failure."
+            )
         if run.busy_nodes:
             report.notes.append(f"Not tested, as in use: {counted(run.busy_nodes, 'node')}.")
         return report

@@ -76,6 +76,8 @@ class Run(_Stored):
     reach: Reach
     compute_domain: bool = False
     cordoned: bool = False
+    spares_gpus: bool = False
+    """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
     busy_nodes: int = 0
     findings: list[Finding] = []
     started_at: datetime
@@ -128,7 +130,9 @@ class Result(_Stored):
     findings: list[FindingSummary] = []
     workloads: dict[WorkloadType, bool] = {}
     proven: list[WorkloadType] = []
-    """The workloads that really ran and passed."""
+    """The workloads that really ran, on every GPU, and passed."""
+    speed_judged: list[WorkloadType] = []
+    """The workloads that a threshold, a baseline or the other groups held to a figure."""
     thorough: bool = False
     """Everything ran to its end, so a node that no finding names has passed."""
     headlines: list[Headline] = []
@@ -136,7 +140,7 @@ class Result(_Stored):
     node_bandwidth_gbps: dict[str, float] = {}
     speed: SpeedSummary | None = None
     compared: bool = False
-    """It was judged again, as slower than the validation's other groups."""
+    """It was judged again, against the validation's other groups."""
     settled: bool = False
     """The record and the nodes have been brought into line with it."""
     node_actions: list[str] = []
@@ -157,6 +161,8 @@ class StandingFailure(_Stored):
     gpu: int | None = None
     workloads: list[WorkloadType] = []
     """Those that have yet to pass again."""
+    too_slow: list[WorkloadType] = []
+    """Those whose pass counts only if its speed is judged."""
     reach: Reach
     namespace: str
     validation: str

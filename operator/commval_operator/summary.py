@@ -33,8 +33,8 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         passed[workload.type] = (
             passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
         )
-    # A workload whose cases were all not applicable proves nothing.
-    ran = {w.type for w in report.workloads if w.measurements} | {WorkloadType.FABRIC_HEALTH}
+    ran = set() if run and run.spares_gpus else _exercised(report)
+    absent = set(report.nodes) - {info.node for info in report.ranks}
     cut_short = any(workload.not_tested for workload in report.workloads) or any(
         finding.kind.verdict is Verdict.INCONCLUSIVE
         and finding.kind is not FindingKind.MISSING_NODES
@@ -58,11 +58,29 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         ],
         workloads=passed,
         proven=[name for name, good in passed.items() if good and name in ran],
-        thorough=bool(report.ranks) and not cut_short,
+        speed_judged=_speed_judged(report),
+        thorough=bool(report.ranks) and not cut_short and not absent,
         headlines=headlines,
         lowest_bandwidth_gbps=_lowest_peak(headlines),
         node_bandwidth_gbps=_node_bandwidths(report),
         speed=speed_summary(report),
+    )
+
+
+def _exercised(report: GroupReport) -> set[WorkloadType]:
+    """Cases that do not apply prove nothing, and nor do error counters without traffic."""
+    moved_data = {workload.type for workload in report.workloads if workload.measurements}
+    return moved_data | {WorkloadType.FABRIC_HEALTH} if moved_data else set()
+
+
+def _speed_judged(report: GroupReport) -> list[WorkloadType]:
+    return sorted(
+        {
+            workload.type
+            for workload in report.workloads
+            for each in workload.measurements
+            if each.min_bus_bandwidth_gbps or each.max_latency_us
+        }
     )
 
 

@@ -91,6 +91,14 @@ def slower_than_its_peers(stage, name):
     }
     assert passed == {f"{rack}-tray-{n}": rack == racks[0] for rack in racks for n in (1, 2)}
 
+    def failing():
+        return {labels["group"] for labels, _ in stage.series("commval_failure_info")} & {*racks}
+
+    stage.start(f"{name}-unjudged", racks[1], workloads=[{"type": "allreduce"}]).ends("Passed")
+    assert failing() == {racks[1]}
+    stage.start(f"{name}-mended", *racks, workloads=[{"type": "allreduce"}]).ends("Passed")
+    assert failing() == set()
+
 
 def take_turns(stage, name):
     trays = stage.rack(name, nodes=3)

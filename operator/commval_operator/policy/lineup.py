@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from commval.model import Backend
 from commval.report import Finding, FindingKind, Scope, Suspect
 from commval.spec import GroupBy, ValidationSpec
 from commval_operator.policy.fitness import Unfit, unfit_nodes
@@ -73,6 +74,8 @@ def line_up(
                 reach=_reach(spec, nodes),
                 compute_domain=domain,
                 cordoned=any(node.cordoned for node in nodes),
+                spares_gpus=spec.backend is Backend.CUDA
+                and any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,

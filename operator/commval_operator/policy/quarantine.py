@@ -90,6 +90,8 @@ def _review(
     if standing != quarantine.failures:
         changes.marks[name] = quarantine.model_copy(update={"failures": standing})
     workloads = some(standing[0].workloads) or "any workload"
+    judged = ", with its speed judged" if standing[0].too_slow else ""
     changes.notes.append(
-        f"{name}: stays in quarantine until {workloads} passes across its {standing[0].reach}"
+        f"{name}: stays in quarantine until {workloads} passes across its {standing[0].reach}, "
+        f"on all its GPUs{judged}"
     )

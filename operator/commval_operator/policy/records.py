@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 
-from commval.report import Scope, Verdict
+from commval.report import FindingKind, Scope, Verdict
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Reach, Result, StandingFailure
 from commval_operator.world import Meta, Record
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
+_SLOWNESS = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)
 
 
 class Standings:
@@ -31,6 +32,10 @@ class Standings:
 
     def is_failing(self, node: str) -> bool:
         return node in self.newest and bool(self.newest[node][1].failures)
+
+    def awaits_judged_speed(self, node: str) -> bool:
+        record = self.of(node)
+        return record is not None and any(failure.too_slow for failure in record.failures)
 
     def nodes_of(self, group: str) -> list[str]:
         return self._by_group.get(group, [])
@@ -61,6 +66,9 @@ def failures_in(result: Result, validation: Meta) -> dict[str, list[StandingFail
         if finding.kind.verdict is not Verdict.FAILED:
             continue
         parts = [(suspect.node, suspect.gpu) for suspect in finding.suspects]
+        # A slow part stands out from the other GPUs. A slow group shows only against a figure.
+        slow_as_a_whole = finding.kind in _SLOWNESS and not parts
+        too_slow = set(finding.workloads) & set(result.speed_judged) if slow_as_a_whole else set()
         for node, gpu in parts or [(node, None) for node in result.nodes]:
             failures[node].append(
                 StandingFailure(
@@ -68,6 +76,7 @@ def failures_in(result: Result, validation: Meta) -> dict[str, list[StandingFail
                     scope=finding.scope if parts else Scope.GROUP,
                     gpu=gpu,
                     workloads=finding.workloads,
+                    too_slow=sorted(too_slow),
                     # A suspect that took no part is a tray that left its rack's clique.
                     reach=result.reach if node in tested else Reach.CLIQUE,
                     namespace=validation.namespace,
@@ -86,8 +95,11 @@ def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[
         same_path = failure.reach in (Reach.NODE, result.reach)
         if result.verdict is not Verdict.PASSED or not same_path or not result.proven:
             standing.append(failure)
-        elif left := [name for name in failure.workloads if name not in result.proven]:
-            standing.append(failure.model_copy(update={"workloads": left}))
+            continue
+        proven = set(result.proven) - (set(failure.too_slow) - set(result.speed_judged))
+        if left := [name for name in failure.workloads if name not in proven]:
+            too_slow = [name for name in failure.too_slow if name in left]
+            standing.append(failure.model_copy(update={"workloads": left, "too_slow": too_slow}))
     return standing
 
 
@@ -96,9 +108,12 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
     merged: dict[object, StandingFailure] = {}
     for failure in (*old, *new):
         key = (failure.kind, failure.scope, failure.gpu, failure.reach)
-        earlier = merged[key].workloads if key in merged else []
+        earlier = merged.get(key, failure)
         merged[key] = failure.model_copy(
-            update={"workloads": sorted({*earlier, *failure.workloads})}
+            update={
+                "workloads": sorted({*earlier.workloads, *failure.workloads}),
+                "too_slow": sorted({*earlier.too_slow, *failure.too_slow}),
+            }
         )
     return list(merged.values())
 

@@ -156,6 +156,15 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
+def _needs_comparing(result: Result, peers: Peers, standings: Standings) -> bool:
+    """Whether the other groups could fail it, or give the proof that clears an earlier failure."""
+    if result.speed is None or result.compared:
+        return False
+    return peers.finds_slow(result.speed) or (
+        result.verdict is Verdict.PASSED and any(map(standings.awaits_judged_speed, result.nodes))
+    )
+
+
 def _advance(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
     assert validation.roster is not None
     spec, entries = validation.spec, {entry.name: entry for entry in validation.roster.groups}
@@ -184,7 +193,7 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
     if len(results) == len(entries):
         peers = Peers([result.speed for result in results.values() if result.speed])
         for name, result in results.items():
-            if result.speed and not result.compared and peers.finds_slow(result.speed):
+            if _needs_comparing(result, peers, standings):
                 progress[name] = replace(progress[name], actions=(Compare(peers),))
     steps = [
         Step(progress[group.name].actions, validation, group)
