@@ -94,6 +94,8 @@ class Settle:
     """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
 
     records: dict[str, NodeRecord]
+    last_try: bool = False
+    """If the record or a node is refused, say so in the result instead of trying again."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Carries out the actions of a step."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from commval.errors import InputError
@@ -17,11 +18,13 @@ from commval_operator.node_actions import act_on_nodes
 from commval_operator.settings import Settings
 from commval_operator.storage import GroupStore
 from commval_operator.stored import Result, Run
-from commval_operator.wording import setup_error
+from commval_operator.wording import clipped, setup_error
 from commval_operator.world import Fleet, Group, Record, Schedule, Validation
 
 _log = logging.getLogger(__name__)
 _MAX_NODE_NOTES = 50
+_NOTE_CHARACTERS = 500
+_TRANSIENT = (0, 409, 429)
 
 
 class Application:
@@ -124,16 +127,30 @@ class Application:
     def _settle(
         self, action: do.Settle, validation: Validation, result: Result, store: GroupStore
     ) -> None:
-        client = self._client
+        client, namespace = self._client, validation.meta.namespace
+        refusals: list[str] = []
+
+        @contextmanager
+        def noting_refusal(what: str) -> Iterator[None]:
+            try:
+                yield
+            except ApiError as error:
+                if not action.last_try or error.code in _TRANSIENT:
+                    raise
+                refusals.append(clipped(f"{result.group}: {what}: {error}", _NOTE_CHARACTERS))
+
         if action.records:
-            storage.store_records(client, validation.meta.namespace, result.group, action.records)
-        self.changed_nodes = self._settings.node_actions
-        changes = act_on_nodes(client, validation, result, action.records, self._settings)
-        self.changed_nodes = bool(changes.marks)
-        notes = list(dict.fromkeys(result.node_actions + changes.notes))[:_MAX_NODE_NOTES]
+            with noting_refusal("the record was not updated"):
+                storage.store_records(client, namespace, result.group, action.records)
+        self.changed_nodes, done = self._settings.node_actions, []
+        with noting_refusal("not every node was quarantined or released"):
+            changes = act_on_nodes(client, validation, result, action.records, self._settings)
+            self.changed_nodes, done = bool(changes.marks), changes.notes
+        notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         store.save_result(result.model_copy(update={"settled": True, "node_actions": notes}))
-        for note in changes.notes[:_MAX_NODE_NOTES]:
-            self._announce("NodeAction", note, warning=result.verdict is not Verdict.PASSED)
+        warning = bool(refusals) or result.verdict is not Verdict.PASSED
+        for note in (refusals + done)[:_MAX_NODE_NOTES]:
+            self._announce("NodeAction", note, warning)
 
     def _tell(self, result: Result) -> None:
         outcome = result.verdict or "Skipped"

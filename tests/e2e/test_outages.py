@@ -117,6 +117,28 @@ def test_a_group_that_cannot_be_stored_ends_and_holds_up_nobody(lab):
     later.ends("Passed")
 
 
+def test_a_record_or_a_node_patch_that_is_always_refused_holds_up_nobody(lab):
+    stage, taint = Stage(lab), {"action": "Taint"}
+    lab.proxy.before.append(
+        lambda request: (
+            403
+            if b"commval-record-no-record" in request.body
+            or (request.writes and "/nodes/no-patch" in request.path)
+            else None
+        )
+    )
+    options = {"script": faulty(Corrupts(0)), "onFailure": taint, "timeouts": {"scheduling": "20s"}}
+    no_record, no_patch = stage.alone("no-record", **options), stage.alone("no-patch", **options)
+    later = stage.start("then", "no-patch")
+
+    no_record.ends("Failed", "DataCorruption")
+    no_patch.ends("Failed", "DataCorruption")
+    later.ends("Passed")
+    assert "the record was not updated" in no_record.status["nodeActions"][0]
+    assert "commval.dev/quarantined" in taints(lab, "no-record-tray-1")
+    assert "not every node was quarantined" in no_patch.status["nodeActions"][0]
+
+
 def test_controllers_that_are_down(lab):
     stage = Stage(lab)
     lab.serve_mpijobs_with(None)

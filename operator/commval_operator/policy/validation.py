@@ -145,7 +145,8 @@ def _aftermath(
         return tear_down(validation.spec, group)
     settle = Settle(records.updated_records(result, validation.meta, standings))
     if group.setback and group.setback.action is Settle:
-        # However long that takes, the GPUs go back.
+        # The GPUs go back at once, and the turn ends by the scheduling deadline.
+        settle = replace(settle, last_try=_has_lasted(group.setback, validation, world))
         return (*tear_down(validation.spec, replace(group, run=None)), settle)
     return (settle,)
 
