@@ -82,7 +82,7 @@ def mpi_job(
     if spec.queue_name:
         metadata["labels"][names.QUEUE_LABEL] = spec.queue_name
     launcher = _pod(names.LAUNCHER, labels, spec, run, settings)
-    _equip_launcher(launcher["spec"], plan)
+    _equip_launcher(launcher["spec"], plan, spec)
     worker = _pod(names.WORKER, labels, spec, run, settings)
     worker["metadata"]["annotations"] = spec.pod_annotations
     _equip_worker(worker["spec"], metadata["name"], spec, run)
@@ -166,12 +166,15 @@ def _add_scratch(pod: Json, name: str, path: str, medium: Json) -> None:
         pod["volumes"].append({"name": name, "emptyDir": medium})
 
 
-def _equip_launcher(pod: Json, plan: Plan) -> None:
+def _equip_launcher(pod: Json, plan: Plan, spec: ValidationSpec) -> None:
     pod["containers"][0] |= {
         "command": ["python3", "-m", "commval_workloads.supervisor"],
         "env": [{"name": name, "value": value} for name, value in plan_environment(plan).items()],
         "resources": {"requests": {"cpu": "100m", "memory": "512Mi"}},
     }
+    if spec.queue_name:
+        # A job that was suspended starts its launcher at once, whatever its creation policy.
+        pod["containers"][0]["args"] = [f"--worker-wait={spec.timeouts.scheduling}"]
     _add_scratch(pod, "commval-tmp", "/tmp", {})
 
 

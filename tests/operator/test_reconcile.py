@@ -13,6 +13,7 @@ from commval.report import Suspect
 from commval.status import ValidationStatus
 from commval_operator import actions as do
 from commval_operator import names
+from commval_operator.manifests import mpi_job, plan_for
 from commval_operator.policy.progress import follow
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.policy.teardown import tear_down
@@ -20,6 +21,7 @@ from commval_operator.reconcile import reconcile
 from commval_operator.world import Children, Domain, Group, Job, Record, Setback
 from tests.operator.builders import (
     NOW,
+    SETTINGS,
     after,
     finding,
     launcher,
@@ -70,6 +72,19 @@ def test_deadlines(spec, state, seconds, expected):
     pods = (*WORKERS, launcher()) if state.running_since else ()
     group = Group("g", "g", Children(after(seconds), Job(), pods=pods))
     assert kinds(follow(parse_spec(spec), group, state, None).actions) == expected
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(1800, []), (1801, [do.Judge])])
+def test_workers_have_the_scheduling_time_although_a_queue_starts_the_launcher(seconds, expected):
+    spec, state = parse_spec({"queueName": "q"}), run(launched=True)
+    pulling = worker("b", started=False, ready=False, reason="ImagePullBackOff")
+    group = Group("g", "g", Children(after(seconds), Job(), pods=(launcher(), worker(), pulling)))
+    actions = follow(spec, group, state, None).actions
+    assert kinds(actions) == expected
+    assert all("ImagePullBackOff" in judge.findings[0].message for judge in actions)
+    job = mpi_job(meta(), spec, state, plan_for(spec, "g", state), SETTINGS)
+    pod = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]
+    assert pod["containers"][0]["args"] == ["--worker-wait=1800"]
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,9 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
         return _ended(spec, group, run, launcher)
     if run.launched and (loss := loss or lost_workers(run, children) or _lost_domain(run, group)):
         return _abort(spec, group, loss)
-    if run.running_since or (run.launched and launcher and launcher.started):
+    # Under Kueue, the launcher starts without waiting for the workers.
+    staffed = sum(pod.started for pod in children.workers) >= len(run.nodes)
+    if run.running_since or (run.launched and launcher and launcher.started and staffed):
         return _running(spec, group, run)
     return _scheduling(spec, group, run)
 
@@ -182,7 +184,6 @@ def _ended(spec: ValidationSpec, group: Group, run: Run, launcher: Pod) -> Progr
             "Read the log excerpt, check that the image is a workloads image, and run it again.",
         )
     if cause is None and not all(pod.started for pod in children.workers):
-        # Under Kueue, the launcher does not wait for the workers.
         holdup = diagnose(run, group)
         cause = setup_error(holdup.message, holdup.next_step)
     cause = cause or _lost_domain(run, group)
