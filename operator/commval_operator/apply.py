@@ -11,7 +11,7 @@ from commval.report import Verdict
 from commval_operator import actions as do
 from commval_operator import manifests, names, storage
 from commval_operator.client import ApiError, Client
-from commval_operator.fleet import read_fleet
+from commval_operator.fleet import read_fleet, with_usage
 from commval_operator.judging import Judging
 from commval_operator.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
 from commval_operator.node_actions import act_on_nodes
@@ -49,11 +49,11 @@ class Application:
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
         match action, owner:
-            case do.ReadFleet(with_usage), _:
-                own = self._settings.namespaces
-                self.fleet = read_fleet(
-                    client, self._clock(), with_usage=with_usage, own_namespaces=own
-                )
+            case do.ReadFleet(usage_too), _:
+                # If the usage cannot be read, the validations that need none still get the nodes.
+                self.fleet = read_fleet(client, self._clock())
+                if usage_too:
+                    self.fleet = with_usage(client, self.fleet, self._settings.namespaces)
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
             case do.Announce(reason, message, warning), _:

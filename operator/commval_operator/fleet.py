@@ -1,6 +1,7 @@
 """Reads the nodes, and which of them other people are using."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from commval_operator import names
@@ -12,12 +13,13 @@ from commval_operator.world import Fleet, Node
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def read_fleet(
-    client: Client, now: datetime, *, with_usage: bool, own_namespaces: Collection[str] = ()
-) -> Fleet:
+def read_fleet(client: Client, now: datetime) -> Fleet:
+    return Fleet({node.name: node for node in map(parse_node, client.items(NODES))}, now)
+
+
+def with_usage(client: Client, fleet: Fleet, own_namespaces: Collection[str] = ()) -> Fleet:
     """Our pods in `own_namespaces` make no node busy: taking turns sees to those."""
-    nodes = {node.name: node for node in map(parse_node, client.items(NODES))}
-    return Fleet(nodes, now, _busy_nodes(client, own_namespaces) if with_usage else None)
+    return replace(fleet, busy=_busy_nodes(client, own_namespaces))
 
 
 def read_nodes(client: Client, wanted: Iterable[str]) -> dict[str, Node]:
@@ -54,6 +56,8 @@ def _asks_for_gpus(spec: Json) -> bool:
 def _claimed_nodes(status: Json, our_pods: set[str]) -> Iterator[str]:
     users = {user["uid"] for user in status.get("reservedFor", [])}
     for device in status.get("allocation", {}).get("devices", {}).get("results", []):
+        if device.get("adminAccess"):
+            continue  # A monitor, such as DCGM, sees the GPUs without taking them.
         channel = device["driver"] == "compute-domain.nvidia.com" and "channel" in device["device"]
         if device["driver"] == "gpu.nvidia.com" or (channel and users - our_pods):
             # NVIDIA's drivers name each pool after its node.

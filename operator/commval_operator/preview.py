@@ -10,7 +10,7 @@ from commval.report import Finding
 from commval.spec import FailureAction, ValidationSpec
 from commval_operator import manifests, names
 from commval_operator.client import ApiError, Client, Json
-from commval_operator.fleet import read_fleet
+from commval_operator.fleet import read_fleet, with_usage
 from commval_operator.installation import find_installations
 from commval_operator.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
 from commval_operator.observe import read_queues
@@ -49,7 +49,9 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
     now = datetime.now(UTC)
     spec = manifests.scheduled_spec(resource.schedule) if resource.schedule else resource.spec
     settings, warnings = _operator_settings(client, spec, namespace)
-    fleet = read_fleet(client, now, with_usage=needs_usage(spec))
+    fleet = read_fleet(client, now)
+    if needs_usage(spec):
+        fleet = with_usage(client, fleet)
     services = Services(
         mpi_jobs=client.items_if_served(MPI_JOBS, namespace, labels=names.RUN_LABEL) is not None,
         compute_domains=client.items_if_served(DOMAINS, namespace, labels=names.RUN_LABEL)

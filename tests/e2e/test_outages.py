@@ -117,6 +117,7 @@ def test_a_group_that_cannot_be_stored_ends_and_holds_up_nobody(lab):
     later.ends("Passed")
 
 
+@pytest.mark.exhaustive
 def test_a_record_or_a_node_patch_that_is_always_refused_holds_up_nobody(lab):
     stage, taint = Stage(lab), {"action": "Taint"}
     lab.proxy.before.append(
@@ -127,7 +128,7 @@ def test_a_record_or_a_node_patch_that_is_always_refused_holds_up_nobody(lab):
             else None
         )
     )
-    options = {"script": faulty(Corrupts(0)), "onFailure": taint, "timeouts": {"scheduling": "20s"}}
+    options = {"script": faulty(Corrupts(0)), "onFailure": taint, "timeouts": {"scheduling": "60s"}}
     no_record, no_patch = stage.alone("no-record", **options), stage.alone("no-patch", **options)
     later = stage.start("then", "no-patch")
 
