@@ -1,0 +1,32 @@
+"""What mpi-operator and the kubelet say only in events reaches the finding."""
+
+import pytest
+
+from commval.loader import parse_spec
+from commval_operator.policy.progress import follow
+from commval_operator.world import Children, Complaint, Domain, Group, Job
+from tests.operator.builders import after, run, worker
+
+CREATING = (worker("a"), worker("b", ready=False, started=False, reason="ContainerCreating"))
+
+
+def findings(seconds, pods, complaint):
+    domain = Domain("d", noticed=True)
+    group = Group("g", "g", Children(after(seconds), Job(), domain, pods, (complaint,)))
+    progress = follow(parse_spec({}), group, run(launched=True, compute_domain=True), None)
+    return [each for action in progress.actions for each in action.findings]
+
+
+@pytest.mark.parametrize(("at", "ends"), [(1, True), (-1, False)])
+def test_an_invalid_job_ends_at_once_although_it_never_gets_a_status(at, ends):
+    invalid = Complaint(after(at), "ValidationError", "Found validation errors: metadata.name")
+    assert ["metadata.name" in each.message for each in findings(2, (), invalid)] == [True] * ends
+
+
+def test_a_channel_that_cannot_be_prepared_points_to_the_dra_driver():
+    taken = Complaint(after(1), "FailedPrepareDynamicResources", "channel 0 already allocated")
+    assert findings(1800, CREATING, taken) == []
+    (found,) = findings(1801, CREATING, taken)
+    assert "the worker on b" in found.message
+    assert "channel 0 already allocated" in found.message
+    assert "DRA driver" in found.next_step
