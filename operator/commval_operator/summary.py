@@ -30,6 +30,8 @@ def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummar
 def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
     passed: dict[WorkloadType, bool] = {}
     for workload in report.workloads:
+        if workload.not_applicable and not (workload.measurements or workload.not_tested):
+            continue
         passed[workload.type] = (
             passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
         )

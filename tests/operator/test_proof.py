@@ -71,6 +71,12 @@ def test_a_slow_gpu_is_cleared_against_its_neighbours():
     assert failing(slow, outcome({"workloads": [SUMS]})) == []
 
 
+def test_a_workload_that_does_not_apply_has_not_passed():
+    spec = {"workloads": [PAIRS, SUMS], "target": {"groupBy": "all"}}
+    over_the_network = outcome(spec, nodes=rack("a", 1) + rack("b", 1))
+    assert over_the_network.workloads == {"fabric-health": True, "allreduce": True}
+
+
 def test_a_node_that_no_rank_reported_from_has_not_passed():
     def drop_last_node(evidence):
         del evidence.ranks[-4:]
