@@ -195,6 +195,20 @@ def test_peers_are_idle_fit_and_above_suspicion():
     assert three == {"a.1": (3, "MissingNodes")}
 
 
+@pytest.mark.parametrize(
+    ("nodes", "group_by", "expected"),
+    [
+        (rack("a"), "clique", True),
+        (rack("a") + rack("b"), "all", True),
+        (rack("a"), "node", False),
+        (HGX, "all", False),
+    ],
+)
+def test_trays_that_run_together_get_a_compute_domain(nodes, group_by, expected):
+    groups = lineups(nodes, {"groupBy": group_by}).values()
+    assert {group.run.compute_domain for group in groups} == {expected}
+
+
 def test_a_rehearsal_needs_no_gpus():
     nodes = [CPU, replace(CPU, name="cpu-2")]
     assert outline(nodes, {"groupBy": "all"}, backend="cpu", gpusPerNode=2) == {"all": (2,)}

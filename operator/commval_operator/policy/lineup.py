@@ -64,7 +64,7 @@ def line_up(
     if len(nodes) >= fewest:
         domain = spec.compute_domain
         if domain is None:
-            domain = services.compute_domains and _is_clique(spec, nodes)
+            domain = services.compute_domains and _needs_imex(spec, nodes)
         if obstacle := _obstacle(spec, services, domain):
             findings.append(obstacle)
         else:
@@ -99,6 +99,11 @@ def _is_above_suspicion(node: Node, standings: Standings) -> bool:
 def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:
     cliques = {node.clique for node in nodes}
     return spec.target.group_by is GroupBy.CLIQUE and len(cliques) == 1 and None not in cliques
+
+
+def _needs_imex(spec: ValidationSpec, nodes: list[Node]) -> bool:
+    """Between racks too: NCCL refuses to start if trays of a clique cannot share memory."""
+    return _is_clique(spec, nodes) or (len(nodes) > 1 and any(node.clique for node in nodes))
 
 
 def _reach(spec: ValidationSpec, nodes: list[Node]) -> Reach:
