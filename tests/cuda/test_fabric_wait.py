@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from commval.evidence import GpuHealth
 from commval_workloads.backends.cuda import fabric
 from commval_workloads.errors import SetupError
 
@@ -19,10 +20,11 @@ def rack(fake_driver, vmm_of, monkeypatch, tmp_path):
     monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
     (tmp_path / "channel0").touch()
 
-    def wait(timeout_s=6):
+    def wait(timeout_s=6, cliques=None):
         def on_rank(world):
             world.barrier()
-            return fabric.wait_for_fabric(vmm_of(world, "fabric"), world, NODES, timeout_s)
+            clique = cliques[NODES[world.rank]] if cliques else ""
+            return fabric.wait_for_fabric(vmm_of(world, "fabric"), world, NODES, timeout_s, clique)
 
         outcomes = driver.run(on_rank)
         assert driver.leaks() == []
@@ -82,3 +84,30 @@ def test_a_missing_channel_is_not_waited_for(rack):
     error = rack.wait(180)
     assert (type(error), error.ranks, rack.now()) == (SetupError, (2, 3), 0)
     assert "no IMEX channel" in str(error)
+
+
+def test_across_racks_each_clique_waits_for_its_own_daemons(rack):
+    cliques = {"a": "left", "b": "left", "c": "right", "d": "right"}
+    cut(rack, lambda pair: len({cliques[node] for node in pair}) > 1)
+    assert (rack.wait(cliques=cliques), rack.now()) == (None, 0)
+    cut(rack, lambda pair: pair == {"c", "d"} and rack.now() < 20)
+    assert (rack.wait(180, cliques), rack.now()) == (None, 20)
+
+
+def test_across_racks_expiry_names_the_node_cut_off_from_its_clique(rack):
+    cut(rack, lambda pair: "c" in pair and len(pair) == 2)
+    error = rack.wait(cliques={"a": "left", "b": "left", "c": "left", "d": "right"})
+    assert error.ranks == (4, 5)
+
+
+def test_nodes_in_no_clique_need_no_fabric(rack):
+    assert rack.wait(cliques=dict.fromkeys(NODES)) is None
+    assert rack.driver.calls == []
+
+
+@pytest.mark.parametrize(
+    ("cluster", "channel", "clique"), [("u", True, "u.7"), ("u", False, None), (None, True, None)]
+)
+def test_a_clique_needs_a_cluster_and_a_channel(cluster, channel, clique):
+    health = GpuHealth(rank=0, cluster_uuid=cluster, clique_id=7, imex_channel=channel)
+    assert fabric.own_clique(health) == clique

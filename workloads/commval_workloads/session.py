@@ -73,7 +73,7 @@ class Session:
 
     def wait_for_fabric(self) -> None:
         self._set_up("wait for the fabric")
-        if self._rig.handle == "fabric" and self._plan.one_clique:
+        if self._rig.handle == "fabric":
             self._rig.backend.wait_for_fabric(self._plan.fabric_wait_seconds)
 
     def health(self) -> list[GpuHealth]:
@@ -127,6 +127,7 @@ class Session:
             local_size=nodes.count(self._node),
             share_gpu=plan.share_gpu,
             device_timeout_s=plan.stall_seconds + _DEVICE_GRACE_S,
+            one_clique=plan.one_clique,
         )
 
         def open_backend() -> Backend:

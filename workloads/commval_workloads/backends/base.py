@@ -35,6 +35,7 @@ class BackendOptions:
     local_size: int
     share_gpu: bool
     device_timeout_s: float  # bounds every spin on the device
+    one_clique: bool = True
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,7 @@ class Backend(Protocol):
         """A snapshot of this rank's GPU and links; None where there is no GPU."""
 
     def wait_for_fabric(self, timeout_s: float) -> None:
-        """Collective. Retries a FABRIC exchange between all nodes; SetupError names the late."""
+        """Collective. Retries a FABRIC exchange within each clique; SetupError names the late."""
 
     def free_bytes(self) -> int:
         """What this rank may still allocate: its share, where ranks share a device.

@@ -20,7 +20,7 @@ from commval_workloads.backends.bootstrap import Bootstrap, Group, together
 from commval_workloads.backends.cuda import compiler, nccl
 from commval_workloads.backends.cuda.data import DataKernels, new_report, read_report
 from commval_workloads.backends.cuda.driver import call
-from commval_workloads.backends.cuda.fabric import wait_for_fabric
+from commval_workloads.backends.cuda.fabric import own_clique, wait_for_fabric
 from commval_workloads.backends.cuda.kernels import ExpertKernels, NvlsAllreduce, PacketKernels
 from commval_workloads.backends.cuda.launch import Module, Modules
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
@@ -82,7 +82,8 @@ class CudaBackend:
 
     def wait_for_fabric(self, timeout_s: float) -> None:
         options = self._options
-        wait_for_fabric(Vmm(self.device, "fabric"), options.world, options.nodes, timeout_s)
+        clique = "" if options.one_clique else own_clique(self.health())
+        wait_for_fabric(Vmm(self.device, "fabric"), options.world, options.nodes, timeout_s, clique)
 
     def free_bytes(self) -> int:
         torch.cuda.empty_cache()

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from commval.evidence import GpuHealth
 from commval_workloads.backends.bootstrap import Bootstrap
 from commval_workloads.backends.cuda.vmm import Vmm
 from commval_workloads.errors import CapabilityMissing, RankError, SetupError
@@ -19,6 +20,13 @@ def has_imex_channel() -> bool:
     return any(os.access(path, os.R_OK) for path in IMEX_CHANNELS.glob("channel*"))
 
 
+def own_clique(health: GpuHealth) -> str | None:
+    """Across racks, NCCL still shares memory inside each. Without a channel it says so itself."""
+    if not (health.cluster_uuid and health.imex_channel):
+        return None
+    return f"{health.cluster_uuid}.{health.clique_id}"
+
+
 @dataclass(frozen=True)
 class _Failure:
     rank: int
@@ -27,15 +35,20 @@ class _Failure:
     lasting: bool
 
 
-def wait_for_fabric(vmm: Vmm, world: Bootstrap, nodes: Sequence[str], timeout_s: float) -> None:
-    """Collective. `nodes` is by rank."""
-    started = time.monotonic()
-    while failures := _try_exchange(vmm, world, nodes):
+def wait_for_fabric(
+    vmm: Vmm, world: Bootstrap, nodes: Sequence[str], timeout_s: float, clique: str | None = ""
+) -> None:
+    """Collective. `nodes` is by rank. Handles must work between ranks that give the same `clique`.
+
+    A rank that gives None needs none.
+    """
+    started, cliques = time.monotonic(), world.allgather(clique)
+    while failures := _try_exchange(vmm, world, nodes, cliques):
         waited = max(world.allgather(time.monotonic() - started))
         lasting = [failure for failure in failures if failure.lasting]
         if lasting or waited >= timeout_s:
             failures = lasting or failures
-            late = _late_nodes(failures, nodes)
+            late = _late_nodes(failures, nodes, cliques)
             when = "" if lasting else f" after {waited:.0f} s"
             raise SetupError(
                 f"FABRIC handles do not work on {', '.join(late)}{when}: {failures[0].message}",
@@ -44,9 +57,11 @@ def wait_for_fabric(vmm: Vmm, world: Bootstrap, nodes: Sequence[str], timeout_s:
         time.sleep(RETRY_PAUSE_S)
 
 
-def _try_exchange(vmm: Vmm, world: Bootstrap, nodes: Sequence[str]) -> list[_Failure]:
-    """Each rank imports one handle from every node. Returns all ranks' failures."""
-    failures = []
+def _try_exchange(
+    vmm: Vmm, world: Bootstrap, nodes: Sequence[str], cliques: Sequence[str | None]
+) -> list[_Failure]:
+    """Each rank imports one handle from every node of its clique. Returns all ranks' failures."""
+    failures, clique = [], cliques[world.rank]
 
     def failed(error: RankError, exporter: int | None) -> None:
         # A channel is mounted when the container starts, so a missing one will not turn up.
@@ -58,13 +73,14 @@ def _try_exchange(vmm: Vmm, world: Bootstrap, nodes: Sequence[str]) -> list[_Fai
     with ExitStack() as undo:
         own = None
         try:
-            own = vmm.export(vmm.create(vmm.granularity(), undo), undo)
+            if clique is not None:
+                own = vmm.export(vmm.create(vmm.granularity(), undo), undo)
         except RankError as error:
             failed(error, None)
         offers = {
             nodes[rank]: (rank, handle)
             for rank, handle in enumerate(world.allgather(own))
-            if rank != world.rank and handle is not None
+            if rank != world.rank and handle is not None and cliques[rank] == clique
         }
         for exporter, handle in offers.values() if own is not None else ():
             try:
@@ -74,7 +90,18 @@ def _try_exchange(vmm: Vmm, world: Bootstrap, nodes: Sequence[str]) -> list[_Fai
         return [failure for each in world.allgather(failures) for failure in each]
 
 
-def _late_nodes(failures: list[_Failure], nodes: Sequence[str]) -> list[str]:
+def _late_nodes(
+    failures: list[_Failure], nodes: Sequence[str], cliques: Sequence[str | None]
+) -> list[str]:
+    late = []
+    for clique in {cliques[failure.rank] for failure in failures}:
+        members = {node for node, each in zip(nodes, cliques, strict=True) if each == clique}
+        inside = [failure for failure in failures if cliques[failure.rank] == clique]
+        late += _late_members(inside, nodes, members)
+    return sorted(set(late))
+
+
+def _late_members(failures: list[_Failure], nodes: Sequence[str], members: set[str]) -> set[str]:
     """A node whose daemon is down fails with all others, and each of them only with it."""
     unable = {nodes[failure.rank] for failure in failures if failure.exporter is None}
     partners: dict[str, set[str]] = {}
@@ -83,6 +110,6 @@ def _late_nodes(failures: list[_Failure], nodes: Sequence[str]) -> list[str]:
             one, other = nodes[failure.rank], nodes[failure.exporter]
             partners.setdefault(one, set()).add(other)
             partners.setdefault(other, set()).add(one)
-    able = set(nodes) - unable
+    able = members - unable
     cut_off = {node for node, others in partners.items() if others | {node} >= able}
-    return sorted(unable | (cut_off or set(partners)))
+    return unable | (cut_off or set(partners))
