@@ -2,13 +2,16 @@
 
 import pickle
 import sys
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 from mpi4py import MPI
 
+from commval_workloads.collectives import CollectiveLibrary
 from commval_workloads.drills import DataPath
 from commval_workloads.errors import RankError
+from commval_workloads.groups import MpiGroup
 from commval_workloads.session import Session
 from tests.workloads.launch import Outcome
 from tests.workloads.saboteurs import sabotaged
@@ -24,6 +27,24 @@ class Marks(list):
         self.append(("waiting",))
 
 
+@contextmanager
+def host_waits_noted(marks):
+    def noted(wait):
+        def note_and_wait(*arguments):
+            last_step = next((mark for mark in reversed(marks) if mark[0] == "step"), None)
+            if last_step and last_step[-1]:
+                marks.append(("host wait in a transfer", wait.__name__, last_step))
+            return wait(*arguments)
+
+        return note_and_wait
+
+    waits = [(MpiGroup, name) for name in ("barrier", "allgather", "gather", "broadcast", "split")]
+    with ExitStack() as stack:
+        for owner, name in [*waits, (CollectiveLibrary, "connect")]:
+            stack.enter_context(patch.object(owner, name, noted(getattr(owner, name))))
+        yield
+
+
 def play(scenario):
     plan, marks, error = scenario.plan, Marks(), None
     nodes = scenario.nodes or [node for node in plan.nodes for _ in range(plan.ranks_per_node)]
@@ -32,7 +53,7 @@ def play(scenario):
     session = Session(plan, WORLD, nodes[WORLD.rank], drill, marks)
     # Where a hang or a crash would strike.
     noted = patch.object(DataPath, "enter_transfer", lambda _: marks.append(("transfer",)))
-    with noted, sabotaged(scenario.sabotage, WORLD.rank):
+    with noted, host_waits_noted(marks), sabotaged(scenario.sabotage, WORLD.rank):
         try:
             outcome.ranks = session.identify()
             session.wait_for_fabric()

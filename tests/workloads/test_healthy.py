@@ -49,6 +49,11 @@ def test_set_up_is_not_announced_as_moving_data(standard):
         assert next(step for step in steps if step[1] == workload)[-1] is False
 
 
+def test_a_wait_on_the_hosts_network_is_not_announced_as_moving_data(standard):
+    """Or a stall in the pods' network would be a Hang, with a tray to pull."""
+    assert [mark for mark in standard.marks[0] if mark[0] == "host wait in a transfer"] == []
+
+
 def test_no_segment_is_left(standard):
     assert set(standard.segments_left) == {0}
 

@@ -62,13 +62,13 @@ class Context:
         self._workload = workload
         self._serial = serial
         self._cleanup = cleanup
-        self._moving = False
+        self._step, self._moving = "", False
 
     # Steps
 
     def step(self, name: str) -> None:
-        """This rank's own work follows."""
-        self._rig.progress.step(self._workload, self.case.name, name, moving=self._moving)
+        """This rank's own work follows, which is no transfer."""
+        self._announce(name, moving=False)
 
     def wait_for_peers(self) -> None:
         """Something that blocks on peers follows, so first see this rank's own work through."""
@@ -76,24 +76,31 @@ class Context:
         self._rig.progress.waiting()
 
     def barrier(self) -> None:
-        self.wait_for_peers()
+        """It crosses the hosts' network, so a stall inside it says nothing about the fabric."""
+        name, moving = self._step, self._moving
+        self.set_up(f"wait after {name}")
         self.world.barrier()
+        self._announce(name, moving=moving)
 
     def set_up(self, name: str) -> None:
         """A step that needs the peers and moves no data follows."""
+        self.backend.synchronize()  # A transfer that is still under way belongs to its own step.
         self.step(name)
-        self.wait_for_peers()
+        self._rig.progress.waiting()
 
     def one_sided(self, name: str) -> None:
         """A transfer follows that this rank completes alone."""
-        self._moving = True
-        self.step(name)
+        self._announce(name, moving=True)
         self.data_path.enter_transfer()
 
     def collective(self, name: str) -> None:
         """A transfer follows that completes only when the peers join it."""
         self.one_sided(name)
         self.wait_for_peers()
+
+    def _announce(self, name: str, *, moving: bool) -> None:
+        self._step, self._moving = name, moving
+        self._rig.progress.step(self._workload, self.case.name, name, moving=moving)
 
     # Resources
 

@@ -11,7 +11,7 @@ class Progress(Protocol):
     """
 
     def step(self, workload: str, case: str, name: str, *, moving: bool) -> None:
-        """This rank begins its own work. `moving` is false until the case's first transfer."""
+        """This rank begins its own work. `moving`: whether a stall in it is a stalled transfer."""
 
     def waiting(self) -> None:
         """This rank has done its own part of the step, and now depends on its peers."""
