@@ -162,7 +162,8 @@ class ValidationSpec(Model):
     gpus_per_node: int | None = Field(default=None, ge=1, le=72)
     """GPUs, and so ranks, on each node. Taken from the nodes if left out."""
     compute_domain: bool | None = None
-    """Whether each group gets a ComputeDomain. If left out: cliques do, when its CRD exists."""
+    """Whether each group gets a ComputeDomain. If left out, clique nodes get one when its CRD
+    exists, unless groupBy is node."""
     handle_type: HandleType = HandleType.AUTO
     """How GPUs share memory. auto is fabric across nodes and posix within one."""
     ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)
@@ -185,10 +186,6 @@ class ValidationSpec(Model):
     """Added to the worker pods, as in a pod."""
     volume_mounts: list[PassThrough] = Field(default=[], max_length=32)
     """Added to the worker containers, as in a pod."""
-    add_capabilities: list[Annotated[str, Field(max_length=32, pattern="^[A-Z_]+$")]] = Field(
-        default=[], max_length=16
-    )
-    """Linux capabilities for the workers. RDMA's IPC_LOCK needs a privileged namespace."""
     pod_labels: dict[LabelKey, LabelValue] = Field(default={}, max_length=64)
     """Added to the pods' labels."""
     pod_annotations: dict[LabelKey, Annotated[str, Field(max_length=16384)]] = Field(

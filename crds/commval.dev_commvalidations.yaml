@@ -595,8 +595,8 @@ spec:
                 description: GPUs, and so ranks, on each node. Taken from the nodes if left out.
               computeDomain:
                 type: boolean
-                description: 'Whether each group gets a ComputeDomain. If left out: cliques do, when its
-                  CRD exists.'
+                description: Whether each group gets a ComputeDomain. If left out, clique nodes get one
+                  when its CRD exists, unless groupBy is node.
               handleType:
                 enum:
                 - auto
@@ -725,14 +725,6 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 maxItems: 32
                 type: array
-              addCapabilities:
-                description: Linux capabilities for the workers. RDMA's IPC_LOCK needs a privileged namespace.
-                items:
-                  maxLength: 32
-                  pattern: ^[A-Z_]+$
-                  type: string
-                maxItems: 16
-                type: array
               podLabels:
                 description: Added to the pods' labels.
                 maxProperties: 64
@@ -841,10 +833,6 @@ spec:
                 self.volumeMounts == oldSelf.volumeMounts)
               message: only suspend may change; to run again, delete the validation or use a new name
               fieldPath: .volumeMounts
-            - rule: has(self.addCapabilities) == has(oldSelf.addCapabilities) && (!has(self.addCapabilities)
-                || self.addCapabilities == oldSelf.addCapabilities)
-              message: only suspend may change; to run again, delete the validation or use a new name
-              fieldPath: .addCapabilities
             - rule: has(self.podLabels) == has(oldSelf.podLabels) && (!has(self.podLabels) || self.podLabels
                 == oldSelf.podLabels)
               message: only suspend may change; to run again, delete the validation or use a new name

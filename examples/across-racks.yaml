@@ -1,5 +1,5 @@
 # Runs NCCL over the network between all GB200 racks.
-# Use your cluster's RDMA resource name. IPC_LOCK needs a namespace at Pod Security "privileged".
+# Use your cluster's RDMA resource name. RDMA needs unlimited locked memory: see docs/tasks.md.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:
@@ -17,4 +17,3 @@ spec:
   resources:
     limits:
       rdma/ib: 4
-  addCapabilities: [IPC_LOCK]

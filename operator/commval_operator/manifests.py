@@ -115,13 +115,10 @@ def mpi_job(
 
 def _pod(role: str, labels: Json, spec: ValidationSpec, run: Run, settings: Settings) -> Json:
     """The launcher also stays on the group's nodes, which have the image and its architecture."""
-    capabilities = {"drop": ["ALL"]}
-    if role == names.WORKER and spec.add_capabilities:
-        capabilities["add"] = spec.add_capabilities
     container = {
         "name": role,
         "image": spec.image or settings.workloads_image,
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": capabilities},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [],
     }
     if settings.image_pull_policy:

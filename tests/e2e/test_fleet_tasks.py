@@ -263,7 +263,7 @@ def test_plan_shows_groups_reasons_and_manifests_and_changes_nothing(lab, tmp_pa
     lab.nodes.set_ready(trays[0], False)
     add_gpu_pod(lab, "job", trays[1])
     target = {"rackLabel": RACK_LABEL, "groups": [{"name": "rack"}]}
-    template = {"spec": {"target": target, "addCapabilities": ["IPC_LOCK"]}}
+    template = {"spec": {"target": target, "volumes": [staging.HOST_VOLUME]}}
     file = tmp_path / "nightly.yaml"
     resource = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationSchedule"}
     spec = {"schedule": "@daily", "onlyIdle": True, "template": template}

@@ -59,8 +59,8 @@ def half_scheduled(stage, name):
 
 
 def refused_by_pod_security(stage, name):
-    validation = stage.alone(name, addCapabilities=["IPC_LOCK"])
-    validation.ends("Inconclusive", "SetupError", "Pod Security", "IPC_LOCK")
+    validation = stage.alone(name, volumes=[staging.HOST_VOLUME])
+    validation.ends("Inconclusive", "SetupError", "Pod Security", "hostPath")
 
 
 def over_quota(stage, name):

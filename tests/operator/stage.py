@@ -18,6 +18,7 @@ from lab.waiting import wait_for
 
 CHART_VALUES = {"nodeActions": {"enabled": True, "maxQuarantinedNodes": 3}}
 WORKLOADS = [{"type": "mnnvl-bandwidth"}]
+HOST_VOLUME = {"name": "devices", "hostPath": {"path": "/dev/infiniband"}}
 PATIENCE = 400
 
 

@@ -644,8 +644,8 @@ spec:
                         description: GPUs, and so ranks, on each node. Taken from the nodes if left out.
                       computeDomain:
                         type: boolean
-                        description: 'Whether each group gets a ComputeDomain. If left out: cliques do,
-                          when its CRD exists.'
+                        description: Whether each group gets a ComputeDomain. If left out, clique nodes
+                          get one when its CRD exists, unless groupBy is node.
                       handleType:
                         enum:
                         - auto
@@ -774,15 +774,6 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         maxItems: 32
-                        type: array
-                      addCapabilities:
-                        description: Linux capabilities for the workers. RDMA's IPC_LOCK needs a privileged
-                          namespace.
-                        items:
-                          maxLength: 32
-                          pattern: ^[A-Z_]+$
-                          type: string
-                        maxItems: 16
                         type: array
                       podLabels:
                         description: Added to the pods' labels.
