@@ -11,7 +11,7 @@ from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.signatures import signatures
 from commval.judge.words import listed, sentence
-from commval.model import HandleType
+from commval.model import HandleType, WorkloadType
 from commval.report import FindingKind
 
 _COMPLETED = 3
@@ -34,7 +34,9 @@ def fabric_clues(run: Run) -> Iterator[Clue]:
     yield from _mixed_versions(run)
     if nodes := nodes_without_imex(run):
         missing = f"It is missing on {listed(nodes)}."
-        yield known_cause(signatures()["no-imex-channel"], missing, *run.health_keys)
+        no_channel = known_cause(signatures()["no-imex-channel"], missing, *run.health_keys)
+        no_channel.excuses = run.everything
+        yield no_channel
     readings = [
         reading
         for reading in (*run.evidence.health_before, *run.evidence.health_after)
@@ -44,7 +46,7 @@ def fabric_clues(run: Run) -> Iterator[Clue]:
         return
     if mistake := _set_up_mistake(run, readings):
         # Nothing that ran on such a group says anything about its hardware.
-        mistake.excuses = {(index, None) for index in run.types}
+        mistake.excuses = run.everything
         yield mistake
         return
     problems: dict[int, list[str]] = defaultdict(list)
@@ -94,7 +96,13 @@ def _mixed_versions(run: Run) -> Iterator[Clue]:
             spread = "; ".join(f"{each} on {listed(nodes[each])}" for each in rarest_first)
             message = f"The nodes run different {part} versions: {spread}."
             next_step = "Bring all the nodes to one version, and run again."
-            yield blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
+            mixed = blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
+            mixed.excuses = {
+                key
+                for key in run.everything
+                if part == "driver" or run.types.get(key[0]) is not WorkloadType.MNNVL_BANDWIDTH
+            }
+            yield mixed
 
 
 def _set_up_mistake(run: Run, readings: list[GpuHealth]) -> Clue | None:

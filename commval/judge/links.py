@@ -79,7 +79,7 @@ def _links_down(run: Run, before: _Readings, after: _Readings) -> Iterator[Clue]
         message = "No GPU has an active NVLink."
         next_step = "Check that NVLink is fitted and enabled, and that the fabric manager runs."
         mistake = blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
-        mistake.excuses = {(index, None) for index in run.types}
+        mistake.excuses = run.everything
         yield mistake
     elif common:
         message = (

@@ -74,6 +74,10 @@ class Run:
         ran = [result for result in results if result.unsupported is None]
         return PlannedCase(workload, case, ran, (reasons[0] or "unsupported") if reasons else None)
 
+    @property
+    def everything(self) -> set[CaseKey]:
+        return {(index, None) for index in (*self.types, OUTSIDE_WORKLOADS)}
+
     def planned(self, key: CaseKey) -> PlannedCase | None:
         index, name = key
         return None if name is None else self.cases.get((index, name))

@@ -9,7 +9,6 @@ from commval.judge.faults import known_cause
 from commval.judge.run import PlannedCase, Run
 from commval.judge.signatures import match_signature, signatures
 from commval.judge.words import clipped, listed
-from commval.model import WorkloadType
 from commval.report import FindingKind
 
 _OFF_NVLINK = ("NET", "COLLNET", "SHM")
@@ -69,21 +68,24 @@ def _wrong_path(run: Run, planned: PlannedCase, result: CaseResult) -> str | Non
 
 
 def _unproven(run: Run) -> list[CaseKey]:
-    sweep = [
-        planned
-        for planned in run.cases.values()
-        if planned.workload.type is WorkloadType.ALLREDUCE and planned.results
-    ]
-    proven = not run.plan.one_clique or any(
-        result.transports or result.algorithm or result.mnnvl_clique_size
-        for planned in sweep
-        for result in planned.results
-    )
-    return [planned.key for planned in sweep if not proven] + [
+    over_nccl = [each for each in run.cases.values() if each.uses_nccl and each.results]
+    proven = {
+        planned.workload.index
+        for planned in over_nccl
+        if any(_shows_path(run, result) for result in planned.results)
+    }
+    return [
         planned.key
-        for planned in run.cases.values()
-        if _forces_nvls(planned) and not all(result.algorithm for result in planned.results)
+        for planned in over_nccl
+        if (run.plan.one_clique and planned.workload.index not in proven)
+        or (_forces_nvls(planned) and not all(result.algorithm for result in planned.results))
     ]
+
+
+def _shows_path(run: Run, result: CaseResult) -> bool:
+    """Ring and Tree run over any path. NVLS is NVLink, but says nothing of the way between nodes."""
+    within_a_node = len(run.plan.nodes) == 1 and result.algorithm == "NVLS"
+    return bool(result.transports or result.mnnvl_clique_size or within_a_node)
 
 
 def _fallback(run: Run, key: CaseKey, what: str, result: CaseResult, *, nvls: bool) -> Clue:

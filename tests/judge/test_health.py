@@ -213,3 +213,45 @@ def test_an_unregistered_tray_absorbs_the_fallback_that_it_causes():
     group = over_the_network(speed=0.1)
     group.set_health(TRAY, fabric_state=2)
     assert group.found() == ["FabricUnhealthy node n1"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "nodes", "algorithm", "proven"),
+    [
+        ("allreduce", 3, "RING", False),
+        ("allreduce", 3, "NVLS", False),
+        ("allreduce", 1, "RING", False),
+        ("allreduce", 1, "NVLS", True),
+        ("tp-cycle", 3, None, False),
+    ],
+)
+def test_an_algorithm_alone_rarely_proves_the_path(workload, nodes, algorithm, proven):
+    group = Group(workload, nodes=nodes)
+    for result in group.results(workload):
+        result.transports, result.mnnvl_clique_size, result.algorithm = [], None, algorithm
+    assert group.found() == ([] if proven else ["NotTested group"])
+
+
+MISTAKES = {
+    "driver": lambda group: group.evidence.ranks[5].versions.update(driver="570.1"),
+    "NCCL": lambda group: group.evidence.ranks[5].versions.update(nccl="2.27.3"),
+    "IMEX": lambda group: group.set_health(TRAY, imex_channel=False),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
+def test_a_tray_that_is_set_up_wrongly_is_not_pulled_for_hanging(mistake):
+    group = Group(sweep(minBusBandwidthGBps=2000), "tp-cycle")
+    group.break_in("tp-cycle", "stall", ranks=list(TRAY))
+    mistake(group)
+    report = group.judge()
+    assert (report.verdict, outline(report)) == ("Inconclusive", ["SetupError group"])
+
+
+def test_mixed_versions_excuse_no_dead_link_and_nccl_no_slow_copy():
+    group = Group("mnnvl-bandwidth", faults=[SlowGpu(9)])
+    MISTAKES["NCCL"](group)
+    assert group.found() == ["LowBandwidth gpu n2 GPU 1", "SetupError group"]
+    group = Group("mnnvl-bandwidth", faults=[DeadLinks(9)])
+    MISTAKES["driver"](group)
+    assert group.found() == ["LinkDown gpu n2 GPU 1", "SetupError group"]
