@@ -64,7 +64,7 @@ def _wait_for_answers(
                 answers[str(address)] = reply
             else:
                 silences[str(address)] = reply
-        if not silences or not budget.left or time.monotonic() >= give_up:
+        if not silences or budget.interrupted_by or time.monotonic() >= give_up:
             return {a: answers[a] for a in addresses if a in answers}, silences
         if list(silences) != announced:
             announced = list(silences)

@@ -68,6 +68,8 @@ class Supervisor:
         if isinstance(hosts, Fault):
             self._stop_with(hosts)
             return False
+        # Under Kueue, waiting for the workers is scheduling time.
+        self._budget.restart()
         complete = self._rounds(hosts)
         if self._health_after:
             self._writer.write(Evidence(health_after=self._health_after))

@@ -49,6 +49,9 @@ class Budget:
         self._deadline = time.monotonic() + seconds
         self.interrupted_by: str | None = None
 
+    def restart(self) -> None:
+        self._deadline = time.monotonic() + self.seconds
+
     def spend_all(self) -> None:
         self._deadline = 0
 
