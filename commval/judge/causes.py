@@ -4,11 +4,12 @@ from collections.abc import Iterable
 
 from commval.judge.clue import SLOWNESS, CaseKey, Clue
 from commval.judge.run import Run
-from commval.judge.words import counted
+from commval.judge.words import counted, listed
 from commval.report import Finding, FindingKind, Scope, Suspect, Verdict
 
 Kind = FindingKind
 _NVML = frozenset({Kind.LINK_DOWN, Kind.LINK_ERRORS, Kind.FABRIC_UNHEALTHY})
+_MEASURED = SLOWNESS | {Kind.LINK_DOWN}
 _EXCUSABLE = SLOWNESS | {Kind.HANG, Kind.CRASH, Kind.TRANSPORT_FALLBACK}
 # Of several findings on one part, the earliest here speaks for all.
 _PRECEDENCE = [
@@ -28,6 +29,11 @@ _PRECEDENCE = [
 _SCOPES = [Scope.NODE, Scope.GPU, Scope.PAIR, Scope.GROUP]
 # A collective may lose somewhat more than its slowest member does.
 _COLLECTIVE_SLACK = 0.8
+_LINK_SLACK = 0.95
+_FIND_THE_SOURCE = (
+    "Pull no tray yet. Look for other Xids in every node's kernel log, and in the fabric "
+    "manager's log, to find where the errors began."
+)
 _MAX_MESSAGE = 1200
 
 
@@ -37,7 +43,9 @@ def order(finding: Finding) -> tuple[int, int]:
 
 def boil_down(clues: Iterable[Clue]) -> list[Clue]:
     kept: list[Clue] = []
-    for clue in sorted(_merged(_excused(list(clues))), key=lambda clue: order(clue.finding)):
+    distinct = _merged(_excused(_without_echoes(list(clues))))
+    for clue in sorted(distinct, key=lambda clue: order(clue.finding)):
+        clue.echo = False
         cause = next((each for each in kept if _absorbs(each, clue)), None)
         if cause is None or clue.given:
             kept.append(clue)
@@ -45,7 +53,11 @@ def boil_down(clues: Iterable[Clue]) -> list[Clue]:
         cause.cases |= clue.cases
         first, other = cause.finding, clue.finding
         first.log_excerpt = first.log_excerpt or other.log_excerpt
-        follows = other.kind in SLOWNESS and first.suspects and not other.suspects
+        sized = first.kind in _MEASURED and first.measured is not None
+        follows = other.kind in SLOWNESS and (
+            (sized and bool(first.suspects) != bool(other.suspects))
+            or (other.suspects and cause.shared_by)
+        )
         if other.kind is not first.kind and not follows and len(first.message) < _MAX_MESSAGE:
             first.message += f" Also: {other.message}"
     return kept
@@ -53,7 +65,41 @@ def boil_down(clues: Iterable[Clue]) -> list[Clue]:
 
 def _absorbs(cause: Clue, effect: Clue) -> bool:
     same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
-    return (same_calls and effect.cases <= cause.cases) or explains(cause.finding, effect.finding)
+    if same_calls and effect.cases <= cause.cases:
+        return True
+    if effect.shared_by and cause.finding.suspects:
+        return False
+    return _slowed_by_switch(cause, effect) or explains(cause.finding, effect.finding)
+
+
+def _slowed_by_switch(cause: Clue, effect: Clue) -> bool:
+    """GPUs that lost links to a switch are slower than the rest, by as much as they lost."""
+    if effect.kind is not Kind.LOW_BANDWIDTH or not effect.ranks:
+        return False
+    lost = _speed_share(cause.finding) if cause.kind is Kind.LINK_DOWN else 0
+    return effect.ranks <= cause.shared_by and _speed_share(effect.finding) >= lost * _LINK_SLACK
+
+
+def _without_echoes(clues: list[Clue]) -> list[Clue]:
+    """When one GPU fails, all that were talking to it report errors."""
+    echoes = [clue for clue in clues if clue.echo]
+    sources = [
+        clue
+        for clue in clues
+        if clue.kind in (Kind.LINK_DOWN, Kind.LINK_ERRORS) and not clue.echo and not clue.given
+    ]
+    nodes = sorted({suspect.node for clue in echoes for suspect in clue.finding.suspects})
+    if not echoes or not (sources or len(nodes) > 1):
+        return clues
+    cause, where = (sources or echoes)[0], f" on {listed(nodes)}" if nodes else ""
+    cause.cases.update(*(clue.cases for clue in echoes))
+    found = cause.finding
+    found.log_excerpt = found.log_excerpt or echoes[0].finding.log_excerpt
+    found.message += f" Errors that a failing peer also causes were seen{where}."
+    cause.echo = False
+    if not sources:
+        found.scope, found.suspects, found.next_step = Scope.GROUP, [], _FIND_THE_SOURCE
+    return [clue for clue in clues if not clue.echo]
 
 
 def explains(cause: Finding, effect: Finding) -> bool:
@@ -65,7 +111,9 @@ def explains(cause: Finding, effect: Finding) -> bool:
         inside = [any(_holds(part, each) for part in cause.suspects) for each in effect.suspects]
         narrower = effect.scope is Scope.PAIR and cause.scope is not Scope.PAIR
         return any(inside) if narrower else all(inside)
-    if effect.kind in SLOWNESS and cause.kind is Kind.LOW_BANDWIDTH and cause.suspects:
+    slow_part = effect.kind in SLOWNESS and cause.kind is Kind.LOW_BANDWIDTH
+    lost_links = effect.kind is Kind.LOW_BANDWIDTH and cause.kind is Kind.LINK_DOWN
+    if cause.suspects and cause.measured is not None and (slow_part or lost_links):
         return _speed_share(effect) >= _speed_share(cause) * _COLLECTIVE_SLACK
     if cause.kind is effect.kind:
         # Links that every GPU lacks are a fault of their own, beside one GPU's further loss.
@@ -171,7 +219,7 @@ def _holds(part: Suspect, other: Suspect) -> bool:
 
 
 def _speed_share(finding: Finding) -> float:
-    if finding.kind not in SLOWNESS or finding.measured is None or not finding.expected:
+    if finding.kind not in _MEASURED or finding.measured is None or not finding.expected:
         return 1.0
     share = finding.measured / finding.expected
     return 1 / share if finding.kind is Kind.HIGH_LATENCY and share else share

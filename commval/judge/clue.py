@@ -29,6 +29,12 @@ class Clue:
     """Clues of one kind, on one part, with one topic become one finding."""
     excuses: set[CaseKey] = field(default_factory=set)
     """The cases, or whole workloads, whose hangs and slowness it explains."""
+    ranks: frozenset[int] = frozenset()
+    """Of slow GPUs: which they are."""
+    shared_by: frozenset[int] = frozenset()
+    """Of a fault in the switches: the ranks that show it."""
+    echo: bool = False
+    """Whether healthy GPUs report the same when a peer fails."""
     given: bool = False
     """The caller's own finding, which is always kept."""
 

@@ -37,11 +37,7 @@ def fabric_clues(run: Run) -> Iterator[Clue]:
         no_channel = known_cause(signatures()["no-imex-channel"], missing, *run.health_keys)
         no_channel.excuses = run.everything
         yield no_channel
-    readings = [
-        reading
-        for reading in (*run.evidence.health_before, *run.evidence.health_after)
-        if reading.error is None and reading.rank in run.roster.ranks
-    ]
+    readings = _settled_readings(run)
     if not readings:
         return
     if mistake := _set_up_mistake(run, readings):
@@ -49,18 +45,43 @@ def fabric_clues(run: Run) -> Iterator[Clue]:
         mistake.excuses = run.everything
         yield mistake
         return
-    problems: dict[int, list[str]] = defaultdict(list)
+    yield from _unhealthy(run, readings)
+
+
+def _unhealthy(run: Run, readings: list[GpuHealth]) -> Iterator[Clue]:
+    roster = run.roster
+    reporting: dict[str, set[int]] = defaultdict(set)
     for reading in readings:
-        problems[reading.rank] += _problems(reading)
+        for problem in _problems(reading):
+            reporting[problem].add(reading.rank)
     for rank, problem in _outside_the_clique(run, readings):
-        problems[rank].append(problem)
-    for blame, ranks in run.roster.split([rank for rank in problems if problems[rank]]):
-        said = listed(problem for rank in ranks for problem in problems[rank])
-        message = f"{subject(blame, ranks, run.roster)} reports an unhealthy fabric: {said}."
+        reporting[problem].add(rank)
+    if shared := {what: ranks for what, ranks in reporting.items() if roster.is_widespread(ranks)}:
+        showing = frozenset[int]().union(*shared.values())
+        message = f"{roster.extent(showing)} report an unhealthy fabric: {listed(shared)}."
+        found = finding(FindingKind.FABRIC_UNHEALTHY, message, CHECK_SWITCHES)
+        yield Clue(found, set(run.health_keys), shared_by=showing)
+    own = {what: ranks for what, ranks in reporting.items() if what not in shared}
+    for blame, ranks in roster.split(set[int]().union(*own.values())):
+        said = listed(what for what in own if not own[what].isdisjoint(ranks))
+        message = f"{subject(blame, ranks, roster)} reports an unhealthy fabric: {said}."
         next_step = f"Read the fabric manager's log. {pull(blame)}"
         next_step = next_step if blame.suspects else CHECK_SWITCHES
         found = finding(FindingKind.FABRIC_UNHEALTHY, message, next_step, blame)
         yield Clue(found, set(run.health_keys))
+
+
+def _settled_readings(run: Run) -> list[GpuHealth]:
+    """A GPU that was still joining the fabric at the start, and then joined, has no fault."""
+    evidence = run.evidence
+    joined = {each.rank for each in evidence.health_after if each.fabric_state == _COMPLETED}
+    before = [
+        each
+        for each in evidence.health_before
+        if each.fabric_state not in _UNFINISHED or each.rank not in joined
+    ]
+    readings = (*before, *evidence.health_after)
+    return [each for each in readings if each.error is None and each.rank in run.roster.ranks]
 
 
 def nodes_without_imex(run: Run) -> list[str]:

@@ -48,7 +48,7 @@ def last_moments(run: Run) -> set[CaseKey]:
 def known_cause(signature: Signature, text: str, *cases: CaseKey, blame: Blame = NOBODY) -> Clue:
     message = f"{signature.message} {text}".strip()
     found = finding(signature.kind, message, signature.next_step, blame)
-    return Clue(found, set(cases), topic=signature.name)
+    return Clue(found, set(cases), topic=signature.name, echo=signature.echo)
 
 
 def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:

@@ -11,6 +11,7 @@ from commval.judge.coverage import coverage_clues, untrustworthy
 from commval.judge.fabric import fabric_clues
 from commval.judge.faults import fault_clues, last_moments
 from commval.judge.isolation import narrow_by_trials
+from commval.judge.link_errors import error_clues
 from commval.judge.links import link_clues
 from commval.judge.localise import Localisation
 from commval.judge.reproduce import reproduce
@@ -58,6 +59,7 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
             *faults,
             *fabric_clues(run),
             *link_clues(run),
+            *error_clues(run),
             *corruption_clues(run),
             *transport_clues(run),
             *matrices.clues,

@@ -164,7 +164,9 @@ class Localisation:
         for blame, ranks in roster.split(gpus.keys()):
             symptoms = [symptom for rank in ranks for symptom in gpus[rank]]
             doing = listed(symptom.doing for symptom in symptoms)
-            yield _clue(f"{subject(blame, ranks, roster)} is slow {doing}", blame, symptoms)
+            slow = _clue(f"{subject(blame, ranks, roster)} is slow {doing}", blame, symptoms)
+            slow.ranks = frozenset(ranks)
+            yield slow
         for tied in endpoints.tied:
             symptoms = [s for pair, found in pairs.items() if tied.issuperset(pair) for s in found]
             blame = roster.between(tied)

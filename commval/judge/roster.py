@@ -9,6 +9,8 @@ from commval.judge.words import listed
 from commval.plan import Plan
 from commval.report import Scope, Suspect
 
+_FEWEST_NODES_IN_A_PATTERN = 4
+
 
 class Roster:
     def __init__(self, plan: Plan, ranks: Collection[RankInfo]) -> None:
@@ -39,6 +41,15 @@ class Roster:
 
     def nodes_of(self, ranks: Iterable[int]) -> list[str]:
         return sorted({self.ranks[rank].node for rank in ranks if rank in self.ranks})
+
+    def is_widespread(self, ranks: Iterable[int]) -> bool:
+        """So many trays do not fail alike at once: what they share does."""
+        nodes = len(self.nodes_of(ranks))
+        return nodes >= _FEWEST_NODES_IN_A_PATTERN and nodes > len(self.nodes) / 2
+
+    def extent(self, ranks: Collection[int]) -> str:
+        nodes = f"{len(self.nodes_of(ranks))} of the {len(self.nodes)} nodes"
+        return f"{len(ranks)} GPUs on {nodes}"
 
     def split(self, ranks: Collection[int]) -> list[tuple[Blame, list[int]]]:
         """Separate faults on these ranks, each with its ranks: GPUs, whole nodes, or everyone."""

@@ -20,6 +20,8 @@ class Signature(Model):
     next_step: str
     points_at_reporter: bool = False
     """Whether the rank that reports it is the one at fault."""
+    echo: bool = False
+    """Whether healthy GPUs report it too, when a peer fails."""
 
 
 @cache

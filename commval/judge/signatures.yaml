@@ -3,25 +3,35 @@
 
 - name: nvlink-xid
   keywords: [xid (pci]
-  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): (?:74|14[4-9]|150),'
+  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): (?:74|14[46-9]|150),'
   kind: LinkErrors
   pointsAtReporter: true
   message: The driver logged an NVLink error.
   nextStep: Drain the node and reset the GPU. If the Xid returns, reseat the tray, then have it replaced.
 
 - name: gpu-lost
-  keywords: [xid (pci, fallen off]
-  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): 79,|GPU has fallen off the bus'
+  keywords: [xid (pci, fallen off, gpu is lost]
+  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): 79,|GPU has fallen off the bus|GPU is lost'
   kind: LinkDown
   pointsAtReporter: true
   message: A GPU fell off the bus, and its links went with it.
   nextStep: Drain the node and power-cycle it. If it happens again, have the tray replaced.
+
+- name: nvlink-request-xid
+  keywords: [xid (pci]
+  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): 145,'
+  kind: LinkErrors
+  pointsAtReporter: true
+  echo: true
+  message: The driver logged an NVLink error.
+  nextStep: Look for other Xids on every node, as a failing peer causes this one too. With none, drain the node and reset the GPU. If it returns, reseat the tray.
 
 - name: nvlink-uncorrectable
   keywords: [uncorrectable]
   pattern: 'NVLINK_UNCORRECTABLE|cudaErrorNvlinkUncorrectable|uncorrectable NVLink error'
   kind: LinkErrors
   pointsAtReporter: true
+  echo: true
   message: CUDA met an uncorrectable NVLink error.
   nextStep: Drain the node, look for Xid 74 or 144-150 in its kernel log, and reset the GPU. If it returns, reseat the tray.
 

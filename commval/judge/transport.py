@@ -83,7 +83,7 @@ def _unproven(run: Run) -> list[CaseKey]:
 
 
 def _shows_path(run: Run, result: CaseResult) -> bool:
-    """Ring and Tree run over any path. NVLS is NVLink, but says nothing of the way between nodes."""
+    """Ring and Tree run over any path. NVLS is NVLink, but only within a node for certain."""
     within_a_node = len(run.plan.nodes) == 1 and result.algorithm == "NVLS"
     return bool(result.transports or result.mnnvl_clique_size or within_a_node)
 

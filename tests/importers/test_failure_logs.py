@@ -50,3 +50,11 @@ def test_a_failure_deep_in_an_endless_line_is_found_and_quoted_briefly(analyze):
     assert finding.kind == "LinkErrors"
     assert XID in finding.log_excerpt
     assert len(finding.log_excerpt) <= 1000
+
+
+def test_the_peers_of_a_failing_gpu_are_not_named(analyze):
+    echoes = "".join(f"Jan 15 02:00:01 tray-{n:02} kernel: {XID}\n" for n in range(18))
+    source = "Jan 15 02:00:01 tray-03 kernel: NVRM: Xid (PCI:0001:01:00): 149, NETIR Fatal\n"
+    for log, suspects in ((echoes, []), (echoes + source, ["tray-03"])):
+        (finding,) = analyze(log).findings
+        assert (finding.kind, list(map(str, finding.suspects))) == ("LinkErrors", suspects)

@@ -171,7 +171,8 @@ def test_otherwise_wrong_data_from_our_kernels_fails(otherwise):
 
 
 MESSAGES = {
-    "nvlink-xid": "NVRM: Xid (PCI:0009:01:00): 145, RLW_RXPIPE Nonfatal",
+    "nvlink-xid": "NVRM: Xid (PCI:0009:01:00): 149, NETIR_LINK_EVT Fatal",
+    "nvlink-request-xid": "NVRM: Xid (PCI:0009:01:00): 145, RLW_RXPIPE Nonfatal",
     "gpu-lost": "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.",
     "nvlink-uncorrectable": "'uncorrectable NVLink error detected during the execution'",
     "no-imex-channel": "cuMemCreate failed with CUDA_ERROR_NOT_PERMITTED (800): not permitted",

@@ -170,13 +170,19 @@ def imex_warning(group):
     group.evidence.faults.append(Fault(kind="error", message=message))
 
 
+def without_nvlink(group):
+    group.set_health(links=[])
+    for info in group.evidence.ranks:
+        info.gpu.name = "NVIDIA L40S"
+
+
 EXPLAINED = {
     "MNNVL off": (over_the_network, setting("NCCL_MNNVL_ENABLE", "0"), "NCCL_MNNVL_ENABLE=0"),
     "P2P off": (over_the_network, setting("NCCL_P2P_DISABLE", "1"), "NCCL_P2P_DISABLE=1"),
     "old NCCL": (over_the_network, nccl("2.19.3"), "older than 2.21"),
     "no channel": (over_the_network, lambda g: g.set_health(TRAY, imex_channel=False), "IMEX"),
     "IMEX warning": (over_the_network, imex_warning, "IMEX"),
-    "no NVLink": (over_the_network, lambda g: g.set_health(links=[]), "no NVLink"),
+    "no NVLink": (over_the_network, without_nvlink, "no NVLink"),
     "shared GPU": (over_the_network, lambda g: setattr(g.plan, "share_gpu", True), "share a GPU"),
     "two racks": (over_the_network, lambda g: g.set_health(TRAY, cluster_uuid="abc"), "domains"),
     "NVLS off": (on_ring, setting("NCCL_NVLS_ENABLE", "0"), "NCCL_NVLS_ENABLE=0"),
