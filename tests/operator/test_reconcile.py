@@ -18,6 +18,7 @@ from commval_operator.policy.progress import follow
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.policy.teardown import tear_down
 from commval_operator.reconcile import reconcile
+from commval_operator.summary import summarise_finding
 from commval_operator.world import Children, Domain, Group, Job, Record, Setback
 from tests.operator.builders import (
     NOW,
@@ -179,6 +180,16 @@ def test_a_fault_of_ours_in_one_validation_stops_no_other():
     )
     assert [who.name for who, _ in decision.errors] == ["x"]
     assert {step.owner.meta.name for step in decision.steps} == {"v"}
+
+
+def test_a_split_rack_that_is_too_busy_to_test_still_enters_the_record():
+    halves = rack("a", 9) + rack("b", 9, rack="a")
+    nightly = validation(halves, target={"rackLabel": "rack", "onlyIdle": True})
+    ((_, give_up),) = asked(do.GiveUp, halves, nightly, busy=[tray.name for tray in halves])
+    split = result(*map(summarise_finding, give_up.findings), nodes=[], thorough=False)
+    ((_, settle),) = asked(do.Settle, halves, with_group(nightly, "a", result=split))
+    failures = {node: record.failures[0].kind for node, record in settle.records.items()}
+    assert failures == dict.fromkeys(A[:9], "FabricUnhealthy")
 
 
 def test_only_idle_goes_stalest_first():

@@ -122,7 +122,7 @@ class _Grouping:
             [n for n in self._eligible if not selector or selector.matches(self._labels(n))]
         )
 
-    def _labels(self, node: Node) -> Mapping[str, str]:
+    def _labels(self, node: Node) -> dict[str, str]:
         """A node that lost its GPUs lost its product too, and must not slip out of a selector."""
         products = self._products.get(_instance_type(node), set())
         if node.product or node.allocatable_gpus or not node.has_gpus or len(products) != 1:

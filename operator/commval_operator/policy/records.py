@@ -1,7 +1,7 @@
 """Each node's lasting record: a failure stands until the workload that failed passes again."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -58,8 +58,13 @@ def counts(result: Result, settings: Settings) -> bool:
     return settings.trust_rehearsals or not result.is_rehearsal
 
 
-def failures_in(result: Result, validation: Meta) -> dict[str, list[StandingFailure]]:
-    """By node. A failure that names no part stands against every node that was tested."""
+def failures_in(
+    result: Result, validation: Meta, members: Sequence[str] = ()
+) -> dict[str, list[StandingFailure]]:
+    """By node. A failure that names no part stands against every node that was tested.
+
+    A rack can be seen to be split with nothing tested, and then it stands against its `members`.
+    """
     failures = defaultdict(list)
     tested = set(result.nodes)
     for finding in result.findings:
@@ -69,7 +74,7 @@ def failures_in(result: Result, validation: Meta) -> dict[str, list[StandingFail
         # A slow part stands out from the other GPUs. A slow group shows only against a figure.
         slow_as_a_whole = finding.kind in _SLOWNESS and not parts
         too_slow = set(finding.workloads) & set(result.speed_judged) if slow_as_a_whole else set()
-        for node, gpu in parts or [(node, None) for node in result.nodes]:
+        for node, gpu in parts or [(node, None) for node in result.nodes or members]:
             failures[node].append(
                 StandingFailure(
                     kind=finding.kind,
@@ -119,10 +124,10 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
 
 
 def updated_records(
-    result: Result, validation: Meta, standings: Standings
+    result: Result, validation: Meta, standings: Standings, members: Sequence[str] = ()
 ) -> dict[str, NodeRecord]:
     """The records that this result changes."""
-    failures, at = failures_in(result, validation), result.completed_at
+    failures, at = failures_in(result, validation, members), result.completed_at
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
         if standings.tested_at(node) > at:

@@ -143,7 +143,9 @@ def _aftermath(
     result = group.result
     if result is None or result.settled or world.settings.draining:
         return tear_down(validation.spec, group)
-    settle = Settle(records.updated_records(result, validation.meta, standings))
+    entries = validation.roster.groups if validation.roster and not result.nodes else []
+    members = next((entry.nodes for entry in entries if entry.name == group.name), [])
+    settle = Settle(records.updated_records(result, validation.meta, standings, members))
     if group.setback and group.setback.action is Settle:
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
         settle = replace(settle, last_try=_has_lasted(group.setback, validation, world))
