@@ -29,7 +29,9 @@ def half_done(lab):
 
 
 def verdicts(lab):
-    report = json.loads(lab.run("commval", "report", "nightly", "-o", "json").stdout)
+    shown = lab.run("commval", "report", "nightly", "-o", "json")
+    assert shown.stdout, shown.stderr
+    report = json.loads(shown.stdout)
     return {group["name"]: group["verdict"] for group in report["groups"]}
 
 
