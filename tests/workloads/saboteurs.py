@@ -16,6 +16,7 @@ from commval_workloads.errors import CapabilityMissing
 
 VICTIM = 0
 _ALIGNING_CALL_BYTES = 16
+_COLLECTIVES = ("allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv")
 
 
 def _first(_, output, *rest, **named):
@@ -29,10 +30,7 @@ _MOVES = [
     (SharedPackets, "allreduce", _first),
     (SharedExperts, "dispatch", lambda self, tokens, _: self.inbox if len(tokens) else tokens),
     (SharedExperts, "combine", _first),
-    *(
-        (Collectives, name, _first)
-        for name in ("allreduce", "allgather", "reducescatter", "alltoall", "broadcast", "sendrecv")
-    ),
+    *((Collectives, name, _first) for name in _COLLECTIVES),
 ]
 
 
@@ -118,8 +116,33 @@ MAPPING_FAULTS = {
 }
 
 
+def _with_places_swapped(collective):
+    """A group's first two ranks each send the other's data, and get the other's result."""
+
+    def trade(group, tensor):
+        from mpi4py import MPI  # importing it starts MPI
+
+        if group.rank < 2:
+            other = group.members[1 - group.rank]
+            MPI.COMM_WORLD.Sendrecv_replace(tensor.view(torch.uint8).numpy(), other, source=other)
+
+    def swapped(group, *arguments):
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        for tensor in tensors:
+            trade(group, tensor)
+        collective(group, *arguments)
+        for tensor in tensors:
+            trade(group, tensor)
+
+    return swapped
+
+
 def _no_multicast(*_):
     raise CapabilityMissing("no multicast")
+
+
+def _no_room(*_):
+    raise CapabilityMissing("no room")
 
 
 @contextmanager
@@ -134,12 +157,17 @@ def sabotaged(name, rank):
         elif name in MAPPING_FAULTS and rank == VICTIM:
             real_map = SharedSegment.map
             replace(SharedSegment, "map", lambda *args: MAPPING_FAULTS[name](*args, real_map))
+        elif name == "places-swapped":
+            for each in _COLLECTIVES:
+                replace(Collectives, each, _with_places_swapped(getattr(Collectives, each)))
         elif name == "graphs":
             replace(CpuBackend, "capture", lambda _, work: SimpleNamespace(replay=work, close=int))
         elif name == "idle-graphs":
             replace(CpuBackend, "capture", lambda *_: SimpleNamespace(replay=int, close=int))
         elif name == "no-multicast":
             replace(CpuBackend, "multicast_pool", _no_multicast)
+        elif name == "no-room-in-one-group" and rank in (2, 3):
+            replace(CpuBackend, "packet_allreduce", _no_room)
         elif name == "little-memory" and rank == 1:
             replace(CpuBackend, "free_bytes", lambda _: 1 << 20)
         yield

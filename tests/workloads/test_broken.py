@@ -14,6 +14,7 @@ RANKS = 5  # odd, so that groups of 2 and 4 need their overlapping turn
 MEMORY, BANDWIDTH = WorkloadType.MNNVL_MEMORY, WorkloadType.MNNVL_BANDWIDTH
 MOE, NVLS = WorkloadType.MOE_ALLTOALL, WorkloadType.NVLS_ALLREDUCE
 CUSTOM, SWEEP = WorkloadType.CUSTOM_ALLREDUCE, WorkloadType.ALLREDUCE
+TP = WorkloadType.TP_CYCLE
 REDUCTIONS = [NVLS, CUSTOM, SWEEP]
 FLIPPING = [0, RANKS - 1]
 
@@ -62,11 +63,16 @@ def outcomes(tmp_path_factory):
         **{name: Scenario(small(*MOVING[1:]), sabotage=name) for name in RESULT_FAULTS},
         **{name: Scenario(small(MEMORY, BANDWIDTH), sabotage=name) for name in MAPPING_FAULTS},
         **{rank: Scenario(small(*MOVING), Drill(DrillKind.BITFLIP, rank)) for rank in FLIPPING},
+        "peers swapped": Scenario(small(MOE, NVLS, CUSTOM), sabotage="peers-swapped"),
+        "places swapped": Scenario(small(SWEEP, TP), sabotage="places-swapped"),
         "slow": Scenario(plan_for(RANKS), Drill(DrillKind.SLOW, 2)),
         "graphs": Scenario(only_our_kernels(graphs()), sabotage="graphs"),
         "idle graphs": Scenario(only_our_kernels(graphs()), sabotage="idle-graphs"),
         "odd sizes": Scenario(plan_for(RANKS, *odd_sizes)),
         "groups of 2": Scenario(edited(small(CUSTOM), group_size=2)),
+        "one group short": Scenario(
+            edited(small(CUSTOM), group_size=2), sabotage="no-room-in-one-group"
+        ),
         "groups of 8": Scenario(edited(small(CUSTOM), group_size=8)),
         "no multicast": Scenario(small(NVLS, CUSTOM), sabotage="no-multicast"),
         "little memory": Scenario(plan_for(RANKS), sabotage="little-memory"),
@@ -92,6 +98,29 @@ def test_a_wrong_mapping_fails(outcomes, workload, fault):
     results = outcomes[fault].cases(workload)
     assert results
     assert all(result.mismatches for result in results)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "workload", "unaffected"),
+    [
+        ("peers swapped", MOE, ("sparse",)),  # where the victim may send nothing
+        ("peers swapped", CUSTOM, ("one-shot",)),
+        ("places swapped", SWEEP, ("allreduce",)),
+        ("places swapped", TP, ("4 ranks, attention 2, dense 2",)),
+    ],
+)
+def test_two_peers_swapped_fail_wherever_the_order_matters(
+    outcomes, scenario, workload, unaffected
+):
+    """A sum that every rank gets whole is the same in any order, so no check could tell."""
+    results = [r for r in outcomes[scenario].cases(workload) if not r.name.startswith(unaffected)]
+    assert results
+    for result in results:
+        assert result.mismatches, result.name
+
+
+def test_the_switchs_sum_is_right_whichever_way_its_peers_are_mapped(outcomes):
+    assert_passed(outcomes["peers swapped"], NVLS)
 
 
 def test_a_mismatch_says_where_and_what(outcomes):
@@ -139,6 +168,10 @@ def test_any_size_moves_data(outcomes, workload):
 
 def test_a_rank_left_over_gets_its_own_turn(outcomes):
     assert_passed(outcomes["groups of 2"], CUSTOM)
+
+
+def test_what_one_group_lacks_ends_the_case_for_all(outcomes):
+    assert {result.unsupported for result in outcomes["one group short"].cases()} == {"no room"}
 
 
 def test_a_group_larger_than_the_world_is_not_tested(outcomes):

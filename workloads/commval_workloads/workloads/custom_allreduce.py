@@ -7,7 +7,8 @@ from functools import partial
 import torch
 
 from commval.model import Mode
-from commval_workloads.backends.base import PacketAlgorithm
+from commval_workloads.backends.base import PacketAlgorithm, PacketAllreduce
+from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Term, Total, seed_of
 from commval_workloads.collectives import Collectives
@@ -34,11 +35,12 @@ def run(context: Context) -> None:
         context.set_up("connect")
         collectives = context.library.connect(tiling)
         with closing(context.world.split(tiling)) as group:
-            if collectives is None:
+            # What one group lacks must stop all, or they would wait in different calls.
+            kernel = together(context.world, partial(_open_kernel, context, group, size))
+            if collectives is None or kernel is None:
                 for name in [_TIMED] * sum(batch_counts(case, calls)) + [_MIXED] * rounds:
                     context.collective(name)
                 continue
-            kernel = context.own(context.backend.packet_allreduce(group, context.handle, size))
             algorithm: PacketAlgorithm = "one-shot" if case.algorithm == "one-shot" else "two-shot"
             reduce = partial(kernel.allreduce, algorithm=algorithm)
             in_group = _InGroup(context, collectives, size, reduce)
@@ -46,6 +48,13 @@ def run(context: Context) -> None:
             context.account.times_us = context.account.times_us or times
             in_group.interleave(rounds)
     trace_peer_memory(context)
+
+
+def _open_kernel(context: Context, group: Group, size: int) -> PacketAllreduce | None:
+    """None for a rank that sits this turn out."""
+    if group.size == 1:
+        return None
+    return context.own(context.backend.packet_allreduce(group, context.handle, size))
 
 
 class _InGroup:
