@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from commval_workloads.backends.bootstrap import Group, together
-from commval_workloads.backends.hosts import local_network_id
+from commval_workloads.backends.hosts import gloo_interface, local_network_id, own_address
 from commval_workloads.errors import SetupError
 from commval_workloads.groups import Tiling, group_of
 
@@ -124,8 +124,8 @@ class CollectiveLibrary:
             return
         world = self._world
         one_host = len(set(world.allgather(local_network_id()))) == 1
-        if one_host:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        if interface := "lo" if one_host else gloo_interface():
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         store = _open_store(world, one_host)
         dist.init_process_group(
             self._library,
@@ -142,7 +142,7 @@ def _open_store(world: Group, one_host: bool) -> TCPStore:
     server = address = None
     if world.rank == 0:
         listener = socket.create_server(("127.0.0.1" if one_host else "", 0), backlog=world.size)
-        address = "127.0.0.1" if one_host else _own_address(), listener.getsockname()[1]
+        address = "127.0.0.1" if one_host else _own_name(), listener.getsockname()[1]
         server = TCPStore(
             "127.0.0.1",
             address[1],
@@ -161,11 +161,6 @@ def _open_store(world: Group, one_host: bool) -> TCPStore:
     return together(world, connect)
 
 
-def _own_address() -> str:
-    """A pod's short name means nothing to its peers; a host's may map to loopback on the host."""
-    name = socket.gethostname()
-    try:
-        address = socket.gethostbyname(name)
-    except OSError:
-        return name
-    return name if address.startswith("127.") else address
+def _own_name() -> str:
+    """A pod's short name means nothing to its peers, so an address is better where there is one."""
+    return own_address() or socket.gethostname()
