@@ -56,6 +56,7 @@ def test_a_stall_is_called_soon_after_the_timeout(silent):
         ({}, WAITING, []),
         ({}, WORKING, []),
         ({1: WAITING, 2: WAITING}, AHEAD, []),
+        ({4: WAITING, 5: WAITING}, WORKING, []),
     ],
 )
 def test_only_ranks_that_fell_behind_are_named(positions, others, behind):
@@ -71,6 +72,15 @@ def test_an_xid_during_a_stall_is_kept(positions, witnesses, named):
     events = [(2, rank, {"event": "tail", "tail": xid}) for rank in witnesses]
     fault = diagnose(watch_until_over(positions, events)[0], {}, None).fault
     assert (fault.kind, fault.ranks, fault.log_excerpt) == (FaultKind.STALL, named, xid)
+
+
+def test_kernels_get_the_time_to_name_a_gpu_that_never_began():
+    from commval_workloads.session import _DEVICE_GRACE_S
+
+    timeout = error("rank 4 did not arrive", "DeviceTimeout", [4])
+    events = [(2 + STALL + _DEVICE_GRACE_S, rank, timeout) for rank in (0, 1, 2, 3, 5)]
+    watch, took = watch_until_over({}, events)
+    assert (diagnose(watch, {}, None).fault.ranks, took < STALL + 10) == ([4], True)
 
 
 def test_silence_is_not_a_stalled_transfer():

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 # The ranks' own deadlines are a backstop. The supervisor's comes first, as it sees all of them.
-_DEVICE_GRACE_S = 5
+# A kernel's timeout names the absent rank, so it falls while the supervisor is still listening.
+_DEVICE_GRACE_S = 2
 _LIBRARY_GRACE_S = 120
 
 

@@ -150,6 +150,8 @@ class _Case:
 
     def stall(self) -> Diagnosis:
         behind = self._never_arrived() or self._behind()
+        if 2 * len(behind) > self._world:
+            behind = []  # All that read from one bad GPU get stuck, and it may be the one ahead.
         if self._watch.hindmost.phase < Phase.RUNNING:
             message = "The ranks did not finish starting."
         elif self._endings:

@@ -120,9 +120,14 @@ class Watch:
             return False
         if now - self._suspected_at > SETTLE_SECONDS:
             return True
-        # A dying process closes its sockets first, so its peers may be heard before it is.
-        cause_is_known = not self.endings or any(e.is_own for e in self.endings.values())
-        return cause_is_known and now - self._suspected_at > 0.5 and not self.silent()
+        return self._cause_is_known() and now - self._suspected_at > 0.5 and not self.silent()
+
+    def _cause_is_known(self) -> bool:
+        if self.endings:
+            # A dying process closes its sockets first, so its peers may be heard before it is.
+            return any(ending.is_own for ending in self.endings.values())
+        # If all have launched their kernels, only those kernels' timeouts can say who is absent.
+        return not (self.hindmost.moving and self.hindmost.waiting)
 
     def _patience(self, now: float) -> float:
         stall = float(self.plan.stall_seconds)
