@@ -6,6 +6,7 @@ and `from_launch` to say where and when.
 
 import json
 import os
+import resource
 import signal
 import sys
 import threading
@@ -33,7 +34,12 @@ class Session:
             node=self.node,
             local_rank=self.local_rank,
             nccl_settings=seen,
-            versions={"pod": os.environ.get("COMMVAL_NODE_NAME", "")},
+            versions={
+                "pod": os.environ.get("COMMVAL_NODE_NAME", ""),
+                "order": os.environ.get("CUDA_DEVICE_ORDER", ""),
+                "files": str(resource.getrlimit(resource.RLIMIT_NOFILE)[0]),
+                "shm": str(Path("/proc/self/maps").read_text().count("/dev/shm/vader")),
+            },
         )
         if self.comm.rank == 0 and "FAKE_LAUNCHES" in os.environ:
             with Path(os.environ["FAKE_LAUNCHES"]).open("a") as launches:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import resource
 import shutil
 import signal
 from unittest.mock import Mock
@@ -284,6 +285,20 @@ def test_the_run_ends_when_its_evidence_is_full_and_the_failure_stands(monkeypat
     assert "reached the limit" in fault.message
     assert evidence.ended_at
     assert judge_group(plan, evidence).verdict is Verdict.FAILED
+
+
+def test_ranks_number_gpus_by_bus_have_files_to_spare_and_leave_dev_shm_alone(monkeypatch):
+    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
+    site = Site(find_mpirun(), Mock(), rank_command=FAKE_RANK)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1024), hard))
+    try:
+        plan = make_plan(nodes=1, workloads=ALLREDUCE)
+        evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    seen = evidence.ranks[0].versions
+    assert (seen["order"], int(seen["files"]), seen["shm"]) == ("PCI_BUS_ID", min(hard, 65536), "0")
 
 
 def test_trouble_in_the_supervisor_itself_is_a_set_up_error():

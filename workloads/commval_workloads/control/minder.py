@@ -8,6 +8,7 @@ import ctypes
 import json
 import mmap
 import os
+import resource
 import selectors
 import signal
 import subprocess
@@ -27,6 +28,7 @@ FDS_VARIABLE = "COMMVAL_RANK_FDS"
 _PR_SET_PDEATHSIG = 1
 _TAIL_BYTES = 3000
 _READ_BYTES = 1 << 16
+_OPEN_FILES = 1 << 16
 
 
 class Orders(NamedTuple):
@@ -44,6 +46,12 @@ class Orders(NamedTuple):
 
 def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _allow_more_files() -> None:
+    """Rank 0 holds a few sockets for every rank, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _rank_environment(orders: Orders) -> dict[str, str]:
@@ -72,6 +80,7 @@ class Minder:
         self._memory = mmap.mmap(position_fd, POSITION_BYTES)
         output, output_end = os.pipe()
         messages, messages_end = os.pipe()
+        _allow_more_files()
         self._rank = subprocess.Popen(
             orders.command,
             env={**_rank_environment(orders), FDS_VARIABLE: f"{position_fd} {messages_end}"},

@@ -110,6 +110,7 @@ class Launch:
     def _orders(self) -> Orders:
         world = self.job.plan.world_size
         defaults = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # A suspect's number is then nvidia-smi's.
         if all(is_this_machine(host.address) for host in self.hosts):
             defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         return Orders(

@@ -67,6 +67,9 @@ class Mpirun:
         settings = dict(_SETTINGS)
         if _on_one_machine(hosts):
             settings |= _ONE_MACHINE_SETTINGS
+            # An mpirun that has to be killed would leave its segments in /dev/shm.
+            shared_memory = "vader" if self.major_version < 5 else "sm"
+            settings[f"btl_{shared_memory}_backing_directory"] = str(folder)
         elif len(hosts) <= _DIRECT_SPAWN_HOSTS:
             # We have seen that we can reach each host, but not that they can reach each other.
             settings["plm_rsh_no_tree_spawn"] = "1"
