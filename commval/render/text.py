@@ -173,11 +173,12 @@ def _workloads(page: _Page, group: GroupReport) -> None:
     if workloads:
         page.gap()
     for workload, cases in zip(workloads, shown, strict=True):
+        outcome = wording.workload_outcome(workload)
         page.say(
             f"{workload.type}{_workload_summary(workload, len(cases))}",
             2,
-            lead=f"{workload.verdict}  ",
-            style=_STYLES[workload.verdict],
+            lead=f"{outcome}  ",
+            style=_STYLES[workload.verdict] if outcome == workload.verdict else _DIM,
         )
         _case_table(page, cases)
     if left_out:

@@ -17,6 +17,7 @@ from commval.report import (
     Scope,
     Suspect,
     Verdict,
+    WorkloadReport,
 )
 
 NOT_JUDGED = "not judged"
@@ -278,3 +279,9 @@ def vendor_details(rank: RankInfo) -> dict[str, str]:
         "tray index": rank.gpu.tray_index,
     }
     return {label: str(value) for label, value in details.items() if value is not None}
+
+
+def workload_outcome(workload: WorkloadReport) -> str:
+    """A workload with nothing to run has held nothing up, but has not passed anything either."""
+    idle = workload.not_applicable and not workload.measurements
+    return "Skipped" if idle and workload.verdict is Verdict.PASSED else workload.verdict

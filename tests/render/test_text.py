@@ -8,6 +8,7 @@ from commval.judge import build_report, untested_group
 from commval.loader import parse_spec
 from commval.render import write_report
 from commval.report import Finding, Report, Suspect
+from tests.judge.builders import Group
 from tests.render.reports import SlowGpu, SlowPair, fleet, rack, render
 
 
@@ -92,3 +93,10 @@ def test_colour_is_only_for_terminals(faulty, monkeypatch, terminal, no_color, c
     written = stdout.buffer.getvalue()
     assert (b"\x1b[" in written) == coloured
     assert rb"Z\xfcrich" in written
+
+
+@pytest.mark.parametrize("format", ["text", "html"])
+def test_a_workload_with_nothing_to_run_is_not_shown_as_passed(format):
+    group = Group("mnnvl-memory", "allreduce", one_clique=False).judge()
+    words = re.sub(r"<[^>]*>|\s", "", render(format, group))
+    assert ("Skippedmnnvl-memory" if format == "text" else "mnnvl-memorySkipped") in words
