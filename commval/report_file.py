@@ -14,13 +14,15 @@ _SCHEMA_VERSION = Report.model_fields["schema_version"].default
 
 def read_report(path: Path) -> Report:
     text = read_text(path, limits.ANALYZE_FILE_BYTES)
+    if not text.strip():
+        raise InputError(f"{path}: the file is empty; did the command that wrote it fail?")
     try:
         data = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a report saved with -o json: {error}") from None
     if not isinstance(data, dict) or "schemaVersion" not in data:
         raise InputError(f"{path}: not a report saved with -o json: it has no schemaVersion")
-    if data["schemaVersion"] != _SCHEMA_VERSION:
+    if isinstance(data["schemaVersion"], int) and data["schemaVersion"] != _SCHEMA_VERSION:
         raise InputError(
             f"{path}: schemaVersion is {data['schemaVersion']!r} and this commval reads "
             f"{_SCHEMA_VERSION}; upgrade commval"

@@ -39,7 +39,8 @@ def test_a_saved_report_opens_whole(commval, tmp_path, faults, exit_code, encodi
     ("content", "words"),
     [
         (None, "No such file"),
-        ("", "not a report"),
+        ("", "the file is empty"),
+        ('{"schemaVersion": "1"}', "schemaVersion: "),
         ('{"schemaVersion": 1, "verd', "not a report"),
         ("[]", "no schemaVersion"),
         ('{"schemaVersion": 2}', "upgrade commval"),
