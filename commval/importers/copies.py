@@ -18,6 +18,7 @@ _PAIR_TEST = re.compile(
     r"(?:multinode_)?device_to_device_(?P<both>bidirectional_)?memcpy"
     r"_(?P<direction>read|write)_(?P<engine>ce|sm)"
 )
+_SLOWEST_SWITCHED_GBPS = 100
 
 
 def is_pair_test(run: CopyRun, test: CopyTest) -> bool:
@@ -28,8 +29,16 @@ def is_pair_test(run: CopyRun, test: CopyTest) -> bool:
         and size > 1
         and all(len(row) == size for row in test.cells)
         and any(cell is not None for row in test.cells for cell in row)
-        and not lacks_switch(run.devices)
+        and not _without_switch(run, test)
     )
+
+
+def _without_switch(run: CopyRun, test: CopyTest) -> bool:
+    """A paste may leave out the GPUs' names, and then only their speed tells."""
+    if any(device.name for device in run.devices) or not _PAIR_TEST.fullmatch(test.name):
+        return lacks_switch(run.devices)
+    cells = [cell for row in test.cells for cell in row if cell is not None]
+    return bool(cells) and median(cells) < _SLOWEST_SWITCHED_GBPS
 
 
 def no_pairs(runs: list[CopyRun]) -> tuple[str, str] | None:
@@ -38,8 +47,11 @@ def no_pairs(runs: list[CopyRun]) -> tuple[str, str] | None:
         return None
     if any(is_pair_test(run, test) for run in runs for test in run.tests):
         return None
-    if any(lacks_switch(run.devices) for run in runs):
-        message = "These GPUs have no NVSwitch, so pairs differ by design and are not compared."
+    if any(_without_switch(run, test) for run in runs for test in run.tests):
+        message = (
+            "By their names or speed these GPUs have no NVSwitch, "
+            "so pairs differ by design and are not compared."
+        )
         return message, "Run nccl-tests on them, and give a bound with --min-bandwidth."
     return (
         "No GPU pair was measured.",
@@ -81,7 +93,7 @@ def copy_workloads(run: CopyRun, failures: list[Fault]) -> list[Workload]:
             others.add_wrong_data(name, 1, test.wrong_data)
         elif kind and is_pair_test(run, test) and len(test.cells) == len(run.devices):
             _add_matrix(others if kind["both"] else pairs, run, test, name, kind)
-        elif kind and test.finished and not lacks_switch(run.devices):
+        elif kind and test.finished and not _without_switch(run, test):
             others.add_gap(f"{name} does not hold a figure for each pair of GPUs.", WHOLE_OUTPUT)
         elif test.finished:
             _add_figure(others, test, name)

@@ -9,7 +9,9 @@ from commval.nccl_log import NcclLog
 
 _RACK_SCALE = re.compile(r"GB[23]00")
 _RACK_GPUS = 72
-_NO_SWITCH = re.compile(r"PCI[eE]|\bNVL\b|RTX|GeForce|Quadro|\b(?:[PV]100|L4|L40S?|A10G?|A40|T4)\b")
+_NO_SWITCH = re.compile(
+    r"PCI[eE]|\bNVL\b|RTX|GeForce|Quadro|TITAN|\b(?:[PV]100|L[24]|L[24]0S?|A10G?|A16|A[34]0|T4)\b"
+)
 
 RAN_ALONE = Fault(
     kind=FaultKind.SETUP,

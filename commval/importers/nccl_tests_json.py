@@ -6,6 +6,7 @@ from commval import limits
 from commval.importers import collectives, fields
 from commval.importers.nccl_tests_text import nccl_version
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
+from commval.judge.nccl_settings import LIMITING, in_force
 
 _RESULT, _DEVICE = "/results/*", "/config/devices/*"
 _HALVES = ("out_of_place", "in_place")
@@ -13,9 +14,6 @@ _FIGURES = ("time", "cpu_time", "alg_bw", "bus_bw", "nwrong")
 _RESULT_FIELDS = ("size", "type", "redop", "root", *(f"{h}/{f}" for h in _HALVES for f in _FIGURES))
 _DEVICE_FIELDS = ("rank", "group", "hostname", "device", "device_hex", "device_info")
 _OPTIONS = ("nthreads", "ngpus", "graph", "aggregated_iterations", "blocking_collectives")
-_TUNING = ("NCCL_ALGO=", "NCCL_PROTO=", "NCCL_MAX_CTAS=", "NCCL_MAX_NCHANNELS=")
-_SWITCHED_OFF = ("NCCL_MNNVL_ENABLE=0", "NCCL_NVLS_ENABLE=0", "NCCL_CUMEM_ENABLE=0")
-_DISABLED = ("NCCL_P2P_DISABLE=1",)
 _LONGEST_TEXT = 253
 
 
@@ -47,7 +45,8 @@ class NcclTestsJson:
         if path.startswith((_RESULT, _DEVICE)):
             self._item[path.partition("*/")[2]] = value
         elif path == "/env/*":
-            self._sweep.unusual |= str(value).startswith(_TUNING + _SWITCHED_OFF + _DISABLED)
+            name, _, setting = str(value).partition("=")
+            self._sweep.unusual |= bool(in_force(LIMITING, [{name: setting}]))
         elif path == "/args/*":
             self._sweep.program = self._sweep.program or collectives.program_name(str(value))
         elif path == "/errors/*":

@@ -25,10 +25,13 @@ _LOG_TIME = re.compile(r"\[[\d:. -]{8,32}\] (?=\S*$)")
 _FOOTER = re.compile(r"Out of bounds values ?: ?(\d{1,12}) (OK|FAILED)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s*$")
 _LOG_LINE = re.compile(r":(\d{1,9}):\d{1,9} \[-?\d{1,4}\] (?:\S{1,80} )?NCCL [A-Z]{4,5}")
-_SETTING = re.compile(
+_VARIABLE = (
     r"(NCCL_(?:ALGO|PROTO|(?:MNNVL|NVLS|CUMEM)_ENABLE|(?:P2P|SHM)_DISABLE|P2P_LEVEL"
-    r"|MAX_(?:CTAS|NCHANNELS))) set by environment to ([\w,:;^]{1,64})"
+    r"|MAX_(?:CTAS|NCHANNELS)))"
 )
+_SETTING = re.compile(_VARIABLE + r" set by environment to ([\w,:;^]{1,64})")
+_TYPED_SETTING = re.compile(r"\b" + _VARIABLE + r"=['\"]?([\w,:^]{1,64})")
+_COMMAND = re.compile(r"(?:-x )?NCCL_|(?!#).*\b(?:export|mpirun|mpiexec|srun|\w{1,32}_perf)\b")
 _STARTS = ("nccl-tests version", "Collective test starting", "nThread", "Using devices")
 _DEVICES, _TABLE = len(_STARTS), len(_STARTS) + 1
 _LONGEST_LINE = 2000
@@ -54,6 +57,9 @@ class NcclTestsText:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._sweep = Sweep()
+        self._typed: dict[str, str] = {}
+        """Settings on a pasted command line, which hold for the next run."""
+        self._exported: dict[str, str] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -100,6 +106,9 @@ class NcclTestsText:
     def _enter(self, stage: int, *, again: bool = False) -> None:
         if self._sweep.ended or stage < self._stage or (stage == self._stage and not again):
             self._close()
+        if self._stage < 0:
+            self._sweep.settings = self._exported | self._typed | self._sweep.settings
+            self._typed = {}
         self._stage = stage
 
     def _close(self) -> None:
@@ -127,6 +136,9 @@ class NcclTestsText:
             self._sweep.missed_own_minimum |= line.endswith("FAILED")
         elif "Blocking Enabled" in line:
             self._sweep.unusual = True
+        elif "NCCL_" in line and _COMMAND.match(line):
+            settings = self._exported if "export " in line else self._typed
+            settings.update(_TYPED_SETTING.findall(line))
         elif "#" in line:
             for stage, words in enumerate(_STARTS):
                 if f"# {words}" in line:

@@ -21,6 +21,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,32}[A-Za-z]|\([A-Z]|\][^\x07\x1b\n]{0,256}\x07)")
 # Open MPI tags each write, so a tag may stand in the middle of a row.
 _MPI_TAG = re.compile(r"\[[\w.@-]{1,80},\d{1,9}\](?:\[[\w.:-]{1,280}\])?<std(?:out|err|diag)>:")
+# So do MPICH and Intel MPI, with the rank alone.
+_RANK_TAG_IN_ROW = re.compile(r"(?<=[\dA])\[\d{1,6}\](?= +[\dN])")
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 _TIME = rf"(?:(?:\d{{4}}[-/]\d\d[-/]\d\d[T ])?{_CLOCK}|\d{{10}}\.\d{{3,9}})"
 _PREFIX = re.compile(
@@ -69,6 +71,8 @@ def _undecorated(line: str) -> str:
         line = _COLOUR.sub("", line)
     if "<std" in line:
         line = _MPI_TAG.sub(" ", line)
+    if line.startswith("[") and "NCCL" not in line:
+        line = _RANK_TAG_IN_ROW.sub("", line)
     prefix = _PREFIX.match(line)
     return (line[prefix.end() :] if prefix else line).lstrip()
 

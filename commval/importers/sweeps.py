@@ -6,6 +6,7 @@ from commval.case import Case
 from commval.evidence import CaseResult, Fault
 from commval.importers.runs import RowKey, Sweep
 from commval.importers.workloads import Workload, wrong
+from commval.judge.nccl_settings import LIMITING, in_force
 from commval.model import Collective, Dtype, Mode, WorkloadType
 from commval.nccl_log import NcclLog
 from commval.units import format_size
@@ -18,7 +19,6 @@ _DTYPES = {
 }
 _CHUNKED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLTOALL)
 _MOST_NAMES = 8
-_UNLIKE_BASELINES = ("PROTO", "MAX_CTAS", "MAX_NCHANNELS", "P2P_LEVEL")
 
 
 def sweep_workload(sweep: Sweep, failures: list[Fault]) -> Workload:
@@ -97,15 +97,10 @@ def _case(sweep: Sweep, key: RowKey, *, headline: bool) -> Case:
 
 def is_tuned(sweep: Sweep) -> bool:
     """Whether the run was set up in a way that may slow healthy hardware."""
-    settings = sweep.settings
-    return (
-        sweep.unusual
-        or sweep.split_size is not None
-        or any(f"NCCL_{name}" in settings for name in _UNLIKE_BASELINES)
-        or any(name.endswith("_ENABLE") and value == "0" for name, value in settings.items())
-        or any(name.endswith("_DISABLE") and value == "1" for name, value in settings.items())
-        or ("NCCL_ALGO" in settings and _forced_algorithm(sweep) is None)
-    )
+    settings = dict(sweep.settings)
+    if _forced_algorithm(sweep):
+        del settings["NCCL_ALGO"]  # Baselines are kept by forced algorithm.
+    return sweep.unusual or sweep.split_size is not None or bool(in_force(LIMITING, [settings]))
 
 
 def _forced_algorithm(sweep: Sweep) -> str | None:

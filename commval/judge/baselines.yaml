@@ -56,5 +56,6 @@ baselines:
   # One pair at a time, one way: the lowest figure of each source, at nvbandwidth's default size.
   - {gpu: GB200, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
      busBandwidthGBps: 798, source: "oracle-quickstart/oci-hpc-oke, README"}
-  - {gpu: H100, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
+  # A board of four H100s has no switch, and a third of the links between each pair.
+  - {gpu: H100, ranks: 8, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
      busBandwidthGBps: 376, source: "NVIDIA/nccl, issue 1264"}

@@ -21,6 +21,12 @@ from commval.report import FindingKind, Scope, Suspect
 _OTHER_GPUS = "the fastest quarter of the GPUs in the group"
 _AGREEING = 3
 _VISIBLE_RATIO = 17 / 18
+_BLIND_RATIO = 0.75
+_TOO_UNEVEN = (
+    "The GPU pairs differ so much in speed that a slow GPU would not stand out.",
+    "Look at the matrix. Behind NVSwitch all pairs are alike, so stop other jobs on these GPUs "
+    "and run again; if it stays uneven, check the switches.",
+)
 _OFF_NODE_RATIO = 0.9
 # Slow paths among more GPUs than this are one fault in the switches, not many in the trays.
 _MOST_SEPARATE_ENDS = 16
@@ -70,8 +76,6 @@ class Localisation:
         self.shown.setdefault(planned.key, matrix)
         if run.on_gpus and run.plan.share_gpu:
             return
-        if not coarse and levels.gpu_ratio < _VISIBLE_RATIO:
-            run.note(f"{planned.title} was too noisy to show the loss of a single link.")
         found = [
             self._read_gpus(planned.key, matrix, levels),
             self._read_pairs(planned, matrix, levels),
@@ -79,6 +83,11 @@ class Localisation:
         ]
         if any(found):
             self.shown[planned.key] = matrix
+        elif not coarse and levels.gpu_ratio < _BLIND_RATIO:
+            run.untested[planned.key] = "its pairs differ too much to be compared"
+            self.clues.append(blameless(FindingKind.NOT_TESTED, *_TOO_UNEVEN, planned.key))
+        elif not coarse and levels.gpu_ratio < _VISIBLE_RATIO:
+            run.note(f"{planned.title} was too noisy to show the loss of a single link.")
 
     def _incomplete(self, planned: PlannedCase, reason: str) -> None:
         self._run.untested[planned.key] = reason
@@ -89,7 +98,7 @@ class Localisation:
     def _read_gpus(self, key: CaseKey, matrix: PairMatrix, levels: Levels) -> bool:
         senders, receivers = levels.slow_sides()
         reference, found = levels.reference, False
-        floor = reference * levels.gpu_ratio
+        floor = levels.usual * levels.gpu_ratio
         sides = (("sending", senders, levels.send), ("receiving", receivers, levels.receive))
         for end, (doing, slow, speeds) in enumerate(sides):
             for rank in np.flatnonzero(slow).tolist():
@@ -97,7 +106,7 @@ class Localisation:
                 agreeing = [sample for sample in again if _agrees(sample, matrix, floor)]
                 if again and not agreeing:
                     continue
-                remark = _load_remark(agreeing, matrix, levels.gpu_ratio)
+                remark = _load_remark(agreeing, matrix, levels, levels.gpu_ratio)
                 symptom = _Symptom(key, float(speeds[rank]), reference, doing, remark)
                 self._symptoms.gpus.setdefault(rank, []).append(symptom)
                 found = True
@@ -118,7 +127,7 @@ class Localisation:
             elif sample and len(_repeats(sample, matrix)) >= _AGREEING:
                 if not _agrees(sample, matrix, expected * ratio):
                     continue
-                remark = _load_remark([sample], matrix, ratio)
+                remark = _load_remark([sample], matrix, levels, ratio)
             else:
                 if len(again) < limits.RECHECKED_CELLS and value < expected * ratio**2:
                     self._incomplete(planned, "a slow pair was not measured again")
@@ -171,9 +180,8 @@ class Localisation:
             symptoms = [s for pair, found in pairs.items() if tied.issuperset(pair) for s in found]
             blame = roster.between(tied)
             ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
-            yield _clue(
-                f"The path between {ends} is slow", blame, symptoms, "its ends' other paths"
-            )
+            against = "its ends' other paths" if roster.size > 2 else "the other direction"
+            yield _clue(f"The path between {ends} is slow", blame, symptoms, against)
         if self._symptoms.off_node:
             both = tuple(Suspect(node=node) for node in sorted(roster.nodes))
             blame = Blame(Scope.PAIR, both) if len(both) == 2 else NOBODY
@@ -190,9 +198,15 @@ def _agrees(sample: PairSample, matrix: PairMatrix, floor: float) -> bool:
     return len(repeats) >= _AGREEING and max(repeats) < floor
 
 
-def _load_remark(slow: list[PairSample], matrix: PairMatrix, ratio: float) -> str:
+def _load_remark(slow: list[PairSample], matrix: PairMatrix, levels: Levels, ratio: float) -> str:
     alone = [value for sample in slow for value in sample.alone_gbps]
-    usual = [value for sample in matrix.samples for value in sample.alone_gbps]
+    senders, receivers = (set(np.flatnonzero(side).tolist()) for side in levels.slow_sides())
+    usual = [
+        value
+        for sample in matrix.samples
+        if sample.source not in senders and sample.destination not in receivers
+        for value in sample.alone_gbps
+    ]
     if matrix.loaded and alone and usual and np.median(alone) >= ratio * np.median(usual):
         return "It is slow only while all GPUs copy at once."
     return ""

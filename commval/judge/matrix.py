@@ -57,6 +57,15 @@ class Levels:
         return min(_fastest_quarter(self.send), _fastest_quarter(self.receive))
 
     @property
+    def usual(self) -> float:
+        """What rechecks are held to. Among few GPUs the fastest is often just the luckiest."""
+        if len(self.send) > _SMALL_GROUP:
+            return self.reference
+        senders, receivers = self.slow_sides()
+        fast = np.concatenate([self.send[~senders], self.receive[~receivers]])
+        return min(self.reference, float(np.nanmedian(fast)))
+
+    @property
     def gpu_ratio(self) -> float:
         return self.ratio(ONCE_SIGMAS * _MEDIAN_ERROR / math.sqrt(max(1, len(self.send) - 1)))
 

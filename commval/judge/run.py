@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from commval.case import Case
 from commval.evidence import CaseResult, Evidence, Fault
 from commval.judge.clue import OUTSIDE_WORKLOADS, CaseKey
+from commval.judge.nccl_settings import Harmful, in_force
 from commval.judge.roster import Roster
 from commval.model import Backend, WorkloadType
 from commval.plan import Plan, WorkloadPlan
@@ -77,6 +78,9 @@ class Run:
     @property
     def everything(self) -> set[CaseKey]:
         return {(index, None) for index in (*self.types, OUTSIDE_WORKLOADS)}
+
+    def nccl_settings(self, harmful: Harmful) -> list[str]:
+        return in_force(harmful, (info.nccl_settings for info in self.evidence.ranks))
 
     def planned(self, key: CaseKey) -> PlannedCase | None:
         index, name = key

@@ -7,6 +7,7 @@ from commval.baseline import Baseline
 from commval.evidence import CaseResult, PairMatrix
 from commval.judge import baselines
 from commval.judge.clue import Clue, blameless, finding
+from commval.judge.nccl_settings import LIMITING
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, PlannedCase, Run
 from commval.judge.words import counted, figure, listed
 from commval.report import Finding, FindingKind, Measurement, Verdict
@@ -48,6 +49,8 @@ class Speeds:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._baselines: list[Baseline] = []
+        # An importer has already seen to its own runs' settings.
+        self._limits = [] if run.plan.imported else run.nccl_settings(LIMITING)
         if run.has_own_gpus and run.roster.gpu_model:
             self._baselines = baselines.for_group(
                 [*run.plan.baselines, *baselines.shipped_baselines()],
@@ -74,6 +77,9 @@ class Speeds:
             shown.size_bytes,
             self._run.roster.size,
         )
+        if planned.uses_nccl and self._limits and matching:
+            matching = [each for each in matching if each in self._run.plan.baselines]
+            self._run.note(f"No shipped baseline describes NCCL under {listed(self._limits)}.")
         loaded = result.matrix is not None and result.matrix.loaded
         alike = [
             baseline for baseline in matching if not result.matrix or baseline.loaded == loaded

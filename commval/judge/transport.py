@@ -6,19 +6,13 @@ from commval.evidence import CaseResult
 from commval.judge.clue import CaseKey, Clue, blameless, finding
 from commval.judge.fabric import nodes_without_imex
 from commval.judge.faults import known_cause
+from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS
 from commval.judge.run import PlannedCase, Run
 from commval.judge.signatures import match_signature, signatures
 from commval.judge.words import clipped, listed
 from commval.report import FindingKind
 
 _OFF_NVLINK = ("NET", "COLLNET", "SHM")
-_NO_NVLINK_SETTINGS = {
-    "NCCL_P2P_DISABLE": {"1"},
-    "NCCL_P2P_LEVEL": {"0", "LOC"},
-    "NCCL_MNNVL_ENABLE": {"0"},
-    "NCCL_CUMEM_ENABLE": {"0"},
-}
-_NO_NVLS_SETTINGS = {"NCCL_NVLS_ENABLE": {"0"}}
 _FIRST_WITH_MNNVL = (2, 21)
 _FIRST_TO_OBEY_FORCING = (2, 24)
 _CHECK_FABRIC = (
@@ -95,7 +89,7 @@ def _fallback(run: Run, key: CaseKey, what: str, result: CaseResult, *, nvls: bo
 
     if run.plan.share_gpu:
         return set_up("the ranks share a GPU", "Give each rank a GPU of its own to test NVLink.")
-    if settings := _settings(run, _NO_NVLINK_SETTINGS | (_NO_NVLS_SETTINGS if nvls else {})):
+    if settings := run.nccl_settings(NO_NVLS if nvls else NO_NVLINK):
         return set_up(f"of {listed(settings)}", "Remove that setting from env or the image.")
     needed = _FIRST_TO_OBEY_FORCING if nvls else _FIRST_WITH_MNNVL if run.needs_fabric else ()
     if (version := _nccl_version(run)) and version < needed:
@@ -121,17 +115,6 @@ def _set_up_cause(run: Run, result: CaseResult, *, nvls: bool) -> str | None:
         causes.add("no-multicast")
     seen = (match_signature(text) for text in dict.fromkeys(texts) if text)
     return next((found.name for found in seen if found and found.name in causes), None)
-
-
-def _settings(run: Run, harmful: dict[str, set[str]]) -> list[str]:
-    return sorted(
-        {
-            f"{name}={value}"
-            for info in run.evidence.ranks
-            for name, value in info.nccl_settings.items()
-            if value.strip().upper() in harmful.get(name, ())
-        }
-    )
 
 
 def _nccl_version(run: Run) -> tuple[int, ...]:

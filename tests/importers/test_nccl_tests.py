@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -217,3 +218,31 @@ def test_the_environment_reaches_no_report_however_the_json_is_cut(analyze_all, 
         except InputError as error:
             shown = str(error)
         assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize(
+    "setting", ["P2P_LEVEL set by environment to NVL", "SHM_DISABLE set by environment to 1."]
+)
+def test_a_harmless_setting_does_not_let_a_slow_rack_pass(analyze, setting):
+    assert kinds(analyze(table(SLOW, log=[f"t:1:1 [0] NCCL INFO NCCL_{setting}"]))) == [
+        "LowBandwidth"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "verdicts"),
+    [
+        ("$ mpirun -x NCCL_NVLS_ENABLE=0 all_reduce_perf", ["Passed", "Failed"]),
+        ("+ export NCCL_MAX_NCHANNELS='4'", ["Passed", "Passed"]),
+        ("# export NCCL_MAX_NCHANNELS=4", ["Failed", "Failed"]),
+    ],
+)
+def test_settings_on_a_pasted_command_line_count(analyze, command, verdicts):
+    group = analyze(f"{command}\n{table(SLOW)}{table(SLOW)}")
+    assert [workload.verdict for workload in group.workloads] == verdicts
+
+
+def test_mpichs_rank_tags_inside_a_row_make_no_difference(analyze):
+    halves = re.sub(r"(sum +-1)(( +\S+){4})", r"\1[0] \2[0] ", table())
+    tagged = analyze("".join(f"[0] {line}\n" for line in halves.splitlines()))
+    assert (tagged.verdict, speeds(tagged)) == ("Passed", list(HEALTHY.items()))

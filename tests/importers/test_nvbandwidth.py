@@ -143,3 +143,20 @@ def test_both_tools_on_one_rack_give_one_finding(analyze):
     group = analyze(table({512 * MIB: 440.0}, hosts=1) + copies((READ, slow), ranks=4))
     assert [workload.verdict for workload in group.workloads] == ["Failed", "Failed"]
     assert (len(group.findings), suspects(group)) == (1, ["tray-00 GPU 2"])
+
+
+def test_a_board_of_four_h100s_is_not_held_to_the_figure_of_a_switched_one(analyze):
+    def board(gpus):
+        cells = [[cell and 132.0 for cell in row] for row in pair_cells(gpus)]
+        test = ("device_to_device_memcpy_read_ce", cells)
+        return analyze(copies(test, ranks=gpus, one_host=True, model="NVIDIA H100 80GB HBM3"))
+
+    assert (board(4).verdict, board(8).verdict) == ("Passed", "Failed")
+
+
+def test_unnamed_gpus_at_pcie_speed_are_not_compared(analyze):
+    cells = [
+        [cell and cell / 32 for cell in row] for row in pair_cells(8, lambda r, c: 7 in (r, c))
+    ]
+    group = analyze(copies(("device_to_device_memcpy_read_ce", cells), ranks=0))
+    assert (kinds(group), "no NVSwitch" in group.findings[0].message) == (["NotTested"], True)

@@ -230,3 +230,16 @@ def test_a_small_noisy_group_is_rarely_blamed(gpus):
     plan, random = slow([], 1, gpus).plan, np.random.default_rng(7)
     assert benchmark.misses(plan, lambda _: [], 60, random, Noise(measurement=0.02)) <= 1
     assert benchmark.misses(plan, lambda _: [SlowGpu(1)], 20, random, Noise()) == 0
+
+
+def test_a_tray_that_is_slow_alone_too_is_not_said_to_be_slow_only_under_load():
+    (found,) = Group("mnnvl-bandwidth", nodes=2, faults=slow_tray(1, 0.2)).judge().findings
+    assert (found.scope, "only while" in found.message) == ("node", False)
+
+
+def test_a_matrix_too_uneven_to_show_anything_does_not_pass():
+    halves = [SlowPair(one, other, 0.9) for one in range(4) for other in range(4, 8)]
+    group = Group("mnnvl-bandwidth", nodes=1, gpus=8, faults=halves)
+    for info in group.evidence.ranks:
+        info.gpu.name = "NVIDIA B200"
+    assert group.found() == ["NotTested group"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from commval.baseline import Baseline
 from commval.judge import Peers, SpeedSummary, compare_groups, speed_summary
 from commval.judge.baselines import is_model, shipped_baselines
 from lab.simulated_rack import DeadLinks, SlowGpu, rack_evidence
@@ -300,3 +301,17 @@ def test_rounds_that_were_thinned_out_of_the_evidence_still_count():
     group = Group(sweep())
     group.evidence.workloads.append(group.entry("allreduce").model_copy(update={"round": 99}))
     assert workload_of(group.judge(), "allreduce").rounds == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "limits"),
+    [("MAX_NCHANNELS", "4", True), ("NVLS_ENABLE", "0", True), ("P2P_LEVEL", "NVL", False)],
+)
+def test_shipped_baselines_describe_only_nccls_defaults(name, value, limits):
+    group = Group(sweep(), nodes=18, speed=0.6)
+    group.evidence.ranks[3].nccl_settings[f"NCCL_{name}"] = value
+    report = group.judge()
+    assert outline(report) == ([] if limits else ["LowBandwidth group"])
+    assert any(f"NCCL_{name}={value}" in note for note in report.notes) == limits
+    group.plan.baselines = [Baseline.model_validate(own(ranks=72))]
+    assert group.found() == ["LowBandwidth group"]
