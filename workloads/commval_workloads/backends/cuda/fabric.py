@@ -93,12 +93,12 @@ def _try_exchange(
 def _late_nodes(
     failures: list[_Failure], nodes: Sequence[str], cliques: Sequence[str | None]
 ) -> list[str]:
-    late = []
+    late: set[str] = set()
     for clique in {cliques[failure.rank] for failure in failures}:
         members = {node for node, each in zip(nodes, cliques, strict=True) if each == clique}
         inside = [failure for failure in failures if cliques[failure.rank] == clique]
-        late += _late_members(inside, nodes, members)
-    return sorted(set(late))
+        late |= _late_members(inside, nodes, members)
+    return sorted(late)
 
 
 def _late_members(failures: list[_Failure], nodes: Sequence[str], members: set[str]) -> set[str]:
