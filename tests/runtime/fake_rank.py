@@ -1,7 +1,7 @@
 """The real rank entry point and real MPI, with a session that needs no torch and obeys a script.
 
 FAKE_SCRIPT is a JSON object: `do`, and optionally `node`, `local_rank`, `workload`, `min_ranks`
-and `from_launch` to say where and when.
+and `from_launch` to say where and when. `racks` gives nodes their cluster UUIDs.
 """
 
 import json
@@ -48,7 +48,9 @@ class Session:
         return self.comm.allgather(info)
 
     def health(self):
-        reading = GpuHealth(rank=self.comm.rank)
+        reading = GpuHealth(
+            rank=self.comm.rank, cluster_uuid=SCRIPT.get("racks", {}).get(self.node)
+        )
         return self.comm.allgather(reading) if self.plan.backend == "cuda" else []
 
     def wait_for_fabric(self):

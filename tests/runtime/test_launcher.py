@@ -258,6 +258,16 @@ def test_a_fault_of_the_whole_group_names_nobody_and_still_fails(rig):
     assert (report.verdict, report.findings[0].suspects) == (Verdict.FAILED, [])
 
 
+@pytest.mark.parametrize(("racks", "isolated"), [("aaab", False), ("abcd", True)])
+def test_no_isolation_where_some_pairs_would_use_nvlink_and_some_the_network(rig, racks, isolated):
+    """A fault of the network would follow whichever node met a partner from another rack."""
+    plan = make_plan(nodes=4, per_node=1, backend="cuda", workloads=ALLREDUCE)
+    plan.one_clique = False
+    evidence = rig.run(plan, {"do": "corrupt", "racks": dict(zip(plan.nodes, racks, strict=True))})
+    assert FindingKind.DATA_CORRUPTION in kinds(plan, evidence)
+    assert bool(evidence.isolation) == isolated
+
+
 def test_a_drill_follows_its_gpu_into_the_subsets():
     plan, observer = make_plan(nodes=4, per_node=1, workloads=ALLREDUCE), Mock()
     site = Site(

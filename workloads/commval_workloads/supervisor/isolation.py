@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from commval.drill import Drill
-from commval.evidence import Evidence, IsolationTrial
+from commval.evidence import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
 from commval.plan import Plan, WorkloadPlan
 from commval.report import FindingKind, GroupReport, Verdict
@@ -44,6 +44,18 @@ def unexplained_symptom(plan: Plan, report: GroupReport) -> Symptom | None:
                     return Symptom(kind, workload)
                 return Symptom(kind, workload.model_copy(update={"cases": cases}))
     return None
+
+
+def pairs_take_one_path(plan: Plan, readings: Sequence[GpuHealth]) -> bool:
+    """Across racks some pairs have NVLink, and the rest would be blamed for using the network."""
+    cliques = {
+        reading.rank // plan.ranks_per_node: (reading.cluster_uuid, reading.clique_id)
+        for reading in readings
+        if reading.cluster_uuid
+    }
+    distinct = len(set(cliques.values()))
+    in_one = distinct == 1 and len(cliques) == len(plan.nodes)
+    return plan.one_clique or in_one or distinct == len(cliques)
 
 
 def isolate(

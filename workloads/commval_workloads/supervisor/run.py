@@ -13,7 +13,7 @@ from commval.plan import Plan
 from commval.report import FindingKind, Verdict
 from commval_workloads.supervisor.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.hosts import Host
-from commval_workloads.supervisor.isolation import isolate
+from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path
 from commval_workloads.supervisor.passes import Pass, with_earlier_xids
 from commval_workloads.supervisor.roll_call import find_hosts
 from commval_workloads.supervisor.site import Budget, Site
@@ -73,7 +73,8 @@ class Supervisor:
         complete = self._rounds(hosts)
         if self._health_after:
             self._writer.write(Evidence(health_after=self._health_after))
-        if complete and len(hosts) > 1:
+        comparable = pairs_take_one_path(self._plan, self._writer.evidence.health_before)
+        if complete and len(hosts) > 1 and comparable:
             report = judge_group(self._plan, _as_if_complete(self._writer.evidence))
             for trials in isolate(self._plan, report, self._site, hosts, self._budget):
                 self._writer.write(Evidence(isolation=trials))
