@@ -164,7 +164,7 @@ class Fault(Model):
     case: str | None = None
     step: str | None = None
     transfer_began: bool = False
-    """Whether the group had begun to move data."""
+    """Whether the step was a transfer, and not set-up or a wait between hosts."""
     next_step: str | None = None
     log_excerpt: str | None = None
     time: datetime | None = None

@@ -79,7 +79,7 @@ def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:
         message = f"{who or 'The run'} failed{where}, with no sign of a hardware fault: {said}"
         return plain(FindingKind.CRASH, message, _CRASH, blame)
     if not fault.transfer_began:
-        message = f"The run stalled before any data moved{where}: {seen}"
+        message = f"The run stalled while no data was moving{where}: {seen}"
         return plain(FindingKind.SETUP_ERROR, message, _NO_START)
     if not blame.suspects:
         return plain(FindingKind.HANG, f"A transfer stalled{where}: {said}", _HANG)
