@@ -5,10 +5,19 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from commval.model import Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
+from commval.spec_kubernetes import cel
 from commval.units import Size
+
+_NEEDS_A_FIGURE = "a baseline needs busBandwidthGBps or timeUs"
+_NEEDS_RANKS = "a baseline needs ranks, unless it is for mnnvl-bandwidth"
 
 
 class Baseline(Model):
+    model_config = cel(
+        ("has(self.busBandwidthGBps) || has(self.timeUs)", _NEEDS_A_FIGURE),
+        ("has(self.ranks) || self.workload == 'mnnvl-bandwidth'", _NEEDS_RANKS),
+    )
+
     gpu: str = Field(min_length=1, max_length=64)
     """The GPU model, such as GB200."""
     workload: WorkloadType
@@ -47,9 +56,9 @@ class Baseline(Model):
     @model_validator(mode="after")
     def _can_judge_something(self) -> Self:
         if self.bus_bandwidth_gbps is None and self.time_us is None:
-            raise ValueError("a baseline needs busBandwidthGBps or timeUs")
+            raise ValueError(_NEEDS_A_FIGURE)
         if self.ranks is None and self.workload is not WorkloadType.MNNVL_BANDWIDTH:
-            raise ValueError("a baseline needs ranks, unless it is for mnnvl-bandwidth")
+            raise ValueError(_NEEDS_RANKS)
         return self
 
 

@@ -586,6 +586,11 @@ spec:
                   - size
                   - source
                   type: object
+                  x-kubernetes-validations:
+                  - message: a baseline needs busBandwidthGBps or timeUs
+                    rule: has(self.busBandwidthGBps) || has(self.timeUs)
+                  - message: a baseline needs ranks, unless it is for mnnvl-bandwidth
+                    rule: has(self.ranks) || self.workload == 'mnnvl-bandwidth'
                 maxItems: 1024
                 type: array
               gpusPerNode:

@@ -12,6 +12,7 @@ NO_NVLINK: Harmful = {
     "NCCL_CUMEM_ENABLE": {"0"},
 }
 NO_NVLS: Harmful = {**NO_NVLINK, "NCCL_NVLS_ENABLE": {"0"}}
+TCP_ON_PURPOSE: Harmful = {"NCCL_NET": {"SOCKET"}, "NCCL_IB_DISABLE": {"1"}}
 LIMITING: Harmful = {
     **NO_NVLS,
     **dict.fromkeys(("NCCL_ALGO", "NCCL_PROTO", "NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS")),

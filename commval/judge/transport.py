@@ -6,7 +6,7 @@ from commval.evidence import CaseResult
 from commval.judge.clue import CaseKey, Clue, blameless, finding
 from commval.judge.fabric import nodes_without_imex
 from commval.judge.faults import known_cause
-from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS
+from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
 from commval.judge.run import PlannedCase, Run
 from commval.judge.signatures import match_signature, signatures
 from commval.judge.words import clipped, listed
@@ -33,6 +33,8 @@ def transport_clues(run: Run) -> Iterator[Clue]:
             elif _forces_nvls(planned) and result.algorithm and "NVLS" not in result.algorithm:
                 what = f"{planned.title} ran {result.algorithm}, although NVLS was forced"
                 clue, excuses = _fallback(run, planned.key, what, result, nvls=True), set()
+            elif _lost_rdma(run, result):
+                clue, excuses = _without_rdma(planned), over_nccl
             else:
                 continue
             clue.excuses = {planned.key, *excuses}
@@ -61,6 +63,22 @@ def _wrong_path(run: Run, planned: PlannedCase, result: CaseResult) -> str | Non
     return None
 
 
+def _lost_rdma(run: Run, result: CaseResult) -> bool:
+    """Between racks the network is the right path, but TCP is only if the user chose it."""
+    on_sockets = any(name.startswith("NET/Socket") for name in result.transports)
+    return on_sockets and not run.plan.imported and not run.nccl_settings(TCP_ON_PURPOSE)
+
+
+def _without_rdma(planned: PlannedCase) -> Clue:
+    found = finding(
+        FindingKind.SETUP_ERROR,
+        f"{planned.title} ran over TCP sockets, so the RDMA network was not tested.",
+        "Give the workers their RDMA devices in resources. "
+        "To test TCP on purpose, set NCCL_NET=Socket in env.",
+    )
+    return Clue(found, {planned.key}, topic="no RDMA")
+
+
 def _unproven(run: Run) -> list[CaseKey]:
     over_nccl = [each for each in run.cases.values() if each.uses_nccl and each.results]
     proven = {
@@ -71,7 +89,7 @@ def _unproven(run: Run) -> list[CaseKey]:
     return [
         planned.key
         for planned in over_nccl
-        if (run.plan.one_clique and planned.workload.index not in proven)
+        if planned.workload.index not in proven
         or (_forces_nvls(planned) and not all(result.algorithm for result in planned.results))
     ]
 

@@ -5,7 +5,15 @@ def allreduce(**options):
     return {"workloads": [{"type": "allreduce", **options}]}
 
 
+def baseline(**fields):
+    return {
+        "baselines": [{"gpu": "A", "workload": "allreduce", "size": 8, "source": "a", **fields}]
+    }
+
+
 SCHEMA_CAN_EXPRESS = [
+    (baseline(ranks=8), "spec.baselines[0]", "needs busBandwidthGBps or timeUs"),
+    (baseline(timeUs=5), "spec.baselines[0]", "needs ranks"),
     ({"workloads": [{"type": "alreduce"}]}, "spec.workloads[0].type", "did you mean allreduce?"),
     ({"profle": "quick"}, "spec.profle", "did you mean profile?"),
     ({"max_parallel_groups": 2}, "spec.max_parallel_groups", "did you mean maxParallelGroups?"),

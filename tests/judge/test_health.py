@@ -145,6 +145,23 @@ def test_across_cliques_the_network_is_the_right_path():
     assert over_the_network(one_clique=False).found() == []
 
 
+@pytest.mark.parametrize(
+    ("transports", "settings", "expected"),
+    [
+        (["NET/Socket"], {}, ["SetupError group"]),
+        (["NET/Socket"], {"NCCL_NET": "Socket"}, []),
+        (["NET/Socket"], {"NCCL_IB_DISABLE": "1"}, []),
+        ([], {}, ["NotTested group"]),
+    ],
+)
+def test_across_cliques_tcp_passes_only_on_purpose(transports, settings, expected):
+    group = Group("allreduce", one_clique=False)
+    group.evidence.ranks[0].nccl_settings = settings
+    for result in group.results("allreduce"):
+        result.transports = transports
+    assert group.found() == expected
+
+
 @pytest.mark.parametrize(("nodes", "clique", "falls"), [(3, 0, True), (3, 8, True), (1, 0, False)])
 def test_nccl_must_see_the_whole_clique(nodes, clique, falls):
     group = Group(sweep(), nodes=nodes)
