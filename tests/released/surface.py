@@ -1,0 +1,40 @@
+"""The names that users' programs rely on. `python -m tests.released.surface` prints them."""
+
+import json
+from pathlib import Path
+
+import typer.main
+
+from commval import crd
+from commval.cli import app
+from commval.report import Report
+from commval.structural_schema import structural_schema
+from commval_operator.metric_table import METRICS
+
+ROOT = Path(__file__).parents[2]
+
+
+def fields(schema, path):
+    yield from (f"{path}={word}" for word in schema.get("enum", []))
+    for name, field in schema.get("properties", {}).items():
+        yield f"{path}.{name}"
+        yield from fields(field.get("items", field), f"{path}.{name}")
+
+
+def names():
+    for definition in (crd.validation_crd(), crd.schedule_crd()):
+        schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        # A template holds a validation's spec, which is listed already.
+        listed = fields(schema, definition["spec"]["names"]["shortNames"][0])
+        yield from (name for name in listed if not name.startswith("cvs.spec.template.spec."))
+    yield from fields(structural_schema(Report), "report")
+    yield from fields(json.loads((ROOT / "charts/commval/values.schema.json").read_text()), "chart")
+    for metric in METRICS:
+        yield from (metric.name, *(f"{metric.name}{{{label}}}" for label in metric.labels))
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = (flag for option in command.params for flag in option.opts if flag.startswith("-"))
+        yield from (f"commval {name} {flag}" for flag in flags)
+
+
+if __name__ == "__main__":
+    print(*names(), sep="\n")
