@@ -25,6 +25,7 @@ _FEW_RUNS = 20
 _FEW_PODS = 400
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
 _POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
+_STOPPING_RUNS = 5
 _STOPPING_INTERVAL = timedelta(seconds=1)
 _EVENTS_INTERVAL = timedelta(seconds=4)
 """The API server caches no events, so each listing reads all the namespace's from etcd."""
@@ -102,7 +103,7 @@ class NamespaceObserver:
         oldest_first = sorted(
             (run.stopping_since, n) for n, run in runs.items() if run.stopping_since
         )
-        return {name for _, name in oldest_first[: max(0, _FEW_RUNS - len(self.stale_runs))]}
+        return {name for _, name in oldest_first[:_STOPPING_RUNS]}
 
     def _read_children(self, only: list[str] | None, runs: dict[str, Run], now: datetime) -> None:
         owners: dict[str, str] = {}
