@@ -41,6 +41,7 @@ A = [tray.name for tray in rack("a")]
 RUNNING = run(launched=True, running_since=NOW, workers={"a": "uid-a", "b": "uid-b"})
 WORKERS = (worker("a"), worker("b"))
 ENDED = launcher(ended=True, phase="Succeeded")
+KILLED = launcher(ended=True, deleting=True, phase="Failed", reason="Error")
 
 
 def kinds(actions):
@@ -93,6 +94,9 @@ def test_workers_have_the_scheduling_time_although_a_queue_starts_the_launcher(s
     [
         (Job(finished=True), (ENDED,), None),
         (Job(finished=True), (ENDED, worker("a", deleting=True, ended=True, reason="Error")), None),
+        (None, (ENDED,), None),
+        (None, (KILLED,), "MPIJob g was deleted"),
+        (Job(), (KILLED, *WORKERS), "launcher pod was deleted"),
         (Job(), (ENDED, worker("a")), "the worker on b was deleted"),
         (Job(finished=True), (ENDED, worker("a", ended=True, reason="OOMKilled")), "OOMKilled"),
         (Job(), (launcher(), worker("a", uid="new"), worker("b")), "deleted and recreated"),

@@ -35,7 +35,9 @@ def scheduling_seconds(spec: ValidationSpec) -> int:
 def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) -> Progress:
     children = group.children
     job, launcher, now = children.job, children.launcher, children.seen_at
-    if run.launched and (job is None or job.deleting) and not (launcher and launcher.ended):
+    # Deleting the job also kills its launcher, which may be seen first.
+    ended_well = launcher is not None and launcher.ended and not _ended_badly(launcher)
+    if run.launched and (job is None or job.deleting) and not ended_well:
         return _abort(
             spec,
             group,
@@ -76,6 +78,10 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
 
 def _is_past(now: datetime, start: datetime, seconds: float) -> bool:
     return now - start > timedelta(seconds=seconds)
+
+
+def _ended_badly(launcher: Pod) -> bool:
+    return launcher.phase == "Failed" or bool(launcher.reason)
 
 
 def _lost_domain(run: Run, group: Group) -> Finding | None:
@@ -178,7 +184,9 @@ def _running(spec: ValidationSpec, group: Group, run: Run) -> Progress:
 def _ended(spec: ValidationSpec, group: Group, run: Run, launcher: Pod) -> Progress:
     children = group.children
     cause = lost_workers(run, children)
-    if cause is None and (launcher.phase == "Failed" or launcher.reason):
+    if cause is None and _ended_badly(launcher) and launcher.deleting:
+        cause = _launcher_gone(group)
+    if cause is None and _ended_badly(launcher):
         cause = setup_error(
             f"The launcher {how_it_ended(launcher)}",
             "Read the log excerpt, check that the image is a workloads image, and run it again.",
