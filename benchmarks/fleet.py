@@ -151,7 +151,7 @@ def measure(racks: int, *, workers: bool) -> Figures:
         say("Starting pods")
         jobs = rig.api.list("MPIJob")
         in_parallel(lambda job: rig.start_pods(job, workers=workers), jobs)
-        await_quiet(rig, watch, "Running")
+        await_quiet(rig, watch, "Running" if workers else "Scheduling")
         figures.idle_writes = writes_while_idle(rig)
 
         say("Ending launchers")
