@@ -40,10 +40,8 @@ def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
     cleared = {node for nodes in passing if len(nodes) > 1 for node in nodes}
     open_sets = [nodes - cleared for nodes in failing if nodes - cleared]
     culprits = {node for nodes in open_sets if len(nodes) == 1 for node in nodes}
-    unexplained = [nodes for nodes in open_sets if nodes.isdisjoint(culprits)]
-    candidates = set.intersection(*unexplained) or set.union(*unexplained) if unexplained else set()
-    if len(candidates) == 1:
-        culprits, candidates = culprits | candidates, set()
+    # Failing beside two uncleared nodes proves nothing: both of those may be the bad ones.
+    candidates = {node for nodes in open_sets if nodes.isdisjoint(culprits) for node in nodes}
     rest = f"It also recurred among {listed(sorted(candidates))}." if candidates else ""
     if culprits:
         followed = f"The failure followed {listed(sorted(culprits))} through trials on fewer nodes."

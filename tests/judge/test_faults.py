@@ -218,7 +218,7 @@ def test_harmless_lines_match_nothing(text):
 TRIALS = {
     "one node in two rounds": ("01+ 23- 45+ 02- 13+", "node n2", "followed n2"),
     "by elimination": ("01+ 23- 45+ 02? 13+", "node n2", "followed n2"),
-    "by overlap": ("01+ 23- 24-", "node n2", "followed n2"),
+    "overlap proves nothing": ("01+ 23- 24-", "group", "n2, n3 and n4"),
     "two nodes": ("01+ 23- 45- 02- 13+ 04+ 15-", "node n2, n5", "n2 and n5"),
     "two that cannot be told apart": ("01+ 23- 45+", "pair n2, n3", "n2 and n3"),
     "a node alone clears nothing": ("01+ 23- 2+", "pair n2, n3", "n2 and n3"),

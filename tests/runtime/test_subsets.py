@@ -72,6 +72,13 @@ def test_bad_nodes_are_found_while_they_are_a_minority_and_no_good_one_is_ever_n
         assert found == bad
 
 
+def test_a_good_node_that_only_met_bad_ones_is_not_named():
+    bad = {f"tray-{place}" for place in (0, 2, 3, 4, 6, 9, 10)}
+    trials, _ = isolate(11, lambda subset: not bad.isdisjoint(subset))
+    assert [t.failed for t in trials if "tray-8" in t.nodes] == [True, True]
+    assert set() < named(11, trials) <= bad
+
+
 @given(st.integers(2, 40), st.booleans(), st.randoms())
 def test_it_ends_whatever_the_trials_say(count, alone, rng):
     isolate(count, lambda _: rng.choice([True, False, None]), alone)
