@@ -8,6 +8,7 @@ import yaml
 from commval_operator.permissions import Permission, needed_permissions
 from commval_operator.settings import Settings
 from lab.nodes import CLIQUE_LABEL, RACK_LABEL
+from lab.release import CHART, NAME
 from lab.simulated_rack import Corrupts
 from lab.standins.behaviours import Script
 from tests.operator import stage as staging
@@ -330,7 +331,9 @@ def test_doctor_names_each_missing_prerequisite(lab):
         lab.api.patch("ClusterRole", role["metadata"]["name"], {"rules": role["rules"][:-1]})
         code, checks = examine()
     finally:
-        lab.api.patch("ClusterRole", role["metadata"]["name"], {"rules": role["rules"]})
+        # Patched back, its rules would stay ours, and Helm would refuse the next upgrade.
+        lab.api.delete("ClusterRole", role["metadata"]["name"])
+        lab.helm("upgrade", NAME, CHART, "--reuse-values")
         lab.api.delete("DaemonSet", "nvidia-device-plugin")
         lab.api.delete("Deployment", "mpi-operator")
     assert code == 1

@@ -3,7 +3,7 @@
 import json
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -211,11 +211,14 @@ def side_by_side(stage, scenarios):
             return f"--- {scenario.__name__}\n{traceback.format_exc(limit=-3)}"
         return None
 
+    began = datetime.now(UTC)
     with ThreadPoolExecutor(len(scenarios)) as pool:
         failures = list(filter(None, pool.map(play, scenarios)))
     assert not failures, "\n".join(failures)
     assert stage.lab.api.list("Node", labels=DOMAIN_LABEL) == []
-    assert '"level": "error"' not in stage.lab.operator.log()
+    # The pod is shared, so its log also holds the outages of earlier tests.
+    errors = [line for line in stage.lab.operator.log().splitlines() if '"level": "error"' in line]
+    assert [e for e in errors if datetime.fromisoformat(json.loads(e)["time"]) > began] == []
 
 
 def add_gpu_pod(lab, name, node):

@@ -16,7 +16,9 @@ def run(tmp_path_factory, plan):
     return launch(folder, plan.world_size, {"only": Scenario(plan)})["only"]
 
 
-@pytest.fixture(scope="module", params=[3, 6, 8], ids="{}-ranks".format)
+@pytest.fixture(
+    scope="module", params=[3, pytest.param(6, marks=EXHAUSTIVE), 8], ids="{}-ranks".format
+)
 def standard(request, tmp_path_factory):
     per_node = 2 if request.param % 2 == 0 else 1
     return run(
