@@ -119,6 +119,7 @@ class Experts(Exercise):
             torch.zeros(counts[self.rank], self.row_bytes, dtype=torch.uint8, device=self.device)
             for _ in range(2)
         )
+        self.received = torch.zeros_like(self.kernels.inbox)
 
     def pattern(self, seed, token):
         return Bits(seed, token * self.row_bytes // 4)
@@ -128,14 +129,14 @@ class Experts(Exercise):
 
     def calls(self):
         yield lambda: self.kernels.dispatch(self.tokens, self.route)
+        # Read as an expert would: later, combine's barrier would hide a missing one in dispatch.
+        yield lambda: self.received.copy_(self.kernels.inbox)
         yield lambda: self.kernels.combine(self.back, self.route)
 
     def verify(self, seed):
         self.data.check(self.back, self.pattern(seed, self.first_token), self.report)
         row = seed % len(self.arrivals)
-        self.data.check(
-            self.kernels.inbox[row], self.pattern(seed, self.arrivals[row]), self.report
-        )
+        self.data.check(self.received[row], self.pattern(seed, self.arrivals[row]), self.report)
 
 
 def run(exercise):
