@@ -38,8 +38,8 @@ class MpiJobController:
         job = self._api.find("MPIJob", name, namespace)
         if job is None or "deletionTimestamp" in job["metadata"]:
             return
-        if not all(map(DNS_1035_LABEL.fullmatch, mpi_children.worker_names(job))):
-            self._warn(job, "ValidationError", "a worker's name is not a DNS-1035 label")
+        if flaw := _flaw(job):
+            self._warn(job, "ValidationError", flaw)
             return
         workers = self._api.list("Pod", namespace, f"{JOB_NAME_LABEL}={name},{ROLE_LABEL}=worker")
         policy = job["spec"].get("runPolicy", {})
@@ -94,6 +94,14 @@ class MpiJobController:
 
     def _warn(self, job: Object, reason: str, message: str) -> None:
         warn(self._api, job, mpi_children.API_VERSION, "MPIJob", reason, message)
+
+
+def _flaw(job: Object) -> str | None:
+    if not all(map(DNS_1035_LABEL.fullmatch, mpi_children.worker_names(job))):
+        return "a worker's name is not a DNS-1035 label"
+    if job["spec"].get("runPolicy", {}).get("backoffLimit", 0) < 0:
+        return "spec.runPolicy.backoffLimit is negative"
+    return None
 
 
 def _outcome(launcher: Object) -> Object | None:

@@ -1,6 +1,7 @@
 """Things that go wrong with one validation. They all happen at once, each on its own rack."""
 
 import os
+from datetime import UTC, datetime
 
 import pytest
 
@@ -84,6 +85,46 @@ def image_pull_back_off(stage, name):
     validation.says("ImagePullBackOff")
     validation.age()
     validation.ends("Inconclusive", "SetupError", "ImagePullBackOff", "no:such", "imagePullSecrets")
+
+
+def channel_cannot_be_prepared(stage, name):
+    """As when the driver's plugin has crashed. A kubelet tells why in an event, and only there."""
+
+    def never_prepared(pod):
+        ours = pod["metadata"].get("labels", {}).get("commval.dev/validation") == name
+        return Stuck("ContainerCreating", message="") if ours else None
+
+    stage.lab.kubelet.rules.append(never_prepared)
+    validation = stage.alone(name)
+    validation.says("ContainerCreating")
+    worker = validation.pod("worker")["metadata"]
+    stage.lab.api.create(
+        {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name},
+            "involvedObject": {"kind": "Pod", **{k: worker[k] for k in ("name", "namespace")}},
+            "type": "Warning",
+            "reason": "FailedPrepareDynamicResources",
+            "message": "driver compute-domain.nvidia.com is not registered",
+            "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        }
+    )
+    validation.says("is not registered")
+    validation.age()
+    validation.ends("Inconclusive", "SetupError", "is not registered", "DRA driver")
+
+
+def channel_held_by_another_domain(stage, name):
+    _, taken = stage.rack(name)
+    staging.add_channel_pod(stage.lab, name, taken)
+    validation = stage.start(name, name)
+    validation.says("cannot allocate all claims")
+    validation.age()
+    validation.ends("Inconclusive", "SetupError", "1 of 2 workers", "ComputeDomain channels")
+    assert stage.lab.api.get("Pod", name)["status"]["phase"] == "Running"
+    stage.lab.api.delete("Pod", name)
+    until(lambda: not stage.lab.api.find("Pod", name), "the other job to go")
 
 
 def unknown_priority_class(stage, name):
@@ -264,6 +305,8 @@ POD_MISHAPS = [
 OTHER_MISHAPS = [
     a_hang_with_no_excuse_fails,
     scheduling_deadline_by_the_real_clock,
+    channel_cannot_be_prepared,
+    channel_held_by_another_domain,
     node_deleted,
     node_not_ready,
     corruption_outlives_a_lost_worker,
@@ -284,6 +327,16 @@ OTHER_MISHAPS = [
 def test_mishaps_of_pods_and_jobs(lab, mpi_controller):
     side_by_side(Stage(lab), POD_MISHAPS)
     assert lab.api.list("Node", labels="commval.dev/quarantined") == []
+
+
+def test_an_invalid_job_gets_no_status_and_still_ends(lab, mpi_controller):
+    """Spoilt before its controller sees it, as by an admission webhook."""
+    lab.serve_mpijobs_with(None)
+    validation = Stage(lab).alone("spoilt")
+    [job] = until(lambda: validation.children("MPIJob"), "the MPIJob")
+    lab.api.patch("MPIJob", job["metadata"]["name"], {"spec": {"runPolicy": {"backoffLimit": -1}}})
+    lab.serve_mpijobs_with(mpi_controller)
+    validation.ends("Inconclusive", "SetupError", "invalid", "spec.runPolicy.backoffLimit")
 
 
 def test_mishaps_of_nodes_logs_and_specs(lab):

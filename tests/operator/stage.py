@@ -223,13 +223,38 @@ def side_by_side(stage, scenarios):
 
 def add_gpu_pod(lab, name, node):
     """Somebody's job, holding one GPU."""
+    _add_idle_pod(lab, name, {"limits": {"nvidia.com/gpu": 1}}, nodeName=node)
+
+
+def add_channel_pod(lab, name, node):
+    """Somebody's job, holding the node's one ComputeDomain channel and no GPU."""
+    lab.api.create(
+        {
+            "apiVersion": "resource.nvidia.com/v1beta1",
+            "kind": "ComputeDomain",
+            "metadata": {"name": name},
+            "spec": {"numNodes": 1, "channel": {"resourceClaimTemplate": {"name": name}}},
+        }
+    )
+    _add_idle_pod(
+        lab,
+        name,
+        {"claims": [{"name": "channel"}]},
+        resourceClaims=[{"name": "channel", "resourceClaimTemplateName": name}],
+        nodeSelector={"kubernetes.io/hostname": node},
+        tolerations=[{"operator": "Exists"}],
+    )
+    until(lambda: lab.api.get("Pod", name)["status"]["phase"] == "Running", f"{name} to run")
+
+
+def _add_idle_pod(lab, name, resources, **spec):
     lab.kubelet.rules.append(lambda pod: IDLE if pod["metadata"]["name"] == name else None)
     container = {
         "name": "job",
         "image": "job",
-        "resources": {"limits": {"nvidia.com/gpu": 1}},
+        "resources": resources,
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-    spec = {"nodeName": node, "securityContext": security, "containers": [container]}
+    spec |= {"securityContext": security, "containers": [container]}
     lab.api.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
