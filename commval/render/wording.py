@@ -114,6 +114,17 @@ def caveats(report: Report, groups: Iterable[GroupReport]) -> list[str]:
     return found
 
 
+def shared_notes(groups: Iterable[GroupReport], most: int) -> list[str]:
+    """The notes of groups that get no section of their own, each once."""
+    holders: dict[str, list[str]] = {}
+    for group in groups:
+        for note in group.notes:
+            holders.setdefault(note, []).append(group.name)
+    notes = [f"{some(names, 2)}: {note}" for note, names in holders.items()]
+    more = [f"and {count(len(notes) - most, 'more note')}"] if len(notes) > most else []
+    return notes[:most] + more
+
+
 def has_speed(measurement: Measurement) -> bool:
     return measurement.bus_bandwidth_gbps is not None or measurement.time_us is not None
 
@@ -126,9 +137,11 @@ def prominence(measurement: Measurement) -> tuple[int, bool, bool, int]:
 
 def bound(measurement: Measurement) -> str:
     """What a measurement was held to."""
-    if measurement.matrix and measurement.verdict is Verdict.FAILED:
-        # Its figure is the median pair, which may well be above the minimum.
-        return "vs peers"
+    least = measurement.min_bus_bandwidth_gbps
+    median_holds = least is not None and (measurement.bus_bandwidth_gbps or 0) >= least
+    if measurement.matrix and measurement.verdict is Verdict.FAILED and median_holds:
+        # Its figure is the median pair. Beside a minimum that it meets, "Failed" would read wrong.
+        return "some pairs"
     parts = []
     if measurement.min_bus_bandwidth_gbps is not None:
         parts.append(f"min {figure(measurement.min_bus_bandwidth_gbps)} GB/s")
@@ -207,7 +220,9 @@ class Part:
     @property
     def action(self) -> str:
         real = not (self.group.drill or is_rehearsal(self.group))
-        return "Pull" if real and self.certain else "Suspect"
+        # A GPU's fabric state is the fabric manager's doing as often as the tray's.
+        fabric_only = self.kinds == (FindingKind.FABRIC_UNHEALTHY,)
+        return "Pull" if real and self.certain and not fabric_only else "Suspect"
 
     @property
     def gpus(self) -> list[int]:

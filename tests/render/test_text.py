@@ -6,8 +6,9 @@ import pytest
 
 from commval.judge import build_report, untested_group
 from commval.loader import parse_spec
-from commval.render import write_report
-from commval.report import Finding, Report, Suspect
+from commval.render import render_report, write_report
+from commval.render.wording import bound
+from commval.report import Finding, FindingKind, Report, Suspect, Verdict
 from tests.judge.builders import Group
 from tests.render.reports import SlowGpu, SlowPair, fleet, rack, render
 
@@ -62,6 +63,37 @@ def test_rehearsals_and_drills_say_so_and_pull_nothing(faulty, format):
     assert "CPU rehearsal: no GPU or NVLink was tested." in rehearsal
     assert "Drill: a fault was put in on purpose." in drill
     assert "Pull tray" not in rehearsal + drill
+
+
+@pytest.mark.parametrize("format", ["text", "junit", "html"])
+def test_notes_on_the_whole_and_on_a_passed_group_of_a_fleet_are_shown(healthy, format):
+    noted = healthy.model_copy(update={"name": "mended", "notes": ["tray-07: released."]})
+    report = build_report([noted, *fleet(healthy, 5)], backend="cuda")
+    report.notes.append("Only idle nodes were tested: 2 of 18.")
+    shown = render_report(report, format)
+    assert "Only idle nodes were tested: 2 of 18." in shown
+    assert "tray-07: released." in shown
+
+
+def test_a_fabric_state_alone_pulls_nothing(faulty):
+    (finding,) = faulty.findings
+    unhealthy = finding.model_copy(update={"kind": FindingKind.FABRIC_UNHEALTHY})
+    for findings, action in (([unhealthy], "Suspect"), ([unhealthy, finding], "Pull")):
+        text = render("text", faulty.model_copy(update={"findings": findings}))
+        assert text.splitlines()[1].startswith(f"{action} tray-07: FabricUnhealthy")
+
+
+@pytest.mark.parametrize(
+    ("least", "shown"), [(None, "vs peers"), (900, "min 900.0 GB/s"), (700, "some pairs")]
+)
+def test_a_failed_matrix_says_what_it_fell_short_of(faulty, least, shown):
+    case = next(case for each in faulty.workloads for case in each.measurements if case.matrix)
+    changes = {
+        "verdict": Verdict.FAILED,
+        "bus_bandwidth_gbps": 800,
+        "min_bus_bandwidth_gbps": least,
+    }
+    assert bound(case.model_copy(update=changes)) == shown
 
 
 def test_the_ends_of_a_slow_pair_are_only_suspects():

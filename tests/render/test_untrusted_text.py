@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commval.evidence import IsolationTrial
-from commval.judge import untested_group
+from commval.judge import build_report, untested_group
+from commval.render import render_report
 from commval.report import Finding, SkippedCase, Suspect
 from tests.render.reports import DeadLinks, rack, render
 
@@ -43,7 +44,9 @@ def everywhere(text, format):
         workload.not_applicable = [SkippedCase(case=text, reason=text)]
         for case in workload.measurements:
             case.case, case.transports, case.judged_by = f"{case.case} {text}", [text], text
-    return render(format, group, name=text, namespace=text, spec={text: text})
+    report = build_report([group], backend="cuda", name=text, namespace=text, spec={text: text})
+    report.notes = [text]
+    return render_report(report, format)
 
 
 def test_markup_changes_no_element_of_the_page():
