@@ -19,7 +19,8 @@ schedule's name for a scheduled run, so that its series continue from night to n
 
 ## Results
 
-The newest result of each validation and group. They go when the validation is deleted.
+The newest result of each validation and group. They go when the validation is deleted, or when
+a schedule's latest finished run no longer has the group.
 
 {results}
 

@@ -184,8 +184,9 @@ class Step:
         if isinstance(self.owner, Record):
             return {self.owner.name}
         if self.group:
-            settles = any(isinstance(action, Settle) for action in self.actions)
-            return {self.group.object_name, *([names.record_name(self.group.name)] * settles)}
+            settles = [action for action in self.actions if isinstance(action, Settle)]
+            groups = {record.group for settle in settles for record in settle.records.values()}
+            return {self.group.object_name, *map(names.record_name, groups)}
         if self.owner and any(isinstance(action, StoreRoster) for action in self.actions):
             return {names.roster_name(self.owner.meta.name, self.owner.meta.uid)}
         return set()

@@ -141,7 +141,7 @@ class Application:
 
         if action.records:
             with noting_refusal("the record was not updated"):
-                storage.store_records(client, namespace, result.group, action.records)
+                storage.store_records(client, namespace, action.records)
         self.changed_nodes, done = self._settings.node_actions, []
         with noting_refusal("not every node was quarantined or released"):
             changes = act_on_nodes(client, validation, result, action.records, self._settings)

@@ -14,28 +14,38 @@ from commval_operator import metric_table as table
 from commval_operator.controller import Controller
 from commval_operator.metric_table import Metric
 from commval_operator.policy.records import Standings, counts
-from commval_operator.stored import Result
-from commval_operator.world import World
+from commval_operator.stored import Result, Roster
+from commval_operator.world import Validation, World
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
 
 
+def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
+    """Without the groups that a schedule's later run no longer has, as a mended `no-clique`."""
+    latest: dict[tuple[str, str], Roster] = {}
+    for validation in world.validations:
+        if validation.schedule and validation.roster and validation.status.phase.is_final:
+            key = (validation.meta.namespace, validation.schedule)
+            if key not in latest or latest[key].created_at < validation.roster.created_at:
+                latest[key] = validation.roster
+    members = {key: {group.name for group in roster.groups} for key, roster in latest.items()}
+    for validation in world.validations:
+        key = (validation.meta.namespace, validation.schedule or "")
+        kept = members.get(key) if validation.status.phase.is_final else None
+        for group in validation.groups.values():
+            if group.result and group.result.verdict and (kept is None or group.name in kept):
+                yield validation, group.result
+
+
 def result_samples(world: World) -> Iterator[Sample]:
     key: tuple[str, ...]
     newest: dict[tuple[str, ...], tuple[str, Result]] = {}
-    for validation in world.validations:
+    for validation, result in _current_results(world):
         meta = validation.meta
-        for group in validation.groups.values():
-            if (result := group.result) and result.verdict:
-                key = (
-                    meta.namespace,
-                    validation.schedule or meta.name,
-                    result.group,
-                    result.backend,
-                )
-                if key not in newest or newest[key][1].completed_at < result.completed_at:
-                    newest[key] = (meta.name, result)
+        key = (meta.namespace, validation.schedule or meta.name, result.group, result.backend)
+        if key not in newest or newest[key][1].completed_at < result.completed_at:
+            newest[key] = (meta.name, result)
     for key, (report, result) in newest.items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict

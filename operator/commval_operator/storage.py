@@ -142,17 +142,18 @@ def store_roster(client: Client, validation: Meta, roster: Roster) -> None:
     _upsert(client, config_map(metadata, Stores.ROSTER, content))
 
 
-def store_records(
-    client: Client, namespace: str, group: str, records: dict[str, NodeRecord]
-) -> None:
+def store_records(client: Client, namespace: str, records: dict[str, NodeRecord]) -> None:
     """One key a node, so that validations of different trays of a rack never conflict."""
-    metadata = {
-        "name": names.record_name(group),
-        "namespace": namespace,
-        "labels": {names.GROUP_LABEL: names.label_value(group)},
-    }
-    data = {node: to_text(record) for node, record in records.items()}
-    _upsert(client, config_map(metadata, Stores.RECORD, {"data": data}))
+    by_group: dict[str, dict[str, str]] = {}
+    for node, record in records.items():
+        by_group.setdefault(record.group, {})[node] = to_text(record)
+    for group, data in by_group.items():
+        metadata = {
+            "name": names.record_name(group),
+            "namespace": namespace,
+            "labels": {names.GROUP_LABEL: names.label_value(group)},
+        }
+        _upsert(client, config_map(metadata, Stores.RECORD, {"data": data}))
 
 
 def prune_record(client: Client, record: Record, nodes: tuple[str, ...]) -> None:

@@ -174,6 +174,8 @@ class NodeRecord(_Stored):
 
     version: Literal[1] = 1
     group: str
+    reach: Reach | None = None
+    """The best path that `group` has tested, and so what the passes stand for."""
     backend: Backend
     tested_at: datetime
     last_pass: datetime | None = None

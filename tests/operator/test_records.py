@@ -86,6 +86,31 @@ def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
     assert (record.last_pass, len(record.failures)) == (after(0), 1)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "kept"),
+    [
+        (Reach.CLIQUE, Reach.NETWORK, True),
+        (Reach.CLIQUE, Reach.NODE, True),
+        (Reach.NODE, Reach.NETWORK, True),
+        (Reach.CLIQUE, Reach.CLIQUE, False),
+        (Reach.NETWORK, Reach.CLIQUE, False),
+        (Reach.NODE, Reach.CLIQUE, False),
+    ],
+)
+def test_a_test_of_less_nvlink_leaves_a_tray_in_its_rack_and_no_fresher(first, second, kept):
+    records = history(result(reach=first), result(at=1, reach=second, group="other"))
+    record = Standings(records).of("a")
+    assert (record.group, record.last_pass) == (("rack", after(0)) if kept else ("other", after(1)))
+
+
+def test_a_failure_across_racks_is_recorded_and_cleared_under_the_tray_s_own_rack():
+    across = {"reach": Reach.NETWORK, "group": "all"}
+    results = [result(), result(finding("a"), at=1, **across), result(at=2, **across)]
+    failed = Standings(history(*results[:2])).of("a")
+    assert (failed.group, [failure.group for failure in failed.failures]) == ("rack", ["all"])
+    assert failing(*results) == []
+
+
 def test_settling_twice_changes_nothing():
     results = [result(), result(finding("a"), at=1)]
     records = history(*results)

@@ -5,18 +5,21 @@ import json
 import random
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from commval import limits
 from commval.judge import judge_group
 from commval.plan import Plan
+from commval.status import ValidationStatus
 from commval_operator import stored
 from commval_operator.metrics import families, result_samples
-from commval_operator.storage import GroupStore, parse_config_map
+from commval_operator.names import record_name
+from commval_operator.storage import GroupStore, parse_config_map, store_records
 from commval_operator.summary import summarise
 from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
-from tests.operator.builders import NOW, after, rack, run, validation, with_group, world
+from tests.operator.builders import NOW, after, rack, result, run, validation, with_group, world
 
 
 @pytest.fixture
@@ -100,3 +103,37 @@ def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
     assert by_node == {"tray-00": PAIR_GBPS * 1e9, "tray-01": PAIR_GBPS * 1e9 / 2}
     pair_copy = series["commval_latency_seconds"][0]
     assert pair_copy.value == pytest.approx(int(pair_copy.labels["size_bytes"]) / 400e9, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("later_phase", "exported"), [("Running", {"a.1", "b.1"}), ("Passed", {"a.1"})]
+)
+def test_a_group_that_a_schedule_no_longer_has_leaves_the_metrics(later_phase, exported):
+    def nightly(name, nodes, at, phase):
+        made = validation(nodes, name)
+        roster = made.roster.model_copy(update={"created_at": after(at)})
+        for group in made.groups:
+            made = with_group(made, group, result=result(group=group, at=at))
+        return replace(
+            made, schedule="nightly", roster=roster, status=ValidationStatus(phase=phase)
+        )
+
+    runs = (
+        nightly("new", rack("a"), 9, later_phase),
+        nightly("old", rack("a") + rack("b"), 0, "Passed"),
+    )
+    assert {labels[2] for _, labels, _ in result_samples(world([], *runs))} == exported
+
+
+def test_a_record_is_written_to_the_config_map_of_its_own_group():
+    written = []
+    client = SimpleNamespace(ensure=lambda _, body: written.append(body) or True)
+    records = {
+        name: stored.NodeRecord(group=group, backend="cuda", tested_at=NOW)
+        for name, group in (("a-0", "a"), ("b-0", "b"), ("a-1", "a"))
+    }
+    store_records(client, "ns", records)
+    assert {body["metadata"]["name"]: list(body["data"]) for body in written} == {
+        record_name("a"): ["a-0", "a-1"],
+        record_name("b"): ["b-0"],
+    }

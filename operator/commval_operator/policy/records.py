@@ -12,6 +12,7 @@ from commval_operator.world import Meta, Record
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _SLOWNESS = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)
+_BY_NVLINK_TESTED = (None, Reach.NETWORK, Reach.NODE, Reach.CLIQUE)
 
 
 class Standings:
@@ -140,9 +141,14 @@ def updated_records(
             continue
         passes = [when for when in (old.last_pass, old.pass_before) if when] if old else []
         passes = [when for when in passes if when != at]
-        last_pass, pass_before, *_ = [*([] if standing else [at]), *passes, None, None]
+        # A pass alone or across racks must not make a tray's own rack look freshly validated.
+        reach = max(result.reach, old.reach if old else None, key=_BY_NVLINK_TESTED.index)
+        group = old.group if old and reach is not result.reach else result.group
+        passed = not standing and group == result.group
+        last_pass, pass_before, *_ = [*([at] if passed else []), *passes, None, None]
         records[node] = NodeRecord(
-            group=result.group,
+            group=group,
+            reach=reach,
             backend=result.backend,
             tested_at=at,
             last_pass=last_pass,
