@@ -47,7 +47,7 @@ def build() -> dashboard.Dashboard:
         .with_panel(
             panels.figure(
                 "Operator last active",
-                "Time since the operator last read the cluster and acted without an error.",
+                "Time since the operator last read the cluster.",
                 f"time() - min({metrics.LAST_RECONCILE.name})",
             )
             .unit("s")

@@ -79,7 +79,7 @@ prometheusRule:
     for: 30m
   operatorDown:
     severity: warning
-    # No clean pass of the operator's loop for this long counts as down.
+    # An operator that has not read the cluster for this long counts as down.
     stalledSeconds: 300
     for: 10m
 

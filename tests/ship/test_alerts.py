@@ -84,18 +84,23 @@ def test_each_alert_on_verdicts_and_on_the_operator_fires_when_it_should_and_onl
 
 def test_drift_is_against_a_rack_s_own_comparable_history(lab):
     start_prometheus(lab)
-    racks = Racks(lab, "steady", "drifting", "broken", "collective", "busy")
+    racks = Racks(lab, "steady", "drifting", "broken", "collective", "busy", "small", "unjudged")
     lone = [{"type": "allreduce", "sizes": ["1Gi"]}]
 
     def night(idle_trays):
         target = {"rackLabel": RACK_LABEL, "nodeNames": racks.trays["collective"] + idle_trays}
         racks.delete("idle")
         racks.start("idle", target=target, workloads=lone)
+        racks.delete("small")
+        racks.start("small", "small", workloads=[{"type": "allreduce", "sizes": ["1Ki"]}])
+        racks.delete("strict")
+        racks.start("strict", "unjudged", workloads=lone, requireBaseline=True)
         racks.validate("nightly", "steady", "drifting", "broken")
-        assert racks.phase("idle") == "Passed"
+        phases = [racks.phase(name) for name in ("idle", "small", "strict")]
+        assert phases == ["Passed", "Passed", "Inconclusive"]
         catch_up(lab)
         # The history is seconds long here, so a new speed soon becomes the median.
-        return ever_fired(lab) - {(DOWN, None)}
+        return ever_fired(lab) - {(DOWN, None), (INCONCLUSIVE, "unjudged")}
 
     assert night(racks.trays["busy"]) == set()
     racks.speeds = {
@@ -104,6 +109,8 @@ def test_drift_is_against_a_rack_s_own_comparable_history(lab):
         "collective": 0.95,
         "broken": 0.5,
         "busy": 0.8,
+        "small": 0.9,
+        "unjudged": 0.9,
     }
     assert night(racks.trays["busy"][:1]) == {
         (DRIFTING, "drifting"),
@@ -112,6 +119,10 @@ def test_drift_is_against_a_rack_s_own_comparable_history(lab):
     }
     recorded = 'commval:comparable_bandwidth_bytes_per_second:min{group="drifting", node!=""}'
     assert [speed for _, speed in lab.prometheus.query(recorded)] == [760e9, 760e9]
+    left_out = '{group=~"small|unjudged"}'
+    exported = lab.prometheus.query(f"commval_bus_bandwidth_bytes_per_second{left_out}")
+    assert {labels["group"] for labels, _ in exported} == {"small", "unjudged"}
+    assert not lab.prometheus.query(f"commval:comparable_bandwidth_bytes_per_second:min{left_out}")
 
 
 @pytest.mark.exhaustive

@@ -101,19 +101,20 @@ spec:
       interval: {{ $rules.bandwidthDrifting.interval }}
       rules:
         # Drops the operator pod's labels, so that history spans restarts. A collective's speed
-        # depends on its rank count, so each count has a history of its own. Failed runs have none.
+        # depends on its rank count, so each count has a history of its own. Sizes under 10 MB
+        # measure the host, and a run that did not pass may have been set up wrongly.
         - record: {{ $history }}
           expr: |
             (
               min by ({{ $result }}, node) (commval_node_bandwidth_bytes_per_second{ {{- $watched }}})
               or
               min by ({{ $result }}, workload, collective, size_bytes) (
-                commval_bus_bandwidth_bytes_per_second{ {{- $watched }}}
+                commval_bus_bandwidth_bytes_per_second{ {{- $watched }}, size_bytes=~"[0-9]{8,}"}
               )
               * on ({{ $result }}) group_left (ranks) max by ({{ $result }}, ranks) (commval_group_info)
             )
             unless on ({{ $result }}) commval_group_rehearsal == 1
-            unless on ({{ $result }}) commval_group_verdict{verdict="Failed"} == 1
+            unless on ({{ $result }}) commval_group_verdict{verdict="Passed"} == 0
 
         # One alert a rack. Its labels stay the same when the worst series changes.
         - alert: CommvalBandwidthDrifting
