@@ -7,5 +7,5 @@ spec:
   target:
     nodeSelector:
       matchLabels:
-        nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3
+        nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3  # kubectl get nodes -L nvidia.com/gpu.product
     groupBy: node
