@@ -3,9 +3,11 @@ BIN := .venv/bin
 LOOPBACK := $(BIN)/python -m lab.loopback
 # Tests and the lab start `python3`, `commval` and `mpirun` by name.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# pip compiles nothing below, so without this each rank would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo lab lint test test-fast test-exhaustive test-gpu generate \
-	bench bench-fleet bench-gpu images-check
+.PHONY: help setup demo lab lint mpi-operator test test-cluster test-local test-fast \
+	test-exhaustive test-gpu generate bench bench-fleet bench-gpu images-check
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -31,15 +33,23 @@ lint: .venv/installed ## ruff, mypy and the import layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: setup lint ## Everything that CI runs
-	$(BIN)/python -m lab mpi-operator
-	$(LOOPBACK) $(BIN)/pytest -m 'not gpu and not exhaustive'
+mpi-operator:
+	@$(PYTHON) -m lab mpi-operator
+
+# Tests in a cluster mostly wait, so the others run beside them.
+test: ## Everything that CI runs
+	@$(MAKE) --no-print-directory --jobs=2 mpi-operator test-cluster test-local
+
+test-cluster: setup lint mpi-operator
+	$(LOOPBACK) $(BIN)/pytest -q -m 'lab and not (gpu or exhaustive)'
+
+test-local: setup lint
+	$(LOOPBACK) $(BIN)/pytest -q -m 'not (lab or gpu or exhaustive)'
 
 test-fast: .venv/installed ## The tests that start no ranks and no cluster
 	$(BIN)/pytest -q -m 'not (gpu or exhaustive or mpi or lab or slow)'
 
-test-exhaustive: setup ## The long repeats that `test` leaves out
-	$(BIN)/python -m lab mpi-operator
+test-exhaustive: setup mpi-operator ## The long repeats that `test` leaves out
 	$(LOOPBACK) $(BIN)/pytest -m 'exhaustive and not gpu'
 
 test-gpu: setup ## What this machine's GPUs allow

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from image import arm64
 from image.buildah import Buildah, CheckError
-from lab import mpi_operator, tools
+from lab import tools
 
 TARGETS = ("operator", "workloads")
 # buildah leaves this in the bounding set to change user. With no_new_privs nothing can gain it.
@@ -33,7 +33,7 @@ def check(folder: Path) -> None:
     for target in TARGETS:
         buildah.build(target)
     tools.fetch()
-    mpi_operator.why_unavailable()  # builds it while there is a network
+    tools.why_no_mpi_operator()  # builds it while there is a network
     try:
         for target in TARGETS:
             _check_confinement(buildah, target)

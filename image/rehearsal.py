@@ -11,7 +11,7 @@ from pathlib import Path
 
 from image.buildah import Buildah, CheckError
 from image.pods import Containers
-from lab import mpi_operator
+from lab import tools
 from lab.api import Object, Objects, condition
 from lab.cluster import Lab
 from lab.release import CHART, NAME
@@ -56,7 +56,7 @@ def _start_operator(lab: Lab, containers: Containers) -> None:
 
 
 def _validate(lab: Lab, containers: Containers) -> None:
-    if reason := mpi_operator.why_unavailable():
+    if reason := tools.why_no_mpi_operator():
         print(f"note: keys and hostfile come from the stand-in for mpi-operator: {reason}")
     else:
         lab.serve_mpijobs_with("mpi-operator")

@@ -24,9 +24,7 @@ def fetch() -> None:
 
 def build() -> None:
     """build the real mpi-operator, or say why it cannot be had"""
-    from lab.mpi_operator import why_unavailable
-
-    if reason := why_unavailable():
+    if reason := tools.why_no_mpi_operator():
         print(f"lab: the real mpi-operator cannot run here: {reason}", file=sys.stderr)
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lab import mpi_operator
+from lab import tools
 from lab.cluster import Lab, MpiController
 from lab.tidy import describe, tidy
 
@@ -48,7 +48,7 @@ def lab(cluster: Lab, request: pytest.FixtureRequest) -> Lab:
 def mpi_controller(cluster: Lab, request: pytest.FixtureRequest) -> MpiController:
     """Runs the test once with each MPIJob controller."""
     controller: MpiController = request.param
-    if controller == "mpi-operator" and (reason := mpi_operator.why_unavailable()):
+    if controller == "mpi-operator" and (reason := tools.why_no_mpi_operator()):
         message = f"the real mpi-operator was not tested: {reason}"
         if os.environ.get(REQUIRE_VARIABLE) == "1":
             pytest.fail(f"{message} ({REQUIRE_VARIABLE}=1)")

@@ -1,8 +1,6 @@
 """The real mpi-operator. It listens on :8080 on every interface, so it only runs isolated."""
 
 import contextlib
-import functools
-import subprocess
 import threading
 from pathlib import Path
 
@@ -15,26 +13,11 @@ from lab.processes import Process
 LEASE = ("Lease", "mpi-operator", "kube-system")
 
 
-@functools.cache
-def why_unavailable() -> str | None:
-    """Builds it if need be. None if it can run on this machine, otherwise the reason."""
-    trial = subprocess.run(
-        [*programs.command("isolate"), "0", "true"], capture_output=True, text=True
-    )
-    if trial.returncode != 0:
-        return trial.stderr.strip()
-    try:
-        tools.build_mpi_operator()
-    except LabError as error:
-        return str(error)
-    return None
-
-
 class MpiOperator:
     """Keeps it running, as its Deployment would: it exits whenever it cannot renew its lease."""
 
     def __init__(self, plane: ControlPlane, log: Path) -> None:
-        if reason := why_unavailable():
+        if reason := tools.why_no_mpi_operator():
             raise LabError(f"the real mpi-operator cannot run here: {reason}")
         self._api = plane.api
         self._log = log

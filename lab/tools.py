@@ -1,7 +1,11 @@
-"""Fetches the real programs that the lab runs into the git-ignored `.lab` folder."""
+"""Fetches the real programs that the lab runs into the git-ignored `.lab` folder.
+
+It imports only the standard library, so that mpi-operator builds while pip fills `.venv`.
+"""
 
 import asyncio
 import fcntl
+import functools
 import os
 import shutil
 import subprocess
@@ -10,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lab import programs
 from lab.errors import LabError
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -27,6 +32,7 @@ PACKAGES = (
 )
 MPI_OPERATOR_VERSION = "v0.8.2"
 MPI_OPERATOR_PACKAGE = "github.com/kubeflow/mpi-operator/cmd/mpi-operator"
+_QUICK_BUILD = ("-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
 
 
 def fetch() -> Path:
@@ -57,14 +63,29 @@ def build_mpi_operator() -> Path:
             raise LabError("building it needs Go, which is not on PATH")
         print(f"Building mpi-operator {MPI_OPERATOR_VERSION} into {folder}", file=sys.stderr)
         build = subprocess.run(
-            [go, "install", f"{MPI_OPERATOR_PACKAGE}@{MPI_OPERATOR_VERSION}"],
-            env={**os.environ, "GOBIN": str(folder)},
+            [go, "install", *_QUICK_BUILD, f"{MPI_OPERATOR_PACKAGE}@{MPI_OPERATOR_VERSION}"],
+            env={**os.environ, "GOBIN": str(folder), "CGO_ENABLED": "0", "GOGC": "400"},
             capture_output=True,
             text=True,
         )
         if build.returncode != 0:
             raise LabError(f"`go install` failed: {build.stderr.strip()[-500:]}")
     return program
+
+
+@functools.cache
+def why_no_mpi_operator() -> str | None:
+    """Builds it if need be. None if it can run on this machine, otherwise the reason."""
+    trial = subprocess.run(
+        [*programs.command("isolate"), "0", "true"], capture_output=True, text=True
+    )
+    if trial.returncode != 0:
+        return trial.stderr.strip()
+    try:
+        build_mpi_operator()
+    except LabError as error:
+        return str(error)
+    return None
 
 
 async def _install() -> None:

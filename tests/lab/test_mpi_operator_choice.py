@@ -12,10 +12,10 @@ pytestmark = pytest.mark.slow
 
 SUITE = """
 import pytest, unittest.mock
-from lab import mpi_operator
+from lab import tools
 from lab.fixtures import mpi_controller
 
-mpi_operator.why_unavailable = lambda: "no Go here"
+tools.why_no_mpi_operator = lambda: "no Go here"
 
 @pytest.fixture
 def cluster():
