@@ -22,8 +22,9 @@ _log = logging.getLogger(__name__)
 _SWEEP = timedelta(seconds=10)
 _TICK = timedelta(seconds=1)
 _PAUSE_SECONDS = 0.05
-"""Lets a burst of wake-ups become one pass. Costly passes pause longer, to leave steps the CPU."""
-_LONGEST_PAUSE_SECONDS = 0.5
+"""Lets a burst of wake-ups become one pass."""
+_PAUSE_PER_CPU_SECOND = 4
+_LONE_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8
 _FLEET_FRESH = timedelta(seconds=5)
 _LOOP_STALLED = timedelta(minutes=5)
 _STEPS_STALLED = timedelta(minutes=15)
@@ -32,6 +33,15 @@ _SHUTDOWN_SECONDS = 15
 
 def utc_now() -> datetime:
     return datetime.now(UTC)
+
+
+def pause_after(cost: float, cost_before: float) -> float:
+    """Passes cost more in a larger fleet. Held to a share of the CPU, they leave steps the rest.
+
+    One costly pass alone is a poll, which has its own ration and must not delay a verdict.
+    """
+    longest = min(_PAUSE_PER_CPU_SECOND * cost_before, _LONGEST_PAUSE_SECONDS)
+    return min(_PAUSE_SECONDS + _PAUSE_PER_CPU_SECOND * cost, max(longest, _LONE_PAUSE_SECONDS))
 
 
 class Controller:
@@ -89,6 +99,7 @@ class Controller:
         return "shutting down" if self._stopping.is_set() else self.why_not_alive()
 
     def run(self, until: Callable[[World], bool] = lambda _: False) -> None:
+        cost = 0.0
         while not self._stopping.is_set():
             self._woken.clear()
             cpu_before = time.thread_time()
@@ -101,8 +112,8 @@ class Controller:
                 next_pass = self._clock() + _TICK
             if self.world and until(self.world):
                 break
-            cost = time.thread_time() - cpu_before
-            self._stopping.wait(min(_PAUSE_SECONDS + 4 * cost, _LONGEST_PAUSE_SECONDS))
+            cost_before, cost = cost, time.thread_time() - cpu_before
+            self._stopping.wait(pause_after(cost, cost_before))
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
         self._dispatcher.finish(_SHUTDOWN_SECONDS)
 
