@@ -22,6 +22,7 @@ from commval_operator.world import Children, Complaint, Services
 
 _T = TypeVar("_T")
 _FEW_RUNS = 20
+_SHARE_WORTH_A_LISTING = 0.25
 _FEW_PODS = 400
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
 _POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
@@ -30,6 +31,14 @@ _STOPPING_INTERVAL = timedelta(seconds=1)
 _EVENTS_INTERVAL = timedelta(seconds=4)
 """The API server caches no events, so each listing reads all the namespace's from etcd."""
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
+
+
+def readings(stale: set[str], runs: int) -> list[list[str] | None]:
+    """Batches of runs to read by name, or None for one listing of all where that is cheaper."""
+    if len(stale) > max(_FEW_RUNS, _SHARE_WORTH_A_LISTING * runs):
+        return [None]
+    ordered = sorted(stale)
+    return [ordered[start : start + _FEW_RUNS] for start in range(0, len(ordered), _FEW_RUNS)]
 
 
 class NamespaceObserver:
@@ -70,8 +79,8 @@ class NamespaceObserver:
         else:
             self.stored.fetch(self.stale_config_maps, self._pool)
             runs = self._runs()
-            if stale := self.stale_runs | self._stopping(runs, now):
-                self._read_children(sorted(stale) if len(stale) <= _FEW_RUNS else None, runs, now)
+            for only in readings(self.stale_runs | self._stopping(runs, now), len(runs)):
+                self._read_children(only, runs, now)
         self.stale_runs.clear()
         self.stale_config_maps.clear()
 

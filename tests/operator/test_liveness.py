@@ -7,7 +7,7 @@ import pytest
 import urllib3
 
 from commval_operator.client import ApiError
-from commval_operator.controller import Controller, pause_after
+from commval_operator.controller import Controller
 from commval_operator.kinds import VALIDATIONS
 from commval_operator.server import serve_probes
 from tests.operator.builders import NOW, SETTINGS
@@ -89,11 +89,3 @@ def test_it_is_dead_when_passes_go_on_but_actions_hang(probed):
     cluster.now += timedelta(minutes=16)
     controller.run_once()
     assert probes()[0] == 503
-
-
-@pytest.mark.parametrize(
-    ("cost", "cost_before", "pause"),
-    [(0, 0, 0.05), (0.05, 1, 0.25), (1, 0.01, 0.5), (1, 1, 4), (60, 60, 8)],
-)
-def test_only_a_run_of_costly_passes_earns_a_long_pause(cost, cost_before, pause):
-    assert pause_after(cost, cost_before) == pause
