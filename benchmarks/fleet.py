@@ -35,6 +35,7 @@ class Figures:
     bare_seconds: float = 0
     verdict_seconds: float = 0
     burst_seconds: float = 0
+    finish_seconds: float = 0
     burst_racks: int = 0
     idle_writes: int = 0
     scrape_seconds: float = 0
@@ -168,6 +169,7 @@ def measure(racks: int, *, workers: bool) -> Figures:
         in_parallel(rig.end_launcher, rest)
         wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
         figures.burst_racks, figures.burst_seconds = len(rest), watch.verdict_times[-1] - began
+        figures.finish_seconds = time.monotonic() - began
 
         counts = watch.status["counts"]
         if (counts["passed"], watch.status.get("suspects")) != (
@@ -199,7 +201,8 @@ def describe(racks: int, workers: bool, figures: Figures) -> None:
         f"launched in {figures.launch_seconds:.1f} s "
         f"(a bare client: {figures.bare_seconds:.1f} s); "
         f"{figures.burst_racks:,} launchers that ended at once were judged in "
-        f"{figures.burst_seconds:.1f} s; {figures.samples:,} samples a scrape in "
+        f"{figures.burst_seconds:.1f} s and cleared away in {figures.finish_seconds:.1f} s; "
+        f"{figures.samples:,} samples a scrape in "
         f"{figures.scrape_seconds:.2f} s; {figures.peak_megabytes:.0f} MB, "
         f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
         flush=True,
@@ -231,14 +234,18 @@ def main() -> int:
     ]
     if arguments.ten_times:
         small, large = (measure(n * arguments.racks, workers=False) for n in (1, 10))
+        # The last verdict leaves more of a small burst's teardown undone than of a large one's.
+        # Only at the validation's end have both done the same work for each rack.
         judging = [each.burst_seconds / each.burst_racks for each in (small, large)]
+        finishing = [each.finish_seconds / each.burst_racks for each in (small, large)]
+        print(f"     time to the last verdict at ten times: {10 * judging[1] / judging[0]:.2f}")
         results += [
             meets(
                 "launch time at ten times the racks",
                 large.launch_seconds / small.launch_seconds,
                 10,
             ),
-            meets("judging time at ten times the racks", 10 * judging[1] / judging[0], 10),
+            meets("time to finish at ten times the racks", 10 * finishing[1] / finishing[0], 10),
             meets("status at ten times the racks, KiB", large.status_kibibytes, 512),
         ]
     return 0 if all(results) else 1
