@@ -143,8 +143,8 @@ def bound(measurement: Measurement) -> str:
         # Its figure is the median pair. Beside a minimum that it meets, "Failed" would read wrong.
         return "some pairs"
     parts = []
-    if measurement.min_bus_bandwidth_gbps is not None:
-        parts.append(f"min {figure(measurement.min_bus_bandwidth_gbps)} GB/s")
+    if least is not None:
+        parts.append(f"min {figure(least)} GB/s")
     if measurement.max_latency_us is not None:
         parts.append(f"max {duration_us(measurement.max_latency_us)}")
     if parts or not has_speed(measurement):

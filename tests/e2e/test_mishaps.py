@@ -1,12 +1,12 @@
 """Things that go wrong with one validation. They all happen at once, each on its own rack."""
 
 import os
-from datetime import UTC, datetime
 
 import pytest
 
 from commval.evidence import Evidence, Fault, FaultKind
 from commval.framing import encode_evidence, frame
+from lab.api import now
 from lab.simulated_rack import Corrupts
 from lab.standins.behaviours import Script, Stuck, role
 from tests.operator import stage as staging
@@ -107,7 +107,7 @@ def channel_cannot_be_prepared(stage, name):
             "type": "Warning",
             "reason": "FailedPrepareDynamicResources",
             "message": "driver compute-domain.nvidia.com is not registered",
-            "lastTimestamp": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "lastTimestamp": now(),
         }
     )
     validation.says("is not registered")
