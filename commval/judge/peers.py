@@ -9,7 +9,7 @@ from commval.judge.roster import common_gpu_model
 from commval.judge.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.speed import HEALTHY_SHARE, Bound, too_slow
 from commval.judge.words import counted
-from commval.model import Backend, Model
+from commval.model import Backend, Model, WorkloadType
 from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 
 # A small message's time is mostly the host's, and healthy hosts differ.
@@ -23,6 +23,12 @@ class SpeedSummary(Model):
     bandwidths: dict[str, float] = {}
     latencies: dict[str, float] = {}
 
+    def figures(self) -> Iterator[tuple[tuple[str, str, bool], float]]:
+        """Each value, under its shape, its case, and whether it is a latency."""
+        for latency, speeds in ((False, self.bandwidths), (True, self.latencies)):
+            for case, value in speeds.items():
+                yield (self.shape, case, latency), value
+
 
 def speed_summary(report: GroupReport) -> SpeedSummary:
     summary = SpeedSummary(shape=_shape(report))
@@ -34,23 +40,29 @@ def speed_summary(report: GroupReport) -> SpeedSummary:
 class Peers:
     """What the fastest quarter of the groups of each shape reached."""
 
-    def __init__(self, summaries: Iterable[SpeedSummary]) -> None:
+    def __init__(self, summaries: Iterable[SpeedSummary], *, fewest: int = 2) -> None:
         values: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
         for summary in summaries:
-            for latency, speeds in ((False, summary.bandwidths), (True, summary.latencies)):
-                for key, value in speeds.items():
-                    values[summary.shape, key, latency].append(value)
+            for key, value in summary.figures():
+                values[key].append(value)
         self._bounds = {
-            key: _bound(seen, latency=key[2]) for key, seen in values.items() if len(seen) > 1
+            key: _bound(seen, latency=key[2]) for key, seen in values.items() if len(seen) >= fewest
         }
 
     def finds_slow(self, summary: SpeedSummary) -> bool:
         """Whether `judge` may fail this group, so that only those reports need be loaded."""
         return any(
-            _misses(value, self._bounds.get((summary.shape, key, latency)), latency)
-            for latency, speeds in ((False, summary.bandwidths), (True, summary.latencies))
-            for key, value in speeds.items()
+            _misses(value, self._bounds.get(key), key[2]) for key, value in summary.figures()
         )
+
+    def vouch_for(self, summary: SpeedSummary) -> list[WorkloadType]:
+        """The workloads in which this group had a bound to meet, and missed none."""
+        met: dict[str, bool] = {}
+        for key, value in summary.figures():
+            if bound := self._bounds.get(key):
+                workload = key[1].partition("/")[0]
+                met[workload] = met.get(workload, True) and not _misses(value, bound, key[2])
+        return [workload for workload in WorkloadType if met.get(workload)]
 
     def judge(self, report: GroupReport) -> GroupReport:
         """A copy with the comparison made. A verdict can only get worse."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from commval.judge import Peers
+from commval.model import WorkloadType
 from commval.report import Finding
 from commval.status import ScheduleStatus, ValidationStatus
 from commval_operator import names
@@ -87,6 +88,8 @@ class Compare:
     """Judges a stored report again, against the validation's other groups."""
 
     peers: Peers
+    vouched: tuple[WorkloadType, ...] = ()
+    """The workloads in which it kept up with groups that are not on record as too slow."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from commval.errors import InputError
 from commval.framing import plan_environment
+from commval.plan import Plan
 from commval.report import Verdict
 from commval_operator import actions as do
 from commval_operator import manifests, names, storage
@@ -15,6 +16,7 @@ from commval_operator.fleet import read_fleet, with_usage
 from commval_operator.judging import Judging
 from commval_operator.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
 from commval_operator.node_actions import act_on_nodes
+from commval_operator.policy.quarantine import NodeChanges
 from commval_operator.settings import Settings
 from commval_operator.storage import GroupStore
 from commval_operator.stored import Result, Run
@@ -39,6 +41,7 @@ class Application:
         self.changed_nodes = False
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
+        self._plan: Plan | None = None
 
     def run(self) -> None:
         for action in self.step.actions:
@@ -95,6 +98,7 @@ class Application:
                     self._tell(judging.give_up(do.GiveUp((cause, *run.findings), run.busy_nodes)))
                 else:
                     store.begin_run(run, plan)
+                    self._plan = plan
             case do.Launch(run):
                 self._launch(validation, group, run, store)
             case do.SaveRun(run):
@@ -103,8 +107,8 @@ class Application:
                 self._tell(judging.judge(action))
             case do.GiveUp():
                 self._tell(judging.give_up(action))
-            case do.Compare(peers):
-                self._tell(judging.compare(peers))
+            case do.Compare():
+                self._tell(judging.compare(action))
             case do.Settle() if group.result:
                 self._settle(action, validation, group.result, store)
             case do.DeleteJob():
@@ -119,7 +123,7 @@ class Application:
     def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
         meta, spec = validation.meta, validation.spec
         # The stored plan is the one that gets judged, and an upgrade could plan differently.
-        plan = store.plan() if group.version else manifests.plan_for(spec, group.name, run)
+        plan = self._plan or store.plan()
         if run.compute_domain:
             self._client.ensure(DOMAINS, manifests.compute_domain(meta, plan))
         self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
@@ -142,10 +146,13 @@ class Application:
         if action.records:
             with noting_refusal("the record was not updated"):
                 storage.store_records(client, namespace, action.records)
-        self.changed_nodes, done = self._settings.node_actions, []
+        changes = NodeChanges()
         with noting_refusal("not every node was quarantined or released"):
             changes = act_on_nodes(client, validation, result, action.records, self._settings)
-            self.changed_nodes, done = bool(changes.marks), changes.notes
+        # Only now, or each refused attempt would void the reading of the fleet that others await.
+        retried = self.step.group is not None and self.step.group.setback is not None
+        self.changed_nodes = bool(changes.marks) or (retried and self._settings.node_actions)
+        done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         store.save_result(result.model_copy(update={"settled": True, "node_actions": notes}))
         warning = bool(refusals) or result.verdict is not Verdict.PASSED

@@ -19,6 +19,8 @@ _log = logging.getLogger(__name__)
 _THREADS_IN_LANE = 4
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 10
+_LAPSED = timedelta(minutes=2)
+"""A failure that nobody retried for this long is not the start of the next one."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ class Dispatcher:
         step = application.step
         if step.key in self._running:
             return None
-        if (setback := self.setback(step.key)) and setback.retry_at and setback.retry_at > now:
-            return setback.retry_at
+        if (setback := self.setback(step.key)) and setback.retry_at:
+            if setback.retry_at > now:
+                return setback.retry_at
+            if now - setback.retry_at > _LAPSED:
+                del self._failures[step.key]
         if not self._running:
             self.progressed_at = now
         lane = _lane_of(step)

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from commval.evidence import Evidence
 from commval.framing import read_evidence
-from commval.judge import Peers, judge_group, untested_group
+from commval.judge import judge_group, untested_group
 from commval.plan import Plan
 from commval.report import Finding, FindingKind, GroupReport, Verdict
 from commval.units import MIB
 from commval_operator import names
-from commval_operator.actions import GiveUp, Judge
+from commval_operator.actions import Compare, GiveUp, Judge
 from commval_operator.client import ApiError, Client
 from commval_operator.fleet import read_nodes
 from commval_operator.policy.losses import lost_nodes
@@ -19,7 +19,7 @@ from commval_operator.policy.records import counts
 from commval_operator.settings import Settings
 from commval_operator.storage import GroupStore
 from commval_operator.stored import Result
-from commval_operator.summary import summarise
+from commval_operator.summary import after_comparison, summarise
 from commval_operator.wording import counted, setup_error
 from commval_operator.world import Group, Validation
 
@@ -68,7 +68,9 @@ class Judging:
             report = self._judged(plan, evidence, causes)
             if report.verdict is not Verdict.PASSED and (loss := self._lost_node()):
                 report = self._judged(plan, evidence, [loss])
-            return self._save(report, summarise(report, run, self._now))
+            result = summarise(report, run, self._now)
+            provisional = self._can_be_compared(result)
+            return self._save(report, result.model_copy(update={"provisional": provisional}))
 
     def give_up(self, action: GiveUp) -> Result:
         run, backend = self._group.run, self._validation.spec.backend
@@ -89,18 +91,20 @@ class Judging:
         busy = action.busy_nodes or result.busy_nodes
         return self._save(report, result.model_copy(update={"busy_nodes": busy}))
 
-    def compare(self, peers: Peers) -> Result:
+    def compare(self, action: Compare) -> Result:
         old = self._group.result
         assert old is not None
         try:
-            report = peers.judge(self._store.report())
+            report = action.peers.judge(self._store.report())
         except ValueError:
             self._store.save_result(old.model_copy(update={"compared": True}))
             return old
-        new = summarise(report, None, old.completed_at)
-        judged = ("verdict", "findings", "workloads", "proven", "speed_judged", "headlines")
-        changes = {name: getattr(new, name) for name in judged}
-        return self._save(report, old.model_copy(update=changes | {"compared": True}))
+        return self._save(report, after_comparison(old, report, action.vouched))
+
+    def _can_be_compared(self, result: Result) -> bool:
+        roster = self._validation.roster
+        has_figures = result.speed is not None and any(result.speed.figures())
+        return has_figures and roster is not None and len(roster.groups) > 1
 
     def _lost_node(self) -> Finding | None:
         """It is the cause behind lost pods and logs, and must not be blamed for a hang."""

@@ -8,13 +8,14 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from commval import __version__
-from commval.report import Scope, Verdict
+from commval.report import FindingKind, Scope, Verdict
 from commval.status import Phase
 from commval_operator import metric_table as table
+from commval_operator import names
 from commval_operator.controller import Controller
 from commval_operator.metric_table import Metric
 from commval_operator.policy.records import Standings, counts
-from commval_operator.stored import Result, Roster
+from commval_operator.stored import FindingSummary, Result, Roster
 from commval_operator.world import Validation, World
 
 Sample = tuple[Metric, tuple[str, ...], float]
@@ -29,13 +30,32 @@ def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
             key = (validation.meta.namespace, validation.schedule)
             if key not in latest or latest[key].created_at < validation.roster.created_at:
                 latest[key] = validation.roster
-    members = {key: {group.name for group in roster.groups} for key, roster in latest.items()}
     for validation in world.validations:
         key = (validation.meta.namespace, validation.schedule or "")
-        kept = members.get(key) if validation.status.phase.is_final else None
-        for group in validation.groups.values():
-            if group.result and group.result.verdict and (kept is None or group.name in kept):
-                yield validation, group.result
+        ended = validation.status.phase.is_final and key in latest
+        outdated = ended and validation.meta.created_at <= latest[key].created_at
+        stored = (group.result for group in validation.groups.values() if group.result)
+        for result in (*stored, *_unstored_results(validation)):
+            if result.verdict and (not outdated or result.group in latest[key].by_name):
+                yield validation, result
+
+
+def _unstored_results(validation: Validation) -> list[Result]:
+    """Groups that ended in the status alone, which must not leave an earlier pass on show."""
+    status, roster = validation.status, validation.roster
+    if status.completion_time is None or (status.counts and not status.counts.inconclusive):
+        return []
+    groups = [name for name, group in validation.groups.items() if group.result is None]
+    return [
+        Result(
+            group=name,
+            verdict=Verdict.INCONCLUSIVE,
+            backend=validation.spec.backend,
+            completed_at=status.completion_time,
+            findings=[FindingSummary(kind=FindingKind.SETUP_ERROR)],
+        )
+        for name in (groups if roster else [names.TARGET_GROUP])
+    ]
 
 
 def result_samples(world: World) -> Iterator[Sample]:

@@ -28,6 +28,9 @@ GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
+TARGET_GROUP = "target"
+"""Stands in for the groups of a validation that has none."""
+
 LAUNCHER = "launcher"
 WORKER = "worker"
 

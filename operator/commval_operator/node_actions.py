@@ -27,6 +27,10 @@ def act_on_nodes(
     if not settings.node_actions:
         return node_changes(result, meta, on_failure, records, {}, settings)
     suspects = [] if on_failure.action is FailureAction.NONE else named_suspects(result, meta)
+    # The API server goes through every node to answer, which each group of a fleet cannot ask.
+    if not (suspects or result.company.any_in_quarantine):
+        return NodeChanges()
+    members = validation.members_of(result.group)
     with _FLEET_CAP:
         held = client.items(NODES, labels=names.QUARANTINE_KEY)
         items = {item["metadata"]["name"]: item for item in held}
@@ -34,7 +38,7 @@ def act_on_nodes(
             if name not in items and (item := client.get(NODES, None, name)):
                 items[name] = item
         nodes = {name: parse_node(item) for name, item in items.items()}
-        changes = node_changes(result, meta, on_failure, records, nodes, settings)
+        changes = node_changes(result, meta, on_failure, records, nodes, settings, members)
         for name, mark in changes.marks.items():
             client.patch(NODES, None, name, node_patch(items[name], nodes[name].quarantine, mark))
     return changes

@@ -62,6 +62,10 @@ class NamespaceObserver:
         self._complaints: dict[str, list[Complaint]] = {}
         self._pod_version = 0
 
+    @property
+    def has_read(self) -> bool:
+        return self._known is not None
+
     def saw_pod(self, version: str) -> None:
         """No later reading of pods may be older than this."""
         if version.isdecimal():

@@ -28,7 +28,7 @@ class Decision:
 def reconcile(world: World) -> Decision:
     decision = Decision()
     validations = in_order_of_arrival(world.validations)
-    turns, standings = Turns(validations), Standings(world.records)
+    turns, standings = Turns(validations), Standings(world.records, world.unread)
     fleet_readers, by_schedule = [], defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)

@@ -9,6 +9,7 @@ import gzip
 import zlib
 from datetime import datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -56,6 +57,8 @@ class RosterGroup(_Stored):
     needs_clique: bool = False
     peers: list[str] = []
     """The clique-mates that withPeers chooses from."""
+    rack_is_whole: bool = False
+    """Its rack, selected or not, was seen to be in no more cliques than it should be."""
     findings: list[Finding] = []
 
 
@@ -65,6 +68,22 @@ class Roster(_Stored):
     version: Literal[1] = 1
     created_at: datetime
     groups: list[RosterGroup]
+    note: str | None = None
+
+    @cached_property
+    def by_name(self) -> dict[str, RosterGroup]:
+        return {group.name: group for group in self.groups}
+
+
+class Company(_Stored):
+    """What was known of a group's nodes at its turn, which decides what its pass can clear."""
+
+    rack_is_whole: bool = False
+    rack_is_split: bool = False
+    """Without a rack label, a clique of fewer than 18 trays is neither."""
+    departed: list[str] = []
+    """Nodes that one of them failed with as a pair, and that have left the cluster."""
+    any_in_quarantine: bool = True
 
 
 class Run(_Stored):
@@ -78,6 +97,7 @@ class Run(_Stored):
     cordoned: bool = False
     spares_gpus: bool = False
     """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
+    company: Company = Company()
     busy_nodes: int = 0
     findings: list[Finding] = []
     started_at: datetime
@@ -100,6 +120,8 @@ class FindingSummary(_Stored):
     workloads: list[WorkloadType] = []
     message: str = ""
     next_step: str = ""
+    acted_on: bool = False
+    """It was settled before the groups were compared, and a repair may have answered it since."""
 
 
 class Headline(_Stored):
@@ -126,6 +148,7 @@ class Result(_Stored):
     ranks: int = 0
     busy_nodes: int = 0
     reach: Reach = Reach.NODE
+    company: Company = Company()
     queued_seconds: int = 0
     findings: list[FindingSummary] = []
     workloads: dict[WorkloadType, bool] = {}
@@ -139,6 +162,8 @@ class Result(_Stored):
     lowest_bandwidth_gbps: float | None = None
     node_bandwidth_gbps: dict[str, float] = {}
     speed: SpeedSummary | None = None
+    provisional: bool = False
+    """The validation's other groups could still fail it, so its pass clears nothing yet."""
     compared: bool = False
     """It was judged again, against the validation's other groups."""
     settled: bool = False
@@ -164,6 +189,10 @@ class StandingFailure(_Stored):
     too_slow: list[WorkloadType] = []
     """Those whose pass counts only if its speed is judged."""
     reach: Reach
+    partners: list[str] = []
+    """The other end of a pair, without which a pass does not try the path again."""
+    is_split: bool = False
+    """Its rack was in too many cliques."""
     namespace: str
     validation: str
     group: str
@@ -182,6 +211,8 @@ class NodeRecord(_Stored):
     pass_before: datetime | None = None
     """The pass before the last, should comparison with other groups take the last one back."""
     failures: list[StandingFailure] = []
+    unread: list[str] = []
+    """Namespaces that could not be read when this was written. Their failures still count."""
 
 
 class Quarantine(_Stored):

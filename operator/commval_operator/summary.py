@@ -1,6 +1,7 @@
 """Boils a report down to the small result that stays in memory."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from statistics import median
 
@@ -8,7 +9,7 @@ from commval.evidence import PairMatrix
 from commval.judge import speed_summary
 from commval.model import WorkloadType
 from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict
-from commval_operator.stored import FindingSummary, Headline, Reach, Result, Run
+from commval_operator.stored import Company, FindingSummary, Headline, Reach, Result, Run
 from commval_operator.wording import clipped
 
 _WORDED_FINDINGS = 20
@@ -53,6 +54,7 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         ranks=len(report.ranks),
         busy_nodes=run.busy_nodes if run else 0,
         reach=run.reach if run else Reach.NODE,
+        company=run.company if run else Company(),
         queued_seconds=run.queued_seconds if run else 0,
         findings=[
             summarise_finding(finding, worded=place < _WORDED_FINDINGS)
@@ -67,6 +69,34 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         node_bandwidth_gbps=_node_bandwidths(report),
         speed=speed_summary(report),
     )
+
+
+def after_comparison(old: Result, report: GroupReport, vouched: Iterable[WorkloadType]) -> Result:
+    """`old`, with what the other groups have shown in `report`."""
+    new = summarise(report, None, old.completed_at)
+    settled = [_cause(finding) for finding in old.findings] if old.settled else []
+    passed = new.verdict is Verdict.PASSED
+    return old.model_copy(
+        update={
+            "verdict": new.verdict,
+            "findings": [
+                finding.model_copy(update={"acted_on": _cause(finding) in settled})
+                for finding in new.findings
+            ],
+            "workloads": new.workloads,
+            "proven": [name for name in old.proven if name in new.proven],
+            # Two slow racks keep up with each other.
+            "speed_judged": sorted({*old.speed_judged, *vouched}) if passed else new.speed_judged,
+            "headlines": new.headlines,
+            "provisional": False,
+            "compared": True,
+        }
+    )
+
+
+def _cause(finding: FindingSummary) -> object:
+    """A slow part stays the same finding when it comes to explain one more slow workload."""
+    return finding.kind, finding.suspects or finding.workloads
 
 
 def _exercised(report: GroupReport) -> set[WorkloadType]:

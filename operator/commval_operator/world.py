@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from commval.spec import ValidationSpec
@@ -133,6 +133,10 @@ class Setback:
     since: datetime
     retry_at: datetime | None = None
 
+    def lasted(self, now: datetime) -> timedelta:
+        """Time in which nobody tried again shows nothing."""
+        return min(now, self.retry_at or now) - self.since
+
 
 @dataclass(frozen=True)
 class Group:
@@ -182,6 +186,10 @@ class Validation:
     acting: bool = False
     setback: Setback | None = None
 
+    def members_of(self, group: str) -> list[str]:
+        entry = self.roster.by_name.get(group) if self.roster else None
+        return entry.nodes + entry.peers if entry else []
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -221,5 +229,7 @@ class World:
     records: list[Record] = field(default_factory=list)
     services: Mapping[str, Services] = field(default_factory=dict)
     """By namespace. One that could not be read this time is absent, and is left alone."""
+    unread: tuple[str, ...] = ()
+    """The namespaces that have not been read since the start, so that their records are missing."""
     fleet: Fleet | None = None
     fleet_setback: Setback | None = None

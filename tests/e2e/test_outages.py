@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from lab import crds
+from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Corrupts
 from tests.operator import stage as staging
 from tests.operator.stage import Stage, faulty, held, until
@@ -65,6 +66,33 @@ def test_a_sigkill_after_each_write_loses_nothing_and_repeats_nothing(lab):
     lab.operator.start()
     suspects = until(lambda: stage.series("commval_suspect"), "the record's metrics")
     assert [(labels["node"], labels["gpu"]) for labels, _ in suspects] == [("killed-tray-2", "1")]
+
+
+def test_a_sigkill_in_a_schedule_a_comparison_or_a_release_loses_nothing(lab):
+    stage = Stage(lab)
+    stage.rack("sound")
+    taint = {"action": "Taint"}
+    stage.alone("mended", script=faulty(Corrupts(3)), onFailure=taint).ends(
+        "Failed", "DataCorruption"
+    )
+    ahead = [b"scheduled-at", b'compared\\":true', b'quarantined":null']
+
+    def kill_before_it_hears_back(request):
+        if request.writes and ahead and ahead[0] in request.body:
+            ahead.pop(0)
+            lab.operator.pod().signal(signal.SIGKILL)
+
+    lab.proxy.after.append(kill_before_it_hears_back)
+    target = {"rackLabel": RACK_LABEL, "groups": [{"name": "mended"}, {"name": "sound"}]}
+    spec = {"workloads": [*staging.WORKLOADS, {"type": "allreduce"}], "target": target}
+    again = stage.start_by_schedule("again", {"profile": "quick", **spec})
+    again.ends("Passed")
+
+    assert ahead == []
+    assert sorted(again.launches) == ["mended", "sound"]
+    assert len(creations(lab, "commvalidations")) == 1
+    assert taints(lab, "mended-tray-2") == ["nvidia.com/gpu"]
+    assert stage.series("commval_suspect") == []
 
 
 def test_the_api_server_restarts_in_the_middle_of_a_run(lab):

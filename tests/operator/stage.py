@@ -77,6 +77,19 @@ class Stage:
         )
         return Validation(self, created)
 
+    def start_by_schedule(self, name, spec):
+        """The run that a yearly schedule makes up for, as it seems to have missed one."""
+        api, kind = self.lab.api, "CommValidationSchedule"
+        schedule = {"schedule": "@yearly", "template": {"spec": spec}}
+        head = {"apiVersion": "commval.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
+        api.create(head | {"spec": schedule})
+        until(lambda: api.get(kind, name).get("status"), "the schedule's first status")
+        long_ago = {"status": {"lastScheduleTime": "2020-01-01T00:00:00Z"}}
+        api.patch(kind, name, long_ago, subresource="status")
+        selector = f"commval.dev/schedule={name}"
+        (item,) = until(lambda: api.list("CommValidation", labels=selector), f"a run of {name}")
+        return Validation(self, item)
+
     def alone(self, name, nodes=2, **options):
         """A validation with a rack to itself."""
         self.rack(name, nodes)

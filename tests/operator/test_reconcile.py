@@ -267,3 +267,32 @@ def test_any_names_give_valid_names_for_children(validation_name, group):
     assert names.run_name(validation_name, "uid", group) != names.run_name(
         validation_name, "uid", f"{group}."
     )
+
+
+@pytest.mark.parametrize(("acting", "expected"), [(False, ["late"]), (True, [])])
+def test_two_results_never_write_one_node_s_record_at_once(acting, expected):
+    unsettled = {"result": result(nodes=A, compared=True), "version": "1"}
+    late = with_group(validation(rack("a"), "late", age=9), "a.1", acting=acting, **unsettled)
+    other = with_group(validation(rack("a")), "a.1", **unsettled)
+    assert [step.owner.meta.name for step, _ in asked(do.Settle, NODES, late, other)] == expected
+    assert not any(w.status.phase.is_final for _, w in asked(do.WriteStatus, NODES, late, other))
+
+
+@pytest.mark.parametrize(
+    ("target", "days", "told"),
+    [
+        ({}, 1, True),
+        ({"groupBy": "node"}, 1, True),
+        ({}, 8, False),
+        ({"nodeNames": ["b-00"]}, 1, False),
+    ],
+)
+def test_a_rack_whose_nodes_were_all_deleted_is_named(target, days, told):
+    tested = result(nodes=A, at=-days * 86400)
+    records = [Record("ns", "a", "1", updated_records(tested, meta(), Standings([])))]
+    fresh = validation(rack("b"), target=target)
+    unbegun = replace(fresh, roster=None, groups={})
+    ((step, stored),) = asked(do.StoreRoster, rack("b"), unbegun, records=records)
+    ((_, write),) = asked(do.WriteStatus, rack("b"), replace(fresh, roster=stored.roster))
+    assert ("no longer in the cluster: a-00, a-01" in write.status.message) == told
+    assert (step.actions[-1].reason == "NodesDeparted") == told

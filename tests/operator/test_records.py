@@ -176,3 +176,20 @@ def test_a_later_failure_that_touched_no_node_also_holds_the_release():
     nodes = [node("a", quarantine=changes(first, NODES).marks["a"])]
     marks = changes(result(at=2, proven=[BANDWIDTH]), nodes, earlier=[first, second]).marks
     assert [failure.workloads for failure in marks["a"].failures] == [[ALLREDUCE]]
+
+
+def test_a_tray_tested_alone_under_its_rack_s_name_is_no_fresher():
+    assert Standings(history(result(), result(at=1, nodes=["a"]))).of("a").last_pass == after(0)
+
+
+def test_a_failure_in_a_namespace_that_could_not_be_read_is_not_overwritten():
+    (failed,) = history(result(finding("a")))
+    blind = Standings([], unread=["ns"])
+    other_workload = result(at=1, proven=[ALLREDUCE])
+    newer = Record("other", "record", "1", updated_records(other_workload, meta(), blind))
+    standings = Standings([failed, newer])
+    assert (standings.is_failing("a"), standings.superseded(failed)) == (True, ())
+
+    passed = replace(newer, nodes=updated_records(result(at=2), meta(), standings))
+    standings = Standings([failed, passed])
+    assert (standings.is_failing("a"), standings.superseded(failed)) == (False, ("a", "b"))

@@ -1,5 +1,6 @@
 """Steps against an API server that refuses one kind of object and serves the rest."""
 
+import threading
 from dataclasses import replace
 from unittest.mock import create_autospec
 
@@ -9,12 +10,14 @@ from commval_operator import actions as do
 from commval_operator import stored
 from commval_operator.apply import Application
 from commval_operator.client import ApiError, Client
+from commval_operator.dispatch import Dispatcher
 from commval_operator.reconcile import reconcile
 from commval_operator.world import Setback
 from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
+    finding,
     rack,
     result,
     run,
@@ -87,3 +90,36 @@ def test_a_monitors_claim_makes_no_tray_busy():
     application = reading_usage(client_with(resourceclaims=claims))
     application.run()
     assert application.fleet.busy == {"a-00"}
+
+
+@pytest.mark.parametrize("suspend", [False, True])
+def test_a_failure_that_nobody_retried_ends_no_validation(suspend):
+    waiting = replace(validation(TRAYS, age=7200, suspend=suspend), fleet_is_fresh=False)
+    long_ago = Setback(do.ReadFleet, "HTTP 500", 500, after(-3600), after(-3599))
+    steps = reconcile(world(TRAYS, waiting, fleet_setback=long_ago)).steps
+    phases = [a.status.phase for s in steps for a in s.actions if isinstance(a, do.WriteStatus)]
+    assert phases == ["Pending"]
+
+
+@pytest.mark.parametrize(("gap", "since"), [(60, 0), (3600, 3600)])
+def test_failures_far_apart_are_not_one_long_failure(gap, since):
+    ended = threading.Semaphore(0)
+    dispatcher, client = Dispatcher(ended.release), client_with(nodes=ApiError(500, "no"))
+    for now in (NOW, after(gap)):
+        dispatcher.start(reading_usage(client), now)
+        ended.acquire()
+        dispatcher.collect(now)
+    assert dispatcher.setback(do.FLEET_KEY).since == after(since)
+
+
+def test_a_refused_patch_does_not_void_the_reading_of_the_fleet():
+    owner = validation(TRAYS, onFailure={"action": "Taint"})
+    group = replace(owner.groups["a.1"], result=result(finding("a")))
+    client = client_with()
+    client.get.return_value = {"metadata": {"name": "a", "resourceVersion": "1"}}
+    client.patch.side_effect = ApiError(403, "denied")
+    step = do.Step((do.Settle({}),), owner, group)
+    application = Application(step, client, SETTINGS, lambda: NOW)
+    with pytest.raises(ApiError):
+        application.run()
+    assert not application.changed_nodes

@@ -17,6 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from commval.judge import SpeedSummary
 from commval.loader import parse_spec
 from commval.report import FindingKind, Verdict
 from commval.status import Phase, ValidationStatus
@@ -126,6 +127,9 @@ class Cluster(RuleBasedStateMachine):
         for step in decision.steps:
             assert step.group is None or step.key not in self.under_way
             self.under_way.setdefault(step.key, step)
+        actions = [action for step in self.under_way.values() for action in step.actions]
+        written = [node for a in actions if isinstance(a, do.Settle) for node in a.records]
+        assert len(written) == len(set(written)), "two writes of one node's record"
         return decision
 
     def carry_out(self, key, fail_at=None, lands=False, code=500):
@@ -186,7 +190,14 @@ class Cluster(RuleBasedStateMachine):
                 slot.domain = slot.domain or (Domain("d") if run.compute_domain else None)
             case do.Judge() | do.GiveUp():
                 assert slot.result is None, "a stored result was replaced"
-                slot.result = self.judged(action, step.group, slot)
+                slot.result = self.judged(action, step, slot)
+            case do.Compare(peers):
+                assert not slot.result.compared
+                changes = {"compared": True, "provisional": False, "settled": False}
+                if peers.finds_slow(slot.result.speed):
+                    slow = [*slot.result.findings, finding()]
+                    changes |= {"verdict": Verdict.FAILED, "findings": slow}
+                slot.result = slot.result.model_copy(update=changes)
             case do.Settle(records):
                 self.records.setdefault(step.group.name, {}).update(records)
                 slot.result = slot.result.model_copy(update={"settled": True})
@@ -203,10 +214,11 @@ class Cluster(RuleBasedStateMachine):
                 slot.domain = slot.domain and replace(slot.domain, deleting=True)
             case do.EndTurn():
                 assert slot.job is None
-                assert slot.result is None or slot.result.settled
+                assert slot.result is None or slot.result.settled or slot.result.compared
                 slot.run = None
 
-    def judged(self, action, group, slot):
+    def judged(self, action, step, slot):
+        group = step.group
         findings = [*action.findings, *(group.run.findings if group.run else [])]
         found, nodes = [summarise_finding(each) for each in findings], []
         if isinstance(action, do.Judge) and slot.evidence:
@@ -215,6 +227,10 @@ class Cluster(RuleBasedStateMachine):
         elif not found and isinstance(action, do.Judge):
             found = [finding(kind=FindingKind.SETUP_ERROR)]
         fields = {"group": group.name, "completed_at": self.now, "settled": not nodes}
+        if nodes:
+            gbps = 50 if slot.evidence == "slow" else 100
+            speed = SpeedSummary(bandwidths={"allreduce/sum": gbps})
+            fields |= {"speed": speed, "provisional": len(step.owner.groups) > 1}
         return result(
             *found, nodes=nodes, **fields, **({} if found or nodes else {"verdict": None})
         )
@@ -322,6 +338,11 @@ class Cluster(RuleBasedStateMachine):
             self.controllers_act(slot, evidence)
         self.operate(2)
 
+    @rule(pick=PICK)
+    def one_group_ends_slowly(self, pick):
+        if slot := self.some((s for s in self.slots.values() if s.job and s.pods), pick):
+            self.controllers_act(slot, "slow")
+
     @rule(seconds=st.sampled_from([2, 61, 130, 2000]))
     def time_passes(self, seconds):
         self.now += timedelta(seconds=seconds)
@@ -386,9 +407,11 @@ class Cluster(RuleBasedStateMachine):
         for validation in self.validations.values():
             judged = [s for s in self.slots_of(validation) if s.result and s.result.verdict]
             if validation.status.phase is Phase.PASSED:
-                assert {(s.evidence, s.result.verdict) for s in judged} == {
-                    ("good", Verdict.PASSED)
-                }
+                # A slow group passes only where no group was faster.
+                assert {(s.evidence, s.result.verdict) for s in judged} in (
+                    {("good", Verdict.PASSED)},
+                    {("slow", Verdict.PASSED)},
+                )
             if validation.status.phase.is_final:
                 failed = any(slot.result.verdict is Verdict.FAILED for slot in judged)
                 assert failed == (validation.status.phase is Phase.FAILED)
@@ -419,6 +442,7 @@ class Cluster(RuleBasedStateMachine):
             v.meta.finalizers or v.meta.deleting_since for v in self.validations.values()
         )
         assert not any(s.run or s.job or s.domain or s.pods for s in self.slots.values())
+        assert all(s.result.settled for s in self.slots.values() if s.result)
         assert self.decide().steps == []
 
 
@@ -440,6 +464,7 @@ def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
         "Launch",
         "Judge",
         "GiveUp",
+        "Compare",
         "Settle",
         "DeleteDomain",
         "DeleteValidation",

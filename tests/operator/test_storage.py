@@ -137,3 +137,18 @@ def test_a_record_is_written_to_the_config_map_of_its_own_group():
         record_name("a"): ["a-0", "a-1"],
         record_name("b"): ["b-0"],
     }
+
+
+@pytest.mark.parametrize(("has_roster", "group"), [(True, "a.1"), (False, "target")])
+def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, group):
+    passed = with_group(validation(rack("a"), "old"), "a.1", result=result(group="a.1"))
+    refused = validation(rack("a"), "new", age=-9)
+    if not has_roster:
+        refused = replace(refused, roster=None, groups={})
+    ended = [
+        replace(each, schedule="n", status=ValidationStatus(phase=phase, completion_time=after(at)))
+        for each, phase, at in ((passed, "Passed", 1), (refused, "Inconclusive", 99))
+    ]
+    samples = result_samples(world([], *ended))
+    shown = {key[2]: key[4] for m, key, on in samples if m.name == "commval_group_verdict" and on}
+    assert shown[group] == "Inconclusive"

@@ -40,7 +40,7 @@ def form_groups(spec: ValidationSpec, nodes: Mapping[str, Node]) -> list[RosterG
 
 
 def _refusal(message: str, next_step: str) -> RosterGroup:
-    return RosterGroup(name="target", findings=[setup_error(message, next_step)])
+    return RosterGroup(name=names.TARGET_GROUP, findings=[setup_error(message, next_step)])
 
 
 def _distinctly_named(groups: list[RosterGroup]) -> list[RosterGroup]:
@@ -204,7 +204,16 @@ class _Grouping:
             expected_nodes=self._target.expected_nodes or expected,
             needs_clique=True,
             peers=peers,
+            rack_is_whole=clique is not None and self._has_whole_rack(clique),
         )
+
+    def _has_whole_rack(self, clique: str) -> bool:
+        members = self._cliques[clique]
+        rack = self._rack(members[0])
+        if rack is None or len(members) >= TRAYS_IN_RACK:
+            return len(members) >= TRAYS_IN_RACK
+        cliques = {node.clique for node in self._racks[rack] if node.clique}
+        return len(cliques) <= self._target.partitions
 
     def _group(self, name: str, members: list[str]) -> RosterGroup:
         return RosterGroup(

@@ -10,7 +10,7 @@ from commval.report import Finding, FindingKind, Scope, Suspect
 from commval.spec import GroupBy, ValidationSpec
 from commval_operator.policy.fitness import Unfit, unfit_nodes
 from commval_operator.policy.records import Standings
-from commval_operator.stored import Reach, RosterGroup, Run
+from commval_operator.stored import Company, Reach, RosterGroup, Run, StandingFailure
 from commval_operator.wording import counted, setup_error, some
 from commval_operator.world import Fleet, Node, Services
 
@@ -51,8 +51,9 @@ def line_up(
     peers, wanted = [], (target.with_peers or 0) if members else 0
     if wanted:
         idle = [name for name in group.peers if name not in unfit and name not in in_use]
-        peers = [name for name in idle if _is_above_suspicion(fleet.nodes[name], standings)]
-        peers = peers[:wanted]
+        partners = _partners([fleet.nodes[name] for name in members], standings)
+        peers = [name for name in idle if _may_serve(fleet.nodes[name], members, standings)]
+        peers = sorted(peers, key=lambda name: name not in partners)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))
     if missing := _missing(group, len(peers), unfit, standings):
@@ -76,6 +77,12 @@ def line_up(
                 cordoned=any(node.cordoned for node in nodes),
                 spares_gpus=spec.backend is Backend.CUDA
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
+                company=Company(
+                    rack_is_whole=group.rack_is_whole,
+                    rack_is_split=any(f.kind is FindingKind.FABRIC_UNHEALTHY for f in findings),
+                    departed=sorted(n for n in _partners(nodes, standings) if n not in fleet.nodes),
+                    any_in_quarantine=any(node.quarantine for node in nodes),
+                ),
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,
@@ -92,8 +99,19 @@ def line_up(
     return Lineup(run, findings, busy, unfit, short_of_peers=len(peers) < wanted)
 
 
-def _is_above_suspicion(node: Node, standings: Standings) -> bool:
-    return node.quarantine is None and not standings.is_failing(node.name)
+def _failures(node: Node, standings: Standings) -> list[StandingFailure]:
+    return standings.failures_of(node.name) + (node.quarantine.failures if node.quarantine else [])
+
+
+def _partners(nodes: list[Node], standings: Standings) -> set[str]:
+    return {name for node in nodes for each in _failures(node, standings) for name in each.partners}
+
+
+def _may_serve(peer: Node, members: list[str], standings: Standings) -> bool:
+    """It must be above suspicion, except as the other end of a pair that is being retested."""
+    if failures := _failures(peer, standings):
+        return all(set(failure.partners) & set(members) for failure in failures)
+    return peer.quarantine is None
 
 
 def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:
@@ -136,7 +154,7 @@ def _too_few_peers(found: int, wanted: int, mates: int) -> Finding:
     return Finding(
         kind=FindingKind.MISSING_NODES,
         message=f"withPeers asks for {wanted}, and {found} of {counted(mates, 'clique-mate')} "
-        "can serve. A peer must be idle, fit, and have no failure on record.",
+        "can serve. A peer must be idle, fit, and have no failure of its own on record.",
         next_step="Free more nodes of the clique, lower withPeers, or test the whole clique.",
     )
 

@@ -1,11 +1,11 @@
 """What to do to nodes after a result: only named suspects, within caps, and only our own marks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from commval.report import Scope
+from commval.report import Scope, Verdict
 from commval.spec import FailureAction, OnFailure
-from commval_operator.policy.records import combined, failures_in, still_standing
+from commval_operator.policy.records import combined, failures_in, news_of, still_standing
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Quarantine, Result, StandingFailure
 from commval_operator.wording import some
@@ -20,11 +20,11 @@ class NodeChanges:
 
 
 def named_suspects(result: Result, validation: Meta) -> dict[str, list[StandingFailure]]:
-    """The tested nodes that a failure names."""
+    """The tested nodes that a failure names, unless it has had its effect on them."""
     tested = set(result.nodes)
     named = {
         node: [failure for failure in failures if failure.scope is not Scope.GROUP]
-        for node, failures in failures_in(result, validation).items()
+        for node, failures in failures_in(news_of(result), validation).items()
         if node in tested
     }
     return {node: failures for node, failures in named.items() if failures}
@@ -37,8 +37,12 @@ def node_changes(
     records: Mapping[str, NodeRecord],
     nodes: Mapping[str, Node],
     settings: Settings,
+    members: Iterable[str] = (),
 ) -> NodeChanges:
-    """`nodes` holds the suspects, and every node of the fleet that is in quarantine."""
+    """`nodes` holds the suspects, and every node of the fleet that is in quarantine.
+
+    `members` are all of the group's nodes. One that is switched off for repair still counts.
+    """
     changes = NodeChanges()
     action = on_failure.action
     suspects = {} if action is FailureAction.NONE else named_suspects(result, validation)
@@ -49,11 +53,11 @@ def node_changes(
             )
         return changes
     held = {name: node.quarantine for name, node in nodes.items() if node.quarantine}
-    in_group = [name for name in result.nodes if name in held]
-    for name in in_group:
-        if name in records and name not in suspects:
+    awaits_comparison = result.provisional and result.verdict is Verdict.PASSED
+    for name in result.nodes:
+        if name in held and name in records and name not in suspects and not awaits_comparison:
             _review(changes, name, held[name], result, records[name])
-    group_room = on_failure.max_nodes_per_group - len(in_group)
+    group_room = on_failure.max_nodes_per_group - len(held.keys() & {*result.nodes, *members})
     fleet_room = settings.max_quarantined_nodes - len(held)
     for name, failures in suspects.items():
         if name not in nodes:
@@ -89,9 +93,16 @@ def _review(
         return
     if standing != quarantine.failures:
         changes.marks[name] = quarantine.model_copy(update={"failures": standing})
-    workloads = some(standing[0].workloads) or "any workload"
-    judged = ", with its speed judged" if standing[0].too_slow else ""
-    changes.notes.append(
-        f"{name}: stays in quarantine until {workloads} passes across its {standing[0].reach}, "
-        f"on all its GPUs{judged}"
-    )
+    changes.notes.append(f"{name}: stays in quarantine until {_what_clears(standing[0])}")
+
+
+def _what_clears(failure: StandingFailure) -> str:
+    workloads = some(failure.workloads) or "any workload"
+    conditions = {
+        f"{workloads} passes across its {failure.reach}": True,
+        "on all its GPUs": True,
+        "with its speed judged": failure.too_slow,
+        f"together with {some(failure.partners)}": failure.partners,
+        "with its rack no longer split": failure.is_split,
+    }
+    return ", ".join(text for text, applies in conditions.items() if applies)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from commval.report import FindingKind, Scope, Verdict
@@ -18,12 +18,21 @@ _BY_NVLINK_TESTED = (None, Reach.NETWORK, Reach.NODE, Reach.CLIQUE)
 class Standings:
     """The newest record of each node, whichever group or namespace wrote it."""
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record], unread: Iterable[str] = ()) -> None:
+        self.unread = list(unread)
         self.newest: dict[str, tuple[Record, NodeRecord]] = {}
+        failing = []
         for record in records:
             for node, entry in record.nodes.items():
                 if entry.tested_at > self.tested_at(node):
                     self.newest[node] = (record, entry)
+                if entry.failures:
+                    failing.append((record, node))
+        for record, node in failing:
+            if self._was_overlooked(record, node):
+                home, entry = self.newest[node]
+                failures = combined(record.nodes[node].failures, entry.failures)
+                self.newest[node] = (home, entry.model_copy(update={"failures": failures}))
 
     def of(self, node: str) -> NodeRecord | None:
         return self.newest[node][1] if node in self.newest else None
@@ -31,20 +40,27 @@ class Standings:
     def tested_at(self, node: str) -> datetime:
         return self.newest[node][1].tested_at if node in self.newest else _NEVER
 
+    def failures_of(self, node: str) -> list[StandingFailure]:
+        return self.newest[node][1].failures if node in self.newest else []
+
     def is_failing(self, node: str) -> bool:
-        return node in self.newest and bool(self.newest[node][1].failures)
+        return bool(self.failures_of(node))
 
     def awaits_judged_speed(self, node: str) -> bool:
-        record = self.of(node)
-        return record is not None and any(failure.too_slow for failure in record.failures)
+        return any(failure.too_slow for failure in self.failures_of(node))
 
     def nodes_of(self, group: str) -> list[str]:
         return self._by_group.get(group, [])
 
     def superseded(self, record: Record) -> tuple[str, ...]:
         return tuple(
-            node for node, entry in record.nodes.items() if entry.tested_at < self.tested_at(node)
+            node
+            for node, entry in record.nodes.items()
+            if entry.tested_at < self.tested_at(node) and not self._was_overlooked(record, node)
         )
+
+    def _was_overlooked(self, record: Record, node: str) -> bool:
+        return record.namespace in self.newest[node][1].unread
 
     @cached_property
     def _by_group(self) -> dict[str, list[str]]:
@@ -57,6 +73,12 @@ class Standings:
 def counts(result: Result, settings: Settings) -> bool:
     """Whether a result may enter the record, touch a node or raise an alert."""
     return settings.trust_rehearsals or not result.is_rehearsal
+
+
+def news_of(result: Result) -> Result:
+    """The result without the findings that were settled before it was compared."""
+    findings = [finding for finding in result.findings if not finding.acted_on]
+    return result.model_copy(update={"findings": findings})
 
 
 def failures_in(
@@ -75,7 +97,10 @@ def failures_in(
         # A slow part stands out from the other GPUs. A slow group shows only against a figure.
         slow_as_a_whole = finding.kind in _SLOWNESS and not parts
         too_slow = set(finding.workloads) & set(result.speed_judged) if slow_as_a_whole else set()
+        ends = {node for node, _ in parts} if finding.scope is Scope.PAIR else set()
         for node, gpu in parts or [(node, None) for node in result.nodes or members]:
+            # A suspect that took no part is a tray that left its rack's clique.
+            by_labels = node not in tested or (result.company.rack_is_split and not parts)
             failures[node].append(
                 StandingFailure(
                     kind=finding.kind,
@@ -83,8 +108,9 @@ def failures_in(
                     gpu=gpu,
                     workloads=finding.workloads,
                     too_slow=sorted(too_slow),
-                    # A suspect that took no part is a tray that left its rack's clique.
                     reach=result.reach if node in tested else Reach.CLIQUE,
+                    partners=sorted(ends - {node}),
+                    is_split=finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels,
                     namespace=validation.namespace,
                     validation=validation.name,
                     group=result.group,
@@ -96,10 +122,9 @@ def failures_in(
 def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[StandingFailure]:
     """What is left of a tested node's failures after this result."""
     standing = []
+    proves = result.verdict is Verdict.PASSED and result.proven and not result.provisional
     for failure in failures:
-        # A tray tested alone proves nothing about the fabric, nor NVLink about the network.
-        same_path = failure.reach in (Reach.NODE, result.reach)
-        if result.verdict is not Verdict.PASSED or not same_path or not result.proven:
+        if not (proves and _tries_same_path(failure, result)):
             standing.append(failure)
             continue
         proven = set(result.proven) - (set(failure.too_slow) - set(result.speed_judged))
@@ -109,11 +134,22 @@ def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[
     return standing
 
 
+def _tries_same_path(failure: StandingFailure, result: Result) -> bool:
+    # A tray tested alone proves nothing about the fabric, nor NVLink about the network.
+    if failure.reach not in (Reach.NODE, result.reach):
+        return False
+    # Trays that have left their rack's clique pass well enough among themselves.
+    if failure.is_split:
+        return result.company.rack_is_whole
+    return set(failure.partners) <= {*result.nodes, *result.company.departed}
+
+
 def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list[StandingFailure]:
     """A failure that recurs is kept once, and points to its latest report."""
     merged: dict[object, StandingFailure] = {}
     for failure in (*old, *new):
-        key = (failure.kind, failure.scope, failure.gpu, failure.reach)
+        path = (failure.reach, failure.is_split, *failure.partners)
+        key = (failure.kind, failure.scope, failure.gpu, path)
         earlier = merged.get(key, failure)
         merged[key] = failure.model_copy(
             update={
@@ -129,11 +165,16 @@ def updated_records(
 ) -> dict[str, NodeRecord]:
     """The records that this result changes."""
     failures, at = failures_in(result, validation, members), result.completed_at
+    late = failures_in(news_of(result), validation) if result.compared else {}
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
-        if standings.tested_at(node) > at:
-            continue
         old = standings.of(node)
+        if old and old.tested_at > at:
+            if node in late and (standing := combined(old.failures, late[node])) != old.failures:
+                # One moment newer, as the entry that it amends may be in another namespace.
+                changes = {"failures": standing, "tested_at": old.tested_at + timedelta.resolution}
+                records[node] = old.model_copy(update=changes | {"unread": standings.unread})
+            continue
         before = old.failures if old else []
         standing = combined(still_standing(before, result), failures.get(node, []))
         conclusive = node in failures or result.verdict is Verdict.PASSED
@@ -144,7 +185,7 @@ def updated_records(
         # A pass alone or across racks must not make a tray's own rack look freshly validated.
         reach = max(result.reach, old.reach if old else None, key=_BY_NVLINK_TESTED.index)
         group = old.group if old and reach is not result.reach else result.group
-        passed = not standing and group == result.group
+        passed = not standing and reach is result.reach
         last_pass, pass_before, *_ = [*([at] if passed else []), *passes, None, None]
         records[node] = NodeRecord(
             group=group,
@@ -154,5 +195,6 @@ def updated_records(
             last_pass=last_pass,
             pass_before=pass_before,
             failures=standing,
+            unread=standings.unread,
         )
     return records

@@ -183,6 +183,8 @@ def _message(
         )
     if any(result.is_rehearsal for result in results):
         parts.append("A drill" if any(r.drill for r in results) else "A cpu rehearsal")
+    if validation.roster and validation.roster.note:
+        parts.append(validation.roster.note)
     first = body.groups[0]
     if first.message and first.phase not in (GroupPhase.PASSED, GroupPhase.SKIPPED):
         parts.append(f"{first.name}: {first.message}")

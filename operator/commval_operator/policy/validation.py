@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from commval.judge import Peers
 from commval.report import Finding, Verdict
 from commval.spec import ValidationSpec
 from commval.status import GroupPhase, Phase, ValidationStatus
@@ -11,7 +10,6 @@ from commval_operator import names
 from commval_operator.actions import (
     Action,
     Announce,
-    Compare,
     DeleteValidation,
     GiveUp,
     SetFinalizer,
@@ -22,6 +20,7 @@ from commval_operator.actions import (
 )
 from commval_operator.policy import records, status
 from commval_operator.policy.admission import admit, usable_fleet
+from commval_operator.policy.comparison import comparisons
 from commval_operator.policy.grouping import form_groups
 from commval_operator.policy.progress import Progress, follow
 from commval_operator.policy.records import Standings
@@ -29,11 +28,12 @@ from commval_operator.policy.teardown import is_clear, tear_down
 from commval_operator.policy.turns import Turns
 from commval_operator.stored import Result, Roster
 from commval_operator.summary import summarise_finding
-from commval_operator.wording import counted, setup_error
-from commval_operator.world import Group, Setback, Validation, World
+from commval_operator.wording import counted, setup_error, some
+from commval_operator.world import Fleet, Group, Setback, Validation, World
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
+_DEPARTURE_DAYS = 7
 
 
 @dataclass
@@ -47,7 +47,7 @@ def reconcile_validation(
     validation: Validation, world: World, turns: Turns, standings: Standings
 ) -> Outcome:
     if validation.meta.deleting_since or validation.status.phase.is_final:
-        return _wind_up(validation, world, standings)
+        return _wind_up(validation, world, turns, standings)
     if world.settings.draining:
         validation = replace(validation, spec=validation.spec.model_copy(update={"suspend": True}))
     if validation.problem:
@@ -83,14 +83,13 @@ def _refused(validation: Validation, finding: Finding, world: World) -> Validati
 
 def _has_lasted(setback: Setback | None, validation: Validation, world: World) -> bool:
     limit = timedelta(seconds=validation.spec.timeouts.scheduling)
-    return (
-        setback is not None and world.now - max(setback.since, validation.meta.created_at) > limit
-    )
+    old_enough = world.now - validation.meta.created_at > limit
+    return setback is not None and old_enough and setback.lasted(world.now) > limit
 
 
 def _begin(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
     spec, now, fleet = validation.spec, world.now, usable_fleet(validation, world)
-    setback = validation.setback or (None if fleet else world.fleet_setback)
+    setback = validation.setback or (None if fleet or spec.suspend else world.fleet_setback)
     actions: list[Action] = []
     if spec.suspend or setback:
         message = f"It cannot start: {setback.message}" if setback else "Suspended"
@@ -109,8 +108,26 @@ def _begin(validation: Validation, world: World, turns: Turns, standings: Standi
         groups.sort(key=lambda g: min(map(standings.tested_at, g.nodes), default=now))
     nodes = counted(sum(len(group.nodes) for group in groups), "node")
     started = Announce("Started", f"{nodes} in {counted(len(groups), 'group')}")
-    roster = StoreRoster(Roster(created_at=now, groups=groups))
-    return _own_step(validation, [*actions, roster, started])
+    note = _departures(spec, fleet, standings, now)
+    warnings = [Announce("NodesDeparted", note, warning=True)] if note else []
+    roster = StoreRoster(Roster(created_at=now, groups=groups, note=note))
+    return _own_step(validation, [*actions, roster, started, *warnings])
+
+
+def _departures(
+    spec: ValidationSpec, fleet: Fleet, standings: Standings, now: datetime
+) -> str | None:
+    """A deleted Node leaves no label to select it by, and may have been retired on purpose."""
+    if spec.target.node_names or spec.target.groups:
+        return None
+    gone = sorted(
+        name
+        for name in standings.newest.keys() - fleet.nodes.keys()
+        if now - standings.tested_at(name) < timedelta(days=_DEPARTURE_DAYS)
+    )
+    if not gone:
+        return None
+    return f"Tested in the last {_DEPARTURE_DAYS} days, and no longer in the cluster: {some(gone)}"
 
 
 def _with_unstorable_results(validation: Validation, world: World) -> Validation:
@@ -137,18 +154,22 @@ def _with_unstorable_results(validation: Validation, world: World) -> Validation
 
 
 def _aftermath(
-    validation: Validation, group: Group, world: World, standings: Standings
+    validation: Validation, group: Group, world: World, turns: Turns, standings: Standings
 ) -> tuple[Action, ...]:
     """The nodes stay held until they are settled, so the next validation sees their new state."""
     result = group.result
     if result is None or result.settled or world.settings.draining:
         return tear_down(validation.spec, group)
-    entries = validation.roster.groups if validation.roster and not result.nodes else []
-    members = next((entry.nodes for entry in entries if entry.name == group.name), [])
+    setback = group.setback
+    resting = setback is not None and world.now < (setback.retry_at or world.now)
+    if group.acting or not (resting or turns.claim_records(validation, result)):
+        return ()
+    entry = validation.roster.by_name.get(group.name) if validation.roster else None
+    members = entry.nodes if entry else []
     settle = Settle(records.updated_records(result, validation.meta, standings, members))
-    if group.setback and group.setback.action is Settle:
+    if setback and setback.action is Settle:
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
-        settle = replace(settle, last_try=_has_lasted(group.setback, validation, world))
+        settle = replace(settle, last_try=_has_lasted(setback, validation, world))
         return (*tear_down(validation.spec, replace(group, run=None)), settle)
     return (settle,)
 
@@ -159,23 +180,14 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
-def _needs_comparing(result: Result, peers: Peers, standings: Standings) -> bool:
-    """Whether the other groups could fail it, or give the proof that clears an earlier failure."""
-    if result.speed is None or result.compared:
-        return False
-    return peers.finds_slow(result.speed) or (
-        result.verdict is Verdict.PASSED and any(map(standings.awaits_judged_speed, result.nodes))
-    )
-
-
 def _advance(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
     assert validation.roster is not None
-    spec, entries = validation.spec, {entry.name: entry for entry in validation.roster.groups}
+    spec, entries = validation.spec, validation.roster.by_name
     progress: dict[str, Progress] = {}
     for name, group in validation.groups.items():
         run = group.run
         if group.result:
-            actions = _aftermath(validation, group, world, standings)
+            actions = _aftermath(validation, group, world, turns, standings)
             progress[name] = Progress(status.phase_of(group.result), None, actions)
         elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
             message = None if is_clear(group) else "Stopping"
@@ -194,10 +206,8 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
     groups = validation.groups.values()
     results = {name: result for name in entries if (result := validation.groups[name].result)}
     if len(results) == len(entries):
-        peers = Peers([result.speed for result in results.values() if result.speed])
-        for name, result in results.items():
-            if _needs_comparing(result, peers, standings):
-                progress[name] = replace(progress[name], actions=(Compare(peers),))
+        for name, compare in comparisons(results, standings).items():
+            progress[name] = replace(progress[name], actions=(compare,))
     steps = [
         Step(progress[group.name].actions, validation, group)
         for group in groups
@@ -208,7 +218,8 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
             message = f"Retrying: {group.setback.message}"
             progress[group.name] = replace(progress[group.name], message=message)
     clear = all(map(is_clear, groups))
-    done = clear and not steps and len(results) == len(entries)
+    settled = world.settings.draining or all(result.settled for result in results.values())
+    done = clear and settled and not steps and len(results) == len(entries)
     own = [
         *_finalizer(
             validation, held=not clear or admission.needs_finalizer or admission.needs_fleet
@@ -220,13 +231,13 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
     return Outcome(_own_step(validation, own).steps + steps, admission.needs_fleet)
 
 
-def _wind_up(validation: Validation, world: World, standings: Standings) -> Outcome:
+def _wind_up(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
     """For a validation that has ended or is being deleted."""
     meta, old = validation.meta, validation.status
     steps = [
         Step(left, validation, group)
         for group in validation.groups.values()
-        if not group.acting and (left := _aftermath(validation, group, world, standings))
+        if not group.acting and (left := _aftermath(validation, group, world, turns, standings))
     ]
     if steps or not all(map(is_clear, validation.groups.values())):
         return Outcome(steps)

@@ -1,0 +1,152 @@
+"""Validations through the real policies and steps, with the API server's objects in a dict."""
+
+import itertools
+from dataclasses import replace
+
+from commval.plan import Plan
+from commval_operator import actions as do
+from commval_operator import names, stored
+from commval_operator.apply import Application
+from commval_operator.node_actions import node_patch
+from commval_operator.parsing import parse_node
+from commval_operator.reconcile import reconcile
+from commval_operator.storage import StoredGroup, parse_config_map
+from commval_operator.world import Children, Job, Record
+from tests.operator.builders import NOW, SETTINGS, after, launcher, validation, world
+from tests.operator.stage import log_of
+
+
+def merged(old, changes):
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            merged(old.setdefault(key, {}), value)
+        elif value is None:
+            old.pop(key, None)
+        else:
+            old[key] = value
+    return old
+
+
+class Cluster:
+    def __init__(self, nodes):
+        self.nodes, self.validations, self.logs, self.config_maps = list(nodes), {}, {}, {}
+        self.node_listings = 0
+        self._marks = {
+            each.name: {
+                "metadata": {"name": each.name, "resourceVersion": "1", "labels": {}},
+                "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+            }
+            for each in nodes
+        }
+        self._ticks = itertools.count()
+
+    # What a test does and sees.
+
+    def start(self, name, *workloads, **spec):
+        given = {"workloads": list(workloads), "onFailure": {"action": "Taint"}} | spec
+        self.validations[name] = validation(
+            self.nodes, name, -next(self._ticks), computeDomain=False, **given
+        )
+        self.operate()
+
+    def end(self, name, group, *faults, **options):
+        """Ends a group's launcher, and lets the operator do all that follows."""
+        key = f"{name}-{group}"
+        plan = self.config_maps[self._object_name(name, group)]["binaryData"][stored.PLAN_KEY]
+        self.logs[key] = log_of(stored.from_binary(Plan, plan), *faults, **options)
+        self.operate()
+
+    def validate(self, name, *workloads, fault=None, **spec):
+        """A whole validation, with the same fault or none in each group."""
+        self.start(name, *workloads, **spec)
+        for group in self.validations[name].groups:
+            self.end(name, group, *filter(None, [fault]))
+        return self.validations[name].status
+
+    @property
+    def failing(self):
+        records = self._world().records
+        return sorted(
+            n for record in records for n, entry in record.nodes.items() if entry.failures
+        )
+
+    @property
+    def quarantined(self):
+        return [name for name, item in self._marks.items() if parse_node(item).quarantine]
+
+    def release_by_hand(self, name):
+        item = self._marks[name]
+        merged(item, node_patch(item, parse_node(item).quarantine, None))
+
+    def operate(self):
+        while steps := reconcile(self._world()).steps:
+            for step in steps:
+                now = after(next(self._ticks))
+                Application(step, self, SETTINGS, lambda now=now: now).run()
+                for action in step.actions:
+                    if isinstance(action, do.WriteStatus):
+                        name = step.owner.meta.name
+                        self.validations[name] = replace(step.owner, status=action.status)
+
+    # What the operator observes.
+
+    def _object_name(self, name, group):
+        return names.run_name(name, f"uid-{name}", group)
+
+    def _world(self):
+        entries = {name: parse_config_map(item) for name, item in self.config_maps.items()}
+        nodes = [
+            replace(each, quarantine=parse_node(self._marks[each.name]).quarantine)
+            for each in self.nodes
+        ]
+        validations = []
+        for name, each in self.validations.items():
+            groups = {g: self._group(name, group, entries) for g, group in each.groups.items()}
+            held = not each.status.phase.is_final
+            meta = replace(each.meta, finalizers=(names.FINALIZER,) if held else ())
+            validations.append(replace(each, meta=meta, groups=groups))
+        records = [entry for entry in entries.values() if isinstance(entry, Record)]
+        return world(nodes, *validations, records=records)
+
+    def _group(self, name, group, entries):
+        object_name, key = self._object_name(name, group.name), f"{name}-{group.name}"
+        entry = entries.get(object_name, StoredGroup("", "", None, None, None))
+        ended = replace(launcher(ended=True, phase="Succeeded"), name=key)
+        pods = (ended,) if key in self.logs else ()
+        running = entry.run and not entry.result
+        children = Children(NOW, Job(), pods=pods) if running else Children(NOW)
+        state = {"version": entry.version, "run": entry.run, "result": entry.result}
+        return replace(group, object_name=object_name, children=children, **state)
+
+    # The operator's client.
+
+    def _store(self, kind):
+        return {"configmaps": self.config_maps, "nodes": self._marks}.get(kind.plural, {})
+
+    def get(self, kind, namespace, name):
+        return self._store(kind).get(name)
+
+    def items(self, kind, labels):
+        self.node_listings += 1
+        return [item for item in self._marks.values() if labels in item["metadata"]["labels"]]
+
+    def create(self, kind, body):
+        stamps = {"uid": "u", "resourceVersion": "1", "creationTimestamp": NOW.isoformat()}
+        self._store(kind)[body["metadata"].get("name")] = merged(body, {"metadata": stamps})
+
+    def ensure(self, kind, body):
+        if created := body["metadata"]["name"] not in self._store(kind):
+            self.create(kind, body)
+        return created
+
+    def patch(self, kind, namespace, name, changes):
+        merged(self._store(kind).get(name, {}), changes)
+
+    def delete(self, kind, namespace, name, **_):
+        self._store(kind).pop(name, None)
+
+    def replace_status(self, *_):
+        pass
+
+    def pod_log(self, namespace, pod, *_):
+        return self.logs[pod]

@@ -1,0 +1,149 @@
+"""What clears a failure and what does not, over several validations of several racks."""
+
+from dataclasses import replace
+
+import pytest
+
+from lab.simulated_rack import Corrupts, SlowGpu, SlowPair
+from tests.operator.builders import node, rack
+from tests.operator.cluster import Cluster
+
+PAIRS, SUMS = {"type": "mnnvl-bandwidth"}, {"type": "allreduce", "sizes": ["1Gi"]}
+A, B, C = (rack(name, 5, product="Lab") for name in "abc")
+
+
+def names_of(*racks):
+    return [tray.name for trays in racks for tray in trays]
+
+
+def only(*racks):
+    return {"groups": [{"name": f"{name}.1"} for name in racks]}
+
+
+def retest(*trays, peers=2):
+    return {"nodeNames": list(trays), "withPeers": peers}
+
+
+def at_speeds(cluster, name, **speeds):
+    cluster.start(name, SUMS, target=only(*speeds))
+    for each, speed in speeds.items():
+        cluster.end(name, f"{each}.1", speed=speed)
+    return cluster.validations[name].status.phase
+
+
+@pytest.mark.parametrize(("speed", "held"), [(1, []), (1.5, ["a-00"])])
+def test_a_pass_releases_nothing_until_the_other_racks_have_had_their_say(speed, held):
+    cluster = Cluster(A + B)
+    cluster.validate("night", PAIRS, fault=Corrupts(3), target=only("a"))
+    cluster.start("again", PAIRS, SUMS)
+    cluster.end("again", "a.1")
+    assert cluster.quarantined == cluster.failing == ["a-00"]
+    cluster.end("again", "b.1", speed=speed)
+    assert cluster.quarantined == held
+    assert cluster.failing == (names_of(A) if held else [])
+
+
+def test_comparison_does_not_make_some_gpus_stand_for_all():
+    cluster = Cluster(A + B)
+    cluster.validate("night", PAIRS, fault=Corrupts(3), target=only("a"))
+    assert cluster.validate("half", PAIRS, SUMS, gpusPerNode=2).phase == "Passed"
+    assert cluster.quarantined == cluster.failing == ["a-00"]
+
+
+def test_a_rack_found_slow_late_fails_although_another_run_passed_it_meanwhile():
+    cluster = Cluster(A + B)
+    cluster.start("night", SUMS)
+    cluster.end("night", "a.1", speed=0.6)
+    assert cluster.validate("between", PAIRS, target=only("a")).phase == "Passed"
+    cluster.end("night", "b.1")
+    assert cluster.failing == names_of(A)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_comparison_does_not_quarantine_a_released_tray_again(by_hand):
+    cluster = Cluster(A + B)
+    cluster.start("night", PAIRS, SUMS)
+    cluster.end("night", "a.1", SlowGpu(3, 0.5))
+    assert cluster.quarantined == ["a-00"]
+    if by_hand:
+        cluster.release_by_hand("a-00")
+    else:
+        cluster.validate("repair", PAIRS, SUMS, target=retest("a-00"))
+    cluster.end("night", "b.1")
+    assert (cluster.quarantined, cluster.failing) == ([], ["a-00"] if by_hand else [])
+
+
+def test_the_last_rack_to_end_is_quarantined_although_it_is_compared_first():
+    cluster = Cluster(A + B)
+    cluster.start("night", PAIRS, SUMS)
+    cluster.end("night", "b.1")
+    cluster.end("night", "a.1", SlowGpu(3, 0.5))
+    assert cluster.quarantined == ["a-00"]
+
+
+def test_slow_racks_are_cleared_by_a_sound_one_and_not_by_each_other():
+    cluster = Cluster(A + B + C)
+    assert at_speeds(cluster, "night", a=0.6, b=0.6, c=1) == "Failed"
+    assert at_speeds(cluster, "both", a=0.6, b=0.6) == "Passed"
+    assert cluster.failing == names_of(A, B)
+    assert at_speeds(cluster, "mended", a=1, c=1) == "Passed"
+    assert cluster.failing == names_of(B)
+
+
+@pytest.mark.parametrize("strays", [1, 2, 4])
+@pytest.mark.parametrize("label", [{}, {"rackLabel": "rack"}])
+def test_a_split_stands_until_the_rack_is_seen_whole(strays, label):
+    whole = rack("a", 8, product="Lab")
+    split = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:strays]] + whole[strays:]
+    cluster = Cluster(split)
+    cluster.validate("night", PAIRS, target={"rackLabel": "rack"})
+    failing = cluster.failing
+    assert len(failing) == strays
+    assert cluster.validate("own", PAIRS, target={"nodeNames": failing} | label).phase == "Passed"
+    assert cluster.failing == failing
+    cluster.nodes = whole
+    cluster.validate("mended", PAIRS, target=retest(*failing) | {"rackLabel": "rack"})
+    assert cluster.failing == []
+
+
+def test_a_split_that_is_meant_is_cleared_by_declaring_it():
+    cluster = Cluster(A + [node(tray.name, "a.2", "a", "Lab") for tray in B])
+    cluster.validate("night", PAIRS, target={"rackLabel": "rack"})
+    assert cluster.failing == names_of(A)
+    cluster.validate("declared", PAIRS, target={"rackLabel": "rack", "partitions": 2})
+    assert cluster.failing == []
+
+
+@pytest.fixture
+def slow_pair():
+    cluster = Cluster(A)
+    cluster.validate("night", PAIRS, fault=SlowPair(1, 18, 0.5))
+    assert cluster.quarantined == ["a-00", "a-04"]
+    return cluster
+
+
+def test_a_retest_takes_the_other_end_of_a_pair_as_its_first_peer(slow_pair):
+    slow_pair.validate("repair", PAIRS, target=retest("a-00", peers=1))
+    assert slow_pair.quarantined == slow_pair.failing == []
+
+
+def test_a_pair_is_not_cleared_without_its_other_end_unless_that_has_left(slow_pair):
+    slow_pair.nodes[4] = replace(A[4], ready=False)
+    (note,) = slow_pair.validate("apart", PAIRS, target=retest("a-00")).node_actions
+    assert note.endswith("together with a-04")
+    assert slow_pair.quarantined == ["a-00", "a-04"]
+    del slow_pair.nodes[4]
+    slow_pair.validate("swapped", PAIRS, target=retest("a-00"))
+    assert slow_pair.quarantined == ["a-04"]
+
+
+def test_trays_that_are_off_for_repair_count_against_the_group_s_cap(slow_pair):
+    slow_pair.nodes = [replace(tray, ready=tray.name not in ("a-00", "a-04")) for tray in A]
+    status = slow_pair.validate("next", PAIRS, fault=Corrupts(0))
+    assert status.node_actions == ["a-01: not quarantined, as the group is at its cap of 2"]
+
+
+def test_a_healthy_rack_does_not_make_the_api_server_go_through_all_nodes():
+    cluster = Cluster(A + B)
+    assert cluster.validate("night", PAIRS, SUMS).phase == "Passed"
+    assert cluster.node_listings == 0
