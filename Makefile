@@ -60,8 +60,8 @@ generate: .venv/installed ## Rewrite the generated files
 	$(BIN)/python -m scripts.reference
 	$(BIN)/python -m monitoring
 
-bench-fleet: setup ## The operator against 2,520 nodes; fails on a miss
-	$(BIN)/python -m benchmarks.fleet
+bench-fleet: setup ## The operator against 140 and 1,400 racks; ARGS='--runs 0' skips the latter
+	$(BIN)/python -m benchmarks.fleet $(ARGS)
 
 bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.cli_startup

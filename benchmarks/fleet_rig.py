@@ -80,7 +80,8 @@ class Rig:
         self._metrics_port, health_port = self._ports.reserve(), self._ports.reserve()
         values = (
             f"operator.image=none,workloads.image=none,operator.bindAddress={LOOPBACK},"
-            f"operator.metricsPort={self._metrics_port},operator.healthPort={health_port}"
+            f"operator.metricsPort={self._metrics_port},operator.healthPort={health_port},"
+            "nodeActions.enabled=true"
         )
         helm = [str(tools.BIN / "helm"), "template", "commval", str(CHART), "--no-hooks"]
         environment = {"KUBECONFIG": str(self._folder / "operator-kubeconfig")}
@@ -107,6 +108,8 @@ class Rig:
         reply = urllib3.request(
             "GET", f"http://{LOOPBACK}:{self._metrics_port}/metrics", timeout=120
         )
+        if reply.status != 200:
+            raise SystemExit(f"the operator answered a scrape with {reply.status}")
         return reply.data.decode(), time.monotonic() - began
 
     def operator_peak_bytes(self) -> int:

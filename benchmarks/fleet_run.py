@@ -1,0 +1,225 @@
+"""One validation of a whole fleet on a fresh control plane, and what it took."""
+
+import json
+import re
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlencode
+
+from benchmarks.fleet_rig import FAULTY_RACK, TRAYS, Rig, in_parallel
+from commval_operator.names import QUARANTINE_KEY
+from lab.api import Api, Object
+from lab.waiting import wait_for
+
+ENDINGS_PER_SECOND = 2
+IDLE_SECONDS = 12
+QUIET_SECONDS = 5
+QUIET_ATTEMPTS = 60
+PATIENCE = 3600
+
+
+@dataclass
+class Figures:
+    launch_seconds: float = 0
+    bare_seconds: float = 0
+    verdict_seconds: float = 0
+    burst_racks: int = 0
+    burst_median_seconds: float = 0
+    burst_seconds: float = 0
+    finish_seconds: float = 0
+    idle_writes: int = 0
+    scrape_seconds: float = 0
+    samples: int = 0
+    peak_megabytes: float = 0
+    status_kibibytes: float = 0
+    cpu_seconds: float = 0
+    requests: int = 0
+
+
+class StatusWatch:
+    """When each verdict showed in the validation's status."""
+
+    def __init__(self, api: Api) -> None:
+        self.status: Object = {}
+        self.verdict_times: list[float] = []
+        self.largest_bytes = 0
+        since = api.snapshot("CommValidation")[1]
+        threading.Thread(target=self._follow, args=(api, since), daemon=True).start()
+
+    def _follow(self, api: Api, since: str) -> None:
+        for _, item in api.watch("CommValidation", since, 4 * PATIENCE):
+            self.status = status = item.get("status", {})
+            counts = status.get("counts", {})
+            judged = sum(counts.get(key, 0) for key in ("passed", "failed", "inconclusive"))
+            self.verdict_times += [time.monotonic()] * (judged - len(self.verdict_times))
+            self.largest_bytes = max(self.largest_bytes, len(json.dumps(status)))
+            if "completionTime" in status:
+                return
+
+
+def total(metrics: str, series: str) -> float:
+    if not (values := re.findall(rf"^{series}\S* (\S+)$", metrics, re.MULTILINE)):
+        raise SystemExit(f"the metrics have no {series}")
+    return sum(map(float, values))
+
+
+def writes(rig: Rig) -> int:
+    return int(total(rig.scrape()[0], r'commval_operator_api_requests_total\{\S*method="[^G]'))
+
+
+def writes_in(rig: Rig, seconds: float) -> int:
+    before = writes(rig)
+    time.sleep(seconds)
+    return writes(rig) - before
+
+
+def launch(rig: Rig, racks: int) -> float:
+    """Seconds from apply to the last MPIJob."""
+    since, began, seen = rig.api.snapshot("MPIJob")[1], time.monotonic(), 0
+    rig.api.create(
+        {
+            "apiVersion": "commval.dev/v1alpha1",
+            "kind": "CommValidation",
+            "metadata": {"name": "fleet"},
+            "spec": {
+                "target": {"rackLabel": "rack"},
+                "maxParallelGroups": racks,
+                "onFailure": {"action": "Taint"},
+                "timeouts": {"scheduling": "3h", "run": "3h"},
+            },
+        }
+    )
+    for change, _ in rig.api.watch("MPIJob", since, PATIENCE):
+        if (seen := seen + (change == "ADDED")) == racks:
+            return time.monotonic() - began
+    raise SystemExit(f"only {seen} of {racks} MPIJobs appeared")
+
+
+def bare_client(rig: Rig) -> float:
+    """Seconds to list the nodes and create copies of the operator's objects, one by one."""
+    api, copies = rig.api, []
+    rig.add_namespace("bare")
+    for version, kind in (
+        ("v1", "ConfigMap"),
+        ("resource.nvidia.com/v1beta1", "ComputeDomain"),
+        ("kubeflow.org/v2beta1", "MPIJob"),
+    ):
+        for item in api.list(kind, labels="commval.dev/validation"):
+            metadata = {key: item["metadata"][key] for key in ("name", "labels")}
+            metadata["namespace"] = "bare"
+            copies.append(item | {"apiVersion": version, "kind": kind, "metadata": metadata})
+    began, query = time.monotonic(), {"limit": 500, "continue": ""}
+    while True:
+        page = api.request("GET", f"/api/v1/nodes?{urlencode(query)}").json()
+        if not (token := page["metadata"].get("continue")):
+            break
+        query["continue"] = token
+    for copy in copies:
+        api.create(copy)
+    return time.monotonic() - began
+
+
+def await_quiet(rig: Rig, watch: StatusWatch, phase: str) -> None:
+    """Until the operator has nothing left to write about a fleet in this phase."""
+    wait_for(
+        lambda: {g["phase"] for g in watch.status.get("groups", [])} == {phase}, phase, PATIENCE
+    )
+    for _ in range(QUIET_ATTEMPTS):
+        if not writes_in(rig, QUIET_SECONDS):
+            return
+    raise SystemExit(f"MISS the operator never stops writing while groups are {phase}")
+
+
+def end_one_by_one(rig: Rig, watch: StatusWatch, names: list[str]) -> float:
+    """The median seconds from a launcher's end to its verdict."""
+    endings = []
+    for name in names:
+        endings.append(time.monotonic())
+        rig.end_launcher(name)
+        time.sleep(max(0, endings[-1] + 1 / ENDINGS_PER_SECOND - time.monotonic()))
+    wait_for(lambda: len(watch.verdict_times) >= len(names), "the verdicts", PATIENCE)
+    return statistics.median(
+        at - ended for at, ended in zip(watch.verdict_times, endings, strict=True)
+    )
+
+
+def check_outcome(rig: Rig, status: Object, racks: int) -> None:
+    tray = f"{FAULTY_RACK}-tray-07"
+    held = [node["metadata"]["name"] for node in rig.api.list("Node", labels=QUARANTINE_KEY)]
+    found = (status["counts"]["passed"], status.get("suspects"), held)
+    if found != (racks - 1, f"{tray} GPU 2", [tray]):
+        raise SystemExit(f"wrong outcome {found}: {status['message']}")
+
+
+def measure(racks: int, *, workers: bool, paced: int = 0) -> Figures:
+    """The first `paced` launchers end one by one, and all the others then end at once."""
+    figures = Figures()
+    with ExitStack() as stack:
+        rig = Rig(stack, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-"))))
+        say(f"Creating {racks * TRAYS:,} nodes")
+        rig.add_racks(racks)
+        rig.start_operator()
+        watch = StatusWatch(rig.api)
+        say("Launching")
+        figures.launch_seconds = launch(rig, racks)
+        await_quiet(rig, watch, "Scheduling")
+        figures.bare_seconds = bare_client(rig)
+
+        say("Starting pods")
+        jobs = rig.api.list("MPIJob")
+        in_parallel(lambda job: rig.start_pods(job, workers=workers), jobs)
+        await_quiet(rig, watch, "Running" if workers else "Scheduling")
+        figures.idle_writes = writes_in(rig, IDLE_SECONDS)
+
+        say("Ending launchers")
+        names = [job["metadata"]["name"] for job in jobs]
+        if paced:
+            figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
+        began = time.monotonic()
+        in_parallel(rig.end_launcher, names[paced:])
+        wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
+        figures.finish_seconds = time.monotonic() - began
+        delays = [at - began for at in watch.verdict_times[paced:]]
+        figures.burst_racks, figures.burst_seconds = len(delays), delays[-1]
+        figures.burst_median_seconds = statistics.median(delays)
+
+        check_outcome(rig, watch.status, racks)
+        time.sleep(2)
+        figures.idle_writes += writes_in(rig, IDLE_SECONDS)
+        scrapes = [rig.scrape() for _ in range(5)]
+        metrics = scrapes[-1][0]
+        if total(metrics, "commval_node_passed") != racks * TRAYS - 1:
+            raise SystemExit("the metrics do not show every node but one as passed")
+        figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
+        figures.samples = metrics.count("\ncommval_")
+        figures.cpu_seconds = total(metrics, "process_cpu_seconds_total")
+        figures.requests = int(total(metrics, "commval_operator_api_requests_total"))
+        figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
+        figures.status_kibibytes = watch.largest_bytes / 1024
+    describe(racks, workers, figures)
+    return figures
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def describe(racks: int, workers: bool, figures: Figures) -> None:
+    print(
+        f"{racks:,} racks, {'with' if workers else 'without'} worker pods: "
+        f"launched in {figures.launch_seconds:.1f} s "
+        f"(a bare client: {figures.bare_seconds:.1f} s); "
+        f"{figures.burst_racks:,} launchers that ended at once were judged in "
+        f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
+        f"and cleared away in {figures.finish_seconds:.1f} s; "
+        f"{figures.samples:,} samples a scrape in "
+        f"{figures.scrape_seconds:.2f} s; {figures.peak_megabytes:.0f} MB, "
+        f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
+        flush=True,
+    )
