@@ -94,7 +94,9 @@ def compare_groups(reports: Iterable[GroupReport]) -> list[GroupReport]:
 def _shape(report: GroupReport) -> str:
     path = "one clique" if report.one_clique else "the network"
     gpus = f"{len(report.ranks)} × {common_gpu_model(report.ranks)}"
-    return f"{gpus} on {len(report.nodes)} nodes, over {path}"
+    # Releases differ in speed by more than the margin, through no fault of the hardware.
+    nccl = report.ranks[0].versions.get("nccl") if report.ranks else None
+    return f"{gpus} on {len(report.nodes)} nodes, over {path}, with NCCL {nccl}"
 
 
 def _comparable(

@@ -240,6 +240,13 @@ def test_another_shape_or_a_threshold_is_not_compared(other):
     assert compare_groups([*racks(1, 1), *racks(0.5, **other)])[-1].verdict == "Passed"
 
 
+def test_a_group_on_another_nccl_is_not_blamed_for_being_slower():
+    (older,) = racks(0.5)
+    for rank in older.ranks:
+        rank.versions["nccl"] = "2.26.2"
+    assert compare_groups([*racks(1, 1), older])[-1].verdict == "Passed"
+
+
 def test_rehearsals_are_not_compared():
     assert {each.verdict for each in compare_groups(racks(1, 0.1, backend="cpu"))} == {"Passed"}
 
