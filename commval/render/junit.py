@@ -41,7 +41,7 @@ def _suite(report: Report, group: GroupReport) -> Element:
     if suite.find(f".//{outcome or 'testcase'}") is None:
         suite.append(_test(group.name, "verdict", group.verdict, group.verdict))
     _number_repeats(suite)
-    if remarks := [*wording.caveats(report, [group]), *report.notes, *group.notes]:
+    if remarks := [*wording.caveats(report, [group]), *group.notes]:
         SubElement(suite, "system-out").text = printable("\n".join(remarks))
     _count(suite)
     return suite

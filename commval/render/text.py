@@ -81,8 +81,6 @@ def _opening(page: _Page, report: Report) -> None:
     page.say(wording.no_part_named(report) or "")
     for caveat in wording.caveats(report, report.groups):
         page.say(caveat, style=_STYLES[Verdict.INCONCLUSIVE])
-    for note in report.notes:
-        page.say(note, style=_BOLD)
     size = wording.group_size(lone) if lone else ""
     page.say(f"{size and size + '. '}{wording.speed_coverage(report.groups) or ''}".strip())
 
@@ -105,8 +103,8 @@ def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
         summary = f"{count(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
         page.say(summary, lead="Passed  ", style=_STYLES[Verdict.PASSED])
         _bandwidth_ranges(page, passed)
-        for note in wording.shared_notes(passed, _MOST_FINDINGS):
-            page.say(note, 2, lead="Note: ", style=_DIM)
+    for note in wording.shared_notes([*others[_MOST_GROUPS:], *passed], _MOST_FINDINGS):
+        page.say(note, 2, lead="Note: ", style=_DIM)
     page.gap()
     page.say("-o html lists every group; -o json holds every case.", style=_DIM)
 

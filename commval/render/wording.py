@@ -104,14 +104,14 @@ def is_rehearsal(part: Report | GroupReport) -> bool:
 
 
 def caveats(report: Report, groups: Iterable[GroupReport]) -> list[str]:
-    """Why this report says nothing about real hardware, if that is so."""
+    """What the verdict does not cover."""
     parts: list[Report | GroupReport] = [report, *groups]
     found = []
     if any(map(is_rehearsal, parts)):
         found.append("CPU rehearsal: no GPU or NVLink was tested.")
     if any(part.drill for part in parts):
         found.append("Drill: a fault was put in on purpose. Do not repair anything for it.")
-    return found
+    return found + report.notes
 
 
 def shared_notes(groups: Iterable[GroupReport], most: int) -> list[str]:

@@ -27,6 +27,12 @@ def test_only_a_command_is_wider_than_80_columns(healthy, faulty):
         assert [line for line in lines if len(line) > 80 and "nvbandwidth" not in line] == []
 
 
+@pytest.mark.parametrize("format", ["text", "html"])
+def test_a_note_is_shown_for_a_failed_group_that_gets_no_section(faulty, format):
+    last = faulty.model_copy(update={"name": "last", "notes": ["tray-07: quarantined."]})
+    assert "last: tray-07: quarantined." in render(format, *fleet(faulty, 60), last)
+
+
 def test_passes_are_short(healthy):
     assert sum(len(workload.measurements) for workload in healthy.workloads) > 200
     assert len(render("text", healthy).splitlines()) <= 25
