@@ -82,6 +82,9 @@ prometheusRule:
     # An operator that has not read the cluster for this long counts as down.
     stalledSeconds: 300
     for: 10m
+  operatorRefused:
+    severity: warning
+    for: 15m
 
 # One ConfigMap for each dashboard, for Grafana's sidecar to load.
 dashboards:

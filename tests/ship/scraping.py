@@ -10,6 +10,7 @@ from tests.ship.chart import one, render
 _AT_ONCE = {
     "enabled": True,
     "rackInconclusive": {"for": "0s"},
+    "operatorRefused": {"for": "0s"},
     "rackNotValidated": {"for": "0s"},
     "bandwidthDrifting": {"for": "0s", "interval": "1s"},
 }

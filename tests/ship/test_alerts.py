@@ -16,7 +16,7 @@ pytestmark = pytest.mark.lab
 
 FAILED, INCONCLUSIVE = "CommvalRackFailed", "CommvalRackInconclusive"
 STALE, DRIFTING = "CommvalRackNotValidated", "CommvalBandwidthDrifting"
-DOWN = "CommvalOperatorDown"
+DOWN, REFUSED = "CommvalOperatorDown", "CommvalOperatorRefused"
 
 
 def key(labels):
@@ -80,6 +80,11 @@ def test_each_alert_on_verdicts_and_on_the_operator_fires_when_it_should_and_onl
     racks.validate("retest", "old", "bad", "slow", "untested")
     assert set(firing(lab)) == {(FAILED, "slow"), (INCONCLUSIVE, "slow")}
     assert ever_fired(lab) == {*alerts, (DOWN, None), (INCONCLUSIVE, "slow")}
+
+    lab.proxy.before.append(lambda request: 403 if request.writes else None)
+    racks.start("refused", "good")
+    wait_for(lambda: (REFUSED, None) in firing(lab), "the alert on refused writes")
+    lab.proxy.before.clear()
 
 
 def test_drift_is_against_a_rack_s_own_comparable_history(lab):

@@ -9,7 +9,8 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $rules := .Values.prometheusRule }}
 {{- $watched := printf "namespace=~%q" (include "commval.namespaces" . | fromJsonArray | join "|") }}
-{{- $reconciled := printf "commval_operator_last_reconcile_timestamp_seconds{job=\"%s-metrics\", namespace=%q}" (include "commval.name" .) .Release.Namespace }}
+{{- $operator := printf "job=\"%s-metrics\", namespace=%q" (include "commval.name" .) .Release.Namespace }}
+{{- $reconciled := printf "commval_operator_last_reconcile_timestamp_seconds{%s}" $operator }}
 {{- $result := "namespace, validation, group, backend" }}
 {{- $failure := "namespace, group, node, gpu, kind, scope, report" }}
 {{- $history := "commval:comparable_bandwidth_bytes_per_second:min" }}
@@ -96,6 +97,20 @@ spec:
               Nothing is being validated. To see why, run:
               kubectl logs -n {{ .Release.Namespace }} deployment/{{ include "commval.name" . }}
             {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalOperatorDown") }}
+
+        # A refused write is retried every 10 s at least. 404 and 409 are part of normal work.
+        - alert: CommvalOperatorRefused
+          expr: |
+            sum(rate(commval_operator_api_requests_total{
+              {{- $operator }}, method!="GET", code=~"[45]..", code!~"404|409"}[5m])) > 0
+          for: {{ $rules.operatorRefused.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorRefused) }}
+          annotations:
+            summary: The API server keeps refusing writes of the commval operator in {{ .Release.Namespace }}
+            description: >-
+              Runs may not start, and results may not be stored. To see why, run:
+              kubectl logs -n {{ .Release.Namespace }} deployment/{{ include "commval.name" . }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalOperatorRefused") }}
 
     - name: commval-drift
       interval: {{ $rules.bandwidthDrifting.interval }}
