@@ -6,7 +6,7 @@ from datetime import datetime
 
 from commval_operator import names
 from commval_operator.client import ApiError, Client, Json
-from commval_operator.kinds import CLAIMS, NODES, PODS
+from commval_operator.kinds import CLAIM_VERSIONS, NODES, PODS
 from commval_operator.parsing import parse_node
 from commval_operator.world import Fleet, Node
 
@@ -36,13 +36,20 @@ def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[st
             our_pods.add(metadata["uid"])
         elif _asks_for_gpus(pod["spec"]):
             busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
-    try:
-        for claim in client.items(CLAIMS):
-            busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
-    except ApiError as error:
-        if error.code != 404:
-            raise
+    for claim in _claims(client):
+        busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
     return frozenset(busy)
+
+
+def _claims(client: Client) -> Iterator[Json]:
+    """Each version shows every claim, so the first one served will do. Without DRA, none is."""
+    for kind in CLAIM_VERSIONS:
+        try:
+            yield from client.items(kind)
+            return
+        except ApiError as error:
+            if error.code != 404:
+                raise
 
 
 def _asks_for_gpus(spec: Json) -> bool:

@@ -30,7 +30,11 @@ MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
 LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
 OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
-CLAIMS = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
+CLAIM_VERSIONS = tuple(
+    Kind(f"resource.k8s.io/{version}", "ResourceClaim", "resourceclaims")
+    for version in ("v1", "v1beta2", "v1beta1")
+)
+"""From Kubernetes 1.34, 1.33 and 1.32. The status fields that we read are the same in all."""
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 EVENTS = Kind("v1", "Event", "events")
 NODES = Kind("v1", "Node", "nodes")

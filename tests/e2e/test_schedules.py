@@ -4,8 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from commval_operator.client import ApiError, Client
+from commval_operator.fleet import read_fleet, with_usage
 from lab.api import condition
 from lab.nodes import RACK_LABEL
+from lab.release import NAME
 from lab.standins.behaviours import role
 from tests.operator import stage as staging
 from tests.operator.stage import WORKLOADS, Stage, Validation, add_gpu_pod, until
@@ -37,6 +40,26 @@ def claim_gpu(lab, node):
     device = {"request": "gpu", "driver": "gpu.nvidia.com", "pool": node, "device": "gpu-0"}
     status = {"allocation": {"devices": {"results": [device]}}}
     lab.api.patch("ResourceClaim", "job", {"status": status}, subresource="status")
+
+
+def test_a_claimed_tray_is_busy_whichever_version_of_dra_is_served(lab, tmp_path):
+    claimed, _ = lab.nodes.add_rack("rack")
+    claim_gpu(lab, claimed)
+    path = lab.plane.write_kubeconfig(
+        tmp_path / "kubeconfig", lab.api.token(NAME), lab.namespace, lab.proxy.url
+    )
+    client = Client.from_kubeconfig(str(path))
+    fleet, refusals = read_fleet(client, datetime.now(UTC)), {}
+    lab.proxy.before.append(lambda request: refusals.get(request.path))
+
+    for version in ("v1", "v1beta2", "v1beta1"):
+        assert with_usage(client, fleet).busy == {claimed}, version
+        claims = f"/apis/resource.k8s.io/{version}/resourceclaims"
+        refusals[claims] = 403
+        with pytest.raises(ApiError, match="Forbidden"):  # unknown is not idle
+            with_usage(client, fleet)
+        refusals[claims] = 404
+    assert with_usage(client, fleet).busy == set()
 
 
 @pytest.mark.parametrize("run", ["missed", pytest.param("next", marks=pytest.mark.exhaustive)])
