@@ -172,6 +172,8 @@ class ValidationSpec(Model):
     """The Kueue LocalQueue that admits each group."""
     priority_class_name: ObjectName | None = None
     """The pods' priority class."""
+    runtime_class_name: ObjectName | None = None
+    """The worker pods' RuntimeClass, such as nvidia where that is not the default runtime."""
     image: str | None = Field(default=None, max_length=512, pattern=r"^\S+$")
     """The workloads image. The chart's if left out."""
     image_pull_secrets: list[SecretReference] = Field(default=[], max_length=16)

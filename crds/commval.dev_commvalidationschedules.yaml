@@ -676,6 +676,12 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
                         description: The pods' priority class.
+                      runtimeClassName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: The worker pods' RuntimeClass, such as nvidia where that is not the
+                          default runtime.
                       image:
                         maxLength: 512
                         pattern: ^\S+$

@@ -186,6 +186,9 @@ def _equip_worker(pod: Json, run_name: str, spec: ValidationSpec, run: Run) -> N
     }
     if spec.backend is Backend.CUDA:
         resources["limits"][names.GPU_RESOURCE] = run.ranks_per_node
+    # Not for the launcher, which opens no GPU.
+    if spec.runtime_class_name:
+        pod["runtimeClassName"] = spec.runtime_class_name
     if run.compute_domain:
         resources["claims"] = [{"name": _CLAIM}]
         pod["resourceClaims"] = [{"name": _CLAIM, "resourceClaimTemplateName": run_name}]

@@ -148,6 +148,8 @@ def pod_overrides(stage, name):
             "value": 7,
         }
     )
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    api.apply({**runtime, "metadata": {"name": "nvidia"}})
     trays = stage.rack(name)
     api.patch("Node", trays[0], {"spec": {"taints": [taint], "unschedulable": True}})
     validation = stage.start(
@@ -156,6 +158,7 @@ def pod_overrides(stage, name):
         script=held,
         target={"includeCordoned": True},
         priorityClassName="validation",
+        runtimeClassName="nvidia",
         tolerations=[taint],
         image="mine:1",
         imagePullSecrets=[{"name": "pull"}],
@@ -169,6 +172,8 @@ def pod_overrides(stage, name):
     worker = validation.pod("worker")
     (container,) = worker["spec"]["containers"]
     assert (worker["spec"]["priority"], container["image"]) == (7, "mine:1")
+    assert worker["spec"]["runtimeClassName"] == "nvidia"
+    assert "runtimeClassName" not in validation.pod("launcher")["spec"]
     assert worker["spec"]["imagePullSecrets"] == [{"name": "pull"}]
     assert {"name": "NCCL_DEBUG", "value": "WARN"} in container["env"]
     assert container["resources"]["limits"] == {"memory": "1Gi", "nvidia.com/gpu": "2"}

@@ -134,6 +134,11 @@ def unknown_priority_class(stage, name):
     validation.ends("Inconclusive", "SetupError", "no-such-class")
 
 
+def unknown_runtime_class(stage, name):
+    validation = stage.alone(name, runtimeClassName="no-such-runtime", onFailure=TAINT)
+    validation.ends("Inconclusive", "SetupError", '"no-such-runtime"', "spec.runtimeClassName")
+
+
 def worker_evicted(stage, name):
     validation = stage.alone(name, script=hanging, onFailure=TAINT).running()
     validation.on_node("worker").evict()
@@ -293,6 +298,7 @@ POD_MISHAPS = [
     over_quota,
     image_pull_back_off,
     unknown_priority_class,
+    unknown_runtime_class,
     worker_evicted,
     worker_out_of_memory,
     worker_recreated,

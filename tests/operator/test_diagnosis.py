@@ -30,3 +30,10 @@ def test_a_channel_that_cannot_be_prepared_points_to_the_dra_driver():
     assert "the worker on b" in found.message
     assert "channel 0 already allocated" in found.message
     assert "DRA driver" in found.next_step
+
+
+def test_a_runtime_class_that_does_not_exist_ends_at_once_and_is_named():
+    refusal = 'pods "g-worker-0" is forbidden: pod rejected: RuntimeClass "nvidai" not found'
+    (found,) = findings(2, (), Complaint(after(1), "MPIJobFailed", refusal))
+    assert (found.kind, '"nvidai"' in found.message) == ("SetupError", True)
+    assert "spec.runtimeClassName" in found.next_step

@@ -626,6 +626,12 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
                 description: The pods' priority class.
+              runtimeClassName:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: The worker pods' RuntimeClass, such as nvidia where that is not the default
+                  runtime.
               image:
                 maxLength: 512
                 pattern: ^\S+$
@@ -812,6 +818,10 @@ spec:
                 || self.priorityClassName == oldSelf.priorityClassName)
               message: only suspend may change; to run again, delete the validation or use a new name
               fieldPath: .priorityClassName
+            - rule: has(self.runtimeClassName) == has(oldSelf.runtimeClassName) && (!has(self.runtimeClassName)
+                || self.runtimeClassName == oldSelf.runtimeClassName)
+              message: only suspend may change; to run again, delete the validation or use a new name
+              fieldPath: .runtimeClassName
             - rule: has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image == oldSelf.image)
               message: only suspend may change; to run again, delete the validation or use a new name
               fieldPath: .image

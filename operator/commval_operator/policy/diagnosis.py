@@ -36,6 +36,12 @@ _REFUSALS = [
         False,
     ),
     (
+        re.compile(r'RuntimeClass "[^"]+" not found'),
+        "The pods' RuntimeClass does not exist",
+        "Set spec.runtimeClassName to one that `kubectl get runtimeclasses` lists, or create it.",
+        True,
+    ),
+    (
         re.compile("ValidationError|is invalid"),
         "The pods are invalid",
         "Correct the field that it names in the validation's spec.",
