@@ -1,5 +1,6 @@
 """Sits between pods and the API server, so that a test can watch and disturb their requests."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from lab.control_plane import ControlPlane
 from lab.https import QuietHandler, TlsServer
 from lab.processes import LOOPBACK
 
-_REASONS = {409: "Conflict", 429: "TooManyRequests", 500: "InternalError"}
+_REASONS = {401: "Unauthorized", 409: "Conflict", 429: "TooManyRequests", 500: "InternalError"}
 _REQUEST_HEADERS = ("Accept", "Authorization", "Content-Type", "User-Agent")
 
 
@@ -42,6 +43,7 @@ class ApiProxy:
         """Each request so far, with the status of its answer."""
         self.silent_watches = False
         """While true, watches stay open and their events are lost."""
+        self._watches: set[urllib3.BaseHTTPResponse] = set()
         self._upstream = plane.url
         self._pool = urllib3.PoolManager(ca_certs=str(plane.certificate), maxsize=32, retries=False)
         forward = self._forward
@@ -60,6 +62,12 @@ class ApiProxy:
         self.after.clear()
         self.history.clear()
         self.silent_watches = False
+
+    def end_watches(self) -> None:
+        """Breaks the open watches, so that their clients have to ask again."""
+        for response in list(self._watches):
+            with contextlib.suppress(OSError, RuntimeError, ValueError):  # it has just ended
+                response.shutdown()
 
     def close(self) -> None:
         self._server.close()
@@ -96,12 +104,16 @@ class ApiProxy:
         if not request.watches or response.status != HTTPStatus.OK:
             client.reply(response.status, response.data, content_type)
             return
-        with response:
+        self._watches.add(response)
+        try:
             client.start_chunks(content_type)
             for event in response:
                 if not self.silent_watches:
                     client.send_chunk(event)
             client.send_chunk(b"")
+        finally:
+            self._watches.discard(response)
+            response.close()
 
 
 def _refusal(status: int) -> bytes:

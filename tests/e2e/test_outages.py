@@ -5,11 +5,19 @@ import json
 import random
 import re
 import signal
+from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
+from kubernetes.config import incluster_config
 
+from commval_operator.client import ApiError, Client
+from commval_operator.kinds import NODES
 from lab import crds
+from lab.cluster import SYSTEM_NODE
 from lab.nodes import RACK_LABEL
+from lab.processes import LOOPBACK
+from lab.release import NAME
 from lab.simulated_rack import Corrupts
 from tests.operator import stage as staging
 from tests.operator.stage import Stage, faulty, held, until
@@ -108,6 +116,55 @@ def test_the_api_server_restarts_in_the_middle_of_a_run(lab):
     earlier.ends("Passed")
     assert running.launches == ["running"]
     assert lab.operator.pod().restarts == restarts
+
+
+def test_a_spell_of_401_replies_only_costs_time(lab):
+    def watched():
+        return {r.path for r, status in list(lab.proxy.history) if r.watches and status == 200}
+
+    stage = Stage(lab)
+    options = {"script": held, "onFailure": {"action": "Taint"}}
+    good, bad = stage.alone("good", **options), stage.alone("bad", **options)
+    good.running()
+    bad.running()
+    restarts, earlier = lab.operator.pod().restarts, len(lab.operator.log())
+
+    lab.proxy.before.append(lambda request: 401)
+    lab.proxy.end_watches()
+    good.release()
+    bad.release(Corrupts(0))
+    for text in ("cannot read namespace commval: Unauthorized", "the watches stopped"):
+        until(lambda text=text: text in lab.operator.log()[earlier:], f"the log to say {text!r}")
+    lab.proxy.reset()
+
+    good.ends("Passed")
+    bad.ends("Failed", "DataCorruption")
+    assert (good.launches, bad.launches) == (["good"], ["bad"])
+    quarantined = lab.api.list("Node", labels="commval.dev/quarantined")
+    assert [node["metadata"]["name"] for node in quarantined] == ["bad-tray-1"]
+    until(lambda: len(watched()) == 3, "validations, schedules and pods to be watched again")
+    assert lab.operator.pod().restarts == restarts
+
+
+def test_a_rotated_token_is_picked_up(lab, tmp_path, monkeypatch):
+    """The lab's pods get a kubeconfig, so a client here is given a real pod's files."""
+    token = tmp_path / "token"
+    token.write_text("expired")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", LOOPBACK)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(lab.plane.port))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(lab.plane.certificate))
+    # The library reads the file again after a minute; here, after no time.
+    impatient = SimpleNamespace(datetime=datetime, timedelta=lambda **_: timedelta())
+    monkeypatch.setattr(incluster_config, "datetime", impatient)
+    client = Client.in_cluster()
+    with pytest.raises(ApiError, match="Unauthorized"):
+        client.get(NODES, None, SYSTEM_NODE)
+
+    token.write_text(lab.api.token(NAME))
+
+    assert client.get(NODES, None, SYSTEM_NODE)
 
 
 def test_refused_requests_and_silent_watches_only_cost_time(lab):
