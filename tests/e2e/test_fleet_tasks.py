@@ -137,6 +137,17 @@ def expires(stage, name):
     assert lasting.count(name) == 2
 
 
+def tainted_for_their_architecture(stage, name):
+    """As GKE taints its Arm nodes. The launcher runs on them too."""
+    trays = stage.rack(name)
+    taint = {"key": "kubernetes.io/arch", "value": "arm64", "effect": "NoSchedule"}
+    for tray in trays:
+        taints = stage.lab.api.get("Node", tray)["spec"]["taints"]
+        stage.lab.api.patch("Node", tray, {"spec": {"taints": [*taints, taint]}})
+    (group,) = stage.start(name, name).ends("Passed").groups
+    assert group.nodes == trays
+
+
 def pod_overrides(stage, name):
     api, taint = stage.lab.api, {"key": "team", "value": "ml", "effect": "NoSchedule"}
     metadata = {"name": "validation"}
@@ -198,6 +209,7 @@ def test_ways_to_choose_and_run_groups(lab):
             take_turns,
             suspend_and_resume,
             expires,
+            tainted_for_their_architecture,
             pod_overrides,
         ],
     )

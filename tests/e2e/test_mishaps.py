@@ -45,8 +45,8 @@ def scheduling_deadline_by_the_real_clock(stage, name):
     validation = stage.alone(
         name, resources={"requests": {"cpu": "9000"}}, timeouts={"scheduling": "2s"}
     )
-    validation.says("did not start within 2s")
-    until(lambda: not validation.children("Pod"), "the pods to go")
+    # How far the pods got in 2 s depends on the machine, so the cause is not checked.
+    validation.ends("Inconclusive", "SetupError", "did not start within 2s")
 
 
 def half_scheduled(stage, name):

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from commval_operator import names
 from commval_operator.client import ApiError, Client
 from commval_operator.fleet import read_fleet, with_usage
 from lab.api import condition
@@ -11,7 +12,7 @@ from lab.nodes import RACK_LABEL
 from lab.release import NAME
 from lab.standins.behaviours import role
 from tests.operator import stage as staging
-from tests.operator.stage import WORKLOADS, Stage, Validation, add_gpu_pod, until
+from tests.operator.stage import WORKLOADS, Stage, Validation, add_gpu_pod, held, until
 
 pytestmark = pytest.mark.lab
 CHART_VALUES = staging.CHART_VALUES
@@ -124,3 +125,55 @@ def test_a_schedule_tests_the_idle_trays_and_then_writes_nothing(lab, run):
     start = passes()
     until(lambda: passes() > start, "a sweep")
     assert [request for request, _ in lab.proxy.history if request.writes] == []
+
+
+def test_runs_never_overlap_and_one_past_its_deadline_is_skipped(lab):
+    """Moving an hourly schedule's minute makes a run due, with no wait for the clock."""
+    stage = Stage(lab)
+    stage.rack("rack")
+    now = datetime.now(UTC).replace(second=0, microsecond=0)
+    first, overtaken, latest = (now - timedelta(minutes=ago) for ago in (15, 10, 5))
+    template = {"spec": {"workloads": WORKLOADS, "target": {"rackLabel": RACK_LABEL}}}
+
+    def status(name):
+        return lab.api.get(KIND, name).get("status", {})
+
+    def run_at(due):
+        return names.scheduled_name("hourly", int(due.timestamp()) // 60)
+
+    def runs():
+        return {item["metadata"]["name"]: item for item in lab.api.list("CommValidation")}
+
+    def started(due):
+        return Validation(stage, until(lambda: runs().get(run_at(due)), f"the run due at {due}"))
+
+    def change(**spec):
+        generation = lab.api.patch(KIND, "hourly", {"spec": spec})["metadata"]["generation"]
+        until(lambda: status("hourly")["observedGeneration"] == generation, "the change to be seen")
+
+    def missed():
+        return [event for event in lab.api.list("Event") if event["reason"] == "MissedRun"]
+
+    stage.scripts[run_at(first)] = held
+    for name, deadline in (("hourly", "50m"), ("late", "1m")):
+        schedule = f"{first.minute} * * * *"
+        add_schedule(lab, name, schedule=schedule, startingDeadline=deadline, template=template)
+        until(lambda name=name: status(name), "the schedule's first status")
+        before = {"lastScheduleTime": f"{first - timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}"}
+        lab.api.patch(KIND, name, {"status": before}, subresource="status")
+    running = started(first).running()
+
+    change(schedule=f"{overtaken.minute} * * * *")
+    change(schedule=f"{latest.minute} * * * *")
+    # A step writes the status before it creates a run, so only the next shows that it has ended.
+    change(successfulHistoryLimit=5)
+    assert (list(runs()), status("hourly")["active"]) == ([running.name], running.name)
+    running.release()
+    running.ends("Passed")
+    started(latest).ends("Passed")
+
+    (event,) = until(missed, "the skipped run's event")
+    assert (event["involvedObject"]["name"], event["type"]) == ("late", "Warning")
+    assert f"{first:%H:%M} UTC is past its startingDeadline" in event["message"]
+    assert status("late")["lastMissedTime"] == f"{first:%Y-%m-%dT%H:%M:%SZ}"
+    assert set(runs()) == {run_at(first), run_at(latest)}
