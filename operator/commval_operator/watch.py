@@ -14,6 +14,7 @@ from commval_operator.kinds import SCHEDULES, VALIDATIONS
 
 _log = logging.getLogger(__name__)
 _RESTART_SECONDS = 5
+_CANCEL_SECONDS = 1
 
 
 def _registry(controller: Controller) -> kopf.OperatorRegistry:
@@ -48,17 +49,28 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
+async def _watch(controller: Controller) -> None:
+    ours = asyncio.all_tasks()
+    roots = await kopf.spawn_tasks(
+        registry=_registry(controller),
+        settings=_settings(),
+        namespaces=controller.settings.namespaces,
+        standalone=True,
+    )
+    running = asyncio.create_task(kopf.run_tasks(roots, ignored=ours))
+    await asyncio.wait(roots, return_when=asyncio.FIRST_COMPLETED)
+    # kopf cancels each task once and waits for ever, but a watcher in mid-request can miss that.
+    while not running.done():
+        await asyncio.wait([running], timeout=_CANCEL_SECONDS)
+        for task in asyncio.all_tasks() - ours - {running}:
+            task.cancel()
+    await running
+
+
 def _watch_for_ever(controller: Controller) -> None:
     while True:
         try:
-            asyncio.run(
-                kopf.operator(
-                    registry=_registry(controller),
-                    settings=_settings(),
-                    namespaces=controller.settings.namespaces,
-                    standalone=True,
-                )
-            )
+            asyncio.run(_watch(controller))
         except Exception as error:
             _log.warning("the watches stopped and will start again: %r", error)
         time.sleep(_RESTART_SECONDS)
