@@ -42,9 +42,13 @@ def unschedulable(stage, name):
 
 
 def scheduling_deadline_by_the_real_clock(stage, name):
+    """Teardown too waits only 2 s, so pods may outlast the validation, and would their domain."""
+    too_much = {"requests": {"cpu": "9000"}}
     validation = stage.alone(
-        name, resources={"requests": {"cpu": "9000"}}, timeouts={"scheduling": "2s"}
+        name, resources=too_much, timeouts={"scheduling": "2s"}, computeDomain=False
     )
+    validation.says('"completionTime"')
+    until(lambda: not (validation.children("MPIJob") or validation.children("Pod")), "the teardown")
     # How far the pods got in 2 s depends on the machine, so the cause is not checked.
     validation.ends("Inconclusive", "SetupError", "did not start within 2s")
 
