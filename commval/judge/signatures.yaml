@@ -103,7 +103,7 @@
   pattern: 'no CUDA-capable device|CUDA_ERROR_NO_DEVICE|Duplicate GPU detected|Invalid number of GPUs'
   kind: SetupError
   message: A rank had no GPU of its own.
-  nextStep: Give the job one GPU for each rank, and check that the container can see them.
+  nextStep: Give the job one GPU for each rank, and check that the container can see them. Where nvidia is not the default container runtime, set spec.runtimeClassName.
 
 - name: out-of-memory
   keywords: [out_of_memory, out of memory, oomkilled]

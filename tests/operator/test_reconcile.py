@@ -128,6 +128,13 @@ def test_teardown_keeps_its_order_and_bounds_each_wait(children, expected):
     assert kinds(tear_down(parse_spec({}), group)) == expected
 
 
+@pytest.mark.parametrize(("seconds", "expected"), [(15, []), (16, [do.SaveRun, do.DeleteDomain])])
+def test_a_short_deadline_still_gives_pods_the_time_to_stop(seconds, expected):
+    children = Children(after(seconds), None, Domain("d"), WORKERS)
+    group = Group("g", "g", children, run=run(stopping_since=NOW))
+    assert kinds(tear_down(parse_spec({"timeouts": {"scheduling": "2s"}}), group)) == expected
+
+
 @pytest.mark.parametrize(
     ("code", "seconds", "expected"),
     [(500, 60, (do.Judge, False)), (500, 61, (do.Judge, True)), (None, 61, (do.GiveUp, None))],

@@ -11,6 +11,8 @@ from commval_operator.actions import Action, Announce, DeleteDomain, DeleteJob, 
 from commval_operator.world import Group
 
 _WAIT_SECONDS = 120
+_LEAST_WAIT_SECONDS = 15
+"""Pods may take 10 s to stop."""
 
 
 def is_clear(group: Group) -> bool:
@@ -35,7 +37,9 @@ def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
         return (stopping, DeleteJob())
     if run.stopping_since is None and children.exist:
         return (stopping,)
-    patience = timedelta(seconds=min(_WAIT_SECONDS, spec.timeouts.scheduling))
+    patience = timedelta(
+        seconds=min(_WAIT_SECONDS, max(_LEAST_WAIT_SECONDS, spec.timeouts.scheduling))
+    )
     overdue = run.stopping_since is not None and now - run.stopping_since > patience
     if domain_stands:
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
