@@ -89,7 +89,7 @@ class Compare:
 
     peers: Peers
     vouched: tuple[WorkloadType, ...] = ()
-    """The workloads in which it kept up with groups that are not on record as too slow."""
+    """The workloads in which it kept up with groups that neither failed nor were too slow."""
 
 
 @dataclass(frozen=True)

@@ -190,7 +190,7 @@ class Controller:
             schedules=[s for o in observers for s in assemble.schedules_of(o, dispatcher)],
             records=[record for observer in observers for record in assemble.records_of(observer)],
             services=services,
-            unread=tuple(name for name, each in self._observers.items() if not each.has_read),
+            unread=tuple(name for name, each in self._observers.items() if each.lacks_records),
             fleet=self._fleet,
             fleet_setback=dispatcher.setback(FLEET_KEY),
         )

@@ -63,8 +63,9 @@ class NamespaceObserver:
         self._pod_version = 0
 
     @property
-    def has_read(self) -> bool:
-        return self._known is not None
+    def lacks_records(self) -> bool:
+        """Whether it has never been read, or not since something was written to it."""
+        return self._known is None or bool(self.stale_config_maps)
 
     def saw_pod(self, version: str) -> None:
         """No later reading of pods may be older than this."""

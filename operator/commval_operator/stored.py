@@ -82,7 +82,7 @@ class Company(_Stored):
     rack_is_split: bool = False
     """Without a rack label, a clique of fewer than 18 trays is neither."""
     departed: list[str] = []
-    """Nodes that one of them failed with as a pair, and that have left the cluster."""
+    """Nodes that one of them failed with as a pair, and that have left its clique for good."""
     any_in_quarantine: bool = True
 
 
@@ -193,6 +193,8 @@ class StandingFailure(_Stored):
     """The other end of a pair, without which a pass does not try the path again."""
     is_split: bool = False
     """Its rack was in too many cliques."""
+    found_at: datetime | None = None
+    """When it last showed. Passes are not always settled in the order in which they ran."""
     namespace: str
     validation: str
     group: str

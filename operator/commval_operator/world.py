@@ -230,6 +230,6 @@ class World:
     services: Mapping[str, Services] = field(default_factory=dict)
     """By namespace. One that could not be read this time is absent, and is left alone."""
     unread: tuple[str, ...] = ()
-    """The namespaces that have not been read since the start, so that their records are missing."""
+    """The namespaces whose records could not be read, so that `records` may lack some."""
     fleet: Fleet | None = None
     fleet_setback: Setback | None = None

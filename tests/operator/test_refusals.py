@@ -1,6 +1,7 @@
 """Steps against an API server that refuses one kind of object and serves the rest."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest.mock import create_autospec
 
@@ -11,6 +12,7 @@ from commval_operator import stored
 from commval_operator.apply import Application
 from commval_operator.client import ApiError, Client
 from commval_operator.dispatch import Dispatcher
+from commval_operator.observe import NamespaceObserver
 from commval_operator.reconcile import reconcile
 from commval_operator.world import Setback
 from tests.operator.builders import (
@@ -123,3 +125,17 @@ def test_a_refused_patch_does_not_void_the_reading_of_the_fleet():
     with pytest.raises(ApiError):
         application.run()
     assert not application.changed_nodes
+
+
+def test_a_namespace_lacks_records_until_it_is_read_after_its_last_write():
+    client = client_with()
+    client.get.side_effect = ApiError(500, "no")
+    with ThreadPoolExecutor(1) as pool:
+        observer = NamespaceObserver(client, "ns", pool, NOW)
+        assert observer.lacks_records
+        observer.refresh(NOW)
+        assert not observer.lacks_records
+        observer.stale_config_maps.add("record")
+        with pytest.raises(ApiError):
+            observer.refresh(NOW)
+        assert observer.lacks_records

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from commval_operator.names import record_name
 from lab.simulated_rack import Corrupts, SlowGpu, SlowPair
 from tests.operator.builders import node, rack
 from tests.operator.cluster import Cluster
@@ -147,3 +148,55 @@ def test_a_healthy_rack_does_not_make_the_api_server_go_through_all_nodes():
     cluster = Cluster(A + B)
     assert cluster.validate("night", PAIRS, SUMS).phase == "Passed"
     assert cluster.node_listings == 0
+
+
+def test_a_rack_that_fails_vouches_for_no_other():
+    cluster = Cluster(A + B)
+    assert at_speeds(cluster, "night", a=1, b=1.5) == "Failed"
+    cluster.start("again", PAIRS, SUMS)
+    cluster.end("again", "a.1")
+    cluster.end("again", "b.1", SlowGpu(3, 0.5), speed=1.5)
+    assert cluster.failing == [*names_of(A), "b-00"]
+
+
+@pytest.mark.parametrize(("fault", "held"), [(None, []), (Corrupts(3), ["a-00"])])
+def test_a_pass_that_awaits_comparison_clears_what_was_found_before_it(fault, held):
+    cluster = Cluster(A + B)
+    cluster.validate("night", PAIRS, fault=Corrupts(3), target=only("a"))
+    cluster.start("again", PAIRS, SUMS)
+    cluster.end("again", "a.1")
+    cluster.validate("between", PAIRS, fault=fault, target={"nodeNames": ["a-00"]})
+    cluster.end("again", "b.1")
+    assert cluster.quarantined == cluster.failing == held
+
+
+def test_an_older_pass_lifts_no_newer_quarantine_although_the_record_is_lost():
+    cluster = Cluster(A + B)
+    cluster.validate("night", PAIRS, fault=Corrupts(3), target=only("a"))
+    cluster.start("again", PAIRS, SUMS)
+    cluster.end("again", "a.1")
+    cluster.validate("between", PAIRS, fault=Corrupts(3), target=only("a"))
+    del cluster.config_maps[record_name("a.1")]
+    cluster.end("again", "b.1")
+    assert cluster.quarantined == ["a-00"]
+
+
+def test_a_split_is_not_mended_by_the_rest_of_the_rack_losing_its_clique():
+    strays = [node(tray.name, "a.2", "a", "Lab") for tray in A[:2]]
+    rest, by_rack = rack("r", 6, rack="a", product="Lab"), {"rackLabel": "rack"}
+    cluster = Cluster(strays + rest)
+    cluster.validate("night", PAIRS, target=by_rack)
+    cluster.nodes = strays + [node(tray.name, None, "a", "Lab") for tray in rest]
+    cluster.validate("own", PAIRS, target=by_rack | {"nodeNames": names_of(strays)})
+    assert cluster.failing == names_of(strays)
+
+    cluster.nodes = [node(tray.name, "r.1", "a", "Lab") for tray in strays] + rest
+    listed = [{"name": "mine", "nodeNames": names_of(strays, rest)}]
+    cluster.validate("mended", PAIRS, target=by_rack | {"groups": listed})
+    assert cluster.failing == []
+
+
+def test_a_pair_is_cleared_once_its_ends_pass_in_different_racks(slow_pair):
+    slow_pair.nodes[3:] = [node(tray.name, "b.1", "b", "Lab") for tray in A[3:]]
+    slow_pair.validate("moved", PAIRS)
+    assert slow_pair.quarantined == slow_pair.failing == []

@@ -24,7 +24,8 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
     in_good_standing = (
         speed
         for name, speed in speeds.items()
-        if not any(map(standings.awaits_judged_speed, results[name].nodes))
+        if results[name].verdict is not Verdict.FAILED
+        and not any(map(standings.awaits_judged_speed, results[name].nodes))
     )
     witnesses = Peers(in_good_standing, fewest=1)
     return {name: Compare(peers, tuple(witnesses.vouch_for(speeds[name]))) for name in wanted}

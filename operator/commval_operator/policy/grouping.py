@@ -204,16 +204,21 @@ class _Grouping:
             expected_nodes=self._target.expected_nodes or expected,
             needs_clique=True,
             peers=peers,
-            rack_is_whole=clique is not None and self._has_whole_rack(clique),
+            rack_is_whole=self._is_in_whole_rack(members),
         )
 
-    def _has_whole_rack(self, clique: str) -> bool:
-        members = self._cliques[clique]
+    def _is_in_whole_rack(self, group: list[str]) -> bool:
+        own = {self._nodes[name].clique for name in group if name in self._nodes} - {None}
+        if len(own) != 1:
+            return False
+        members = self._cliques[own.pop()]
         rack = self._rack(members[0])
         if rack is None or len(members) >= TRAYS_IN_RACK:
             return len(members) >= TRAYS_IN_RACK
-        cliques = {node.clique for node in self._racks[rack] if node.clique}
-        return len(cliques) <= self._target.partitions
+        cliques = _by(lambda node: node.clique, self._racks[rack])
+        # While most trays have no clique, nothing shows that this one is theirs.
+        lost = cliques.pop(None, [])
+        return len(cliques) <= self._target.partitions and len(lost) < len(members)
 
     def _group(self, name: str, members: list[str]) -> RosterGroup:
         return RosterGroup(
@@ -221,6 +226,7 @@ class _Grouping:
             nodes=members,
             gpus_per_node=self._gpus(members),
             expected_nodes=self._target.expected_nodes,
+            rack_is_whole=self._is_in_whole_rack(members),
         )
 
     def _gpus(self, members: list[str]) -> int:

@@ -80,7 +80,7 @@ def line_up(
                 company=Company(
                     rack_is_whole=group.rack_is_whole,
                     rack_is_split=any(f.kind is FindingKind.FABRIC_UNHEALTHY for f in findings),
-                    departed=sorted(n for n in _partners(nodes, standings) if n not in fleet.nodes),
+                    departed=_departed_partners(spec, nodes, fleet, standings),
                     any_in_quarantine=any(node.quarantine for node in nodes),
                 ),
                 busy_nodes=len(busy),
@@ -105,6 +105,19 @@ def _failures(node: Node, standings: Standings) -> list[StandingFailure]:
 
 def _partners(nodes: list[Node], standings: Standings) -> set[str]:
     return {name for node in nodes for each in _failures(node, standings) for name in each.partners}
+
+
+def _departed_partners(
+    spec: ValidationSpec, nodes: list[Node], fleet: Fleet, standings: Standings
+) -> list[str]:
+    """One with no clique may be off for repair. One in another has been fitted elsewhere."""
+    here = (None, nodes[0].clique)
+    return sorted(
+        name
+        for name in _partners(nodes, standings)
+        if name not in fleet.nodes
+        or (_is_clique(spec, nodes) and fleet.nodes[name].clique not in here)
+    )
 
 
 def _may_serve(peer: Node, members: list[str], standings: Standings) -> bool:

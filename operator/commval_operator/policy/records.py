@@ -111,6 +111,7 @@ def failures_in(
                     reach=result.reach if node in tested else Reach.CLIQUE,
                     partners=sorted(ends - {node}),
                     is_split=finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels,
+                    found_at=result.completed_at,
                     namespace=validation.namespace,
                     validation=validation.name,
                     group=result.group,
@@ -124,7 +125,8 @@ def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[
     standing = []
     proves = result.verdict is Verdict.PASSED and result.proven and not result.provisional
     for failure in failures:
-        if not (proves and _tries_same_path(failure, result)):
+        is_newer = (failure.found_at or _NEVER) > result.completed_at
+        if is_newer or not (proves and _tries_same_path(failure, result)):
             standing.append(failure)
             continue
         proven = set(result.proven) - (set(failure.too_slow) - set(result.speed_judged))
@@ -155,9 +157,27 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
             update={
                 "workloads": sorted({*earlier.workloads, *failure.workloads}),
                 "too_slow": sorted({*earlier.too_slow, *failure.too_slow}),
+                "found_at": max(filter(None, [earlier.found_at, failure.found_at]), default=None),
             }
         )
     return list(merged.values())
+
+
+def _amended(newer: NodeRecord, result: Result, found: list[StandingFailure]) -> NodeRecord | None:
+    """An entry that was written while `result` awaited its comparison, if that changes it."""
+    standing = combined(still_standing(newer.failures, result), found)
+    if standing == newer.failures:
+        return None
+    passed = not standing and newer.reach is result.reach
+    passes = filter(None, [newer.last_pass, result.completed_at if passed else None])
+    return newer.model_copy(
+        update={
+            "failures": standing,
+            "last_pass": max(passes, default=None),
+            # It must be the newest entry, and the one that it amends may be in another namespace.
+            "tested_at": newer.tested_at + timedelta.resolution,
+        }
+    )
 
 
 def updated_records(
@@ -165,15 +185,13 @@ def updated_records(
 ) -> dict[str, NodeRecord]:
     """The records that this result changes."""
     failures, at = failures_in(result, validation, members), result.completed_at
-    late = failures_in(news_of(result), validation) if result.compared else {}
+    news = failures_in(news_of(result), validation)
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
         old = standings.of(node)
         if old and old.tested_at > at:
-            if node in late and (standing := combined(old.failures, late[node])) != old.failures:
-                # One moment newer, as the entry that it amends may be in another namespace.
-                changes = {"failures": standing, "tested_at": old.tested_at + timedelta.resolution}
-                records[node] = old.model_copy(update=changes | {"unread": standings.unread})
+            if result.compared and (amended := _amended(old, result, news.get(node, []))):
+                records[node] = amended.model_copy(update={"unread": standings.unread})
             continue
         before = old.failures if old else []
         standing = combined(still_standing(before, result), failures.get(node, []))
