@@ -25,6 +25,7 @@ _FEW_RUNS = 20
 _SHARE_WORTH_A_LISTING = 0.25
 _FEW_PODS = 400
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
+_LONGEST_POLL_SECONDS_A_RUN = 0.2
 _POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
 _STOPPING_RUNS = 5
 _STOPPING_INTERVAL = timedelta(seconds=1)
@@ -39,6 +40,16 @@ def readings(stale: set[str], runs: int) -> list[list[str] | None]:
         return [None]
     ordered = sorted(stale)
     return [ordered[start : start + _FEW_RUNS] for start in range(0, len(ordered), _FEW_RUNS)]
+
+
+def rest_after_poll(seconds: float, cpu_seconds: float, runs: int) -> float:
+    """Polls keep to a share of the time, though a slow API server must not put one off for long.
+
+    That limit grows with the runs. A fixed one would give polls an ever larger share.
+    """
+    rest = max(cpu_seconds / _POLL_SHARE_OF_CPU, seconds / _POLL_SHARE_OF_TIME)
+    longest = max(_LONGEST_POLL_SECONDS, runs * _LONGEST_POLL_SECONDS_A_RUN)
+    return min(longest, max(_SHORTEST_POLL_SECONDS, rest))
 
 
 class NamespaceObserver:
@@ -90,16 +101,17 @@ class NamespaceObserver:
         self.stale_config_maps.clear()
 
     def _poll(self, now: datetime) -> None:
-        self.stored.fetch(self.stored.differences(), self._pool)
+        began = time.monotonic()
+        changed = self.stored.differences()
+        listing_took = time.monotonic() - began
+        # What has changed would be fetched without a poll too, so it does not count.
+        self.stored.fetch(changed, self._pool)
         began, cpu_before, runs = time.monotonic(), time.thread_time(), self._runs()
         self._read_complaints(runs, now)
         self._pod_version = 0  # etcd may have been restored
         self._read_children(None, runs, now)
         took = time.monotonic() - began
-        rest = max(
-            (time.thread_time() - cpu_before) / _POLL_SHARE_OF_CPU, took / _POLL_SHARE_OF_TIME
-        )
-        rest = min(_LONGEST_POLL_SECONDS, max(_SHORTEST_POLL_SECONDS, rest))
+        rest = rest_after_poll(listing_took + took, time.thread_time() - cpu_before, len(runs))
         self._next_poll = now + timedelta(seconds=took + rest)
 
     def _runs(self) -> dict[str, Run]:

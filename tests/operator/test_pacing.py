@@ -3,7 +3,7 @@
 import pytest
 
 from commval_operator.controller import pause_after
-from commval_operator.observe import readings
+from commval_operator.observe import readings, rest_after_poll
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,14 @@ def test_a_few_changed_runs_are_each_read_once_by_name(changed, runs, sizes):
     batches = readings(stale, runs)
     assert [len(batch) for batch in batches] == sizes
     assert {name for batch in batches for name in batch} == stale
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cpu_seconds", "runs", "rest"),
+    [(0, 0, 0, 1), (1, 0.5, 140, 10), (10, 5, 1400, 100), (10, 0, 1400, 50), (90, 0, 140, 30)],
+)
+def test_polls_take_no_larger_share_of_a_larger_fleet(seconds, cpu_seconds, runs, rest):
+    assert rest_after_poll(seconds, cpu_seconds, runs) == pytest.approx(rest)
 
 
 def test_many_changed_runs_are_read_in_one_listing():
