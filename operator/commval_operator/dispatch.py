@@ -64,7 +64,7 @@ class Dispatcher:
         if step.key in self._running:
             return None
         if (setback := self.setback(step.key)) and setback.retry_at:
-            if setback.retry_at > now:
+            if setback.is_resting(now):
                 return setback.retry_at
             if now - setback.retry_at > _LAPSED:
                 del self._failures[step.key]

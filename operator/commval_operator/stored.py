@@ -171,6 +171,10 @@ class Result(_Stored):
     node_actions: list[str] = []
 
     @property
+    def is_provisional_pass(self) -> bool:
+        return self.provisional and self.verdict is Verdict.PASSED
+
+    @property
     def is_rehearsal(self) -> bool:
         return self.backend is Backend.CPU or self.drill
 

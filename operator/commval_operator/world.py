@@ -133,6 +133,10 @@ class Setback:
     since: datetime
     retry_at: datetime | None = None
 
+    def is_resting(self, now: datetime) -> bool:
+        """Whether it is too early to try again."""
+        return self.retry_at is not None and now < self.retry_at
+
     def lasted(self, now: datetime) -> timedelta:
         """Time in which nobody tried again shows nothing."""
         return min(now, self.retry_at or now) - self.since

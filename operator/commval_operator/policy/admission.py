@@ -56,7 +56,7 @@ def admit(
             admission.progress[entry.name] = at_limit if slots <= 0 else behind
             continue
         setback = group.setback
-        if setback and _persists(setback, world) and world.now < (setback.retry_at or world.now):
+        if setback and _persists(setback, world) and setback.is_resting(world.now):
             admission.progress[entry.name] = Progress(GroupPhase.WAITING)
             admission.needs_finalizer = True
             continue

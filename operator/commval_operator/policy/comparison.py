@@ -32,8 +32,6 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
 
 
 def _may_clear(result: Result, standings: Standings) -> bool:
-    return (
-        result.provisional
-        and result.verdict is Verdict.PASSED
-        and (result.company.any_in_quarantine or any(map(standings.is_failing, result.nodes)))
+    return result.is_provisional_pass and (
+        result.company.any_in_quarantine or any(map(standings.is_failing, result.nodes))
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from commval.report import Scope, Verdict
+from commval.report import Scope
 from commval.spec import FailureAction, OnFailure
 from commval_operator.policy.records import combined, failures_in, news_of, still_standing
 from commval_operator.settings import Settings
@@ -53,9 +53,8 @@ def node_changes(
             )
         return changes
     held = {name: node.quarantine for name, node in nodes.items() if node.quarantine}
-    awaits_comparison = result.provisional and result.verdict is Verdict.PASSED
-    for name in result.nodes:
-        if name in held and name in records and name not in suspects and not awaits_comparison:
+    for name in [] if result.is_provisional_pass else result.nodes:
+        if name in held and name in records and name not in suspects:
             _review(changes, name, held[name], result, records[name])
     group_room = on_failure.max_nodes_per_group - len(held.keys() & {*result.nodes, *members})
     fleet_room = settings.max_quarantined_nodes - len(held)

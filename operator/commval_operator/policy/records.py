@@ -185,7 +185,7 @@ def updated_records(
 ) -> dict[str, NodeRecord]:
     """The records that this result changes."""
     failures, at = failures_in(result, validation, members), result.completed_at
-    news = failures_in(news_of(result), validation)
+    news = failures_in(news_of(result), validation) if result.compared else {}
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
         old = standings.of(node)

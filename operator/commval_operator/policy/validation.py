@@ -161,7 +161,7 @@ def _aftermath(
     if result is None or result.settled or world.settings.draining:
         return tear_down(validation.spec, group)
     setback = group.setback
-    resting = setback is not None and world.now < (setback.retry_at or world.now)
+    resting = setback is not None and setback.is_resting(world.now)
     if group.acting or not (resting or turns.claim_records(validation, result)):
         return ()
     entry = validation.roster.by_name.get(group.name) if validation.roster else None
