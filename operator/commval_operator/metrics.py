@@ -88,7 +88,9 @@ def result_samples(world: World) -> Iterator[Sample]:
 
 
 def record_samples(world: World) -> Iterator[Sample]:
-    for node, (record, entry) in Standings(world.records).newest.items():
+    standings = Standings(world.records)
+    for node, entry in standings.newest.items():
+        record = standings.homes[node]
         key = (record.namespace, entry.group, entry.backend, node)
         yield table.NODE_PASSED, key, not entry.failures
         if entry.last_pass:

@@ -37,10 +37,24 @@ def _registry(controller: Controller) -> kopf.OperatorRegistry:
     return registry
 
 
+class _NoHistory(kopf.DiffBaseStorage):
+    """kopf would copy each event's object several times, to find changes that nobody asks for."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoHistory()
     settings.watching.server_timeout = 210
     settings.watching.client_timeout = 240
     settings.watching.connect_timeout = 30

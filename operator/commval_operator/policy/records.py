@@ -18,30 +18,35 @@ _BY_NVLINK_TESTED = (None, Reach.NETWORK, Reach.NODE, Reach.CLIQUE)
 class Standings:
     """The newest record of each node, whichever group or namespace wrote it."""
 
-    def __init__(self, records: Iterable[Record], unread: Iterable[str] = ()) -> None:
+    def __init__(self, records: Sequence[Record], unread: Iterable[str] = ()) -> None:
         self.unread = list(unread)
-        self.newest: dict[str, tuple[Record, NodeRecord]] = {}
-        failing = []
+        self.newest: dict[str, NodeRecord] = {}
+        self.homes: dict[str, Record] = {}
+        """The record that holds each node's newest entry."""
+        self._in_several: set[str] = set()
+        """Few nodes are in more than one record, and each pass looks closely at only those."""
         for record in records:
-            for node, entry in record.nodes.items():
-                if entry.tested_at > self.tested_at(node):
-                    self.newest[node] = (record, entry)
-                if entry.failures:
-                    failing.append((record, node))
-        for record, node in failing:
-            if self._was_overlooked(record, node):
-                home, entry = self.newest[node]
-                failures = combined(record.nodes[node].failures, entry.failures)
-                self.newest[node] = (home, entry.model_copy(update={"failures": failures}))
+            news = record.nodes
+            if known := self.newest.keys() & news.keys():
+                self._in_several |= known
+                news = {n: each for n, each in news.items() if each.tested_at > self.tested_at(n)}
+            self.newest.update(news)
+            self.homes.update(dict.fromkeys(news, record))
+        for record in records:
+            for node in self._shared_by(record):
+                if record.nodes[node].failures and self._was_overlooked(record, node):
+                    entry = self.newest[node]
+                    failures = combined(record.nodes[node].failures, entry.failures)
+                    self.newest[node] = entry.model_copy(update={"failures": failures})
 
     def of(self, node: str) -> NodeRecord | None:
-        return self.newest[node][1] if node in self.newest else None
+        return self.newest.get(node)
 
     def tested_at(self, node: str) -> datetime:
-        return self.newest[node][1].tested_at if node in self.newest else _NEVER
+        return self.newest[node].tested_at if node in self.newest else _NEVER
 
     def failures_of(self, node: str) -> list[StandingFailure]:
-        return self.newest[node][1].failures if node in self.newest else []
+        return self.newest[node].failures if node in self.newest else []
 
     def is_failing(self, node: str) -> bool:
         return bool(self.failures_of(node))
@@ -55,17 +60,21 @@ class Standings:
     def superseded(self, record: Record) -> tuple[str, ...]:
         return tuple(
             node
-            for node, entry in record.nodes.items()
-            if entry.tested_at < self.tested_at(node) and not self._was_overlooked(record, node)
+            for node in self._shared_by(record)
+            if record.nodes[node].tested_at < self.tested_at(node)
+            and not self._was_overlooked(record, node)
         )
 
+    def _shared_by(self, record: Record) -> list[str]:
+        return sorted(self._in_several.intersection(record.nodes))
+
     def _was_overlooked(self, record: Record, node: str) -> bool:
-        return record.namespace in self.newest[node][1].unread
+        return record.namespace in self.newest[node].unread
 
     @cached_property
     def _by_group(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
-        for node, (_, entry) in self.newest.items():
+        for node, entry in self.newest.items():
             groups[entry.group].append(node)
         return groups
 
