@@ -18,7 +18,7 @@ from commval_operator.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDAT
 from commval_operator.node_actions import act_on_nodes
 from commval_operator.policy.quarantine import NodeChanges
 from commval_operator.settings import Settings
-from commval_operator.storage import GroupStore
+from commval_operator.storage import GroupStore, StoredGroup
 from commval_operator.stored import Result, Run
 from commval_operator.wording import clipped, setup_error
 from commval_operator.world import Fleet, Group, Record, Schedule, Validation
@@ -39,6 +39,8 @@ class Application:
         self.reached: do.Action = step.actions[0]
         self.fleet: Fleet | None = None
         self.changed_nodes = False
+        self.stored_group: StoredGroup | None = None
+        """The group's ConfigMap as this step's write left it."""
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
@@ -86,7 +88,7 @@ class Application:
     def _apply_to_group(self, action: do.Action, validation: Validation, group: Group) -> None:
         client, meta = self._client, validation.meta
         store = GroupStore(client, meta, group)
-        judging = Judging(client, validation, group, self._settings, self._clock())
+        judging = Judging(client, store, validation, group, self._settings, self._clock())
         match action:
             case do.TakeTurn(run):
                 try:
@@ -119,6 +121,7 @@ class Application:
                 store.end_run()
             case _:
                 raise TypeError(f"{action} does not apply to a group")
+        self.stored_group = store.written or self.stored_group
 
     def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
         meta, spec = validation.meta, validation.spec

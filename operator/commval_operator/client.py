@@ -163,6 +163,14 @@ class Client:
         accept = _JSON if subresource else _METADATA_REPLY
         return self._json("PATCH", path, changes, "application/merge-patch+json", accept)
 
+    def amend(self, kind: Kind, namespace: str, name: str, changes: Json) -> Json:
+        """Like `patch`, for maps of a built-in kind, and returns the whole object.
+
+        The server applies a strategic patch without scanning a large object's JSON several times.
+        """
+        path = kind.path(namespace, name)
+        return self._json("PATCH", path, changes, "application/strategic-merge-patch+json")
+
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [
             {"op": "test", "path": "/metadata/uid", "value": uid},

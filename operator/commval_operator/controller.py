@@ -25,6 +25,7 @@ _PAUSE_SECONDS = 0.05
 """Lets a burst of wake-ups become one pass."""
 _PAUSE_PER_CPU_SECOND = 4
 _LONE_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 8
+_PAUSE_PER_QUEUED_STEP, _LONGEST_BACKLOG_PAUSE_SECONDS = 0.005, 4
 _FLEET_FRESH = timedelta(seconds=5)
 _LOOP_STALLED = timedelta(minutes=5)
 _STEPS_STALLED = timedelta(minutes=15)
@@ -35,13 +36,15 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
-def pause_after(cost: float, cost_before: float) -> float:
+def pause_after(cost: float, cost_before: float, backlog: int = 0) -> float:
     """Passes cost more in a larger fleet. Held to a share of the CPU, they leave steps the rest.
 
     One costly pass alone is a poll, which has its own ration and must not delay a verdict.
+    While steps queue, more passes would only slow them, so a longer queue gets no more passes.
     """
     longest = min(_PAUSE_PER_CPU_SECOND * cost_before, _LONGEST_PAUSE_SECONDS)
-    return min(_PAUSE_SECONDS + _PAUSE_PER_CPU_SECOND * cost, max(longest, _LONE_PAUSE_SECONDS))
+    earned = min(_PAUSE_SECONDS + _PAUSE_PER_CPU_SECOND * cost, max(longest, _LONE_PAUSE_SECONDS))
+    return max(earned, min(_PAUSE_PER_QUEUED_STEP * backlog, _LONGEST_BACKLOG_PAUSE_SECONDS))
 
 
 class Controller:
@@ -113,7 +116,7 @@ class Controller:
             if self.world and until(self.world):
                 break
             cost_before, cost = cost, time.thread_time() - cpu_before
-            self._stopping.wait(pause_after(cost, cost_before))
+            self._stopping.wait(pause_after(cost, cost_before, self._dispatcher.backlog))
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
         self._dispatcher.finish(_SHUTDOWN_SECONDS)
 
@@ -151,10 +154,9 @@ class Controller:
             if application.changed_nodes:
                 self._nodes_changed_at = now
             if step.namespace:
-                observer = self._observers[step.namespace]
-                observer.stale_config_maps |= step.config_maps
-                if step.group and step.changes_children:
-                    observer.stale_runs.add(step.group.object_name)
+                failed = self._dispatcher.setback(step.key) is not None
+                written = None if failed else application.stored_group
+                self._observers[step.namespace].step_ended(step, written)
         while not self._news.empty():
             namespace, run, version = self._news.get()
             self._observers[namespace].stale_runs.add(run)
@@ -164,7 +166,7 @@ class Controller:
         services = {}
         for namespace, observer in self._observers.items():
             try:
-                observer.refresh(self._clock())
+                observer.refresh(self._clock(), self._dispatcher.backlog)
                 services[namespace] = observer.services
             except Exception as error:
                 self._errors += 1

@@ -5,6 +5,7 @@ holds up no other.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class Dispatcher:
         self.errors = 0
         self.progressed_at: datetime | None = None
         """When a step last ended, or the first of those under way began."""
+        self.backlog = 0
+        """The most steps left in one lane that is getting through them. A stuck lane has none."""
         self._wake = wake
         self._running: dict[str, tuple[Application, Future[None]]] = {}
         self._failures: dict[str, _Failure] = {}
@@ -81,6 +84,7 @@ class Dispatcher:
     def collect(self, now: datetime) -> list[Application]:
         """The steps that have ended since the last call, well or not."""
         ended = [entry for entry in self._running.values() if entry[1].done()]
+        moving = {_lane_of(each.step) for each, future in ended if not future.exception()}
         for application, future in ended:
             del self._running[application.step.key]
             self.progressed_at = now
@@ -88,8 +92,9 @@ class Dispatcher:
                 self._note_failure(application, error, now)
             else:
                 self._failures.pop(application.step.key, None)
-        in_use = {_lane_of(application.step) for application, _ in self._running.values()}
-        for lane in self._lanes.keys() - in_use:
+        left = Counter(_lane_of(application.step) for application, _ in self._running.values())
+        self.backlog = max((left[lane] for lane in moving), default=0)
+        for lane in self._lanes.keys() - left.keys():
             self._lanes.pop(lane).shutdown(wait=False)
         return [application for application, _ in ended]
 

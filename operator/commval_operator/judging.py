@@ -33,14 +33,14 @@ class Judging:
     def __init__(
         self,
         client: Client,
+        store: GroupStore,
         validation: Validation,
         group: Group,
         settings: Settings,
         now: datetime,
     ) -> None:
         self._client, self._validation, self._group = client, validation, group
-        self._settings, self._now = settings, now
-        self._store = GroupStore(client, validation.meta, group)
+        self._store, self._settings, self._now = store, settings, now
 
     def judge(self, action: Judge) -> Result:
         run = self._group.run

@@ -40,6 +40,10 @@ class Mirror(Generic[_T]):
             elif name in self._versions:
                 del self._versions[name], self.objects[name]
 
+    def note(self, name: str, version: str, written: _T) -> None:
+        """Takes the reply to a write. Should it be out of date, the next listing shows that."""
+        self._versions[name], self.objects[name] = version, written
+
     def _fetch(self, name: str) -> tuple[str, _T] | None:
         item = self._client.get(self._kind, self._namespace, name)
         if item is None or (self._label and self._label not in item["metadata"].get("labels", {})):

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from commval_operator import kinds, names, parsing
+from commval_operator.actions import Step
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import Kind
 from commval_operator.mirror import Mirror
@@ -27,6 +28,7 @@ _FEW_PODS = 400
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
 _LONGEST_POLL_SECONDS_A_RUN = 0.2
 _POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
+_REST_PER_QUEUED_STEP = 0.04
 _STOPPING_RUNS = 5
 _STOPPING_INTERVAL = timedelta(seconds=1)
 _EVENTS_INTERVAL = timedelta(seconds=4)
@@ -42,12 +44,14 @@ def readings(stale: set[str], runs: int) -> list[list[str] | None]:
     return [ordered[start : start + _FEW_RUNS] for start in range(0, len(ordered), _FEW_RUNS)]
 
 
-def rest_after_poll(seconds: float, cpu_seconds: float, runs: int) -> float:
+def rest_after_poll(seconds: float, cpu_seconds: float, runs: int, backlog: int = 0) -> float:
     """Polls keep to a share of the time, though a slow API server must not put one off for long.
 
     That limit grows with the runs. A fixed one would give polls an ever larger share.
+    While steps queue, most of what a poll could find would only join the queue.
     """
     rest = max(cpu_seconds / _POLL_SHARE_OF_CPU, seconds / _POLL_SHARE_OF_TIME)
+    rest = max(rest, backlog * _REST_PER_QUEUED_STEP)
     longest = max(_LONGEST_POLL_SECONDS, runs * _LONGEST_POLL_SECONDS_A_RUN)
     return min(longest, max(_SHORTEST_POLL_SECONDS, rest))
 
@@ -83,14 +87,24 @@ class NamespaceObserver:
         if version.isdecimal():
             self._pod_version = max(self._pod_version, int(version))
 
-    def refresh(self, now: datetime) -> None:
+    def step_ended(self, step: Step, written: StoredGroup | None) -> None:
+        """Records are always read back, as steps of several groups may write the same one."""
+        stale = step.config_maps
+        if step.group and written:
+            self.stored.note(step.group.object_name, written.version, written)
+            stale -= {step.group.object_name}
+        self.stale_config_maps |= stale
+        if step.group and step.changes_children:
+            self.stale_runs.add(step.group.object_name)
+
+    def refresh(self, now: datetime, backlog: int = 0) -> None:
         schedules = self._pool.submit(self.schedules.differences)
         self.validations.fetch(self.validations.differences(), self._pool)
         self.schedules.fetch(schedules.result(), self._pool)
         # A new validation must see the CRDs and queues that were installed just before it.
         uids = {validation.meta.uid for validation in self.validations.objects.values()}
         if self._known is None or not uids <= self._known or now >= self._next_poll:
-            self._poll(now)
+            self._poll(now, backlog)
             self._known = uids
         else:
             self.stored.fetch(self.stale_config_maps, self._pool)
@@ -100,7 +114,7 @@ class NamespaceObserver:
         self.stale_runs.clear()
         self.stale_config_maps.clear()
 
-    def _poll(self, now: datetime) -> None:
+    def _poll(self, now: datetime, backlog: int) -> None:
         began = time.monotonic()
         changed = self.stored.differences()
         listing_took = time.monotonic() - began
@@ -110,8 +124,8 @@ class NamespaceObserver:
         self._read_complaints(runs, now)
         self._pod_version = 0  # etcd may have been restored
         self._read_children(None, runs, now)
-        took = time.monotonic() - began
-        rest = rest_after_poll(listing_took + took, time.thread_time() - cpu_before, len(runs))
+        took, cpu_seconds = time.monotonic() - began, time.thread_time() - cpu_before
+        rest = rest_after_poll(listing_took + took, cpu_seconds, len(runs), backlog)
         self._next_poll = now + timedelta(seconds=took + rest)
 
     def _runs(self) -> dict[str, Run]:

@@ -32,6 +32,8 @@ from commval_operator.world import Group, Meta, Record
 
 _log = logging.getLogger(__name__)
 _GROUP_KEY = "group"
+_QUICK_GZIP = 5
+"""Half the time of the usual level, for 5% more bytes."""
 _SLACK_BYTES = 16 * 1024
 """For what is added to a result later, and for the version around a report."""
 
@@ -62,10 +64,7 @@ def parse_config_map(item: Json, earlier: Stored = None) -> Stored:
         case Stores.RECORD:
             return Record(meta.namespace, meta.name, meta.version, _node_records(meta, data))
         case Stores.REPORT:
-            group = data.get(_GROUP_KEY, meta.name)
-            return StoredGroup(
-                owner, group, meta.version, _run(meta, data), _result(meta, group, data)
-            )
+            return _stored_group(item)
         case Stores.ROSTER:
             try:
                 roster = from_binary(Roster, item["binaryData"][stored.ROSTER_KEY])
@@ -76,6 +75,13 @@ def parse_config_map(item: Json, earlier: Stored = None) -> Stored:
             objects = {g.name: names.run_name(validation, owner, g.name) for g in roster.groups}
             return StoredRoster(owner, roster, objects)
     return None
+
+
+def _stored_group(item: Json) -> StoredGroup:
+    meta, data = parse_meta(item), item.get("data") or {}
+    owner = item["metadata"]["labels"].get(names.VALIDATION_UID_LABEL, "")
+    group = data.get(_GROUP_KEY, meta.name)
+    return StoredGroup(owner, group, meta.version, _run(meta, data), _result(meta, group, data))
 
 
 def _node_records(meta: Meta, data: dict[str, str]) -> dict[str, NodeRecord]:
@@ -172,6 +178,8 @@ class GroupStore:
 
     def __init__(self, client: Client, validation: Meta, group: Group) -> None:
         self._client, self._validation, self._group = client, validation, group
+        self.written: StoredGroup | None = None
+        """The ConfigMap as the API server stored it, which spares reading it back."""
 
     def begin_run(self, run: Run, plan: Plan) -> None:
         self._write({stored.RUN_KEY: to_text(run)}, {stored.PLAN_KEY: to_binary(plan)})
@@ -200,7 +208,7 @@ class GroupStore:
     def _fitted(self, report: GroupReport, result: Result) -> str:
         beside = to_text(result) + (to_text(self._group.run) if self._group.run else "")
         room = min(limits.STORED_REPORT_BYTES, stored.CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
-        encoded = to_binary(StoredReport(report=report))
+        encoded = to_binary(StoredReport(report=report), _QUICK_GZIP)
         if len(encoded) * 3 // 4 <= room:
             return encoded
         return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
@@ -219,11 +227,15 @@ class GroupStore:
                 "binaryData": {key: value for key, value in binary.items() if value},
             }
             metadata = child_metadata(self._validation, group.name)
-            self._client.create(CONFIG_MAPS, config_map(metadata, Stores.REPORT, content))
+            body = config_map(metadata, Stores.REPORT, content)
+            self.written = _stored_group(self._client.create(CONFIG_MAPS, body))
             return
         changes = {
             "metadata": {"resourceVersion": group.version},
             "data": data,
             "binaryData": binary,
         }
-        self._client.patch(CONFIG_MAPS, self._validation.namespace, group.object_name, changes)
+        reply = self._client.amend(
+            CONFIG_MAPS, self._validation.namespace, group.object_name, changes
+        )
+        self.written = _stored_group(reply)

@@ -239,13 +239,9 @@ def from_text(model: type[_ModelT], text: str | bytes) -> _ModelT:
     return model.model_validate_json(text, extra="ignore")
 
 
-def compress(model: BaseModel) -> bytes:
-    return gzip.compress(model.model_dump_json(exclude_none=True).encode(), 6, mtime=0)
-
-
-def to_binary(model: BaseModel) -> str:
+def to_binary(model: BaseModel, gzip_level: int = 6) -> str:
     """For a ConfigMap's binaryData."""
-    return base64.b64encode(compress(model)).decode()
+    return base64.b64encode(gzip.compress(to_text(model).encode(), gzip_level, mtime=0)).decode()
 
 
 def from_binary(model: type[_ModelT], encoded: str) -> _ModelT:

@@ -133,6 +133,7 @@ class Cluster:
     def create(self, kind, body):
         stamps = {"uid": "u", "resourceVersion": "1", "creationTimestamp": NOW.isoformat()}
         self._store(kind)[body["metadata"].get("name")] = merged(body, {"metadata": stamps})
+        return body
 
     def ensure(self, kind, body):
         if created := body["metadata"]["name"] not in self._store(kind):
@@ -140,7 +141,9 @@ class Cluster:
         return created
 
     def patch(self, kind, namespace, name, changes):
-        merged(self._store(kind).get(name, {}), changes)
+        return merged(self._store(kind).get(name, {}), changes)
+
+    amend = patch
 
     def delete(self, kind, namespace, name, **_):
         self._store(kind).pop(name, None)

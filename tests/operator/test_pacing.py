@@ -1,9 +1,20 @@
 """What keeps the cost of one group from growing with the fleet."""
 
+import threading
+from dataclasses import replace
+from unittest.mock import Mock
+
 import pytest
 
+from commval_operator.actions import Judge, Settle, Step
+from commval_operator.client import ApiError
 from commval_operator.controller import pause_after
-from commval_operator.observe import readings, rest_after_poll
+from commval_operator.dispatch import Dispatcher
+from commval_operator.names import record_name
+from commval_operator.observe import NamespaceObserver, readings, rest_after_poll
+from commval_operator.policy.records import Standings, updated_records
+from commval_operator.storage import StoredGroup
+from tests.operator.builders import NOW, meta, rack, result, validation
 
 
 @pytest.mark.parametrize(
@@ -34,3 +45,37 @@ def test_polls_take_no_larger_share_of_a_larger_fleet(seconds, cpu_seconds, runs
 
 def test_many_changed_runs_are_read_in_one_listing():
     assert readings({f"run-{number}" for number in range(45)}, 140) == [None]
+
+
+@pytest.mark.parametrize(("backlog", "pause", "rest"), [(4, 0.05, 1), (400, 2, 16), (9000, 4, 280)])
+def test_a_long_queue_puts_passes_and_polls_off_but_not_for_ever(backlog, pause, rest):
+    assert pause_after(0, 0, backlog) == pause
+    assert rest_after_poll(0, 0, 1400, backlog) == rest
+
+
+@pytest.mark.parametrize(("first_fails", "backlog"), [(False, 6), (True, 0)])
+def test_only_a_queue_that_moves_is_a_backlog(first_fails, backlog):
+    ended, free = threading.Semaphore(0), threading.Event()
+    dispatcher, owner = Dispatcher(ended.release), validation(rack("a"))
+    first = Mock(side_effect=ApiError(500, "no") if first_fails else None)
+    for number, work in enumerate([first, *[free.wait] * 6]):
+        group = replace(owner.groups["a.1"], object_name=f"group-{number}")
+        step = Step((Judge("pod"),), owner, group)
+        dispatcher.start(Mock(step=step, run=work), NOW)
+    try:
+        ended.acquire()
+        dispatcher.collect(NOW)
+        assert dispatcher.backlog == backlog
+        dispatcher.collect(NOW)
+        assert dispatcher.backlog == 0
+    finally:
+        free.set()
+
+
+@pytest.mark.parametrize("written", [None, StoredGroup("uid", "a.1", "7", None, None)])
+def test_a_groups_own_write_is_not_read_back_but_its_record_is(written):
+    owner, observer = validation(rack("a")), NamespaceObserver(None, "ns", None, NOW)
+    records = updated_records(result(), meta(), Standings([]))
+    observer.step_ended(Step((Settle(records),), owner, owner.groups["a.1"]), written)
+    assert observer.stored.objects.get("v-a.1") is written
+    assert observer.stale_config_maps == {record_name("rack"), *([] if written else ["v-a.1"])}

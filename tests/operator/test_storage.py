@@ -20,6 +20,7 @@ from commval_operator.storage import GroupStore, parse_config_map, store_records
 from commval_operator.summary import summarise
 from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import NOW, after, rack, result, run, validation, with_group, world
+from tests.operator.cluster import Cluster
 
 
 @pytest.fixture
@@ -65,17 +66,14 @@ def judged(*faults):
 
 
 def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
-    class Recorder:
-        def create(self, kind, body):
-            self.body = body
-
-    report, owner, client = judged(SlowGpu(5)), validation(rack("a")), Recorder()
+    report, owner, client = judged(SlowGpu(5)), validation(rack("a")), Cluster([])
     chance = random.Random(0)
     report.workloads[1].measurements[0].rank_times_us = [chance.random() for _ in range(150_000)]
     GroupStore(client, owner.meta, owner.groups["a.1"]).save_result(
         summarise(report, None, NOW), report
     )
-    encoded = client.body["binaryData"][stored.REPORT_KEY]
+    (config_map,) = client.config_maps.values()
+    encoded = config_map["binaryData"][stored.REPORT_KEY]
     kept = stored.from_binary(stored.StoredReport, encoded).report
     assert len(base64.b64decode(encoded)) <= limits.STORED_REPORT_BYTES
     assert kept.findings == report.findings
