@@ -32,25 +32,33 @@ def check_fleet(racks: int) -> list[bool]:
 
 
 def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
-    """One timing varies by a tenth, so the two sizes take turns and their medians are compared."""
-    small: list[Figures] = []
-    large: list[Figures] = []
+    """A small run varies more than a large one, so there is one before and after each."""
+    paced = max(1, racks // 20)
+
+    def run(times: int) -> Figures:
+        return measure(times * racks, workers=workers, paced=times * paced, gauged=True)
+
+    small, large = [run(1)], []
     for _ in range(runs):
-        small.append(measure(racks, workers=workers))
-        large.append(measure(GROWTH * racks, workers=workers))
+        large.append(run(GROWTH))
+        small.append(run(1))
 
     def growth(figure: str) -> float:
-        before, after = (statistics.median(map(attrgetter(figure), of)) for of in (small, large))
-        print(f"     {figure}, median of {runs}: {before:.2f} and {after:.2f}")
+        sizes = [sorted(map(attrgetter(figure), of)) for of in (small, large)]
+        before, after = map(statistics.median, sizes)
+        spans = (f"{statistics.median(of):.2f} ({of[0]:.2f}-{of[-1]:.2f})" for of in sizes)
+        print(f"     {figure}: {' and '.join(spans)}, a ratio of {after / before:.2f}")
         return float(after / before)
 
-    print(f"     growth of the bare client's time: {growth('bare_seconds'):.2f}")
-    # At the last verdict, more of a small burst's teardown is left undone than of a large one's.
-    # Only at the validation's end have both done the same work for each rack.
-    print(f"     growth of the time to the last verdict: {growth('burst_seconds'):.2f}")
+    for figure in ("bare_seconds", "launch_seconds", "burst_seconds", "finish_seconds"):
+        growth(figure)
     return [
-        meets("growth of the time to launch", growth("launch_seconds"), GROWTH),
-        meets("growth of the time to finish", growth("finish_seconds"), GROWTH),
+        meets("growth of the time to launch", growth("corrected_launch"), GROWTH),
+        meets("growth of the time to a verdict", growth("verdict_seconds"), GROWTH),
+        # At the last verdict, more of a small burst's teardown is left undone than of a large
+        # one's. Only at the validation's end have both done the same work for each rack.
+        meets("growth of the time to finish", growth("corrected_finish"), GROWTH),
+        meets("growth of the time of a scrape", growth("scrape_seconds"), GROWTH),
         meets("largest status, KiB", max(each.status_kibibytes for each in large), 512),
         meets("writes while idle", sum(each.idle_writes for each in large), 0),
     ]
@@ -60,7 +68,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--racks", type=int, default=RACKS, help="at least 8")
     parser.add_argument(
-        "--runs", type=int, default=RUNS, help="of each size, to see how time grows; 0 skips that"
+        "--runs", type=int, default=RUNS, help="at ten times, to see how time grows; 0 skips that"
     )
     parser.add_argument("--workers", action="store_true", help="give those runs worker pods too")
     arguments = parser.parse_args()

@@ -13,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from benchmarks.fleet_rig import FAULTY_RACK, TRAYS, Rig, in_parallel
+from benchmarks.speed_gauge import SpeedGauge
 from commval_operator.names import QUARANTINE_KEY
 from lab.api import Api, Object
 from lab.waiting import wait_for
@@ -40,6 +41,17 @@ class Figures:
     status_kibibytes: float = 0
     cpu_seconds: float = 0
     requests: int = 0
+    launch_gauge_seconds: float = 0
+    finish_gauge_seconds: float = 0
+
+    @property
+    def corrected_launch(self) -> float:
+        """In units of the speed gauge's work, which takes the machine's drift out."""
+        return self.launch_seconds / self.launch_gauge_seconds
+
+    @property
+    def corrected_finish(self) -> float:
+        return self.finish_seconds / self.finish_gauge_seconds
 
 
 class StatusWatch:
@@ -157,16 +169,19 @@ def check_outcome(rig: Rig, status: Object, racks: int) -> None:
         raise SystemExit(f"wrong outcome {found}: {status['message']}")
 
 
-def measure(racks: int, *, workers: bool, paced: int = 0) -> Figures:
+def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> Figures:
     """The first `paced` launchers end one by one, and all the others then end at once."""
     figures = Figures()
     with ExitStack() as stack:
-        rig = Rig(stack, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-"))))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-")))
+        gauge = SpeedGauge(stack, folder) if gauged else None
+        rig = Rig(stack, folder)
         say(f"Creating {racks * TRAYS:,} nodes")
         rig.add_racks(racks)
         rig.start_operator()
         watch = StatusWatch(rig.api)
         say("Launching")
+        applied = time.monotonic()
         figures.launch_seconds = launch(rig, racks)
         await_quiet(rig, watch, "Scheduling")
         figures.bare_seconds = bare_client(rig)
@@ -179,8 +194,7 @@ def measure(racks: int, *, workers: bool, paced: int = 0) -> Figures:
 
         say("Ending launchers")
         names = [job["metadata"]["name"] for job in jobs]
-        if paced:
-            figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
+        figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
         began = time.monotonic()
         in_parallel(rig.end_launcher, names[paced:])
         wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
@@ -188,6 +202,10 @@ def measure(racks: int, *, workers: bool, paced: int = 0) -> Figures:
         delays = [at - began for at in watch.verdict_times[paced:]]
         figures.burst_racks, figures.burst_seconds = len(delays), delays[-1]
         figures.burst_median_seconds = statistics.median(delays)
+
+        if gauge:
+            figures.launch_gauge_seconds = gauge.work_seconds(applied, figures.launch_seconds)
+            figures.finish_gauge_seconds = gauge.work_seconds(began, figures.finish_seconds)
 
         check_outcome(rig, watch.status, racks)
         time.sleep(2)
@@ -215,6 +233,7 @@ def describe(racks: int, workers: bool, figures: Figures) -> None:
         f"{racks:,} racks, {'with' if workers else 'without'} worker pods: "
         f"launched in {figures.launch_seconds:.1f} s "
         f"(a bare client: {figures.bare_seconds:.1f} s); "
+        f"a verdict took {figures.verdict_seconds:.2f} s; "
         f"{figures.burst_racks:,} launchers that ended at once were judged in "
         f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
         f"and cleared away in {figures.finish_seconds:.1f} s; "
