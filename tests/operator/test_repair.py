@@ -198,5 +198,12 @@ def test_a_split_is_not_mended_by_the_rest_of_the_rack_losing_its_clique():
 
 def test_a_pair_is_cleared_once_its_ends_pass_in_different_racks(slow_pair):
     slow_pair.nodes[3:] = [node(tray.name, "b.1", "b", "Lab") for tray in A[3:]]
-    slow_pair.validate("moved", PAIRS)
+    slow_pair.validate("moved", PAIRS, target={"rackLabel": "rack"})
     assert slow_pair.quarantined == slow_pair.failing == []
+
+
+@pytest.mark.parametrize("rack_label", [{}, {"rackLabel": "rack"}])
+def test_a_pair_is_not_cleared_when_its_other_end_falls_out_of_the_clique(slow_pair, rack_label):
+    slow_pair.nodes[4] = node("a-04", "a.2", "a", "Lab")
+    assert slow_pair.validate("apart", PAIRS, target=retest("a-00") | rack_label).phase == "Passed"
+    assert slow_pair.quarantined == slow_pair.failing == ["a-00", "a-04"]

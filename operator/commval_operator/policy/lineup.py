@@ -80,7 +80,7 @@ def line_up(
                 company=Company(
                     rack_is_whole=group.rack_is_whole,
                     rack_is_split=any(f.kind is FindingKind.FABRIC_UNHEALTHY for f in findings),
-                    departed=_departed_partners(spec, nodes, fleet, standings),
+                    departed=_departed_partners(spec, group, nodes, fleet, standings),
                     any_in_quarantine=any(node.quarantine for node in nodes),
                 ),
                 busy_nodes=len(busy),
@@ -108,15 +108,15 @@ def _partners(nodes: list[Node], standings: Standings) -> set[str]:
 
 
 def _departed_partners(
-    spec: ValidationSpec, nodes: list[Node], fleet: Fleet, standings: Standings
+    spec: ValidationSpec, group: RosterGroup, nodes: list[Node], fleet: Fleet, standings: Standings
 ) -> list[str]:
-    """One with no clique may be off for repair. One in another has been fitted elsewhere."""
+    """One with no clique may be off for repair, and one in another may have split off its rack."""
+    is_whole = group.rack_is_whole and _is_clique(spec, nodes)
     here = (None, nodes[0].clique)
     return sorted(
         name
         for name in _partners(nodes, standings)
-        if name not in fleet.nodes
-        or (_is_clique(spec, nodes) and fleet.nodes[name].clique not in here)
+        if name not in fleet.nodes or (is_whole and fleet.nodes[name].clique not in here)
     )
 
 
