@@ -41,7 +41,7 @@ def _main(arguments: argparse.Namespace) -> int:
     _log.info("commval %s serves %s", __version__, ", ".join(settings.namespaces))
     # Replies and evidence are short-lived trees of many objects, with no cycles to look for.
     gc.freeze()
-    gc.set_threshold(200_000)
+    gc.set_threshold(100_000)
     start_watching(controller)
     controller.run()
     _log.info("stopped")

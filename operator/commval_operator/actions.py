@@ -62,6 +62,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class SaveRun:
+    """A run that is stopping gets the time of the write, from which teardown's next wait counts."""
+
     run: Run
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from commval.errors import InputError
 from commval.framing import plan_environment
@@ -38,6 +38,7 @@ class Application:
         self.step = step
         self.reached: do.Action = step.actions[0]
         self.fleet: Fleet | None = None
+        self.fleet_took = timedelta()
         self.changed_nodes = False
         self.stored_group: StoredGroup | None = None
         """The group's ConfigMap as this step's write left it."""
@@ -59,6 +60,7 @@ class Application:
                 self.fleet = read_fleet(client, self._clock())
                 if usage_too:
                     self.fleet = with_usage(client, self.fleet, self._settings.namespaces)
+                self.fleet_took = self._clock() - self.fleet.read_at
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
             case do.Announce(reason, message, warning), _:
@@ -104,6 +106,8 @@ class Application:
             case do.Launch(run):
                 self._launch(validation, group, run, store)
             case do.SaveRun(run):
+                if run.stopping_since:
+                    run = run.model_copy(update={"stopping_since": self._clock()})
                 store.save_run(run)
             case do.Judge():
                 self._tell(judging.judge(action))

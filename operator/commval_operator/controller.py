@@ -116,7 +116,7 @@ class Controller:
             if self.world and until(self.world):
                 break
             cost_before, cost = cost, time.thread_time() - cpu_before
-            self._stopping.wait(pause_after(cost, cost_before, self._dispatcher.backlog))
+            self._stopping.wait(pause_after(cost, cost_before, self._dispatcher.backlogs.total()))
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
         self._dispatcher.finish(_SHUTDOWN_SECONDS)
 
@@ -150,7 +150,7 @@ class Controller:
             step = application.step
             if application.fleet:
                 self._fleet = application.fleet
-                self._fleet_fresh_until = now + _FLEET_FRESH + 3 * (now - self._fleet.read_at)
+                self._fleet_fresh_until = now + _FLEET_FRESH + 3 * application.fleet_took
             if application.changed_nodes:
                 self._nodes_changed_at = now
             if step.namespace:
@@ -166,7 +166,7 @@ class Controller:
         services = {}
         for namespace, observer in self._observers.items():
             try:
-                observer.refresh(self._clock(), self._dispatcher.backlog)
+                observer.refresh(self._clock(), self._dispatcher.backlogs[namespace])
                 services[namespace] = observer.services
             except Exception as error:
                 self._errors += 1

@@ -18,6 +18,8 @@ from commval_operator.world import Record, Setback
 
 _log = logging.getLogger(__name__)
 _THREADS_IN_LANE = 4
+_BACKLOG_PER_STEP_DONE = 100
+"""A queue that only trickles, as when most logs hang, must not slow the other validations."""
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 10
 _LAPSED = timedelta(minutes=2)
@@ -44,8 +46,8 @@ class Dispatcher:
         self.errors = 0
         self.progressed_at: datetime | None = None
         """When a step last ended, or the first of those under way began."""
-        self.backlog = 0
-        """The most steps left in one lane that is getting through them. A stuck lane has none."""
+        self.backlogs: Counter[str | None] = Counter()
+        """By namespace, the steps left in the longest queue that is moving."""
         self._wake = wake
         self._running: dict[str, tuple[Application, Future[None]]] = {}
         self._failures: dict[str, _Failure] = {}
@@ -84,7 +86,7 @@ class Dispatcher:
     def collect(self, now: datetime) -> list[Application]:
         """The steps that have ended since the last call, well or not."""
         ended = [entry for entry in self._running.values() if entry[1].done()]
-        moving = {_lane_of(each.step) for each, future in ended if not future.exception()}
+        done = [each.step for each, future in ended if not future.exception()]
         for application, future in ended:
             del self._running[application.step.key]
             self.progressed_at = now
@@ -93,7 +95,9 @@ class Dispatcher:
             else:
                 self._failures.pop(application.step.key, None)
         left = Counter(_lane_of(application.step) for application, _ in self._running.values())
-        self.backlog = max((left[lane] for lane in moving), default=0)
+        self.backlogs = Counter()
+        for (namespace, lane), count in Counter((s.namespace, _lane_of(s)) for s in done).items():
+            self.backlogs |= Counter({namespace: min(left[lane], count * _BACKLOG_PER_STEP_DONE)})
         for lane in self._lanes.keys() - left.keys():
             self._lanes.pop(lane).shutdown(wait=False)
         return [application for application, _ in ended]

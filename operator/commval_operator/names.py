@@ -5,6 +5,7 @@ import re
 
 from commval.spec import API_GROUP
 
+RECORD_PREFIX = "commval-record"
 FINALIZER = f"{API_GROUP}/teardown"
 
 VALIDATION_LABEL = f"{API_GROUP}/validation"
@@ -62,7 +63,7 @@ def roster_name(validation: str, uid: str) -> str:
 
 
 def record_name(group: str) -> str:
-    return _join("commval-record", _slug(group, 40), _digest(group))
+    return _join(RECORD_PREFIX, _slug(group, 40), _digest(group))
 
 
 def scheduled_name(schedule: str, minute: int) -> str:

@@ -72,15 +72,18 @@ class NamespaceObserver:
         self.stale_runs: set[str] = set()
         self.stale_config_maps: set[str] = set()
         """These two must be read again before anything is decided."""
-        self._next_poll = self._next_stopping = self._next_events = now
+        self._poll_ended_at = self._next_stopping = self._next_events = now
+        self._poll_cost = (0.0, 0.0)
+        """In seconds, and in seconds of CPU."""
         self._known: set[str] | None = None
         self._complaints: dict[str, list[Complaint]] = {}
         self._pod_version = 0
 
     @property
     def lacks_records(self) -> bool:
-        """Whether it has never been read, or not since something was written to it."""
-        return self._known is None or bool(self.stale_config_maps)
+        """Whether it has never been read, or not since a record was written to it."""
+        stale = self.stale_config_maps
+        return self._known is None or any(name.startswith(names.RECORD_PREFIX) for name in stale)
 
     def saw_pod(self, version: str) -> None:
         """No later reading of pods may be older than this."""
@@ -103,8 +106,10 @@ class NamespaceObserver:
         self.schedules.fetch(schedules.result(), self._pool)
         # A new validation must see the CRDs and queues that were installed just before it.
         uids = {validation.meta.uid for validation in self.validations.objects.values()}
-        if self._known is None or not uids <= self._known or now >= self._next_poll:
-            self._poll(now, backlog)
+        rest = rest_after_poll(*self._poll_cost, len(self._runs()), backlog)
+        is_due = now >= self._poll_ended_at + timedelta(seconds=rest)
+        if self._known is None or not uids <= self._known or is_due:
+            self._poll(now)
             self._known = uids
         else:
             self.stored.fetch(self.stale_config_maps, self._pool)
@@ -114,7 +119,7 @@ class NamespaceObserver:
         self.stale_runs.clear()
         self.stale_config_maps.clear()
 
-    def _poll(self, now: datetime, backlog: int) -> None:
+    def _poll(self, now: datetime) -> None:
         began = time.monotonic()
         changed = self.stored.differences()
         listing_took = time.monotonic() - began
@@ -124,9 +129,9 @@ class NamespaceObserver:
         self._read_complaints(runs, now)
         self._pod_version = 0  # etcd may have been restored
         self._read_children(None, runs, now)
-        took, cpu_seconds = time.monotonic() - began, time.thread_time() - cpu_before
-        rest = rest_after_poll(listing_took + took, cpu_seconds, len(runs), backlog)
-        self._next_poll = now + timedelta(seconds=took + rest)
+        took = time.monotonic() - began
+        self._poll_cost = (listing_took + took, time.thread_time() - cpu_before)
+        self._poll_ended_at = now + timedelta(seconds=took)
 
     def _runs(self) -> dict[str, Run]:
         return {

@@ -59,7 +59,7 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
         queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
     )
     stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
-    standings = Standings(r for r in map(parse_config_map, stored) if isinstance(r, Record))
+    standings = Standings([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [
         _group(

@@ -1,20 +1,37 @@
 """What keeps the cost of one group from growing with the fleet."""
 
 import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
 
-from commval_operator.actions import Judge, Settle, Step
+from commval_operator.actions import DeleteDomain, Judge, SaveRun, Settle, Step
+from commval_operator.apply import Application
 from commval_operator.client import ApiError
 from commval_operator.controller import pause_after
 from commval_operator.dispatch import Dispatcher
 from commval_operator.names import record_name
 from commval_operator.observe import NamespaceObserver, readings, rest_after_poll
 from commval_operator.policy.records import Standings, updated_records
+from commval_operator.policy.teardown import tear_down
 from commval_operator.storage import StoredGroup
-from tests.operator.builders import NOW, meta, rack, result, validation
+from commval_operator.world import Children, Domain, Job
+from tests.operator.builders import (
+    NOW,
+    SETTINGS,
+    after,
+    launcher,
+    meta,
+    rack,
+    result,
+    run,
+    validation,
+    with_group,
+)
+from tests.operator.cluster import Cluster
 
 
 @pytest.mark.parametrize(
@@ -53,21 +70,23 @@ def test_a_long_queue_puts_passes_and_polls_off_but_not_for_ever(backlog, pause,
     assert rest_after_poll(0, 0, 1400, backlog) == rest
 
 
-@pytest.mark.parametrize(("first_fails", "backlog"), [(False, 6), (True, 0)])
-def test_only_a_queue_that_moves_is_a_backlog(first_fails, backlog):
+@pytest.mark.parametrize(
+    ("first_fails", "queued", "backlog"), [(False, 6, 6), (True, 6, 0), (False, 900, 100)]
+)
+def test_a_queue_is_a_backlog_only_as_far_as_it_moves(first_fails, queued, backlog):
     ended, free = threading.Semaphore(0), threading.Event()
     dispatcher, owner = Dispatcher(ended.release), validation(rack("a"))
     first = Mock(side_effect=ApiError(500, "no") if first_fails else None)
-    for number, work in enumerate([first, *[free.wait] * 6]):
+    for number, work in enumerate([first, *[free.wait] * queued]):
         group = replace(owner.groups["a.1"], object_name=f"group-{number}")
         step = Step((Judge("pod"),), owner, group)
         dispatcher.start(Mock(step=step, run=work), NOW)
     try:
         ended.acquire()
         dispatcher.collect(NOW)
-        assert dispatcher.backlog == backlog
+        assert dispatcher.backlogs == Counter({owner.meta.namespace: backlog})
         dispatcher.collect(NOW)
-        assert dispatcher.backlog == 0
+        assert not dispatcher.backlogs
     finally:
         free.set()
 
@@ -79,3 +98,27 @@ def test_a_groups_own_write_is_not_read_back_but_its_record_is(written):
     observer.step_ended(Step((Settle(records),), owner, owner.groups["a.1"]), written)
     assert observer.stored.objects.get("v-a.1") is written
     assert observer.stale_config_maps == {record_name("rack"), *([] if written else ["v-a.1"])}
+
+
+def test_teardown_waits_from_the_deletion_however_old_the_last_poll_was():
+    cluster, trays = Cluster([]), rack("a")
+    seen = Children(after(-280), Job(), Domain("uid"), (launcher(),))
+    owner = with_group(validation(trays), "a.1", run=run([t.name for t in trays]), children=seen)
+    group = owner.groups["a.1"]
+    deletion = Application(
+        Step(tear_down(owner.spec, group), owner, group), cluster, SETTINGS, lambda: NOW
+    )
+    deletion.run()
+    for seconds, actions in ((120, []), (121, [SaveRun, DeleteDomain])):
+        left = replace(seen, job=None, seen_at=after(seconds))
+        later = replace(group, run=deletion.stored_group.run, children=left)
+        assert list(map(type, tear_down(owner.spec, later))) == actions
+
+
+def test_a_poll_that_a_queue_put_off_comes_when_the_queue_is_gone():
+    client = Mock(**{"items.return_value": []})
+    with ThreadPoolExecutor(1) as pool:
+        observer = NamespaceObserver(client, "ns", pool, NOW)
+        for seconds, backlog, polled in ((0, 700, 0), (20, 700, 0), (21, 0, 21)):
+            observer.refresh(after(seconds), backlog)
+            assert observer.polled_at == after(polled)

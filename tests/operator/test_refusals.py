@@ -8,7 +8,7 @@ from unittest.mock import create_autospec
 import pytest
 
 from commval_operator import actions as do
-from commval_operator import stored
+from commval_operator import names, stored
 from commval_operator.apply import Application
 from commval_operator.client import ApiError, Client
 from commval_operator.dispatch import Dispatcher
@@ -138,7 +138,9 @@ def test_a_namespace_lacks_records_until_it_is_read_after_its_last_write():
         assert observer.lacks_records
         observer.refresh(NOW)
         assert not observer.lacks_records
-        observer.stale_config_maps.add("record")
+        observer.stale_config_maps.add("v-a.1")
+        assert not observer.lacks_records
+        observer.stale_config_maps.add(names.record_name("rack"))
         with pytest.raises(ApiError):
             observer.refresh(NOW)
         assert observer.lacks_records
