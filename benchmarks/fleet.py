@@ -50,6 +50,9 @@ def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
         print(f"     {figure}: {' and '.join(spans)}, a ratio of {after / before:.2f}")
         return float(after / before)
 
+    # Should a large run slow the gauge, the correction would hide that. These two would show it.
+    growth("launch_gauge_ms")
+    growth("finish_gauge_ms")
     for figure in ("bare_seconds", "launch_seconds", "burst_seconds", "finish_seconds"):
         growth(figure)
     return [

@@ -41,17 +41,17 @@ class Figures:
     status_kibibytes: float = 0
     cpu_seconds: float = 0
     requests: int = 0
-    launch_gauge_seconds: float = 0
-    finish_gauge_seconds: float = 0
+    launch_gauge_ms: float = 0
+    finish_gauge_ms: float = 0
 
     @property
     def corrected_launch(self) -> float:
         """In units of the speed gauge's work, which takes the machine's drift out."""
-        return self.launch_seconds / self.launch_gauge_seconds
+        return 1000 * self.launch_seconds / self.launch_gauge_ms
 
     @property
     def corrected_finish(self) -> float:
-        return self.finish_seconds / self.finish_gauge_seconds
+        return 1000 * self.finish_seconds / self.finish_gauge_ms
 
 
 class StatusWatch:
@@ -204,8 +204,8 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         figures.burst_median_seconds = statistics.median(delays)
 
         if gauge:
-            figures.launch_gauge_seconds = gauge.work_seconds(applied, figures.launch_seconds)
-            figures.finish_gauge_seconds = gauge.work_seconds(began, figures.finish_seconds)
+            figures.launch_gauge_ms = gauge.work_ms(applied, figures.launch_seconds)
+            figures.finish_gauge_ms = gauge.work_ms(began, figures.finish_seconds)
 
         check_outcome(rig, watch.status, racks)
         time.sleep(2)

@@ -28,12 +28,12 @@ class SpeedGauge:
         stack.callback(process.wait)
         stack.callback(process.kill)
 
-    def work_seconds(self, began: float, seconds: float) -> float:
+    def work_ms(self, began: float, seconds: float) -> float:
         """What the fixed work took on average, in this span of `time.monotonic`."""
         whole_lines = self._samples.read_text().split("\n")[:-1]
         samples = (map(float, line.split()) for line in whole_lines)
         first, last = began - _REST_SECONDS, began + seconds + _REST_SECONDS
-        return statistics.mean(took for at, took in samples if first <= at <= last)
+        return 1000 * statistics.mean(took for at, took in samples if first <= at <= last)
 
 
 def _sample_for_ever() -> None:
