@@ -26,7 +26,7 @@ def check_fleet(racks: int) -> list[bool]:
         ),
         meets("launcher's end to verdict, median s", fleet.verdict_seconds, 2),
         meets("operator's peak memory, MB", fleet.peak_megabytes, 200),
-        meets("scrape, s", fleet.scrape_seconds, 1),
+        meets("scrape of new results, s", fleet.first_scrape_seconds, 1),
         meets("writes while idle", fleet.idle_writes, 0),
     ]
 
@@ -46,13 +46,14 @@ def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
     def growth(figure: str) -> float:
         sizes = [sorted(map(attrgetter(figure), of)) for of in (small, large)]
         before, after = map(statistics.median, sizes)
-        spans = (f"{statistics.median(of):.2f} ({of[0]:.2f}-{of[-1]:.2f})" for of in sizes)
+        spans = (f"{statistics.median(of):.4g} ({of[0]:.4g}-{of[-1]:.4g})" for of in sizes)
         print(f"     {figure}: {' and '.join(spans)}, a ratio of {after / before:.2f}")
         return float(after / before)
 
     # Should a large run slow the gauge, the correction would hide that. These two would show it.
     growth("launch_gauge_ms")
     growth("finish_gauge_ms")
+    growth("first_scrape_seconds")
     for figure in ("bare_seconds", "launch_seconds", "burst_seconds", "finish_seconds"):
         growth(figure)
     return [

@@ -35,6 +35,8 @@ class Figures:
     burst_seconds: float = 0
     finish_seconds: float = 0
     idle_writes: int = 0
+    first_scrape_seconds: float = 0
+    """Of new results. Later scrapes find their text ready."""
     scrape_seconds: float = 0
     samples: int = 0
     peak_megabytes: float = 0
@@ -209,6 +211,7 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
 
         check_outcome(rig, watch.status, racks)
         time.sleep(2)
+        figures.first_scrape_seconds = rig.scrape()[1]
         figures.idle_writes += writes_in(rig, IDLE_SECONDS)
         scrapes = [rig.scrape() for _ in range(5)]
         metrics = scrapes[-1][0]
@@ -238,7 +241,8 @@ def describe(racks: int, workers: bool, figures: Figures) -> None:
         f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
         f"and cleared away in {figures.finish_seconds:.1f} s; "
         f"{figures.samples:,} samples a scrape in "
-        f"{figures.scrape_seconds:.2f} s; {figures.peak_megabytes:.0f} MB, "
+        f"{figures.first_scrape_seconds:.2f} s, then {figures.scrape_seconds:.3f} s; "
+        f"{figures.peak_megabytes:.0f} MB, "
         f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
         flush=True,
     )

@@ -1,8 +1,11 @@
 """Computes the metrics at scrape time, from the controller's latest observation."""
 
+import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
@@ -20,6 +23,14 @@ from commval_operator.world import Validation, World
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
+_OWN = (
+    table.BUILD_INFO,
+    table.RECONCILES,
+    table.ERRORS,
+    table.API_REQUESTS,
+    table.LAST_RECONCILE,
+    table.VALIDATIONS,
+)
 
 
 def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
@@ -104,19 +115,52 @@ def record_samples(world: World) -> Iterator[Sample]:
                 yield table.SUSPECT, (*part, failure.kind), 1
 
 
-def families(samples: Iterable[Sample]) -> list[Family]:
+def families(
+    samples: Iterable[Sample], metrics: Sequence[Metric] = table.METRICS
+) -> Iterator[Family]:
     """A sample that comes twice, as a rack's failure does for each of its nodes, counts once."""
-    values: dict[str, dict[tuple[str, ...], float]] = {metric.name: {} for metric in table.METRICS}
+    values: dict[str, dict[tuple[str, ...], float]] = {metric.name: {} for metric in metrics}
     for metric, labels, value in samples:
         values[metric.name][labels] = value
-    result: list[Family] = []
-    for metric in table.METRICS:
+    for metric in metrics:
         kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
         family = kind(metric.name, metric.help, labels=metric.labels)
-        for labels, value in values[metric.name].items():
+        for labels, value in values.pop(metric.name).items():
             family.add_metric(labels, float(value))
-        result.append(family)
-    return result
+        yield family
+
+
+class ResultCollector(Collector):
+    def __init__(self, world: World | None) -> None:
+        self._world = world
+
+    def collect(self) -> Iterable[Family]:
+        world = self._world
+        samples = chain(result_samples(world), record_samples(world)) if world else ()
+        return families(samples, [metric for metric in table.METRICS if metric not in _OWN])
+
+
+class ResultText:
+    """Results change far less often than they are scraped, and a large fleet's take seconds."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._sources: object = object()
+        self._text = b""
+
+    def of(self, world: World | None) -> bytes:
+        sources = world and (
+            world.records,
+            [
+                (each.meta, each.status, each.roster, [g.result for g in each.groups.values()])
+                for each in world.validations
+            ],
+        )
+        with self._lock:
+            if sources != self._sources:
+                self._text = generate_latest(ResultCollector(world))
+            self._sources = sources
+            return self._text
 
 
 class OperatorCollector(Collector):
@@ -124,7 +168,7 @@ class OperatorCollector(Collector):
         self._controller = controller
 
     def collect(self) -> Iterable[Family]:
-        return families(self._samples())
+        return families(self._samples(), _OWN)
 
     def _samples(self) -> Iterator[Sample]:
         controller = self._controller
@@ -142,5 +186,3 @@ class OperatorCollector(Collector):
         for namespace in world.settings.namespaces:
             for phase in Phase:
                 yield table.VALIDATIONS, (namespace, phase), phases[namespace, phase]
-        yield from result_samples(world)
-        yield from record_samples(world)

@@ -1,38 +1,64 @@
 """The operator's two ports: metrics, and the kubelet's probes."""
 
+import gzip
 import socket
 import threading
+from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from commval_operator.controller import Controller
-from commval_operator.metrics import OperatorCollector
+from commval_operator.metrics import OperatorCollector, ResultText
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def serve_metrics(controller: Controller, address: str, port: int) -> None:
-    registry = CollectorRegistry()
+def serve_metrics(controller: Controller, address: str, port: int) -> ThreadingHTTPServer:
+    registry, results = CollectorRegistry(), ResultText()
     registry.register(OperatorCollector(controller))
     ProcessCollector(registry=registry)
-    start_http_server(port, address, registry)
+
+    def answer(path: str) -> tuple[HTTPStatus, bytes]:
+        return HTTPStatus.OK, results.of(controller.world) + generate_latest(registry)
+
+    return _serve("metrics", address, port, _PROMETHEUS_TEXT, answer)
 
 
 def serve_probes(controller: Controller, address: str, port: int) -> ThreadingHTTPServer:
     checks = {"/healthz": controller.why_not_alive, "/readyz": controller.why_not_ready}
 
-    class Probe(BaseHTTPRequestHandler):
-        timeout = 10
+    def answer(path: str) -> tuple[HTTPStatus, bytes]:
+        if path not in checks:
+            return HTTPStatus.NOT_FOUND, b"not found\n"
+        trouble = checks[path]()
+        status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
+        return status, f"{trouble or 'ok'}\n".encode()
+
+    return _serve("probes", address, port, "text/plain", answer)
+
+
+def _serve(
+    name: str,
+    address: str,
+    port: int,
+    content_type: str,
+    answer: Callable[[str], tuple[HTTPStatus, bytes]],
+) -> ThreadingHTTPServer:
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 30
 
         def do_GET(self) -> None:
-            if self.path not in checks:
-                self.send_error(HTTPStatus.NOT_FOUND)
-                return
-            trouble = checks[self.path]()
-            self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK)
-            self.send_header("Content-Type", "text/plain")
+            status, body = answer(self.path)
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            if "gzip" in self.headers.get("Accept-Encoding", ""):
+                body = gzip.compress(body, 1)
+                self.send_header("Content-Encoding", "gzip")
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(f"{trouble or 'ok'}\n".encode())
+            self.wfile.write(body)
 
         def log_message(self, format: str, *args: object) -> None:
             pass
@@ -40,6 +66,6 @@ def serve_probes(controller: Controller, address: str, port: int) -> ThreadingHT
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
 
-    server = Server((address, port), Probe)
-    threading.Thread(target=server.serve_forever, name="probes", daemon=True).start()
+    server = Server((address, port), Handler)
+    threading.Thread(target=server.serve_forever, name=name, daemon=True).start()
     return server
