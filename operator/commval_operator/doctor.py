@@ -15,7 +15,8 @@ from commval_operator.kinds import Kind
 from commval_operator.parsing import parse_node
 from commval_operator.permissions import Permission, needed_permissions
 from commval_operator.policy.fitness import is_tolerated
-from commval_operator.policy.grouping import TRAYS_IN_RACK, is_tray
+from commval_operator.policy.grouping import is_tray
+from commval_operator.policy.racks import TRAYS_IN_RACK
 from commval_operator.wording import counted, some
 from commval_operator.world import Node, Taint
 

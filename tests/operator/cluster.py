@@ -42,11 +42,15 @@ class Cluster:
 
     # What a test does and sees.
 
-    def start(self, name, *workloads, **spec):
+    def submit(self, name, *workloads, **spec):
+        """Fixes its groups, and gives none of them its turn."""
         given = {"workloads": list(workloads), "onFailure": {"action": "Taint"}} | spec
         self.validations[name] = validation(
             self.nodes, name, -next(self._ticks), computeDomain=False, **given
         )
+
+    def start(self, name, *workloads, **spec):
+        self.submit(name, *workloads, **spec)
         self.operate()
 
     def end(self, name, group, *faults, **options):
@@ -57,8 +61,12 @@ class Cluster:
         self.operate()
 
     def validate(self, name, *workloads, fault=None, **spec):
-        """A whole validation, with the same fault or none in each group."""
-        self.start(name, *workloads, **spec)
+        self.submit(name, *workloads, **spec)
+        return self.finish(name, fault)
+
+    def finish(self, name, fault=None):
+        """Runs all its groups, with the same fault or none in each."""
+        self.operate()
         for group in self.validations[name].groups:
             self.end(name, group, *filter(None, [fault]))
         return self.validations[name].status

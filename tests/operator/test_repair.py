@@ -131,7 +131,7 @@ def test_a_retest_takes_the_other_end_of_a_pair_as_its_first_peer(slow_pair):
 def test_a_pair_is_not_cleared_without_its_other_end_unless_that_has_left(slow_pair):
     slow_pair.nodes[4] = replace(A[4], ready=False)
     (note,) = slow_pair.validate("apart", PAIRS, target=retest("a-00")).node_actions
-    assert note.endswith("together with a-04")
+    assert "together with a-04 (or with target.rackLabel" in note
     assert slow_pair.quarantined == ["a-00", "a-04"]
     del slow_pair.nodes[4]
     slow_pair.validate("swapped", PAIRS, target=retest("a-00"))
@@ -203,7 +203,34 @@ def test_a_pair_is_cleared_once_its_ends_pass_in_different_racks(slow_pair):
 
 
 @pytest.mark.parametrize("rack_label", [{}, {"rackLabel": "rack"}])
-def test_a_pair_is_not_cleared_when_its_other_end_falls_out_of_the_clique(slow_pair, rack_label):
-    slow_pair.nodes[4] = node("a-04", "a.2", "a", "Lab")
-    assert slow_pair.validate("apart", PAIRS, target=retest("a-00") | rack_label).phase == "Passed"
+@pytest.mark.parametrize("strays_rack", ["a", ""])
+@pytest.mark.parametrize("while_waiting", [False, True])
+def test_a_pair_is_not_cleared_when_its_other_end_falls_out_of_the_clique(
+    slow_pair, rack_label, strays_rack, while_waiting
+):
+    stray = node("a-04", "a.2", strays_rack, "Lab")
+    slow_pair.nodes[4] = A[4] if while_waiting else stray
+    slow_pair.submit("apart", PAIRS, target=retest("a-00") | rack_label)
+    slow_pair.nodes[4] = stray
+    assert slow_pair.finish("apart").phase == "Passed"
     assert slow_pair.quarantined == slow_pair.failing == ["a-00", "a-04"]
+
+
+def test_a_pair_is_cleared_in_a_full_clique_that_no_longer_has_its_other_end():
+    cluster = Cluster(rack("a", 19, product="Lab"))
+    cluster.validate("night", PAIRS, fault=SlowPair(1, 18, 0.5), target={"nodeNames": names_of(A)})
+    cluster.nodes[4] = node("a-04", "z.1", product="Lab")
+    cluster.validate("refilled", PAIRS, target=retest("a-00"))
+    assert cluster.quarantined == cluster.failing == ["a-04"]
+
+
+def test_a_split_is_not_mended_if_it_comes_back_while_the_retest_waits():
+    whole, by_rack = rack("a", 7, product="Lab"), {"rackLabel": "rack"}
+    split = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:2]] + whole[2:]
+    cluster = Cluster(split)
+    cluster.validate("night", PAIRS, target=by_rack)
+    cluster.nodes = whole
+    cluster.submit("own", PAIRS, target=by_rack | {"nodeNames": ["a-00", "a-01"]})
+    cluster.nodes = split
+    assert cluster.finish("own").phase == "Passed"
+    assert cluster.failing == ["a-00", "a-01"]

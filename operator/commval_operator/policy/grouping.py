@@ -1,19 +1,19 @@
 """Which nodes a validation covers, and which of them run together. No selected node is dropped."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from commval import limits
 from commval.model import Backend
 from commval.report import Finding, FindingKind, Scope, Suspect
 from commval.spec import GroupBy, ValidationSpec
 from commval_operator import names
+from commval_operator.policy.racks import TRAYS_IN_RACK, Racks, bucketed
 from commval_operator.stored import RosterGroup
 from commval_operator.wording import counted, setup_error, some
 from commval_operator.world import Node
 
-TRAYS_IN_RACK = 18
 _RACK_PRODUCT = re.compile(r"GB[23]00")
 _INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 
@@ -56,13 +56,6 @@ def _distinctly_named(groups: list[RosterGroup]) -> list[RosterGroup]:
     return renamed
 
 
-def _by(key: Callable[[Node], str | None], nodes: Iterable[Node]) -> dict[str | None, list[Node]]:
-    buckets = defaultdict(list)
-    for node in nodes:
-        buckets[key(node)].append(node)
-    return dict(buckets)
-
-
 def _commonest(counts: Iterable[int]) -> int:
     tally = Counter(count for count in counts if count)
     return max(tally, key=lambda count: (tally[count], count), default=0)
@@ -83,32 +76,29 @@ def is_tray(node: Node) -> bool:
 class _Grouping:
     def __init__(self, spec: ValidationSpec, nodes: Mapping[str, Node]) -> None:
         self._spec, self._target, self._nodes = spec, spec.target, nodes
+        self._racks = Racks(spec.target, nodes)
         # A rehearsal with a rank count of its own needs no GPUs.
         rehearses_anywhere = spec.backend is Backend.CPU and spec.gpus_per_node
-        gpu_nodes = [node for _, node in sorted(nodes.items()) if node.has_gpus]
+        gpu_nodes = self._racks.gpu_nodes
         everywhere = rehearses_anywhere and (self._target.node_selector or not gpu_nodes)
         self._eligible = [node for _, node in sorted(nodes.items())] if everywhere else gpu_nodes
-        self._cliques = _by(lambda node: node.clique, gpu_nodes)
         self._usual_gpus = {
             kind: _commonest(node.installed_gpus for node in alike)
-            for kind, alike in _by(_machine_type, gpu_nodes).items()
+            for kind, alike in bucketed(_machine_type, gpu_nodes).items()
         }
         self._products = {
             kind: {node.product for node in alike if node.product}
-            for kind, alike in _by(_instance_type, gpu_nodes).items()
+            for kind, alike in bucketed(_instance_type, gpu_nodes).items()
         }
-        self._rack_of_clique = {
-            clique: Counter(filter(None, map(self._labelled_rack, members))).most_common(1)
-            for clique, members in self._cliques.items()
-            if clique
-        }
-        self._racks = _by(self._rack, gpu_nodes)
 
     def groups(self) -> list[RosterGroup]:
         target = self._target
         if target.groups:
             picked = [group.name for group in target.groups if not group.node_names]
-            found = {name: self._racks.get(name) or self._cliques.get(name) for name in picked}
+            found = {
+                name: self._racks.by_name.get(name) or self._racks.by_clique.get(name)
+                for name in picked
+            }
             members = {node.name: node for nodes in found.values() for node in nodes or []}
             return [
                 *(self._group(g.name, g.node_names) for g in target.groups if g.node_names),
@@ -136,12 +126,14 @@ class _Grouping:
             return [self._group("all", [node.name for node in selected])]
         if self._target.group_by is GroupBy.NODE:
             return [self._group(node.name, [node.name]) for node in selected]
-        racks = _by(self._rack, selected)
-        cliques = _by(lambda node: node.clique, racks.pop(None, []))
+        racks = bucketed(self._racks.rack_of, selected)
+        cliques = bucketed(lambda node: node.clique, racks.pop(None, []))
         homeless = cliques.pop(None, [])
         groups = [group for name, nodes in racks.items() for group in self._split(str(name), nodes)]
         for clique, nodes in cliques.items():
-            whole = self._target.partitions == 1 and self._is_whole(nodes, self._cliques[clique])
+            whole = self._target.partitions == 1 and self._is_whole(
+                nodes, self._racks.by_clique[clique]
+            )
             groups.append(self._clique(str(clique), nodes, TRAYS_IN_RACK if whole else None))
         groups.sort(key=lambda group: group.name)
         if homeless:
@@ -149,23 +141,13 @@ class _Grouping:
             groups.append(RosterGroup(name="no-clique", nodes=members, needs_clique=True))
         return groups
 
-    def _labelled_rack(self, node: Node) -> str | None:
-        return node.labels.get(self._target.rack_label or "") or None
-
-    def _rack(self, node: Node) -> str | None:
-        """A swapped tray may have no rack label, or its old one. Its clique-mates know better."""
-        own, by_mates = self._labelled_rack(node), self._rack_of_clique.get(node.clique or "")
-        if not by_mates or (own and len(self._cliques[node.clique]) > TRAYS_IN_RACK):
-            return own
-        return by_mates[0][0]
-
     def _is_whole(self, selected: list[Node], everyone: list[Node]) -> bool:
         """A tray without a clique may also have lost the labels that would have selected it."""
         unselected = {node.name for node in everyone if node.clique} - {n.name for n in selected}
         return self._target.node_names is None and not unselected and any(map(is_tray, selected))
 
     def _split(self, rack: str, nodes: list[Node]) -> list[RosterGroup]:
-        cliques = _by(lambda node: node.clique, nodes)
+        cliques = bucketed(lambda node: node.clique, nodes)
         lost = cliques.pop(None, [])
         parts = sorted(cliques.items(), key=lambda part: (-len(part[1]), part[0]))
         allowed = self._target.partitions
@@ -173,7 +155,7 @@ class _Grouping:
         tested = parts[:allowed] or [(None, [])]
         # Trays that are lost or absent are counted against the smallest partition.
         elsewhere = len(strays) + sum(len(members) for _, members in tested[:-1])
-        whole = self._is_whole(nodes, self._racks.get(rack, []))
+        whole = self._is_whole(nodes, self._racks.by_name.get(rack, []))
         groups = []
         for place, (clique, members) in enumerate(tested, start=1):
             last = place == len(tested)
@@ -182,7 +164,9 @@ class _Grouping:
             groups.append(self._clique(name, members + lost if last else members, expected))
         if strays:
             first, wanted = groups[0], self._target.expected_nodes
-            trays = sum(bool(node.clique) and is_tray(node) for node in self._racks.get(rack, []))
+            trays = sum(
+                bool(node.clique) and is_tray(node) for node in self._racks.by_name.get(rack, [])
+            )
             explain = _split_finding if trays <= TRAYS_IN_RACK else _not_a_rack
             groups[0] = first.model_copy(
                 update={
@@ -195,7 +179,7 @@ class _Grouping:
     def _clique(self, name: str, nodes: list[Node], expected: int | None) -> RosterGroup:
         members = [node.name for node in nodes]
         clique = next((node.clique for node in nodes if node.clique), None)
-        mates = self._cliques[clique] if clique and self._target.with_peers else []
+        mates = self._racks.by_clique[clique] if clique and self._target.with_peers else []
         peers = [node.name for node in mates if node.name not in members]
         return RosterGroup(
             name=name,
@@ -204,21 +188,8 @@ class _Grouping:
             expected_nodes=self._target.expected_nodes or expected,
             needs_clique=True,
             peers=peers,
-            rack_is_whole=self._is_in_whole_rack(members),
+            rack_is_whole=self._racks.is_in_whole_rack(members),
         )
-
-    def _is_in_whole_rack(self, group: list[str]) -> bool:
-        own = {self._nodes[name].clique for name in group if name in self._nodes} - {None}
-        if len(own) != 1:
-            return False
-        members = self._cliques[own.pop()]
-        rack = self._rack(members[0])
-        if rack is None or len(members) >= TRAYS_IN_RACK:
-            return len(members) >= TRAYS_IN_RACK
-        cliques = _by(lambda node: node.clique, self._racks[rack])
-        # While most trays have no clique, nothing shows that this one is theirs.
-        lost = cliques.pop(None, [])
-        return len(cliques) <= self._target.partitions and len(lost) < len(members)
 
     def _group(self, name: str, members: list[str]) -> RosterGroup:
         return RosterGroup(
@@ -226,7 +197,7 @@ class _Grouping:
             nodes=members,
             gpus_per_node=self._gpus(members),
             expected_nodes=self._target.expected_nodes,
-            rack_is_whole=self._is_in_whole_rack(members),
+            rack_is_whole=self._racks.is_in_whole_rack(members),
         )
 
     def _gpus(self, members: list[str]) -> int:
@@ -244,7 +215,7 @@ class _Grouping:
         return found if smaller_model else max(found, usual)
 
     def _unknown(self, name: str) -> RosterGroup:
-        known = [str(key) for key in (*self._racks, *self._cliques) if key]
+        known = [str(key) for key in (*self._racks.by_name, *self._racks.by_clique) if key]
         finding = Finding(
             kind=FindingKind.MISSING_NODES,
             message=f"No node is in a rack or clique named {name}.",

@@ -9,6 +9,7 @@ from commval.model import Backend
 from commval.report import Finding, FindingKind, Scope, Suspect
 from commval.spec import GroupBy, ValidationSpec
 from commval_operator.policy.fitness import Unfit, unfit_nodes
+from commval_operator.policy.racks import Racks
 from commval_operator.policy.records import Standings
 from commval_operator.stored import Company, Reach, RosterGroup, Run, StandingFailure
 from commval_operator.wording import counted, setup_error, some
@@ -77,12 +78,7 @@ def line_up(
                 cordoned=any(node.cordoned for node in nodes),
                 spares_gpus=spec.backend is Backend.CUDA
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
-                company=Company(
-                    rack_is_whole=group.rack_is_whole,
-                    rack_is_split=any(f.kind is FindingKind.FABRIC_UNHEALTHY for f in findings),
-                    departed=_departed_partners(spec, group, nodes, fleet, standings),
-                    any_in_quarantine=any(node.quarantine for node in nodes),
-                ),
+                company=_company(spec, group, nodes, fleet, standings),
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,
@@ -107,16 +103,25 @@ def _partners(nodes: list[Node], standings: Standings) -> set[str]:
     return {name for node in nodes for each in _failures(node, standings) for name in each.partners}
 
 
-def _departed_partners(
+def _company(
     spec: ValidationSpec, group: RosterGroup, nodes: list[Node], fleet: Fleet, standings: Standings
-) -> list[str]:
-    """One with no clique may be off for repair, and one in another may have split off its rack."""
-    is_whole = group.rack_is_whole and _is_clique(spec, nodes)
-    here = (None, nodes[0].clique)
-    return sorted(
-        name
-        for name in _partners(nodes, standings)
-        if name not in fleet.nodes or (is_whole and fleet.nodes[name].clique not in here)
+) -> Company:
+    """The labels may have changed while the group waited for its turn."""
+    partners = _partners(nodes, standings)
+    departed = {name for name in partners if name not in fleet.nodes}
+    is_whole = group.rack_is_whole
+    # Placing the whole fleet in racks at every turn would take quadratic time.
+    if partners or any(each.is_split for node in nodes for each in _failures(node, standings)):
+        racks = Racks(spec.target, fleet.nodes)
+        is_whole = is_whole and racks.is_in_whole_rack([node.name for node in nodes])
+        if is_whole and _is_clique(spec, nodes):
+            present = (fleet.nodes[name] for name in partners - departed)
+            departed |= {each.name for each in present if racks.is_fitted_elsewhere(each, nodes[0])}
+    return Company(
+        rack_is_whole=is_whole,
+        rack_is_split=any(each.kind is FindingKind.FABRIC_UNHEALTHY for each in group.findings),
+        departed=sorted(departed),
+        any_in_quarantine=any(node.quarantine for node in nodes),
     )
 
 

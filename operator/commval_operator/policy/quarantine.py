@@ -97,11 +97,12 @@ def _review(
 
 def _what_clears(failure: StandingFailure) -> str:
     workloads = some(failure.workloads) or "any workload"
+    partners = some(failure.partners)
     conditions = {
         f"{workloads} passes across its {failure.reach}": True,
         "on all its GPUs": True,
         "with its speed judged": failure.too_slow,
-        f"together with {some(failure.partners)}": failure.partners,
+        f"together with {partners} (or with target.rackLabel, if moved to another rack)": partners,
         "with its rack no longer split": failure.is_split,
     }
     return ", ".join(text for text, applies in conditions.items() if applies)
