@@ -69,15 +69,19 @@ def _unstored_results(validation: Validation) -> list[Result]:
     ]
 
 
-def result_samples(world: World) -> Iterator[Sample]:
-    key: tuple[str, ...]
+def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
+    """By their labels, each with the name of its validation."""
     newest: dict[tuple[str, ...], tuple[str, Result]] = {}
     for validation, result in _current_results(world):
         meta = validation.meta
         key = (meta.namespace, validation.schedule or meta.name, result.group, result.backend)
         if key not in newest or newest[key][1].completed_at < result.completed_at:
             newest[key] = (meta.name, result)
-    for key, (report, result) in newest.items():
+    return newest
+
+
+def result_samples(world: World) -> Iterator[Sample]:
+    for key, (report, result) in _newest_results(world).items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
         yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
@@ -149,13 +153,7 @@ class ResultText:
         self._text = b""
 
     def of(self, world: World | None) -> bytes:
-        sources = world and (
-            world.records,
-            [
-                (each.meta, each.status, each.roster, [g.result for g in each.groups.values()])
-                for each in world.validations
-            ],
-        )
+        sources = world and (world.records, _newest_results(world))
         with self._lock:
             if sources != self._sources:
                 self._text = generate_latest(ResultCollector(world))

@@ -1,7 +1,9 @@
 """The operator's two ports: metrics, and the kubelet's probes."""
 
 import gzip
+import logging
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from http import HTTPStatus
@@ -12,6 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from commval_operator.controller import Controller
 from commval_operator.metrics import OperatorCollector, ResultText
 
+_log = logging.getLogger(__name__)
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -65,6 +68,11 @@ def _serve(
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+
+        def handle_error(self, request: object, client_address: object) -> None:
+            # A client that gives up, as Prometheus does at its timeout, is no fault of ours.
+            if not isinstance(sys.exception(), ConnectionError):
+                _log.exception("Cannot serve the %s", name)
 
     server = Server((address, port), Handler)
     threading.Thread(target=server.serve_forever, name=name, daemon=True).start()
