@@ -58,9 +58,11 @@ class Application:
             case do.ReadFleet(usage_too), _:
                 # If the usage cannot be read, the validations that need none still get the nodes.
                 self.fleet = read_fleet(client, self._clock())
-                if usage_too:
-                    self.fleet = with_usage(client, self.fleet, self._settings.namespaces)
-                self.fleet_took = self._clock() - self.fleet.read_at
+                try:
+                    if usage_too:
+                        self.fleet = with_usage(client, self.fleet, self._settings.namespaces)
+                finally:
+                    self.fleet_took = self._clock() - self.fleet.read_at
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
             case do.Announce(reason, message, warning), _:

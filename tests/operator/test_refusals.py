@@ -1,5 +1,6 @@
 """Steps against an API server that refuses one kind of object and serves the rest."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -69,7 +70,8 @@ def test_a_record_that_is_always_refused_does_not_keep_the_turn(seconds, code, s
 
 
 def reading_usage(client):
-    return Application(do.Step((do.ReadFleet(with_usage=True),)), client, SETTINGS, lambda: NOW)
+    clock = map(after, itertools.count()).__next__
+    return Application(do.Step((do.ReadFleet(with_usage=True),)), client, SETTINGS, clock)
 
 
 def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
@@ -78,6 +80,7 @@ def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
     with pytest.raises(ApiError):
         application.run()
     assert (list(application.fleet.nodes), application.fleet.busy) == (["a-00"], None)
+    assert application.fleet_took == after(1) - after(0)
 
     idle = validation(TRAYS, "idle", age=9, target={"onlyIdle": True})
     seen = world(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS))
