@@ -10,6 +10,7 @@ from benchmarks.fleet_run import Figures, measure
 RACKS = 140
 RUNS = 3
 GROWTH = 10
+GAUGE_DRIFT = 1.1
 
 
 def meets(what: str, value: float, target: float) -> bool:
@@ -50,19 +51,20 @@ def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
         print(f"     {figure}: {' and '.join(spans)}, a ratio of {after / before:.2f}")
         return float(after / before)
 
-    # Should a large run slow the gauge, the correction would hide that. These two would show it.
-    growth("launch_gauge_ms")
-    growth("finish_gauge_ms")
-    growth("first_scrape_seconds")
-    for figure in ("bare_seconds", "launch_seconds", "burst_seconds", "finish_seconds"):
-        growth(figure)
+    for figure in ("bare", "launch", "burst", "finish", "first_scrape", "cpu"):
+        growth(f"{figure}_seconds")
+    growth("requests")
+    drift = max(growth(f"{phase}_gauge_ms") for phase in ("launch", "finish", "scrape"))
     return [
+        # Should a large run itself slow the gauge, the correction would hide that.
+        meets("correction for the machine's speed", drift, GAUGE_DRIFT),
         meets("growth of the time to launch", growth("corrected_launch"), GROWTH),
         meets("growth of the time to a verdict", growth("verdict_seconds"), GROWTH),
         # At the last verdict, more of a small burst's teardown is left undone than of a large
         # one's. Only at the validation's end have both done the same work for each rack.
         meets("growth of the time to finish", growth("corrected_finish"), GROWTH),
-        meets("growth of the time of a scrape", growth("scrape_seconds"), GROWTH),
+        meets("growth of a scrape of new results", growth("corrected_first_scrape"), GROWTH),
+        meets("growth of a later scrape", growth("scrape_seconds"), GROWTH),
         meets("largest status, KiB", max(each.status_kibibytes for each in large), 512),
         meets("writes while idle", sum(each.idle_writes for each in large), 0),
     ]

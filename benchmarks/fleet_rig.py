@@ -103,11 +103,10 @@ class Rig:
         wait_for(lambda: _answers(f"http://{LOOPBACK}:{health_port}/readyz"), "the operator")
 
     def scrape(self) -> tuple[str, float]:
-        """The metrics, and the seconds that they took."""
+        """The metrics, asked for as Prometheus does, and the seconds that they took."""
         began = time.monotonic()
-        reply = urllib3.request(
-            "GET", f"http://{LOOPBACK}:{self._metrics_port}/metrics", timeout=120
-        )
+        url = f"http://{LOOPBACK}:{self._metrics_port}/metrics"
+        reply = urllib3.request("GET", url, headers={"Accept-Encoding": "gzip"}, timeout=120)
         if reply.status != 200:
             raise SystemExit(f"the operator answered a scrape with {reply.status}")
         return reply.data.decode(), time.monotonic() - began

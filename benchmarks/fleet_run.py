@@ -22,6 +22,7 @@ ENDINGS_PER_SECOND = 2
 IDLE_SECONDS = 12
 QUIET_SECONDS = 5
 QUIET_ATTEMPTS = 60
+SCRAPES = 5
 PATIENCE = 3600
 
 
@@ -36,7 +37,7 @@ class Figures:
     finish_seconds: float = 0
     idle_writes: int = 0
     first_scrape_seconds: float = 0
-    """Of new results. Later scrapes find their text ready."""
+    """After a new result. Later scrapes find their text ready."""
     scrape_seconds: float = 0
     samples: int = 0
     peak_megabytes: float = 0
@@ -45,6 +46,7 @@ class Figures:
     requests: int = 0
     launch_gauge_ms: float = 0
     finish_gauge_ms: float = 0
+    scrape_gauge_ms: float = 0
 
     @property
     def corrected_launch(self) -> float:
@@ -54,6 +56,10 @@ class Figures:
     @property
     def corrected_finish(self) -> float:
         return 1000 * self.finish_seconds / self.finish_gauge_ms
+
+    @property
+    def corrected_first_scrape(self) -> float:
+        return 1000 * self.first_scrape_seconds / self.scrape_gauge_ms
 
 
 class StatusWatch:
@@ -93,21 +99,21 @@ def writes_in(rig: Rig, seconds: float) -> int:
     return writes(rig) - before
 
 
+def apply(rig: Rig, name: str, **spec: object) -> None:
+    kind = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidation"}
+    rig.api.create(kind | {"metadata": {"name": name}, "spec": spec})
+
+
 def launch(rig: Rig, racks: int) -> float:
     """Seconds from apply to the last MPIJob."""
     since, began, seen = rig.api.snapshot("MPIJob")[1], time.monotonic(), 0
-    rig.api.create(
-        {
-            "apiVersion": "commval.dev/v1alpha1",
-            "kind": "CommValidation",
-            "metadata": {"name": "fleet"},
-            "spec": {
-                "target": {"rackLabel": "rack"},
-                "maxParallelGroups": racks,
-                "onFailure": {"action": "Taint"},
-                "timeouts": {"scheduling": "3h", "run": "3h"},
-            },
-        }
+    apply(
+        rig,
+        "fleet",
+        target={"rackLabel": "rack"},
+        maxParallelGroups=racks,
+        onFailure={"action": "Taint"},
+        timeouts={"scheduling": "3h", "run": "3h"},
     )
     for change, _ in rig.api.watch("MPIJob", since, PATIENCE):
         if (seen := seen + (change == "ADDED")) == racks:
@@ -171,6 +177,22 @@ def check_outcome(rig: Rig, status: Object, racks: int) -> None:
         raise SystemExit(f"wrong outcome {found}: {status['message']}")
 
 
+def scrape_new_result(rig: Rig, name: str) -> float:
+    """Seconds for the first scrape that shows one more result, and so writes all of them anew."""
+    apply(rig, name, target={"nodeSelector": {"matchLabels": {"rack": "none"}}})
+    wait_for(
+        lambda: "completionTime" in rig.api.get("CommValidation", name).get("status", {}),
+        name,
+        PATIENCE,
+    )
+    for _ in range(QUIET_ATTEMPTS):
+        time.sleep(2)
+        metrics, seconds = rig.scrape()
+        if f'"{name}"' in metrics:
+            return seconds
+    raise SystemExit(f"the metrics never show {name}")
+
+
 def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> Figures:
     """The first `paced` launchers end one by one, and all the others then end at once."""
     figures = Figures()
@@ -211,9 +233,8 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
 
         check_outcome(rig, watch.status, racks)
         time.sleep(2)
-        figures.first_scrape_seconds = rig.scrape()[1]
         figures.idle_writes += writes_in(rig, IDLE_SECONDS)
-        scrapes = [rig.scrape() for _ in range(5)]
+        scrapes = [rig.scrape() for _ in range(SCRAPES)]
         metrics = scrapes[-1][0]
         if total(metrics, "commval_node_passed") != racks * TRAYS - 1:
             raise SystemExit("the metrics do not show every node but one as passed")
@@ -221,6 +242,12 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         figures.samples = metrics.count("\ncommval_")
         figures.cpu_seconds = total(metrics, "process_cpu_seconds_total")
         figures.requests = int(total(metrics, "commval_operator_api_requests_total"))
+        began = time.monotonic()
+        figures.first_scrape_seconds = statistics.median(
+            scrape_new_result(rig, f"extra-{index}") for index in range(SCRAPES)
+        )
+        if gauge:
+            figures.scrape_gauge_ms = gauge.work_ms(began, time.monotonic() - began)
         figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
         figures.status_kibibytes = watch.largest_bytes / 1024
     describe(racks, workers, figures)
