@@ -23,8 +23,11 @@ from commval_operator.world import Children, Complaint, Services
 
 _T = TypeVar("_T")
 _FEW_RUNS = 20
+_BATCHES_IN_FLEET = 7
+_LARGEST_BATCH = 100
+"""Its names go into a URL, and proxies take 8 KiB."""
 _SHARE_WORTH_A_LISTING = 0.25
-_FEW_PODS = 400
+_FEW_PODS_A_RUN = 20
 _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
 _LONGEST_POLL_SECONDS_A_RUN = 0.2
 _POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
@@ -36,12 +39,17 @@ _EVENTS_INTERVAL = timedelta(seconds=4)
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
+def batch_size(runs: int) -> int:
+    """The API server scans all pods and nodes for a batch, so a larger fleet gets larger ones."""
+    return min(_LARGEST_BATCH, max(_FEW_RUNS, runs // _BATCHES_IN_FLEET))
+
+
 def readings(stale: set[str], runs: int) -> list[list[str] | None]:
     """Batches of runs to read by name, or None for one listing of all where that is cheaper."""
     if len(stale) > max(_FEW_RUNS, _SHARE_WORTH_A_LISTING * runs):
         return [None]
-    ordered = sorted(stale)
-    return [ordered[start : start + _FEW_RUNS] for start in range(0, len(ordered), _FEW_RUNS)]
+    ordered, size = sorted(stale), batch_size(runs)
+    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
 
 
 def rest_after_poll(seconds: float, cpu_seconds: float, runs: int, backlog: int = 0) -> float:
@@ -200,7 +208,7 @@ class NamespaceObserver:
         selector = names.RUN_LABEL + (f" in ({','.join(only)})" if only else "")
         expected = sum(len(runs[name].nodes) for name in only or () if name in runs)
         # The API server's cache answers without scanning etcd, but in one piece.
-        cached = only and self._pod_version and expected <= _FEW_PODS
+        cached = only and self._pod_version and expected <= _FEW_PODS_A_RUN * batch_size(len(runs))
         since = str(self._pod_version) if cached else None
         return self._client.items(kinds.PODS, self._namespace, labels=selector, cached_since=since)
 
@@ -209,7 +217,7 @@ class NamespaceObserver:
         by_uid = {run.domain_uid: name for name, run in runs.items() if run.domain_uid}
         if not by_uid:
             return set()
-        few = len(by_uid) <= _FEW_RUNS
+        few = len(by_uid) <= _LARGEST_BATCH
         selector = names.DOMAIN_LABEL + (f" in ({','.join(by_uid)})" if few else "")
         # The labels went on minutes ago, so a cache that lags only makes the wait longer.
         nodes = self._client.items(

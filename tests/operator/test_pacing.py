@@ -43,7 +43,8 @@ def test_only_a_run_of_costly_passes_earns_a_long_pause(cost, cost_before, pause
 
 
 @pytest.mark.parametrize(
-    ("changed", "runs", "sizes"), [(0, 9, []), (9, 9, [9]), (45, 1400, [20, 20, 5])]
+    ("changed", "runs", "sizes"),
+    [(0, 9, []), (9, 9, [9]), (25, 140, [20, 5]), (65, 280, [40, 25]), (245, 1400, [100, 100, 45])],
 )
 def test_a_few_changed_runs_are_each_read_once_by_name(changed, runs, sizes):
     stale = {f"run-{number}" for number in range(changed)}
