@@ -101,6 +101,8 @@ class Settle:
     records: dict[str, NodeRecord]
     last_try: bool = False
     """If the record or a node is refused, say so in the result instead of trying again."""
+    along_with: SaveRun | None = None
+    """Shares its write, as etcd keeps another copy of the whole report for each."""
 
 
 @dataclass(frozen=True)

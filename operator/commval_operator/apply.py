@@ -108,9 +108,7 @@ class Application:
             case do.Launch(run):
                 self._launch(validation, group, run, store)
             case do.SaveRun(run):
-                if run.stopping_since:
-                    run = run.model_copy(update={"stopping_since": self._clock()})
-                store.save_run(run)
+                store.save_run(self._stamped(run))
             case do.Judge():
                 self._tell(judging.judge(action))
             case do.GiveUp():
@@ -128,6 +126,11 @@ class Application:
             case _:
                 raise TypeError(f"{action} does not apply to a group")
         self.stored_group = store.written or self.stored_group
+
+    def _stamped(self, run: Run) -> Run:
+        if run.stopping_since is None:
+            return run
+        return run.model_copy(update={"stopping_since": self._clock()})
 
     def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
         meta, spec = validation.meta, validation.spec
@@ -163,7 +166,9 @@ class Application:
         self.changed_nodes = bool(changes.marks) or (retried and self._settings.node_actions)
         done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
-        store.save_result(result.model_copy(update={"settled": True, "node_actions": notes}))
+        settled = result.model_copy(update={"settled": True, "node_actions": notes})
+        run = self._stamped(action.along_with.run) if action.along_with else None
+        store.save_result(settled, run=run)
         warning = bool(refusals) or result.verdict is not Verdict.PASSED
         for note in (refusals + done)[:_MAX_NODE_NOTES]:
             self._announce("NodeAction", note, warning)

@@ -195,9 +195,14 @@ class GroupStore:
             namespace, version = self._validation.namespace, str(group.version)
             self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
 
-    def save_result(self, result: Result, report: GroupReport | None = None) -> None:
+    def save_result(
+        self, result: Result, report: GroupReport | None = None, run: Run | None = None
+    ) -> None:
+        data: dict[str, str | None] = {stored.RESULT_KEY: to_text(result)}
+        if run:
+            data[stored.RUN_KEY] = to_text(run)
         binary = {stored.REPORT_KEY: self._fitted(report, result)} if report else {}
-        self._write({stored.RESULT_KEY: to_text(result)}, {**binary, stored.PLAN_KEY: None})
+        self._write(data, {**binary, stored.PLAN_KEY: None})
 
     def plan(self) -> Plan:
         return from_binary(Plan, self._binary(stored.PLAN_KEY))

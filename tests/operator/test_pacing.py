@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from commval_operator.actions import DeleteDomain, Judge, SaveRun, Settle, Step
+from commval_operator.actions import DeleteDomain, DeleteJob, Judge, SaveRun, Settle, Step
 from commval_operator.apply import Application
 from commval_operator.client import ApiError
 from commval_operator.controller import pause_after
@@ -17,6 +17,7 @@ from commval_operator.names import record_name
 from commval_operator.observe import NamespaceObserver, readings, rest_after_poll
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.policy.teardown import tear_down
+from commval_operator.reconcile import reconcile
 from commval_operator.storage import StoredGroup
 from commval_operator.world import Children, Domain, Job
 from tests.operator.builders import (
@@ -30,6 +31,7 @@ from tests.operator.builders import (
     run,
     validation,
     with_group,
+    world,
 )
 from tests.operator.cluster import Cluster
 
@@ -114,6 +116,19 @@ def test_teardown_waits_from_the_deletion_however_old_the_last_poll_was():
         left = replace(seen, job=None, seen_at=after(seconds))
         later = replace(group, run=deletion.stored_group.run, children=left)
         assert list(map(type, tear_down(owner.spec, later))) == actions
+
+
+def test_one_write_settles_a_result_and_starts_the_wait_for_its_pods():
+    cluster, trays = Cluster(rack("a")), rack("a")
+    nodes, seen = [t.name for t in trays], Children(after(-280), Job(), Domain("uid"))
+    state = {"run": run(nodes), "result": result(nodes=nodes), "children": seen}
+    owner = with_group(validation(trays), "a.1", **state)
+    (step,) = (each for each in reconcile(world(trays, owner)).steps if each.group)
+    assert list(map(type, step.actions)) == [Settle, DeleteJob]
+    application = Application(step, cluster, SETTINGS, lambda: NOW)
+    application.run()
+    written = application.stored_group
+    assert (written.result.settled, written.run.stopping_since) == (True, NOW)
 
 
 def test_a_poll_that_a_queue_put_off_comes_when_the_queue_is_gone():
