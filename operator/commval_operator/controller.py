@@ -58,6 +58,7 @@ class Controller:
         """When every namespace was last read."""
         self.passes = 0
         self._errors = 0
+        self._has_news_left = False
         self._clock = clock
         self._passed_at = clock()
         self._woken, self._stopping = threading.Event(), threading.Event()
@@ -116,13 +117,15 @@ class Controller:
             if self.world and until(self.world):
                 break
             cost_before, cost = cost, time.thread_time() - cpu_before
+            if self._has_news_left:
+                continue
             self._stopping.wait(pause_after(cost, cost_before, self._dispatcher.backlogs.total()))
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
         self._dispatcher.finish(_SHUTDOWN_SECONDS)
 
     def run_once(self) -> datetime:
         """One pass. Returns when the next is due if nothing happens."""
-        began = self._clock()
+        began, self._has_news_left = self._clock(), False
         # Before reading, so that what is read holds the effects of every step that has ended.
         self._collect(began)
         world = self.world = self._observe(began)
@@ -135,6 +138,7 @@ class Controller:
         retries = [self._start(step, world.now) for step in decision.steps]
         self.passes += 1
         self._passed_at = now = self._clock()
+        self._has_news_left = any(self._observers[name].news for name in world.services)
         active = len(world.services) < len(self._observers) or any(
             group.run or group.setback for v in world.validations for group in v.groups.values()
         )
@@ -159,7 +163,7 @@ class Controller:
                 self._observers[step.namespace].step_ended(step, written)
         while not self._news.empty():
             namespace, run, version = self._news.get()
-            self._observers[namespace].stale_runs.add(run)
+            self._observers[namespace].news.add(run)
             self._observers[namespace].saw_pod(version)
 
     def _observe(self, began: datetime) -> World:

@@ -17,6 +17,7 @@ from commval_operator.actions import Step
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import Kind
 from commval_operator.mirror import Mirror
+from commval_operator.news import LauncherNews
 from commval_operator.storage import StoredGroup, parse_config_map
 from commval_operator.stored import Run
 from commval_operator.world import Children, Complaint, Services
@@ -80,6 +81,7 @@ class NamespaceObserver:
         self.stale_runs: set[str] = set()
         self.stale_config_maps: set[str] = set()
         """These two must be read again before anything is decided."""
+        self.news = LauncherNews()
         self._poll_ended_at = self._next_stopping = self._next_events = now
         self._poll_cost = (0.0, 0.0)
         """In seconds, and in seconds of CPU."""
@@ -122,7 +124,8 @@ class NamespaceObserver:
         else:
             self.stored.fetch(self.stale_config_maps, self._pool)
             runs = self._runs()
-            for only in readings(self.stale_runs | self._stopping(runs, now), len(runs)):
+            news = self.news.next_up(batch_size(len(runs)), self.owners)
+            for only in readings(self.stale_runs | news | self._stopping(runs, now), len(runs)):
                 self._read_children(only, runs, now)
         self.stale_runs.clear()
         self.stale_config_maps.clear()
@@ -188,6 +191,7 @@ class NamespaceObserver:
             self.services = Services(jobs is not None, domains is not None, self._queues())
             self.children, self.owners, self.polled_at = {}, {}, now
         self.owners |= owners
+        self.news.were_read(only)
         for name in wanted:
             self.children[name] = Children(
                 seen_at=now,
