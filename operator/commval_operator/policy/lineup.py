@@ -109,11 +109,11 @@ def _company(
     """The labels may have changed while the group waited for its turn."""
     partners = _partners(nodes, standings)
     departed = {name for name in partners if name not in fleet.nodes}
-    is_whole = group.rack_is_whole
+    is_whole = False
     # Placing the whole fleet in racks at every turn would take quadratic time.
     if partners or any(each.is_split for node in nodes for each in _failures(node, standings)):
         racks = Racks(spec.target, fleet.nodes)
-        is_whole = is_whole and racks.is_in_whole_rack([node.name for node in nodes])
+        is_whole = group.rack_is_whole and racks.is_in_whole_rack([node.name for node in nodes])
         if is_whole and _is_clique(spec, nodes):
             present = (fleet.nodes[name] for name in partners - departed)
             departed |= {each.name for each in present if racks.is_fitted_elsewhere(each, nodes[0])}

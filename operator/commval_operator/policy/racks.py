@@ -57,5 +57,6 @@ class Racks:
         """A tray without a clique may be off for repair, and one in no rack may have split off."""
         if other.clique in (None, here.clique) or not self.is_in_whole_rack([here.name]):
             return False
-        is_full = len(self.by_clique[here.clique]) >= TRAYS_IN_RACK
-        return is_full or self.rack_of(other) is not None
+        if len(self.by_clique[here.clique]) >= TRAYS_IN_RACK:
+            return True
+        return self.rack_of(other) is not None and self.is_in_whole_rack([other.name])
