@@ -45,12 +45,18 @@ class Application:
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
+        self._node_notes: list[do.Announce] = []
 
     def run(self) -> None:
-        for action in self.step.actions:
-            if not self._abandoned:
-                self.reached = action
-                self._apply(action)
+        try:
+            for action in self.step.actions:
+                if not self._abandoned:
+                    self.reached = action
+                    self._apply(action)
+        finally:
+            # Last, as teardown's wait is already counting and the job may not be deleted yet.
+            for note in self._node_notes:
+                self._announce(note.reason, note.message, note.warning)
 
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
@@ -171,7 +177,7 @@ class Application:
         store.save_result(settled, run=run)
         warning = bool(refusals) or result.verdict is not Verdict.PASSED
         for note in (refusals + done)[:_MAX_NODE_NOTES]:
-            self._announce("NodeAction", note, warning)
+            self._node_notes.append(do.Announce("NodeAction", note, warning))
 
     def _tell(self, result: Result) -> None:
         outcome = result.verdict or "Skipped"

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -24,6 +25,7 @@ from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
+    finding,
     launcher,
     meta,
     rack,
@@ -118,17 +120,32 @@ def test_teardown_waits_from_the_deletion_however_old_the_last_poll_was():
         assert list(map(type, tear_down(owner.spec, later))) == actions
 
 
-def test_one_write_settles_a_result_and_starts_the_wait_for_its_pods():
-    cluster, trays = Cluster(rack("a")), rack("a")
+def settling(*findings):
+    trays = rack("a")
     nodes, seen = [t.name for t in trays], Children(after(-280), Job(), Domain("uid"))
-    state = {"run": run(nodes), "result": result(nodes=nodes), "children": seen}
-    owner = with_group(validation(trays), "a.1", **state)
+    state = {"run": run(nodes), "result": result(*findings, nodes=nodes), "children": seen}
+    owner = with_group(validation(trays, onFailure={"action": "Taint"}), "a.1", **state)
     (step,) = (each for each in reconcile(world(trays, owner)).steps if each.group)
     assert list(map(type, step.actions)) == [Settle, DeleteJob]
-    application = Application(step, cluster, SETTINGS, lambda: NOW)
+    client = Mock(wraps=Cluster(trays))
+    return Application(step, client, SETTINGS, lambda: NOW), client
+
+
+def test_one_write_settles_a_result_and_starts_the_wait_for_its_pods():
+    application, _ = settling()
     application.run()
     written = application.stored_group
     assert (written.result.settled, written.run.stopping_since) == (True, NOW)
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_events_of_node_actions_use_none_of_that_wait_and_outlast_a_refusal(refused):
+    application, client = settling(finding("a-03"))
+    client.delete.side_effect = ApiError(500, "no") if refused else None
+    with pytest.raises(ApiError) if refused else nullcontext():
+        application.run()
+    *_, deletion, event = client.mock_calls
+    assert (deletion[0], event.args[1]["reason"]) == ("delete", "NodeAction")
 
 
 def test_a_poll_that_a_queue_put_off_comes_when_the_queue_is_gone():
