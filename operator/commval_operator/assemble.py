@@ -78,4 +78,5 @@ def _group(
         result=stored.result if stored else None,
         acting=step is not None,
         setback=dispatcher.setback(object_name),
+        has_news=object_name in observer.news,
     )

@@ -6,13 +6,16 @@ from itertools import chain, islice, zip_longest
 
 
 class LauncherNews:
-    """Nothing is unsafe to decide without these, so a burst of them can be read bit by bit."""
+    """A burst is read bit by bit. Until its turn, nothing is decided about a run that goes on."""
 
     def __init__(self) -> None:
         self._oldest_first: dict[str, None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._oldest_first)
+
+    def __contains__(self, run: str) -> bool:
+        return run in self._oldest_first
 
     def add(self, run: str) -> None:
         self._oldest_first[run] = None

@@ -155,6 +155,8 @@ class Group:
     acting: bool = False
     """An action on it is under way, so what is seen of it may be out of date."""
     setback: Setback | None = None
+    has_news: bool = False
+    """Its launcher has changed since `children` were read."""
 
 
 @dataclass(frozen=True)
