@@ -78,8 +78,10 @@ class Roster(_Stored):
 class Company(_Stored):
     """What was known of a group's nodes at its turn, which decides what its pass can clear."""
 
+    read_at: datetime | None = None
+    """When the labels were read."""
     rack_is_whole: bool = False
-    """Looked into only if a split or a pair's failure stood then, so it clears no later one."""
+    """Looked into only if a split or a pair's failure stood then."""
     rack_is_split: bool = False
     """Without a rack label, a clique of fewer than 18 trays is neither."""
     departed: list[str] = []

@@ -11,8 +11,8 @@ from commval_operator.node_actions import node_patch
 from commval_operator.parsing import parse_node
 from commval_operator.reconcile import reconcile
 from commval_operator.storage import StoredGroup, parse_config_map
-from commval_operator.world import Children, Job, Record
-from tests.operator.builders import NOW, SETTINGS, after, launcher, validation, world
+from commval_operator.world import Children, Fleet, Job, Record
+from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, validation, world
 from tests.operator.stage import log_of
 
 
@@ -114,7 +114,8 @@ class Cluster:
             meta = replace(each.meta, finalizers=(names.FINALIZER,) if held else ())
             validations.append(replace(each, meta=meta, groups=groups))
         records = [entry for entry in entries.values() if isinstance(entry, Record)]
-        return world(nodes, *validations, records=records)
+        fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset())
+        return world(nodes, *validations, records=records, fleet=fleet)
 
     def _group(self, name, group, entries):
         object_name, key = self._object_name(name, group.name), f"{name}-{group.name}"

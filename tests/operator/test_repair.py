@@ -216,10 +216,12 @@ def test_a_pair_is_not_cleared_when_its_other_end_falls_out_of_the_clique(
     assert slow_pair.quarantined == slow_pair.failing == ["a-00", "a-04"]
 
 
-def test_a_pair_is_not_cleared_by_a_stray_that_has_another_racks_label():
+@pytest.mark.parametrize(("label", "strays"), [("b", [4]), ("b", [3, 4]), ("retired", [4])])
+def test_a_pair_is_not_cleared_by_a_stray_that_has_another_racks_label(label, strays):
     cluster = Cluster(A + B)
     cluster.validate("night", PAIRS, fault=SlowPair(1, 18, 0.5), target=only("a"))
-    cluster.nodes[4] = node("a-04", "a.2", "b", "Lab")
+    for place in strays:
+        cluster.nodes[place] = node(A[place].name, "a.2", label, "Lab")
     target = retest("a-00") | {"rackLabel": "rack"}
     assert cluster.validate("apart", PAIRS, target=target).phase == "Passed"
     assert cluster.quarantined == cluster.failing == ["a-00", "a-04"]
@@ -245,12 +247,15 @@ def test_a_split_is_not_mended_if_it_comes_back_while_the_retest_waits():
     assert cluster.failing == ["a-00", "a-01"]
 
 
-def test_a_split_first_found_during_a_run_is_not_mended_by_that_run():
+@pytest.mark.parametrize("recurs", [False, True])
+def test_a_split_found_during_a_run_is_not_mended_by_that_run(recurs):
     whole, by_rack = rack("a", 7, product="Lab"), {"rackLabel": "rack"}
-    cluster = Cluster(whole)
-    cluster.submit("own", PAIRS, target=by_rack | {"nodeNames": ["a-00", "a-01"]})
-    cluster.nodes = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:2]] + whole[2:]
-    cluster.operate()
+    split = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:2]] + whole[2:]
+    cluster = Cluster(split if recurs else whole)
+    cluster.validate("before", PAIRS, target=by_rack)
+    cluster.nodes = whole
+    cluster.start("own", PAIRS, target=by_rack | {"nodeNames": ["a-00", "a-01"]})
+    cluster.nodes = split
     cluster.validate("night", PAIRS, target=by_rack)
     assert cluster.failing == ["a-00", "a-01"]
     assert cluster.finish("own").phase == "Passed"

@@ -118,6 +118,7 @@ def _company(
             present = (fleet.nodes[name] for name in partners - departed)
             departed |= {each.name for each in present if racks.is_fitted_elsewhere(each, nodes[0])}
     return Company(
+        read_at=fleet.read_at,
         rack_is_whole=is_whole,
         rack_is_split=any(each.kind is FindingKind.FABRIC_UNHEALTHY for each in group.findings),
         departed=sorted(departed),

@@ -54,9 +54,10 @@ class Racks:
         return len(cliques) <= self._target.partitions and len(lost) < len(members)
 
     def is_fitted_elsewhere(self, other: Node, here: Node) -> bool:
-        """A tray without a clique may be off for repair, and one in no rack may have split off."""
+        """A tray without a clique may be off for repair, and one alone may have split off."""
         if other.clique in (None, here.clique) or not self.is_in_whole_rack([here.name]):
             return False
         if len(self.by_clique[here.clique]) >= TRAYS_IN_RACK:
             return True
-        return self.rack_of(other) is not None and self.is_in_whole_rack([other.name])
+        has_mates = len(self.by_clique[other.clique]) > 1
+        return has_mates and self.rack_of(other) is not None and self.is_in_whole_rack([other.name])

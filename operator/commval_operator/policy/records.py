@@ -151,7 +151,8 @@ def _tries_same_path(failure: StandingFailure, result: Result) -> bool:
         return False
     # Trays that have left their rack's clique pass well enough among themselves.
     if failure.is_split:
-        return result.company.rack_is_whole
+        seen_since = (result.company.read_at or _NEVER) >= (failure.found_at or _NEVER)
+        return result.company.rack_is_whole and seen_since
     return set(failure.partners) <= {*result.nodes, *result.company.departed}
 
 
