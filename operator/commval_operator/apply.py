@@ -56,7 +56,7 @@ class Application:
         finally:
             # Last, as teardown's wait is already counting and the job may not be deleted yet.
             for note in self._node_notes:
-                self._announce(note.reason, note.message, note.warning)
+                self._apply(note)
 
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
