@@ -11,6 +11,7 @@ from commval.judge import matrix as statistics
 from commval.judge.clue import NOBODY, Blame, CaseKey, Clue, blameless, finding
 from commval.judge.endpoints import Endpoints, Pair, trace
 from commval.judge.matrix import Levels
+from commval.judge.medians import median_within
 from commval.judge.next_steps import REPORT_A_BUG, pull
 from commval.judge.roster import subject
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
@@ -142,15 +143,8 @@ class Localisation:
         roster, cells = self._run.roster, levels.cells
         if levels.coarse or isinstance(cells, dict) or not self._run.needs_fabric:
             return False
-        inside = [
-            np.nanmedian(block)
-            for ranks in roster.by_node.values()
-            if not np.isnan(block := cells[np.ix_(ranks, ranks)]).all()
-        ]
-        if not inside:
-            return False
-        within = float(np.median(inside))
-        if levels.reference >= within * _OFF_NODE_RATIO:
+        within = median_within(cells, roster.by_node.values())
+        if within is None or levels.reference >= within * _OFF_NODE_RATIO:
             return False
         self._symptoms.off_node.append(_Symptom(key, levels.reference, within))
         return True

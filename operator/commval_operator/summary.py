@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
-from statistics import median
+
+import numpy as np
 
 from commval.evidence import PairMatrix
 from commval.judge import speed_summary
+from commval.judge.medians import row_medians
 from commval.model import WorkloadType
 from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict
 from commval_operator.stored import Company, FindingSummary, Headline, Reach, Result, Run
@@ -158,10 +160,9 @@ def _rank_medians(matrix: PairMatrix) -> list[list[float]]:
     """Each rank's median as a source, and as a destination."""
     if not matrix.gbps:
         return [matrix.send_median_gbps, matrix.receive_median_gbps]
-    return [
-        [median([cell for cell in line if cell] or [0.0]) for line in lines]
-        for lines in (matrix.gbps, list(zip(*matrix.gbps, strict=False)))
-    ]
+    cells = np.array(matrix.gbps, dtype=np.float64)
+    cells[cells == 0] = np.nan
+    return [np.nan_to_num(row_medians(lines)).tolist() for lines in (cells, cells.T)]
 
 
 def _node_bandwidths(report: GroupReport) -> dict[str, float]:
