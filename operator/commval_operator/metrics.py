@@ -1,16 +1,15 @@
-"""Computes the metrics at scrape time, from the controller's latest observation."""
+"""The metrics' samples, from the controller's latest observation."""
 
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from commval import __version__
+from commval.model import Backend
 from commval.report import FindingKind, Scope, Verdict
 from commval.status import Phase
 from commval_operator import metric_table as table
@@ -18,19 +17,11 @@ from commval_operator import names
 from commval_operator.controller import Controller
 from commval_operator.metric_table import Metric
 from commval_operator.policy.records import Standings, counts
-from commval_operator.stored import FindingSummary, Result, Roster
-from commval_operator.world import Validation, World
+from commval_operator.stored import FindingSummary, NodeRecord, Result, Roster, StandingFailure
+from commval_operator.world import Record, Validation, World
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
-_OWN = (
-    table.BUILD_INFO,
-    table.RECONCILES,
-    table.ERRORS,
-    table.API_REQUESTS,
-    table.LAST_RECONCILE,
-    table.VALIDATIONS,
-)
 
 
 def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
@@ -80,13 +71,20 @@ def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
     return newest
 
 
-def result_samples(world: World) -> Iterator[Sample]:
-    for key, (report, result) in _newest_results(world).items():
+@dataclass(frozen=True)
+class _ResultSeries:
+    key: tuple[str, ...]
+    report: str
+    result: Result
+    is_rehearsal: bool
+
+    def samples(self) -> Iterator[Sample]:
+        key, result = self.key, self.result
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
-        yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
+        yield table.GROUP_REHEARSAL, key, self.is_rehearsal
         kind = result.findings[0].kind if result.findings else ""
-        yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
+        yield table.GROUP_INFO, (*key, self.report, kind, str(result.ranks)), 1
         yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
         for workload, passed in result.workloads.items():
             yield table.WORKLOAD_PASSED, (*key, workload), passed
@@ -102,21 +100,56 @@ def result_samples(world: World) -> Iterator[Sample]:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-def record_samples(world: World) -> Iterator[Sample]:
-    standings = Standings(world.records)
-    for node, entry in standings.newest.items():
-        record = standings.homes[node]
-        key = (record.namespace, entry.group, entry.backend, node)
-        yield table.NODE_PASSED, key, not entry.failures
-        if entry.last_pass:
-            yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
-        for failure in entry.failures:
+@dataclass(frozen=True)
+class _NodeSeries:
+    namespace: str
+    entries: Mapping[str, NodeRecord]
+
+    def samples(self) -> Iterator[Sample]:
+        for node, entry in self.entries.items():
+            key = (self.namespace, entry.group, entry.backend, node)
+            yield table.NODE_PASSED, key, not entry.failures
+            if entry.last_pass:
+                yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
+
+
+@dataclass(frozen=True)
+class _FailureSeries:
+    """By the group that found them, as a rack's failure is one sample in all its nodes' records."""
+
+    failures: list[tuple[str, Backend, StandingFailure]]
+
+    def samples(self) -> Iterator[Sample]:
+        for node, backend, failure in self.failures:
             named = failure.scope is not Scope.GROUP
             gpu = "" if failure.gpu is None else str(failure.gpu)
-            part = (failure.namespace, failure.group, entry.backend, node if named else "", gpu)
+            part = (failure.namespace, failure.group, backend, node if named else "", gpu)
             yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
             if named:
                 yield table.SUSPECT, (*part, failure.kind), 1
+
+
+Series = _ResultSeries | _NodeSeries | _FailureSeries
+"""What some samples come from. Equal ones give equal samples, and no two share a sample."""
+
+
+def result_series(world: World) -> dict[Hashable, Series]:
+    return {
+        key: _ResultSeries(key, report, result, not counts(result, world.settings))
+        for key, (report, result) in _newest_results(world).items()
+    }
+
+
+def record_series(records: Sequence[Record]) -> dict[Hashable, Series]:
+    standings, failures = Standings(records), defaultdict(list)
+    series: dict[Hashable, Series] = {}
+    for record in records:
+        entries = standings.held_by(record)
+        series["nodes", record.namespace, record.name] = _NodeSeries(record.namespace, entries)
+    for node, entry in standings.newest.items():
+        for each in entry.failures:
+            failures["failures", each.namespace, each.group].append((node, entry.backend, each))
+    return series | {key: _FailureSeries(found) for key, found in failures.items()}
 
 
 def families(
@@ -134,39 +167,12 @@ def families(
         yield family
 
 
-class ResultCollector(Collector):
-    def __init__(self, world: World | None) -> None:
-        self._world = world
-
-    def collect(self) -> Iterable[Family]:
-        world = self._world
-        samples = chain(result_samples(world), record_samples(world)) if world else ()
-        return families(samples, [metric for metric in table.METRICS if metric not in _OWN])
-
-
-class ResultText:
-    """Results change far less often than they are scraped, and a large fleet's take seconds."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._sources: object = object()
-        self._text = b""
-
-    def of(self, world: World | None) -> bytes:
-        sources = world and (world.records, _newest_results(world))
-        with self._lock:
-            if sources != self._sources:
-                self._text = generate_latest(ResultCollector(world))
-            self._sources = sources
-            return self._text
-
-
 class OperatorCollector(Collector):
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
 
     def collect(self) -> Iterable[Family]:
-        return families(self._samples(), _OWN)
+        return families(self._samples(), table.OPERATOR_METRICS)
 
     def _samples(self) -> Iterator[Sample]:
         controller = self._controller

@@ -1,73 +1,100 @@
 """The operator's two ports: metrics, and the kubelet's probes."""
 
-import gzip
 import logging
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from commval_operator.controller import Controller
-from commval_operator.metrics import OperatorCollector, ResultText
+from commval_operator.metric_text import Compressor, ResultText
+from commval_operator.metrics import OperatorCollector
 
 _log = logging.getLogger(__name__)
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_CHORE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class _Reply:
+    body: bytes
+    status: HTTPStatus = HTTPStatus.OK
+    content_type: str = "text/plain"
+    is_gzipped: bool = False
 
 
 def serve_metrics(controller: Controller, address: str, port: int) -> ThreadingHTTPServer:
-    registry, results = CollectorRegistry(), ResultText()
+    registry, results, compressor = CollectorRegistry(), ResultText(), Compressor()
     registry.register(OperatorCollector(controller))
     ProcessCollector(registry=registry)
 
-    def answer(path: str) -> tuple[HTTPStatus, bytes]:
-        return HTTPStatus.OK, results.of(controller.world) + generate_latest(registry)
+    def answer(path: str, takes_gzip: bool) -> _Reply:
+        start, end = results.of(controller.world), generate_latest(registry)
+        body = compressor.gzip(start, end) if takes_gzip else start + end
+        return _Reply(body, content_type=_PROMETHEUS_TEXT, is_gzipped=takes_gzip)
 
-    return _serve("metrics", address, port, _PROMETHEUS_TEXT, answer)
+    # Hundreds of racks can end between two scrapes.
+    return _serve("metrics", address, port, answer, lambda: results.prepare(controller.world))
 
 
 def serve_probes(controller: Controller, address: str, port: int) -> ThreadingHTTPServer:
     checks = {"/healthz": controller.why_not_alive, "/readyz": controller.why_not_ready}
 
-    def answer(path: str) -> tuple[HTTPStatus, bytes]:
+    def answer(path: str, takes_gzip: bool) -> _Reply:
         if path not in checks:
-            return HTTPStatus.NOT_FOUND, b"not found\n"
+            return _Reply(b"not found\n", HTTPStatus.NOT_FOUND)
         trouble = checks[path]()
         status = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
-        return status, f"{trouble or 'ok'}\n".encode()
+        return _Reply(f"{trouble or 'ok'}\n".encode(), status)
 
-    return _serve("probes", address, port, "text/plain", answer)
+    return _serve("probes", address, port, answer)
 
 
 def _serve(
     name: str,
     address: str,
     port: int,
-    content_type: str,
-    answer: Callable[[str], tuple[HTTPStatus, bytes]],
+    answer: Callable[[str, bool], _Reply],
+    chore: Callable[[], None] = lambda: None,
 ) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 30
 
         def do_GET(self) -> None:
-            status, body = answer(self.path)
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            if "gzip" in self.headers.get("Accept-Encoding", ""):
-                body = gzip.compress(body, 1)
+            try:
+                reply = answer(self.path, "gzip" in self.headers.get("Accept-Encoding", ""))
+            except Exception:
+                _log.exception("Cannot serve the %s", name)
+                reply = _Reply(b"see the operator's log\n", HTTPStatus.INTERNAL_SERVER_ERROR)
+            self.send_response(reply.status)
+            self.send_header("Content-Type", reply.content_type)
+            if reply.is_gzipped:
                 self.send_header("Content-Encoding", "gzip")
-            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Length", str(len(reply.body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(reply.body)
 
         def log_message(self, format: str, *args: object) -> None:
             pass
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        _chore_due = time.monotonic() + _CHORE_SECONDS
+
+        def service_actions(self) -> None:
+            if time.monotonic() < self._chore_due:
+                return
+            try:
+                chore()
+            except Exception:
+                _log.exception("Cannot prepare the %s", name)
+            self._chore_due = time.monotonic() + _CHORE_SECONDS
 
         def handle_error(self, request: object, client_address: object) -> None:
             # A client that gives up, as Prometheus does at its timeout, is no fault of ours.

@@ -116,3 +116,7 @@ def world(nodes, *validations, busy=(), **fields):
         "fleet": Fleet(by_name(nodes), NOW, frozenset(busy)),
     }
     return World(validations=list(validations), **defaults | fields)
+
+
+def samples_of(series):
+    return [sample for each in series.values() for sample in each.samples()]

@@ -6,7 +6,7 @@ import pytest
 
 from commval.report import FindingKind
 from commval.spec import OnFailure
-from commval_operator.metrics import families, record_samples
+from commval_operator.metrics import families, record_series
 from commval_operator.policy.quarantine import node_changes
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.stored import Quarantine, Reach
@@ -21,7 +21,7 @@ from tests.operator.builders import (
     meta,
     node,
     result,
-    world,
+    samples_of,
 )
 
 SETUP = finding(kind=FindingKind.SETUP_ERROR, workloads=())
@@ -118,7 +118,7 @@ def test_settling_twice_changes_nothing():
 
 
 def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
-    samples = record_samples(world([], records=history(result(finding()))))
+    samples = samples_of(record_series(history(result(finding()))))
     series = {
         family.name: [(s.labels, s.value) for s in family.samples] for family in families(samples)
     }

@@ -3,17 +3,23 @@
 import socket
 import struct
 import threading
+import zlib
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import urllib3
+from prometheus_client import generate_latest
 
+from commval_operator import metric_text
 from commval_operator.controller import Controller
-from commval_operator.metrics import ResultText
+from commval_operator.metric_table import RECORD_METRICS, RESULT_METRICS
+from commval_operator.metric_text import Compressor, ResultText
+from commval_operator.metrics import families, record_series, result_series
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.server import serve_metrics
 from commval_operator.world import Record
+from lab.waiting import wait_for
 from tests.operator.builders import (
     NOW,
     SETTINGS,
@@ -22,6 +28,7 @@ from tests.operator.builders import (
     meta,
     rack,
     result,
+    samples_of,
     validation,
     with_group,
     world,
@@ -57,10 +64,77 @@ def test_a_validation_s_progress_alone_repeats_no_work():
     assert kept.of(world([], running)) is kept.of(world([], later))
 
 
+def fleet_with(*results):
+    owner = validation(rack("a") + rack("b"))
+    for each in results:
+        owner = with_group(owner, each.group, result=each)
+    records = [
+        Record("ns", each.group, "1", updated_records(each, meta(), Standings([])))
+        for each in results
+    ]
+    return world([], owner, records=records)
+
+
+A_PASSED = result(group="a.1", nodes=["a-0", "a-1"])
+B_FAILED = result(finding("b-0"), group="b.1", nodes=["b-0", "b-1"])
+
+
 @pytest.fixture
-def server():
-    client = SimpleNamespace(request_counts=dict)
-    server = serve_metrics(Controller(client, SETTINGS, lambda: NOW), "127.0.0.1", 0)
+def written(monkeypatch):
+    """The group of each piece of text that is written."""
+    groups, write = [], metric_text._lines
+
+    def noting(series):
+        groups.extend({"a.1", "b.1"}.intersection(next(series.samples())[1]))
+        return write(series)
+
+    monkeypatch.setattr(metric_text, "_lines", noting)
+    return groups
+
+
+def test_a_new_result_leaves_the_other_racks_text_alone(written):
+    kept = ResultText()
+    kept.of(fleet_with(A_PASSED))
+    assert set(written) == {"a.1"}
+    written.clear()
+    kept.of(fleet_with(A_PASSED, B_FAILED))
+    assert set(written) == {"b.1"}
+
+
+def test_the_pieces_add_up_to_what_the_library_writes_in_one_go():
+    seen, kept = fleet_with(A_PASSED, B_FAILED), ResultText()
+    kept.of(fleet_with(B_FAILED))
+    samples = samples_of(result_series(seen) | record_series(seen.records))
+    whole = SimpleNamespace(collect=lambda: families(samples, RESULT_METRICS + RECORD_METRICS))
+    assert kept.of(seen) == generate_latest(whole)
+
+
+def test_a_sample_that_several_records_hold_is_shown_once():
+    entries = updated_records(result(finding()), meta(), Standings([]))
+    records = [
+        Record("ns", name, "1", {node: entries[node] for node in nodes})
+        for name, nodes in (("first", "a"), ("second", "ab"))
+    ]
+    text = ResultText().of(world([], records=records))
+    assert text.count(b"\ncommval_failure_info{") == 1
+    assert text.count(b"\ncommval_node_passed{") == 2
+
+
+def test_a_compressed_text_is_one_gzip_member_with_nothing_stale():
+    compressor = Compressor()
+    for start, end in ((b"", b"0"), (b"a" * 99, b"1"), (b"a" * 99, b"2"), (b"b", b"2"), (b"", b"")):
+        assert zlib.decompress(compressor.gzip(start, end), wbits=31) == start + end
+
+
+@pytest.fixture
+def controller():
+    return Controller(SimpleNamespace(request_counts=dict), SETTINGS, lambda: NOW)
+
+
+@pytest.fixture
+def server(controller, monkeypatch):
+    monkeypatch.setattr("commval_operator.server._CHORE_SECONDS", 0)
+    server = serve_metrics(controller, "127.0.0.1", 0)
     # So that closing waits for the requests under way.
     server.daemon_threads = False
     yield server
@@ -84,6 +158,20 @@ def test_a_scrape_is_compressed_on_request(server, accepted, used):
     assert b"\ncommval_operator_build_info{" in reply.data
 
 
+def test_results_are_written_ahead_of_the_scrape(written, controller, server):
+    controller.world = fleet_with(A_PASSED, B_FAILED)
+    wait_for(lambda: len(written) == 5, "two results, two records and a failure")
+    assert b'node="b-0"' in scrape(server).data
+    assert len(written) == 5
+
+
+def test_a_fault_in_writing_ahead_does_not_stop_the_server(server, monkeypatch, caplog):
+    with monkeypatch.context() as broken:
+        broken.setattr(ResultText, "prepare", lambda *_: 1 / 0)
+        wait_for(lambda: "Cannot prepare the metrics" in caplog.messages, "the fault")
+    assert scrape(server).status == 200
+
+
 def test_an_abandoned_scrape_leaves_the_log_alone(server, monkeypatch, capsys, caplog):
     asked, abandoned = threading.Event(), threading.Event()
 
@@ -104,6 +192,5 @@ def test_an_abandoned_scrape_leaves_the_log_alone(server, monkeypatch, capsys, c
 
 def test_a_scrape_that_fails_says_so_in_the_log(server, monkeypatch, capsys, caplog):
     monkeypatch.setattr(ResultText, "of", lambda *_: 1 / 0)
-    with pytest.raises(urllib3.exceptions.ProtocolError):
-        scrape(server)
+    assert scrape(server).status == 500
     assert (capsys.readouterr().err, caplog.messages) == ("", ["Cannot serve the metrics"])

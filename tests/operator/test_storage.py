@@ -14,12 +14,22 @@ from commval.judge import judge_group
 from commval.plan import Plan
 from commval.status import ValidationStatus
 from commval_operator import stored
-from commval_operator.metrics import families, result_samples
+from commval_operator.metrics import families, result_series
 from commval_operator.names import record_name
 from commval_operator.storage import GroupStore, parse_config_map, store_records
 from commval_operator.summary import summarise
 from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
-from tests.operator.builders import NOW, after, rack, result, run, validation, with_group, world
+from tests.operator.builders import (
+    NOW,
+    after,
+    rack,
+    result,
+    run,
+    samples_of,
+    validation,
+    with_group,
+    world,
+)
 from tests.operator.cluster import Cluster
 
 
@@ -80,6 +90,10 @@ def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
     assert "Left out to fit" in kept.notes[-1]
 
 
+def result_samples(*validations):
+    return samples_of(result_series(world([], *validations)))
+
+
 def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
     runs = [
         with_group(
@@ -89,7 +103,7 @@ def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
         )
         for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
     ]
-    series = {family.name: family.samples for family in families(result_samples(world([], *runs)))}
+    series = {family.name: family.samples for family in families(result_samples(*runs))}
     verdicts = [
         (s.labels["validation"], s.labels["verdict"])
         for s in series["commval_group_verdict"]
@@ -120,7 +134,7 @@ def test_a_group_that_a_schedule_no_longer_has_leaves_the_metrics(later_phase, e
         nightly("new", rack("a"), 9, later_phase),
         nightly("old", rack("a") + rack("b"), 0, "Passed"),
     )
-    assert {labels[2] for _, labels, _ in result_samples(world([], *runs))} == exported
+    assert {labels[2] for _, labels, _ in result_samples(*runs)} == exported
 
 
 def test_a_record_is_written_to_the_config_map_of_its_own_group():
@@ -147,6 +161,6 @@ def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, 
         replace(each, schedule="n", status=ValidationStatus(phase=phase, completion_time=after(at)))
         for each, phase, at in ((passed, "Passed", 1), (refused, "Inconclusive", 99))
     ]
-    samples = result_samples(world([], *ended))
+    samples = result_samples(*ended)
     shown = {key[2]: key[4] for m, key, on in samples if m.name == "commval_group_verdict" and on}
     assert shown[group] == "Inconclusive"

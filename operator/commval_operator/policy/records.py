@@ -1,7 +1,7 @@
 """Each node's lasting record: a failure stands until the workload that failed passes again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -56,6 +56,12 @@ class Standings:
 
     def nodes_of(self, group: str) -> list[str]:
         return self._by_group.get(group, [])
+
+    def held_by(self, record: Record) -> Mapping[str, NodeRecord]:
+        """The newest entries of the nodes whose home it is."""
+        if self._in_several.isdisjoint(record.nodes):
+            return record.nodes
+        return {node: self.newest[node] for node in record.nodes if self.homes[node] is record}
 
     def superseded(self, record: Record) -> tuple[str, ...]:
         return tuple(
