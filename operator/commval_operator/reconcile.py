@@ -10,7 +10,7 @@ from commval_operator.policy.records import Standings
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.turns import Turns, in_order_of_arrival
 from commval_operator.policy.validation import reconcile_validation
-from commval_operator.world import Meta, World
+from commval_operator.world import Group, Meta, World
 
 _FLEET_SECONDS = 10
 _NODES_READ_PER_SECOND = 50
@@ -63,9 +63,15 @@ def reconcile(world: World) -> Decision:
     return decision
 
 
+def _could_lose_a_node(group: Group) -> bool:
+    """Once the launcher has ended, judging reads the group's own nodes if it needs them."""
+    launcher = group.children.launcher
+    return bool(group.run and not group.result and not (launcher and launcher.ended))
+
+
 def _must_look_for_lost_nodes(world: World) -> bool:
     groups = (group for validation in world.validations for group in validation.groups.values())
-    if not any(group.run and not group.result for group in groups):
+    if not any(map(_could_lose_a_node, groups)):
         return False
     if world.fleet is None:
         return True
