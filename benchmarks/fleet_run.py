@@ -36,10 +36,8 @@ class Figures:
     burst_seconds: float = 0
     finish_seconds: float = 0
     idle_writes: int = 0
-    burst_scrape_seconds: float = 0
-    """The first since the burst began, so nearly all its results are new to it."""
     first_scrape_seconds: float = 0
-    """After one more result. Later scrapes find their text ready."""
+    """After a new result. Later scrapes find their text ready."""
     scrape_seconds: float = 0
     samples: int = 0
     peak_megabytes: float = 0
@@ -58,10 +56,6 @@ class Figures:
     @property
     def corrected_finish(self) -> float:
         return 1000 * self.finish_seconds / self.finish_gauge_ms
-
-    @property
-    def slowest_scrape_seconds(self) -> float:
-        return max(self.burst_scrape_seconds, self.first_scrape_seconds, self.scrape_seconds)
 
     @property
     def corrected_first_scrape(self) -> float:
@@ -184,7 +178,7 @@ def check_outcome(rig: Rig, status: Object, racks: int) -> None:
 
 
 def scrape_new_result(rig: Rig, name: str) -> float:
-    """Seconds for the first scrape that shows one more result."""
+    """Seconds for the first scrape that shows one more result, and so writes all of them anew."""
     apply(rig, name, target={"nodeSelector": {"matchLabels": {"rack": "none"}}})
     wait_for(
         lambda: "completionTime" in rig.api.get("CommValidation", name).get("status", {}),
@@ -237,7 +231,6 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
             figures.launch_gauge_ms = gauge.work_ms(applied, figures.launch_seconds)
             figures.finish_gauge_ms = gauge.work_ms(began, figures.finish_seconds)
 
-        figures.burst_scrape_seconds = rig.scrape()[1]
         check_outcome(rig, watch.status, racks)
         time.sleep(2)
         figures.idle_writes += writes_in(rig, IDLE_SECONDS)
@@ -275,9 +268,7 @@ def describe(racks: int, workers: bool, figures: Figures) -> None:
         f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
         f"and cleared away in {figures.finish_seconds:.1f} s; "
         f"{figures.samples:,} samples a scrape in "
-        f"{figures.burst_scrape_seconds:.3f} s after the burst, "
-        f"{figures.first_scrape_seconds:.3f} s after one more result, "
-        f"and else {figures.scrape_seconds:.3f} s; "
+        f"{figures.first_scrape_seconds:.2f} s, then {figures.scrape_seconds:.3f} s; "
         f"{figures.peak_megabytes:.0f} MB, "
         f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
         flush=True,
