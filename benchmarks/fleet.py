@@ -27,7 +27,7 @@ def check_fleet(racks: int) -> list[bool]:
         ),
         meets("launcher's end to verdict, median s", fleet.verdict_seconds, 2),
         meets("operator's peak memory, MB", fleet.peak_megabytes, 200),
-        meets("scrape of new results, s", fleet.first_scrape_seconds, 1),
+        meets("first scrape after a restart, s", fleet.first_scrape_seconds, 1),
         meets("writes while idle", fleet.idle_writes, 0),
     ]
 
@@ -63,7 +63,8 @@ def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
         # At the last verdict, more of a small burst's teardown is left undone than of a large
         # one's. Only at the validation's end have both done the same work for each rack.
         meets("growth of the time to finish", growth("corrected_finish"), GROWTH),
-        meets("growth of a scrape of new results", growth("corrected_first_scrape"), GROWTH),
+        meets("growth of the first scrape", growth("corrected_first_scrape"), GROWTH),
+        meets("growth of a scrape after a new result", growth("news_scrape_seconds"), GROWTH),
         meets("growth of a later scrape", growth("scrape_seconds"), GROWTH),
         meets("largest status, KiB", max(each.status_kibibytes for each in large), 512),
         meets("writes while idle", sum(each.idle_writes for each in large), 0),

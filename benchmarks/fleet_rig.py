@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ from lab.waiting import wait_for
 TRAYS = 18
 NAMESPACE = "commval"
 FAULTY_RACK = "rack-0007"
+_START_SECONDS = 600
 _T = TypeVar("_T")
 
 
@@ -52,6 +54,7 @@ class Rig:
         tools.fetch()
         self._folder, self._stack = folder, stack
         self._ports = Ports()
+        self._earlier_peak_bytes = 0
         stack.callback(self._ports.close)
         self._plane = plane = ControlPlane(folder, self._ports, NAMESPACE)
         stack.callback(plane.stop)
@@ -77,10 +80,10 @@ class Rig:
 
     def start_operator(self) -> None:
         """With the chart's arguments, service account and roles."""
-        self._metrics_port, health_port = self._ports.reserve(), self._ports.reserve()
+        self._metrics_port, self._health_port = self._ports.reserve(), self._ports.reserve()
         values = (
             f"operator.image=none,workloads.image=none,operator.bindAddress={LOOPBACK},"
-            f"operator.metricsPort={self._metrics_port},operator.healthPort={health_port},"
+            f"operator.metricsPort={self._metrics_port},operator.healthPort={self._health_port},"
             "nodeActions.enabled=true"
         )
         helm = [str(tools.BIN / "helm"), "template", "commval", str(CHART), "--no-hooks"]
@@ -97,10 +100,21 @@ class Rig:
         self._plane.write_kubeconfig(Path(environment["KUBECONFIG"]), token, NAMESPACE)
         log = self._stack.enter_context((self._folder / "operator.log").open("w"))
         command = [sys.executable, "-m", "commval_operator", *arguments]
-        self._operator = subprocess.Popen(command, env=environment, stderr=log)
+        self._spawn = partial(subprocess.Popen, command, env=environment, stderr=log)
+        self._run_operator()
+
+    def restart_operator(self) -> None:
+        self._earlier_peak_bytes = self.operator_peak_bytes()
+        self._operator.kill()
+        self._operator.wait()
+        self._run_operator()
+
+    def _run_operator(self) -> None:
+        self._operator = self._spawn()
         self._stack.callback(self._operator.wait)
         self._stack.callback(self._operator.kill)
-        wait_for(lambda: _answers(f"http://{LOOPBACK}:{health_port}/readyz"), "the operator")
+        ready = f"http://{LOOPBACK}:{self._health_port}/readyz"
+        wait_for(lambda: _answers(ready), "the operator", _START_SECONDS)
 
     def scrape(self) -> tuple[str, float]:
         """The metrics, asked for as Prometheus does, and the seconds that they took."""
@@ -113,7 +127,7 @@ class Rig:
 
     def operator_peak_bytes(self) -> int:
         status = Path(f"/proc/{self._operator.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return max(self._earlier_peak_bytes, int(status.split("VmHWM:")[1].split()[0]) * 1024)
 
     def start_pods(self, job: Object, *, workers: bool) -> None:
         name, replicas = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]

@@ -37,7 +37,9 @@ class Figures:
     finish_seconds: float = 0
     idle_writes: int = 0
     first_scrape_seconds: float = 0
-    """After a new result. Later scrapes find their text ready."""
+    """After a restart, when all its text is still to be written."""
+    news_scrape_seconds: float = 0
+    """After one more result. Later scrapes find their text ready."""
     scrape_seconds: float = 0
     samples: int = 0
     peak_megabytes: float = 0
@@ -178,7 +180,7 @@ def check_outcome(rig: Rig, status: Object, racks: int) -> None:
 
 
 def scrape_new_result(rig: Rig, name: str) -> float:
-    """Seconds for the first scrape that shows one more result, and so writes all of them anew."""
+    """Seconds for the first scrape that shows one more result."""
     apply(rig, name, target={"nodeSelector": {"matchLabels": {"rack": "none"}}})
     wait_for(
         lambda: "completionTime" in rig.api.get("CommValidation", name).get("status", {}),
@@ -191,6 +193,21 @@ def scrape_new_result(rig: Rig, name: str) -> float:
         if f'"{name}"' in metrics:
             return seconds
     raise SystemExit(f"the metrics never show {name}")
+
+
+def scrape_after_restart(rig: Rig, racks: int) -> tuple[float, float]:
+    """When it began, and the seconds that it took."""
+    rig.restart_operator()
+    time.sleep(2)
+    began = time.monotonic()
+    metrics, seconds = rig.scrape()
+    check_metrics(metrics, racks)
+    return began, seconds
+
+
+def check_metrics(metrics: str, racks: int) -> None:
+    if total(metrics, "commval_node_passed") != racks * TRAYS - 1:
+        raise SystemExit("the metrics do not show every node but one as passed")
 
 
 def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> Figures:
@@ -236,18 +253,18 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         figures.idle_writes += writes_in(rig, IDLE_SECONDS)
         scrapes = [rig.scrape() for _ in range(SCRAPES)]
         metrics = scrapes[-1][0]
-        if total(metrics, "commval_node_passed") != racks * TRAYS - 1:
-            raise SystemExit("the metrics do not show every node but one as passed")
+        check_metrics(metrics, racks)
         figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
         figures.samples = metrics.count("\ncommval_")
         figures.cpu_seconds = total(metrics, "process_cpu_seconds_total")
         figures.requests = int(total(metrics, "commval_operator_api_requests_total"))
-        began = time.monotonic()
-        figures.first_scrape_seconds = statistics.median(
+        figures.news_scrape_seconds = statistics.median(
             scrape_new_result(rig, f"extra-{index}") for index in range(SCRAPES)
         )
+        firsts = [scrape_after_restart(rig, racks) for _ in range(SCRAPES)]
+        figures.first_scrape_seconds = statistics.median(seconds for _, seconds in firsts)
         if gauge:
-            figures.scrape_gauge_ms = gauge.work_ms(began, time.monotonic() - began)
+            figures.scrape_gauge_ms = statistics.mean(gauge.work_ms(*span) for span in firsts)
         figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
         figures.status_kibibytes = watch.largest_bytes / 1024
     describe(racks, workers, figures)
@@ -268,7 +285,9 @@ def describe(racks: int, workers: bool, figures: Figures) -> None:
         f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
         f"and cleared away in {figures.finish_seconds:.1f} s; "
         f"{figures.samples:,} samples a scrape in "
-        f"{figures.first_scrape_seconds:.2f} s, then {figures.scrape_seconds:.3f} s; "
+        f"{figures.first_scrape_seconds:.3f} s after a restart, "
+        f"{figures.news_scrape_seconds:.3f} s after a new result, "
+        f"and else {figures.scrape_seconds:.3f} s; "
         f"{figures.peak_megabytes:.0f} MB, "
         f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
         flush=True,

@@ -1,52 +1,58 @@
-"""The text of a scrape. A large fleet's takes seconds to write, so each piece is written once."""
+"""The text of a scrape. A large fleet's is long, so each piece is written once."""
 
 import threading
 import zlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 
-from prometheus_client import generate_latest
-from prometheus_client.metrics_core import Metric as Family
-from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from commval_operator import metric_table as table
-from commval_operator.metrics import Series, families, record_series, result_series
+from commval_operator.metrics import Series, record_series, result_series
 from commval_operator.world import Record, World
 
 _METRICS = table.RESULT_METRICS + table.RECORD_METRICS
-_HEADING_LINES = 2
 _GZIP = 16 + zlib.MAX_WBITS
+_number: Callable[[float], str] = floatToGoString
 
 
-class _OneFamily(Collector):
-    def __init__(self, family: Family) -> None:
-        self._family = family
+def _template(metric: table.Metric) -> str:
+    places = sorted((name, place) for place, name in enumerate(metric.labels))
+    labels = ",".join(f'{name}="{{{place}}}"' for name, place in places)
+    return metric.name + "{{" + labels + "}} {value}\n"
 
-    def collect(self) -> Iterable[Family]:
-        return [self._family]
+
+_TEMPLATES = {metric.name: _template(metric) for metric in _METRICS}
+_HEADINGS = [f"# HELP {m.name} {m.help}\n# TYPE {m.name} {m.type}\n".encode() for m in _METRICS]
+
+
+@lru_cache(256)
+def _escaped(label: str) -> str:
+    return label.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
 
 
 def _lines(series: Series) -> list[bytes]:
-    """For each metric in turn, as the format wants all the samples of one together."""
-    return [
-        generate_latest(_OneFamily(family)).split(b"\n", _HEADING_LINES)[-1]
-        if family.samples
-        else b""
-        for family in families(series.samples(), _METRICS)
-    ]
+    """For each metric in turn, as the format wants all the samples of one together.
+
+    The library's writer checks every name of every sample, and takes many times as long.
+    """
+    lines: dict[str, dict[tuple[str, ...], str]] = {name: {} for name in _TEMPLATES}
+    for metric, labels, value in series.samples():
+        template, text = _TEMPLATES[metric.name], _number(value)
+        lines[metric.name][labels] = template.format(*map(_escaped, labels), value=text)
+    return ["".join(of_metric.values()).encode() for of_metric in lines.values()]
 
 
 class ResultText:
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._headings = [generate_latest(_OneFamily(family)) for family in families((), _METRICS)]
+        self._lock = threading.Lock()
         self._records: list[Record] = []
         self._of_records: dict[Hashable, Series] = {}
         self._series: dict[Hashable, Series] = {}
         self._lines: dict[Hashable, list[bytes]] = {}
-        self._text: bytes | None = None
+        self._text = b"".join(_HEADINGS)
 
-    def prepare(self, world: World | None) -> None:
-        """Writes what is new, so that a scrape need only put the pieces together."""
+    def of(self, world: World | None) -> bytes:
         with self._lock:
             records = world.records if world else []
             if records != self._records:
@@ -58,15 +64,9 @@ class ResultText:
                     key: self._lines[key] if each == self._series.get(key) else _lines(each)
                     for key, each in series.items()
                 }
-                self._text = None
-            self._series = series
-
-    def of(self, world: World | None) -> bytes:
-        with self._lock:
-            self.prepare(world)
-            if self._text is None:
-                by_metric = zip(self._headings, *self._lines.values(), strict=True)
+                by_metric = zip(_HEADINGS, *self._lines.values(), strict=True)
                 self._text = b"".join(map(b"".join, by_metric))
+            self._series = series
             return self._text
 
 

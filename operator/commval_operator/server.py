@@ -4,7 +4,6 @@ import logging
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -18,7 +17,6 @@ from commval_operator.metrics import OperatorCollector
 
 _log = logging.getLogger(__name__)
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-_CHORE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -39,8 +37,7 @@ def serve_metrics(controller: Controller, address: str, port: int) -> ThreadingH
         body = compressor.gzip(start, end) if takes_gzip else start + end
         return _Reply(body, content_type=_PROMETHEUS_TEXT, is_gzipped=takes_gzip)
 
-    # Hundreds of racks can end between two scrapes.
-    return _serve("metrics", address, port, answer, lambda: results.prepare(controller.world))
+    return _serve("metrics", address, port, answer)
 
 
 def serve_probes(controller: Controller, address: str, port: int) -> ThreadingHTTPServer:
@@ -57,11 +54,7 @@ def serve_probes(controller: Controller, address: str, port: int) -> ThreadingHT
 
 
 def _serve(
-    name: str,
-    address: str,
-    port: int,
-    answer: Callable[[str, bool], _Reply],
-    chore: Callable[[], None] = lambda: None,
+    name: str, address: str, port: int, answer: Callable[[str, bool], _Reply]
 ) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 30
@@ -85,16 +78,6 @@ def _serve(
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        _chore_due = time.monotonic() + _CHORE_SECONDS
-
-        def service_actions(self) -> None:
-            if time.monotonic() < self._chore_due:
-                return
-            try:
-                chore()
-            except Exception:
-                _log.exception("Cannot prepare the %s", name)
-            self._chore_due = time.monotonic() + _CHORE_SECONDS
 
         def handle_error(self, request: object, client_address: object) -> None:
             # A client that gives up, as Prometheus does at its timeout, is no fault of ours.

@@ -1,5 +1,6 @@
 """The text of the results is kept between scrapes, and must never outlive them."""
 
+import re
 import socket
 import struct
 import threading
@@ -18,8 +19,8 @@ from commval_operator.metric_text import Compressor, ResultText
 from commval_operator.metrics import families, record_series, result_series
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.server import serve_metrics
+from commval_operator.stored import Headline
 from commval_operator.world import Record
-from lab.waiting import wait_for
 from tests.operator.builders import (
     NOW,
     SETTINGS,
@@ -101,12 +102,28 @@ def test_a_new_result_leaves_the_other_racks_text_alone(written):
     assert set(written) == {"b.1"}
 
 
-def test_the_pieces_add_up_to_what_the_library_writes_in_one_go():
-    seen, kept = fleet_with(A_PASSED, B_FAILED), ResultText()
+@pytest.mark.parametrize("name", ["a-0", 'a "b" \\n \n {0} é'])
+@pytest.mark.parametrize("gbps", [0.0, 1.5e-12, 0.001, 812.34, 1e300])
+def test_the_pieces_add_up_to_what_the_library_writes_in_one_go(name, gbps):
+    line = Headline(workload="allreduce", size_bytes=8, bandwidth_gbps=gbps, time_us=gbps)
+    odd = result(group="a.1", nodes=[name], node_bandwidth_gbps={name: gbps}, headlines=[line])
+    seen, kept = fleet_with(odd, B_FAILED), ResultText()
     kept.of(fleet_with(B_FAILED))
     samples = samples_of(result_series(seen) | record_series(seen.records))
     whole = SimpleNamespace(collect=lambda: families(samples, RESULT_METRICS + RECORD_METRICS))
     assert kept.of(seen) == generate_latest(whole)
+
+
+@pytest.mark.parametrize("homes", [["r"], ["r", "moved"]])
+def test_a_repair_replaces_what_the_record_showed(homes):
+    failed = Record("ns", "r", "1", updated_records(result(finding("a")), meta(), Standings([])))
+    mended = updated_records(result(at=9), meta(), Standings([failed]))
+    records = [*([failed] if len(homes) > 1 else []), Record("ns", homes[-1], "2", mended)]
+    kept = ResultText()
+    assert b"\ncommval_suspect{" in kept.of(world([], records=[failed]))
+    text = kept.of(world([], records=records))
+    assert b"\ncommval_suspect{" not in text
+    assert re.findall(rb"\ncommval_node_passed\S+ (\S+)", text) == [b"1.0", b"1.0"]
 
 
 def test_a_sample_that_several_records_hold_is_shown_once():
@@ -127,14 +144,9 @@ def test_a_compressed_text_is_one_gzip_member_with_nothing_stale():
 
 
 @pytest.fixture
-def controller():
-    return Controller(SimpleNamespace(request_counts=dict), SETTINGS, lambda: NOW)
-
-
-@pytest.fixture
-def server(controller, monkeypatch):
-    monkeypatch.setattr("commval_operator.server._CHORE_SECONDS", 0)
-    server = serve_metrics(controller, "127.0.0.1", 0)
+def server():
+    client = SimpleNamespace(request_counts=dict)
+    server = serve_metrics(Controller(client, SETTINGS, lambda: NOW), "127.0.0.1", 0)
     # So that closing waits for the requests under way.
     server.daemon_threads = False
     yield server
@@ -156,20 +168,6 @@ def test_a_scrape_is_compressed_on_request(server, accepted, used):
     reply = scrape(server, **{"Accept-Encoding": accepted})
     assert reply.headers.get("Content-Encoding") == used
     assert b"\ncommval_operator_build_info{" in reply.data
-
-
-def test_results_are_written_ahead_of_the_scrape(written, controller, server):
-    controller.world = fleet_with(A_PASSED, B_FAILED)
-    wait_for(lambda: len(written) == 5, "two results, two records and a failure")
-    assert b'node="b-0"' in scrape(server).data
-    assert len(written) == 5
-
-
-def test_a_fault_in_writing_ahead_does_not_stop_the_server(server, monkeypatch, caplog):
-    with monkeypatch.context() as broken:
-        broken.setattr(ResultText, "prepare", lambda *_: 1 / 0)
-        wait_for(lambda: "Cannot prepare the metrics" in caplog.messages, "the fault")
-    assert scrape(server).status == 200
 
 
 def test_an_abandoned_scrape_leaves_the_log_alone(server, monkeypatch, capsys, caplog):
