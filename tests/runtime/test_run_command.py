@@ -79,16 +79,19 @@ def test_a_flipped_bit_fails_every_workload_and_names_its_rank():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(
-    ("drill", "kind", "code"),
+    ("drill", "ranks", "kind", "code"),
     [
-        ("slow:rank=3,factor=10", "LowBandwidth", 1),
-        ("hang:rank=3", "Hang", 1),
-        ("crash:rank=3", "Crash", 3),
+        ("slow:rank=3,factor=10", 6, "LowBandwidth", 1),
+        ("hang:rank=3", 4, "Hang", 1),
+        ("crash:rank=3", 4, "Crash", 3),
+        pytest.param("hang:rank=3", 6, "Hang", 1, marks=pytest.mark.exhaustive),
+        pytest.param("crash:rank=3", 6, "Crash", 3, marks=pytest.mark.exhaustive),
     ],
 )
-def test_a_drill_names_its_rank(tmp_path, drill, kind, code):
+def test_a_drill_names_its_rank(tmp_path, drill, ranks, kind, code):
     spec = write_specs(tmp_path, {**only("mnnvl-bandwidth"), "timeouts": {"stall": "10s"}})
-    [finding] = report(spec, *SIX, "--inject", drill, code=code)["groups"][0]["findings"]
+    shape = ("--backend", "cpu", "--ranks", ranks, "--ranks-per-node", 2)
+    [finding] = report(spec, *shape, "--inject", drill, code=code)["groups"][0]["findings"]
     assert finding["kind"] == kind
     assert finding["suspects"] == [{"node": "node-1", "gpu": 1, "rank": 3}]
 

@@ -17,7 +17,9 @@ def run(tmp_path_factory, plan):
 
 
 @pytest.fixture(
-    scope="module", params=[3, pytest.param(6, marks=EXHAUSTIVE), 8], ids="{}-ranks".format
+    scope="module",
+    params=[*(pytest.param(ranks, marks=EXHAUSTIVE) for ranks in (3, 6)), 8],
+    ids="{}-ranks".format,
 )
 def standard(request, tmp_path_factory):
     per_node = 2 if request.param % 2 == 0 else 1
@@ -93,14 +95,11 @@ def test_bandwidth_is_counted_as_nccl_tests_does(standard):
         assert result.bus_bandwidth_gbps == pytest.approx(rate * factor, rel=1e-3)
 
 
+@EXHAUSTIVE
 @pytest.mark.parametrize(
     "workload",
-    [
-        pytest.param(
-            {"type": CUSTOM, "sizes": [48, "64Ki"], "dtypes": ["bfloat16"]}, id="two-sizes"
-        ),
-        pytest.param({"type": CUSTOM}, id="all", marks=EXHAUSTIVE),
-    ],
+    [{"type": CUSTOM, "sizes": [48, "64Ki"], "dtypes": ["bfloat16"]}, {"type": CUSTOM}],
+    ids=["two-sizes", "all"],
 )
 def test_custom_allreduce_passes_at_16_ranks(tmp_path_factory, workload):
     outcome = run(tmp_path_factory, plan_for(16, workload, profile="standard", ranks_per_node=4))
