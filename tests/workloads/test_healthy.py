@@ -95,6 +95,13 @@ def test_bandwidth_is_counted_as_nccl_tests_does(standard):
         assert result.bus_bandwidth_gbps == pytest.approx(rate * factor, rel=1e-3)
 
 
+def test_tp_cycle_has_layouts_for_two_ranks(tmp_path_factory):
+    outcome = run(tmp_path_factory, plan_for(2, WorkloadType.TP_CYCLE, profile="standard"))
+    assert_passed(outcome, WorkloadType.TP_CYCLE)
+    ran = {result.name.split(", tokens")[0] for result in outcome.cases()}
+    assert ran == {"2 ranks, attention 2, dense 2", "2 ranks, attention 1, dense 2"}
+
+
 @EXHAUSTIVE
 @pytest.mark.parametrize(
     "workload",
