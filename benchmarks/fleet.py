@@ -28,6 +28,9 @@ def check_fleet(racks: int) -> list[bool]:
         meets("launcher's end to verdict, median s", fleet.verdict_seconds, 2),
         meets("operator's peak memory, MB", fleet.peak_megabytes, 200),
         meets("first scrape after a restart, s", fleet.first_scrape_seconds, 1),
+        meets("scrape after a new result, s", fleet.news_scrape_seconds, 1),
+        meets("later scrape, s", fleet.scrape_seconds, 1),
+        meets("slowest scrape while launchers end, s", fleet.busy_scrape_seconds, 1),
         meets("writes while idle", fleet.idle_writes, 0),
     ]
 

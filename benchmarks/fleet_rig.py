@@ -4,12 +4,13 @@ Nothing runs on the nodes. The benchmark plays mpi-operator and the kubelets: it
 sets their status, and serves each launcher's log with simulated evidence of 72 GPUs.
 """
 
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -108,6 +109,14 @@ class Rig:
         self._operator.kill()
         self._operator.wait()
         self._run_operator()
+
+    @contextmanager
+    def operator_paused(self) -> Iterator[None]:
+        self._operator.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._operator.send_signal(signal.SIGCONT)
 
     def _run_operator(self) -> None:
         self._operator = self._spawn()

@@ -7,7 +7,9 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
@@ -23,6 +25,7 @@ IDLE_SECONDS = 12
 QUIET_SECONDS = 5
 QUIET_ATTEMPTS = 60
 SCRAPES = 5
+SCRAPE_INTERVAL_SECONDS = 3
 PATIENCE = 3600
 
 
@@ -41,6 +44,8 @@ class Figures:
     news_scrape_seconds: float = 0
     """After one more result. Later scrapes find their text ready."""
     scrape_seconds: float = 0
+    busy_scrape_seconds: float = 0
+    """The slowest while launchers end. Not taken in gauged runs."""
     samples: int = 0
     peak_megabytes: float = 0
     status_kibibytes: float = 0
@@ -92,7 +97,8 @@ def total(metrics: str, series: str) -> float:
 
 
 def writes(rig: Rig) -> int:
-    return int(total(rig.scrape()[0], r'commval_operator_api_requests_total\{\S*method="[^G]'))
+    metrics, requests = rig.scrape()[0], "commval_operator_api_requests_total"
+    return int(total(metrics, requests) - total(metrics, requests + r'\{\S*method="GET"'))
 
 
 def writes_in(rig: Rig, seconds: float) -> int:
@@ -195,13 +201,39 @@ def scrape_new_result(rig: Rig, name: str) -> float:
     raise SystemExit(f"the metrics never show {name}")
 
 
-def scrape_after_restart(rig: Rig, racks: int) -> tuple[float, float]:
+@contextmanager
+def scraping(rig: Rig, figures: Figures) -> Iterator[None]:
+    """As Prometheus does, whatever the operator is busy with."""
+    done = threading.Event()
+
+    def slowest() -> float:
+        seconds = [rig.scrape()[1]]
+        while not done.wait(SCRAPE_INTERVAL_SECONDS):
+            seconds.append(rig.scrape()[1])
+        return max(seconds)
+
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(slowest)
+        try:
+            yield
+        finally:
+            done.set()
+    figures.busy_scrape_seconds = result.result()
+
+
+def stored_samples(metrics: str) -> set[str]:
+    """Those that a restart must bring back."""
+    return set(re.findall(r"^commval_(?!operator_).*", metrics, re.MULTILINE))
+
+
+def scrape_after_restart(rig: Rig, expected: set[str]) -> tuple[float, float]:
     """When it began, and the seconds that it took."""
     rig.restart_operator()
     time.sleep(2)
     began = time.monotonic()
     metrics, seconds = rig.scrape()
-    check_metrics(metrics, racks)
+    if changed := stored_samples(metrics) ^ expected:
+        raise SystemExit(f"a restart changed {len(changed)} samples, such as {min(changed)}")
     return began, seconds
 
 
@@ -225,7 +257,8 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         applied = time.monotonic()
         figures.launch_seconds = launch(rig, racks)
         await_quiet(rig, watch, "Scheduling")
-        figures.bare_seconds = bare_client(rig)
+        with rig.operator_paused():
+            figures.bare_seconds = bare_client(rig)
 
         say("Starting pods")
         jobs = rig.api.list("MPIJob")
@@ -235,11 +268,12 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
 
         say("Ending launchers")
         names = [job["metadata"]["name"] for job in jobs]
-        figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
-        began = time.monotonic()
-        in_parallel(rig.end_launcher, names[paced:])
-        wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
-        figures.finish_seconds = time.monotonic() - began
+        with nullcontext() if gauged else scraping(rig, figures):
+            figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
+            began = time.monotonic()
+            in_parallel(rig.end_launcher, names[paced:])
+            wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
+            figures.finish_seconds = time.monotonic() - began
         delays = [at - began for at in watch.verdict_times[paced:]]
         figures.burst_racks, figures.burst_seconds = len(delays), delays[-1]
         figures.burst_median_seconds = statistics.median(delays)
@@ -261,7 +295,10 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         figures.news_scrape_seconds = statistics.median(
             scrape_new_result(rig, f"extra-{index}") for index in range(SCRAPES)
         )
-        firsts = [scrape_after_restart(rig, racks) for _ in range(SCRAPES)]
+        expected = stored_samples(rig.scrape()[0])
+        firsts = [scrape_after_restart(rig, expected) for _ in range(SCRAPES)]
+        time.sleep(QUIET_SECONDS)
+        figures.idle_writes += writes(rig)
         figures.first_scrape_seconds = statistics.median(seconds for _, seconds in firsts)
         if gauge:
             figures.scrape_gauge_ms = statistics.mean(gauge.work_ms(*span) for span in firsts)
