@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from itertools import chain
 
 from prometheus_client.utils import floatToGoString
 
@@ -65,7 +66,7 @@ class ResultText:
                     for key, each in series.items()
                 }
                 by_metric = zip(_HEADINGS, *self._lines.values(), strict=True)
-                self._text = b"".join(map(b"".join, by_metric))
+                self._text = b"".join(chain.from_iterable(by_metric))
             self._series = series
             return self._text
 
