@@ -4,6 +4,7 @@ Nothing runs on the nodes. The benchmark plays mpi-operator and the kubelets: it
 sets their status, and serves each launcher's log with simulated evidence of 72 GPUs.
 """
 
+import gzip
 import signal
 import subprocess
 import sys
@@ -126,13 +127,18 @@ class Rig:
         wait_for(lambda: _answers(ready), "the operator", _START_SECONDS)
 
     def scrape(self) -> tuple[str, float]:
-        """The metrics, asked for as Prometheus does, and the seconds that they took."""
+        """The metrics, asked for as Prometheus does, and the seconds to their last byte.
+
+        Unpacking is left out: it is this client's work, and grows faster than the text does.
+        """
         began = time.monotonic()
         url = f"http://{LOOPBACK}:{self._metrics_port}/metrics"
-        reply = urllib3.request("GET", url, headers={"Accept-Encoding": "gzip"}, timeout=120)
+        headers = {"Accept-Encoding": "gzip"}
+        reply = urllib3.request("GET", url, headers=headers, timeout=120, decode_content=False)
+        seconds = time.monotonic() - began
         if reply.status != 200:
             raise SystemExit(f"the operator answered a scrape with {reply.status}")
-        return reply.data.decode(), time.monotonic() - began
+        return gzip.decompress(reply.data).decode(), seconds
 
     def operator_peak_bytes(self) -> int:
         status = Path(f"/proc/{self._operator.pid}/status").read_text()
