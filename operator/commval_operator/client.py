@@ -8,9 +8,10 @@ import json
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import urlencode
 
 import urllib3
@@ -21,8 +22,10 @@ from kubernetes.client.rest import RESTClientObject
 from commval import __version__
 from commval.errors import InputError
 from commval_operator.kinds import PODS, Kind
+from commval_operator.page import Page
 
 Json = dict[str, Any]
+_T = TypeVar("_T")
 
 _FIRST_PAGE = 150
 _PAGE_BYTES = 2 << 20
@@ -85,7 +88,7 @@ class Client:
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         try:
-            return self._read(kind.path(namespace, name))
+            return self._read(kind.path(namespace, name), _decoded)
         except ApiError as error:
             if error.code != 404:
                 raise
@@ -117,14 +120,16 @@ class Client:
             if cached_since:
                 query |= {"limit": None, "resourceVersion": cached_since}
             given = urlencode({key: value for key, value in query.items() if value})
-            page = self._read(f"{kind.path(namespace)}?{given}", accept)
-            items = page.get("items") or []
-            yield from items
-            if not (token := page["metadata"].get("continue")):
+            page, item = self._read(f"{kind.path(namespace)}?{given}", Page, accept), None
+            with _receiving():
+                for item in page.items():
+                    yield item
+            if not (token := page.token):
                 return
-            if items:
+            if item:
                 # A worker of a 1,000-node group is twenty times the size of a rack's.
-                limit = max(1, _PAGE_BYTES // len(json.dumps(items[-1])))
+                limit = max(1, _PAGE_BYTES // len(json.dumps(item)))
+            del page  # Or two pages would be in memory at once.
 
     def items_if_served(
         self, kind: Kind, namespace: str | None = None, *, labels: str | None = None
@@ -163,13 +168,16 @@ class Client:
         accept = _JSON if subresource else _METADATA_REPLY
         return self._json("PATCH", path, changes, "application/merge-patch+json", accept)
 
-    def amend(self, kind: Kind, namespace: str, name: str, changes: Json) -> Json:
-        """Like `patch`, for maps of a built-in kind, and returns the whole object.
+    def amend(
+        self, kind: Kind, namespace: str, name: str, changes: Json, *, metadata_only: bool = False
+    ) -> Json:
+        """Like `patch`, for maps of a built-in kind, and returns the object or its metadata.
 
         The server applies a strategic patch without scanning a large object's JSON several times.
         """
-        path = kind.path(namespace, name)
-        return self._json("PATCH", path, changes, "application/strategic-merge-patch+json")
+        path, strategic = kind.path(namespace, name), "application/strategic-merge-patch+json"
+        accept = _METADATA_REPLY if metadata_only else _JSON
+        return self._json("PATCH", path, changes, strategic, accept)
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [
@@ -204,33 +212,36 @@ class Client:
             raise ApiError(0, f"the log broke off: {error}") from None
         return bytes(log)
 
-    def _read(self, path: str, accept: str = _JSON) -> Json:
+    def _read(self, path: str, decode: Callable[[bytes], _T], accept: str = _JSON) -> _T:
         """One observation is many reads, so each is retried rather than all of them."""
+
+        def once() -> _T:
+            response = self._send("GET", path, {"Accept": accept}, None, _TIMEOUT)
+            with _receiving():
+                return decode(response.data)
+
         for attempt in range(1, _READ_ATTEMPTS):
             try:
-                return self._json("GET", path, accept=accept)
+                return once()
             except ApiError as error:
                 if 0 < error.code < 500 and error.code != 429:
                     raise
                 time.sleep(min(error.retry_after, 5) or 0.1 * attempt)
-        return self._json("GET", path, accept=accept)
+        return once()
 
     def _json(
         self,
         method: str,
         path: str,
-        body: object = None,
+        body: object,
         content_type: str = _JSON,
         accept: str = _JSON,
     ) -> Json:
         headers = {"Accept": accept, "Content-Type": content_type}
-        payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        payload = json.dumps(body, separators=(",", ":")).encode()
         response = self._send(method, path, headers, payload, _TIMEOUT)
-        try:
-            reply: Json = json.loads(response.data)
-        except (ValueError, urllib3.exceptions.HTTPError) as error:
-            raise ApiError(0, f"the API server's reply broke off: {error}") from None
-        return reply
+        with _receiving():
+            return _decoded(response.data)
 
     def _send(
         self,
@@ -264,6 +275,19 @@ class Client:
             with self._lock:
                 self._requests[method, code] += 1
         return response
+
+
+@contextmanager
+def _receiving() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, urllib3.exceptions.HTTPError) as error:
+        raise ApiError(0, f"the API server's reply broke off: {error}") from None
+
+
+def _decoded(reply: bytes) -> Json:
+    item: Json = json.loads(reply)
+    return item
 
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
