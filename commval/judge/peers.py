@@ -55,6 +55,21 @@ class Peers:
             _misses(value, self._bounds.get(key), key[2]) for key, value in summary.figures()
         )
 
+    def shortfalls(self, summary: SpeedSummary) -> list[Finding]:
+        """Each workload's worst, for a group whose report is lost. No cause is looked for."""
+        slow = []
+        for key, value in summary.figures():
+            _, case, latency = key
+            if (bound := self._bounds.get(key)) and _misses(value, bound, latency):
+                workload, _, name = case.rpartition("/")[0].partition("/")
+                found = too_slow(f"{workload} ({name})", value, bound, latency=latency)
+                found.workloads = [WorkloadType(workload)]
+                slow.append(found)
+        by_workload: dict[tuple[WorkloadType, FindingKind], Finding] = {}
+        for found in sorted(slow, key=_share):
+            by_workload.setdefault((found.workloads[0], found.kind), found)
+        return list(by_workload.values())
+
     def vouch_for(self, summary: SpeedSummary) -> list[WorkloadType]:
         """The workloads in which this group had a bound to meet, and missed none."""
         met: dict[str, bool] = {}
@@ -151,16 +166,20 @@ def _editable(report: GroupReport) -> GroupReport:
     return report.model_copy(update={"workloads": workloads, "findings": findings})
 
 
+def cause_of(shortfall: Finding, findings: Iterable[Finding]) -> Finding | None:
+    causes = (
+        each
+        for each in findings
+        if explains(each, shortfall)
+        or (each.kind in (shortfall.kind, FindingKind.TRANSPORT_FALLBACK) and not each.suspects)
+    )
+    return next(causes, None)
+
+
 def _record(
     report: GroupReport, found: Finding, workload: WorkloadReport, shown: Measurement
 ) -> None:
-    causes = (
-        each
-        for each in report.findings
-        if explains(each, found)
-        or (each.kind in (found.kind, FindingKind.TRANSPORT_FALLBACK) and not each.suspects)
-    )
-    if (cause := next(causes, None)) is None:
+    if (cause := cause_of(found, report.findings)) is None:
         cause = found
         ranks_per_node = len(report.ranks) // max(1, len(report.nodes))
         found.reproduce = reproduce(found, [shown], report.nodes, ranks_per_node)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 
 from commval.errors import InputError
 from commval.judge import Peers, build_report, untested_group
+from commval.judge.causes import order
+from commval.model import WorkloadType
 from commval.problems import did_you_mean
 from commval.report import Finding, FindingKind, GroupReport, Report, Verdict, worst
 from commval_operator import names, stored
@@ -122,10 +124,40 @@ def _stored_report(item: Json, result: Result) -> GroupReport:
             "commval",
             "Upgrade commval, or run the validation again.",
         )
-        known = [Finding(**dict(finding)) for finding in result.findings]
-        return untested_group(result.group, result.backend, result.nodes, [*known, damaged])
+        known = [finding.as_finding() for finding in result.findings]
+        report = untested_group(result.group, result.backend, result.nodes, [*known, damaged])
+        return report.model_copy(update={"drill": result.drill})
+    if result.compared:
+        _catch_up(report, result)
     report.notes += [f"{note}." for note in result.node_actions]
     return report
+
+
+def _catch_up(report: GroupReport, result: Result) -> None:
+    """A comparison made without the report has left it as it was."""
+    slow: set[WorkloadType] = set()
+    for finding in result.findings:
+        if finding.kind.verdict is Verdict.FAILED:
+            slow.update(_add_if_unshown(report, finding.as_finding()))
+    # A type may be listed twice. Where one entry already shows the failure, the other stands.
+    slow -= {each.type for each in report.workloads if each.verdict is Verdict.FAILED}
+    for workload in report.workloads:
+        if workload.type in slow:
+            workload.verdict = Verdict.FAILED
+
+
+def _add_if_unshown(report: GroupReport, failure: Finding) -> list[WorkloadType]:
+    """Returns the workloads that the report did not yet hold against it."""
+    cause = failure.kind, failure.suspects
+    alike = [each for each in report.findings if (each.kind, each.suspects) == cause]
+    shown = {name for each in alike for name in each.workloads}
+    gained = [name for name in failure.workloads if name not in shown]
+    if alike:
+        alike[0].workloads = [*alike[0].workloads, *gained]
+    elif not failure.suspects:
+        report.findings = sorted([*report.findings, failure], key=order)
+        report.verdict = Verdict.FAILED
+    return gained
 
 
 def _show_comparison(reports: dict[str, GroupReport], results: dict[str, Result]) -> None:

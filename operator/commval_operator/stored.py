@@ -123,8 +123,15 @@ class FindingSummary(_Stored):
     workloads: list[WorkloadType] = []
     message: str = ""
     next_step: str = ""
+    measured: float | None = None
+    expected: float | None = None
+    unit: str | None = None
+    """These three say how much of its group's slowness a suspect explains."""
     acted_on: bool = False
     """It was settled before the groups were compared, and a repair may have answered it since."""
+
+    def as_finding(self) -> Finding:
+        return Finding(**self.model_dump(by_alias=False, exclude={"acted_on"}))
 
 
 class Headline(_Stored):

@@ -7,8 +7,9 @@ from datetime import datetime
 import numpy as np
 
 from commval.evidence import PairMatrix
-from commval.judge import speed_summary
+from commval.judge import Peers, speed_summary
 from commval.judge.medians import row_medians
+from commval.judge.peers import cause_of
 from commval.model import WorkloadType
 from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict
 from commval_operator.stored import Company, FindingSummary, Headline, Reach, Result, Run
@@ -27,6 +28,9 @@ def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummar
         workloads=finding.workloads,
         message=clipped(finding.message, _TEXT) if worded else "",
         next_step=clipped(finding.next_step, _TEXT) if worded else "",
+        measured=finding.measured if finding.suspects else None,
+        expected=finding.expected if finding.suspects else None,
+        unit=finding.unit if finding.suspects else None,
     )
 
 
@@ -76,15 +80,11 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
 def after_comparison(old: Result, report: GroupReport, vouched: Iterable[WorkloadType]) -> Result:
     """`old`, with what the other groups have shown in `report`."""
     new = summarise(report, None, old.completed_at)
-    settled = [_cause(finding) for finding in old.findings] if old.settled else []
     passed = new.verdict is Verdict.PASSED
     return old.model_copy(
         update={
             "verdict": new.verdict,
-            "findings": [
-                finding.model_copy(update={"acted_on": _cause(finding) in settled})
-                for finding in new.findings
-            ],
+            "findings": _marked_if_acted_on(new.findings, old),
             "workloads": new.workloads,
             "proven": [name for name in old.proven if name in new.proven],
             # Two slow racks keep up with each other.
@@ -94,6 +94,37 @@ def after_comparison(old: Result, report: GroupReport, vouched: Iterable[Workloa
             "compared": True,
         }
     )
+
+
+def compared_without_report(old: Result, peers: Peers) -> Result:
+    """The result's own figures still show a slow group."""
+    slow = peers.shortfalls(old.speed) if old.speed else []
+    if not slow:
+        return old.model_copy(update={"compared": True})
+    failed = {name for finding in slow for name in finding.workloads}
+    known = [finding.as_finding() for finding in old.findings]
+    for shortfall in slow:
+        if cause := cause_of(shortfall, known):
+            cause.workloads = list(dict.fromkeys([*cause.workloads, *shortfall.workloads]))
+        else:
+            known.append(shortfall)
+    findings = _marked_if_acted_on(map(summarise_finding, known), old)
+    return old.model_copy(
+        update={
+            "verdict": Verdict.FAILED,
+            "findings": sorted(findings, key=lambda finding: -finding.kind.verdict.severity),
+            "workloads": old.workloads | dict.fromkeys(failed, False),
+            "proven": [name for name in old.proven if name not in failed],
+            "speed_judged": sorted({*old.speed_judged, *failed}),
+            "provisional": False,
+            "compared": True,
+        }
+    )
+
+
+def _marked_if_acted_on(findings: Iterable[FindingSummary], old: Result) -> list[FindingSummary]:
+    settled = [_cause(finding) for finding in old.findings] if old.settled else []
+    return [each.model_copy(update={"acted_on": _cause(each) in settled}) for each in findings]
 
 
 def _cause(finding: FindingSummary) -> object:
