@@ -290,7 +290,7 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
         check_metrics(metrics, racks)
         figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
         figures.samples = metrics.count("\ncommval_")
-        figures.cpu_seconds = total(metrics, "process_cpu_seconds_total")
+        figures.cpu_seconds = rig.operator_cpu_seconds()
         figures.requests = int(total(metrics, "commval_operator_api_requests_total"))
         figures.news_scrape_seconds = statistics.median(
             scrape_new_result(rig, f"extra-{index}") for index in range(SCRAPES)

@@ -16,6 +16,8 @@ from commval_operator.logs import configure_logging
 
 _log = logging.getLogger("commval_operator")
 _M_ARENA_MAX = -8
+_OBJECTS_PER_COLLECTION = 10_000
+"""More than a reply has, so that it dies unscanned. Ten times this lets 20 MB of cycles pile up."""
 
 
 def _main(arguments: argparse.Namespace) -> int:
@@ -39,9 +41,8 @@ def _main(arguments: argparse.Namespace) -> int:
         # On a thread, as the handler may interrupt the loop while it holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=controller.stop).start())
     _log.info("commval %s serves %s", __version__, ", ".join(settings.namespaces))
-    # Replies and evidence are short-lived trees of many objects, with no cycles to look for.
     gc.freeze()
-    gc.set_threshold(100_000)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     start_watching(controller)
     controller.run()
     _log.info("stopped")

@@ -1,7 +1,7 @@
 """What the policies may ask for. Each action can be cut short or repeated without harm."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from commval.judge import Peers
 from commval.model import WorkloadType
@@ -65,6 +65,8 @@ class SaveRun:
     """A run that is stopping gets the time of the write, from which teardown's next wait counts."""
 
     run: Run
+    unless_within: timedelta | None = None
+    """A wait that began this recently will do, as etcd keeps another report for each write."""
 
 
 @dataclass(frozen=True)

@@ -113,8 +113,12 @@ class Application:
                     self._plan = plan
             case do.Launch(run):
                 self._launch(validation, group, run, store)
-            case do.SaveRun(run):
-                store.save_run(self._stamped(run))
+            case do.SaveRun(run, unless_within):
+                since = group.run.stopping_since if group.run else None
+                if since and unless_within and abs(self._clock() - since) <= unless_within:
+                    store.leave_as_is()
+                else:
+                    store.save_run(self._stamped(run))
             case do.Judge():
                 self._tell(judging.judge(action))
             case do.GiveUp():

@@ -1,32 +1,32 @@
 """From a launcher's log, or the lack of one, to a stored report."""
 
-import threading
-from collections.abc import Sequence
-from datetime import datetime
+import atexit
+from datetime import datetime, timedelta
 
-from commval.evidence import Evidence
-from commval.framing import read_evidence
-from commval.judge import judge_group, untested_group
-from commval.plan import Plan
-from commval.report import Finding, FindingKind, GroupReport, Verdict
+from commval.judge import untested_group
+from commval.report import Finding, GroupReport, Verdict
 from commval.units import MIB
 from commval_operator import names
 from commval_operator.actions import Compare, GiveUp, Judge
+from commval_operator.assessment import Assessment, assess_against_peers, assess_log
 from commval_operator.client import ApiError, Client
 from commval_operator.fleet import read_nodes
+from commval_operator.helper import Helper
 from commval_operator.policy.losses import lost_nodes
 from commval_operator.policy.records import counts
 from commval_operator.settings import Settings
 from commval_operator.storage import GroupStore
 from commval_operator.stored import Result
-from commval_operator.summary import after_comparison, summarise
-from commval_operator.wording import counted, setup_error
+from commval_operator.summary import compared_without_report, summarise
+from commval_operator.wording import setup_error
 from commval_operator.world import Group, Validation
 
 _LOG_BYTES = 12 * MIB
 """Logs rotate at 10 MiB."""
-_UNPACKING = threading.Semaphore(2)
-"""Unpacked evidence is the operator's largest use of memory."""
+_COMPARE_PATIENCE = timedelta(seconds=60)
+_HELPER = Helper()
+"""One for all validations, as unpacked evidence is the operator's largest use of memory."""
+atexit.register(_HELPER.close)
 
 
 class Judging:
@@ -43,13 +43,8 @@ class Judging:
         self._store, self._settings, self._now = store, settings, now
 
     def judge(self, action: Judge) -> Result:
-        run = self._group.run
+        plan, run = self._store.packed_plan(), self._group.run
         assert run is not None
-        try:
-            plan = self._store.plan()
-        except ValueError:
-            damaged = f"The plan in ConfigMap {self._group.object_name} cannot be read"
-            return self.give_up(GiveUp((setup_error(damaged, "Run it again."),)))
         causes, log = list(action.findings), None
         try:
             namespace = self._validation.meta.namespace
@@ -63,14 +58,15 @@ class Judging:
                     "Check that the API server reaches the launcher's kubelet, and run it again.",
                 )
             ]
-        with _UNPACKING:
-            evidence = Evidence() if log is None else read_evidence(log)
-            report = self._judged(plan, evidence, causes)
-            if report.verdict is not Verdict.PASSED and (loss := self._lost_node()):
-                report = self._judged(plan, evidence, [loss])
-            result = summarise(report, run, self._now)
-            provisional = self._can_be_compared(result)
-            return self._save(report, result.model_copy(update={"provisional": provisional}))
+        judged = _HELPER.call(assess_log, plan, log, causes, run, self._now)
+        if judged and judged.result.verdict is not Verdict.PASSED and (loss := self._lost_node()):
+            judged = _HELPER.call(assess_log, plan, log, [loss], run, self._now)
+        if judged is None:
+            damaged = f"The plan in ConfigMap {self._group.object_name} cannot be read"
+            return self.give_up(GiveUp((setup_error(damaged, "Run it again."),)))
+        provisional = self._can_be_compared(judged.result)
+        result = judged.result.model_copy(update={"provisional": provisional})
+        return self._save(judged.packed_report, result)
 
     def give_up(self, action: GiveUp) -> Result:
         run, backend = self._group.run, self._validation.spec.backend
@@ -94,12 +90,24 @@ class Judging:
     def compare(self, action: Compare) -> Result:
         old = self._group.result
         assert old is not None
-        try:
-            report = action.peers.judge(self._store.report())
-        except ValueError:
-            self._store.save_result(old.model_copy(update={"compared": True}))
-            return old
-        return self._save(report, after_comparison(old, report, action.vouched))
+        if not self._keeps_failing(Compare) and (judged := self._against_peers(old, action)):
+            return self._save(judged.packed_report, judged.result)
+        result = compared_without_report(old, action.peers)
+        if result.findings != old.findings:
+            return self._save(None, result)
+        self._store.save_result(result)
+        return result
+
+    def _against_peers(self, old: Result, action: Compare) -> Assessment | None:
+        report, run = self._store.packed_report(), self._group.run
+        return _HELPER.call(assess_against_peers, report, old, run, action.peers, action.vouched)
+
+    def _keeps_failing(self, action: type) -> bool:
+        """By a fault of our own, which waiting for the API server will not mend."""
+        setback = self._group.setback
+        if setback is None or setback.action is not action or setback.code is not None:
+            return False
+        return setback.lasted(self._now) > _COMPARE_PATIENCE
 
     def _can_be_compared(self, result: Result) -> bool:
         roster = self._validation.roster
@@ -111,41 +119,10 @@ class Judging:
         nodes = self._group.run.nodes if self._group.run else []
         return lost_nodes(nodes, read_nodes(self._client, nodes))
 
-    def _judged(self, plan: Plan, evidence: Evidence, causes: Sequence[Finding]) -> GroupReport:
-        run = self._group.run
-        assert run is not None
-        report = judge_group(plan, evidence, findings=[*causes, *run.findings])
-        if causes:
-            # That the log is cut off is only the consequence.
-            echoes = [fault.message for fault in evidence.faults[-1:] if not evidence.complete]
-            report.findings = _without_echoes(report.findings, echoes)
-        if run.spares_gpus:
-            report.notes.append(
-                f"Only {counted(run.ranks_per_node, 'GPU')} of each node ran, and some nodes have "
-                "more, so a pass clears no earlier failure."
-            )
-        if run.busy_nodes:
-            report.notes.append(f"Not tested, as in use: {counted(run.busy_nodes, 'node')}.")
-        return report
-
-    def _save(self, report: GroupReport, result: Result) -> Result:
+    def _save(self, report: GroupReport | str | None, result: Result) -> Result:
         conclusive = result.verdict is Verdict.FAILED or result.thorough
         result = result.model_copy(
             update={"settled": not (conclusive and counts(result, self._settings))}
         )
         self._store.save_result(result, report)
         return result
-
-
-def _without_echoes(findings: list[Finding], echoes: list[str]) -> list[Finding]:
-    kept = [
-        finding
-        for finding in findings
-        if finding.kind is not FindingKind.SETUP_ERROR
-        or not any(echo in finding.message for echo in echoes)
-    ]
-    excerpts = [finding.log_excerpt for finding in findings if finding not in kept]
-    for finding in kept:
-        if finding.kind is FindingKind.SETUP_ERROR and excerpts:
-            finding.log_excerpt = finding.log_excerpt or excerpts[0]
-    return kept

@@ -3,12 +3,11 @@
 import logging
 from dataclasses import dataclass
 
-from commval import limits
-from commval.judge import shrink_report
 from commval.model import Backend
 from commval.plan import Plan
 from commval.report import GroupReport, Verdict
 from commval_operator import names, stored
+from commval_operator.assessment import pack_report
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.manifests import child_metadata, owned_metadata
@@ -32,10 +31,6 @@ from commval_operator.world import Group, Meta, Record
 
 _log = logging.getLogger(__name__)
 _GROUP_KEY = "group"
-_QUICK_GZIP = 5
-"""Half the time of the usual level, for 5% more bytes."""
-_SLACK_BYTES = 16 * 1024
-"""For what is added to a result later, and for the version around a report."""
 
 
 @dataclass(frozen=True)
@@ -179,13 +174,17 @@ class GroupStore:
     def __init__(self, client: Client, validation: Meta, group: Group) -> None:
         self._client, self._validation, self._group = client, validation, group
         self.written: StoredGroup | None = None
-        """The ConfigMap as the API server stored it, which spares reading it back."""
+        """The ConfigMap as it now stands, which spares reading it back."""
 
     def begin_run(self, run: Run, plan: Plan) -> None:
         self._write({stored.RUN_KEY: to_text(run)}, {stored.PLAN_KEY: to_binary(plan)})
 
     def save_run(self, run: Run) -> None:
         self._write({stored.RUN_KEY: to_text(run)}, {})
+
+    def leave_as_is(self) -> None:
+        group, uid = self._group, self._validation.uid
+        self.written = StoredGroup(uid, group.name, str(group.version), group.run, group.result)
 
     def end_run(self) -> None:
         group = self._group
@@ -196,27 +195,28 @@ class GroupStore:
             self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
 
     def save_result(
-        self, result: Result, report: GroupReport | None = None, run: Run | None = None
+        self, result: Result, report: GroupReport | str | None = None, run: Run | None = None
     ) -> None:
+        """The report may be given as `pack_report` gave it."""
         data: dict[str, str | None] = {stored.RESULT_KEY: to_text(result)}
         if run:
             data[stored.RUN_KEY] = to_text(run)
-        binary = {stored.REPORT_KEY: self._fitted(report, result)} if report else {}
+        if isinstance(report, GroupReport):
+            report = pack_report(report, result, self._group.run)
+        binary = {stored.REPORT_KEY: report} if report else {}
         self._write(data, {**binary, stored.PLAN_KEY: None})
 
     def plan(self) -> Plan:
-        return from_binary(Plan, self._binary(stored.PLAN_KEY))
+        return from_binary(Plan, self.packed_plan())
 
     def report(self) -> GroupReport:
-        return from_binary(StoredReport, self._binary(stored.REPORT_KEY)).report
+        return from_binary(StoredReport, self.packed_report()).report
 
-    def _fitted(self, report: GroupReport, result: Result) -> str:
-        beside = to_text(result) + (to_text(self._group.run) if self._group.run else "")
-        room = min(limits.STORED_REPORT_BYTES, stored.CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
-        encoded = to_binary(StoredReport(report=report), _QUICK_GZIP)
-        if len(encoded) * 3 // 4 <= room:
-            return encoded
-        return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
+    def packed_plan(self) -> str:
+        return self._binary(stored.PLAN_KEY)
+
+    def packed_report(self) -> str:
+        return self._binary(stored.REPORT_KEY)
 
     def _binary(self, key: str) -> str:
         item = self._client.get(CONFIG_MAPS, self._validation.namespace, self._group.object_name)
@@ -241,6 +241,10 @@ class GroupStore:
             "binaryData": binary,
         }
         reply = self._client.amend(
-            CONFIG_MAPS, self._validation.namespace, group.object_name, changes
+            CONFIG_MAPS, self._validation.namespace, group.object_name, changes, metadata_only=True
         )
-        self.written = _stored_group(reply)
+        # The patch held only for the version that was read, so the rest is as it was then.
+        meta, given = parse_meta(reply), {key: text for key, text in data.items() if text}
+        run = _run(meta, given) if stored.RUN_KEY in data else group.run
+        result = _result(meta, group.name, given) if stored.RESULT_KEY in data else group.result
+        self.written = StoredGroup(self._validation.uid, group.name, meta.version, run, result)

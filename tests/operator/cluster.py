@@ -90,7 +90,10 @@ class Cluster:
         while steps := reconcile(self._world()).steps:
             for step in steps:
                 now = after(next(self._ticks))
-                Application(step, self, SETTINGS, lambda now=now: now).run()
+                application = Application(step, self, SETTINGS, lambda now=now: now)
+                application.run()
+                if noted := application.stored_group:
+                    assert noted == parse_config_map(self.config_maps[step.group.object_name])
                 for action in step.actions:
                     if isinstance(action, do.WriteStatus):
                         name = step.owner.meta.name
@@ -152,7 +155,9 @@ class Cluster:
     def patch(self, kind, namespace, name, changes):
         return merged(self._store(kind).get(name, {}), changes)
 
-    amend = patch
+    def amend(self, kind, namespace, name, changes, metadata_only=False):
+        item = self.patch(kind, namespace, name, changes)
+        return {"metadata": item["metadata"]} if metadata_only else item
 
     def delete(self, kind, namespace, name, **_):
         self._store(kind).pop(name, None)
