@@ -170,7 +170,8 @@ class Controller:
         services = {}
         for namespace, observer in self._observers.items():
             try:
-                observer.refresh(self._clock(), self._dispatcher.backlogs[namespace])
+                backlog = self._dispatcher.backlogs[namespace]
+                observer.refresh(self._clock(), backlog, self._dispatcher.acting)
                 services[namespace] = observer.services
             except Exception as error:
                 self._errors += 1

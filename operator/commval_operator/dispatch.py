@@ -1,12 +1,12 @@
 """Runs steps side by side, and remembers which are under way and which have failed.
 
 Each validation has threads of its own, so one whose logs hang or whose pods are slow to admit
-holds up no other.
+holds up no other. They share only the process that judges, which gives each call a time limit.
 """
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -56,6 +56,11 @@ class Dispatcher:
     @property
     def is_busy(self) -> bool:
         return bool(self._running)
+
+    @property
+    def acting(self) -> Container[str]:
+        """The keys of the steps under way."""
+        return self._running.keys()
 
     def under_way(self, key: str) -> Step | None:
         return self._running[key][0].step if key in self._running else None

@@ -7,7 +7,7 @@ cost of one group's step does not grow with the fleet.
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Executor
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -18,51 +18,25 @@ from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import Kind
 from commval_operator.mirror import Mirror
 from commval_operator.news import LauncherNews
+from commval_operator.pacing import (
+    LARGEST_BATCH,
+    batch_size,
+    listing_is_overdue,
+    may_poll_by_name,
+    readings,
+    rest_after_poll,
+)
 from commval_operator.storage import StoredGroup, parse_config_map
 from commval_operator.stored import Run
 from commval_operator.world import Children, Complaint, Services
 
 _T = TypeVar("_T")
-_FEW_RUNS = 20
-_BATCHES_IN_FLEET = 7
-_LARGEST_BATCH = 100
-"""Its names go into a URL, and proxies take 8 KiB."""
-_SHARE_WORTH_A_LISTING = 0.25
 _FEW_PODS_A_RUN = 20
-_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1, 30
-_LONGEST_POLL_SECONDS_A_RUN = 0.2
-_POLL_SHARE_OF_CPU, _POLL_SHARE_OF_TIME = 0.05, 0.2
-_REST_PER_QUEUED_STEP = 0.04
 _STOPPING_RUNS = 5
 _STOPPING_INTERVAL = timedelta(seconds=1)
 _EVENTS_INTERVAL = timedelta(seconds=4)
 """The API server caches no events, so each listing reads all the namespace's from etcd."""
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
-
-
-def batch_size(runs: int) -> int:
-    """The API server scans all pods and nodes for a batch, so a larger fleet gets larger ones."""
-    return min(_LARGEST_BATCH, max(_FEW_RUNS, runs // _BATCHES_IN_FLEET))
-
-
-def readings(stale: set[str], runs: int) -> list[list[str] | None]:
-    """Batches of runs to read by name, or None for one listing of all where that is cheaper."""
-    if len(stale) > max(_FEW_RUNS, _SHARE_WORTH_A_LISTING * runs):
-        return [None]
-    ordered, size = sorted(stale), batch_size(runs)
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
-
-
-def rest_after_poll(seconds: float, cpu_seconds: float, runs: int, backlog: int = 0) -> float:
-    """Polls keep to a share of the time, though a slow API server must not put one off for long.
-
-    That limit grows with the runs. A fixed one would give polls an ever larger share.
-    While steps queue, most of what a poll could find would only join the queue.
-    """
-    rest = max(cpu_seconds / _POLL_SHARE_OF_CPU, seconds / _POLL_SHARE_OF_TIME)
-    rest = max(rest, backlog * _REST_PER_QUEUED_STEP)
-    longest = max(_LONGEST_POLL_SECONDS, runs * _LONGEST_POLL_SECONDS_A_RUN)
-    return min(longest, max(_SHORTEST_POLL_SECONDS, rest))
 
 
 class NamespaceObserver:
@@ -82,7 +56,7 @@ class NamespaceObserver:
         self.stale_config_maps: set[str] = set()
         """These two must be read again before anything is decided."""
         self.news = LauncherNews()
-        self._poll_ended_at = self._next_stopping = self._next_events = now
+        self._listed_at = self._poll_ended_at = self._next_stopping = self._next_events = now
         self._poll_cost = (0.0, 0.0)
         """In seconds, and in seconds of CPU."""
         self._known: set[str] | None = None
@@ -110,23 +84,34 @@ class NamespaceObserver:
         if step.group and step.changes_children:
             self.stale_runs.add(step.group.object_name)
 
-    def refresh(self, now: datetime, backlog: int = 0) -> None:
+    def refresh(self, now: datetime, backlog: int = 0, acting: Container[str] = ()) -> None:
+        """`acting` has the runs with a step under way."""
         schedules = self._pool.submit(self.schedules.differences)
         self.validations.fetch(self.validations.differences(), self._pool)
         self.schedules.fetch(schedules.result(), self._pool)
         # A new validation must see the CRDs and queues that were installed just before it.
         uids = {validation.meta.uid for validation in self.validations.objects.values()}
-        rest = rest_after_poll(*self._poll_cost, len(self._runs()), backlog)
+        runs, age = self._runs(), (now - self._listed_at).total_seconds()
+        rest = rest_after_poll(*self._poll_cost, len(runs), backlog)
         is_due = now >= self._poll_ended_at + timedelta(seconds=rest)
-        if self._known is None or not uids <= self._known or is_due:
+        unqueued = {name for name in runs if name not in acting} if is_due else set()
+        must_list = listing_is_overdue(age, len(runs)) or (
+            is_due and not may_poll_by_name(len(unqueued), len(runs), backlog)
+        )
+        if self._known is None or not uids <= self._known or must_list:
             self._poll(now)
             self._known = uids
         else:
             self.stored.fetch(self.stale_config_maps, self._pool)
-            runs = self._runs()
+            began, runs = time.monotonic(), self._runs()
+            if is_due:
+                self._read_complaints(runs, now)
             news = self.news.next_up(batch_size(len(runs)), self.owners)
-            for only in readings(self.stale_runs | news | self._stopping(runs, now), len(runs)):
+            stale = self.stale_runs | news | unqueued | self._stopping(runs, now)
+            for only in readings(stale, len(runs)):
                 self._read_children(only, runs, now)
+            if is_due:
+                self._poll_ended_at = now + timedelta(seconds=time.monotonic() - began)
         self.stale_runs.clear()
         self.stale_config_maps.clear()
 
@@ -142,7 +127,7 @@ class NamespaceObserver:
         self._read_children(None, runs, now)
         took = time.monotonic() - began
         self._poll_cost = (listing_took + took, time.thread_time() - cpu_before)
-        self._poll_ended_at = now + timedelta(seconds=took)
+        self._listed_at = self._poll_ended_at = now + timedelta(seconds=took)
 
     def _runs(self) -> dict[str, Run]:
         return {
@@ -221,7 +206,7 @@ class NamespaceObserver:
         by_uid = {run.domain_uid: name for name, run in runs.items() if run.domain_uid}
         if not by_uid:
             return set()
-        few = len(by_uid) <= _LARGEST_BATCH
+        few = len(by_uid) <= LARGEST_BATCH
         selector = names.DOMAIN_LABEL + (f" in ({','.join(by_uid)})" if few else "")
         # The labels went on minutes ago, so a cache that lags only makes the wait longer.
         nodes = self._client.items(

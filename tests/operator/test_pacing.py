@@ -15,7 +15,8 @@ from commval_operator.client import ApiError
 from commval_operator.controller import pause_after
 from commval_operator.dispatch import Dispatcher
 from commval_operator.names import record_name
-from commval_operator.observe import NamespaceObserver, readings, rest_after_poll
+from commval_operator.observe import NamespaceObserver
+from commval_operator.pacing import readings, rest_after_poll
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.policy.teardown import tear_down
 from commval_operator.reconcile import reconcile
@@ -118,6 +119,21 @@ def test_teardown_waits_from_the_deletion_however_old_the_last_poll_was():
         left = replace(seen, job=None, seen_at=after(seconds))
         later = replace(group, run=deletion.stored_group.run, children=left)
         assert list(map(type, tear_down(owner.spec, later))) == actions
+
+
+@pytest.mark.parametrize(("deleted_after", "since"), [(2, 0), (30, 0), (31, 31), (200, 200)])
+def test_a_domain_gets_most_of_a_wait_however_long_its_deletion_queued(deleted_after, since):
+    trays, client = rack("a"), Mock(wraps=Cluster([]))
+    stopping = run([t.name for t in trays]).model_copy(update={"stopping_since": NOW})
+    seen = Children(after(1), None, Domain("uid"))
+    owner = with_group(validation(trays), "a.1", run=stopping, children=seen)
+    group = owner.groups["a.1"]
+    step = Step(tear_down(owner.spec, group), owner, group)
+    deletion = Application(step, client, SETTINGS, lambda: after(deleted_after))
+    deletion.run()
+    assert deletion.stored_group.run.stopping_since == after(since)
+    assert len(client.mock_calls) == (2 if since else 1)
+    assert client.mock_calls[-1].args[0].name == "ComputeDomain"
 
 
 def settling(*findings):
