@@ -1,14 +1,17 @@
 """While most runs' steps queue, a poll reads only the other runs."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
 
+from commval_operator import controller as loop
+from commval_operator.actions import Judge, Step
 from commval_operator.kinds import EVENTS, PODS
 from commval_operator.observe import NamespaceObserver
 from commval_operator.storage import StoredGroup
-from tests.operator.builders import NOW, after, run
+from tests.operator.builders import NOW, SETTINGS, after, rack, run, validation
 
 RUNS = [f"run-{number:03}" for number in range(100)]
 
@@ -62,3 +65,19 @@ def test_otherwise_all_is_listed(observer, seconds, backlog, queued):
     observer.refresh(after(seconds), backlog, RUNS[:queued])
     assert read_at(observer, seconds) == set(RUNS)
     assert observer.polled_at == after(seconds)
+
+
+def test_the_controller_names_the_runs_whose_steps_are_under_way(monkeypatch, client):
+    owner, free, told = validation(rack("a")), threading.Event(), []
+    group = owner.groups["a.1"]
+    decision = Mock(steps=[Step((Judge("pod"),), owner, group)], errors=[], wake_times=[])
+    monkeypatch.setattr(loop, "reconcile", lambda _: decision)
+    monkeypatch.setattr(loop, "Application", lambda step, *_: Mock(step=step, run=free.wait))
+    monkeypatch.setattr(NamespaceObserver, "refresh", lambda *args: told.append(set(args[-1])))
+    controller = loop.Controller(client, SETTINGS, lambda: NOW)
+    try:
+        controller.run_once()
+        controller.run_once()
+    finally:
+        free.set()
+    assert told == [set(), {group.object_name}]
