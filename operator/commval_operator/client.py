@@ -168,16 +168,13 @@ class Client:
         accept = _JSON if subresource else _METADATA_REPLY
         return self._json("PATCH", path, changes, "application/merge-patch+json", accept)
 
-    def amend(
-        self, kind: Kind, namespace: str, name: str, changes: Json, *, metadata_only: bool = False
-    ) -> Json:
-        """Like `patch`, for maps of a built-in kind, and returns the object or its metadata.
+    def amend(self, kind: Kind, namespace: str, name: str, changes: Json) -> Json:
+        """Like `patch`, for maps of a built-in kind, and returns only the object's metadata.
 
         The server applies a strategic patch without scanning a large object's JSON several times.
         """
         path, strategic = kind.path(namespace, name), "application/strategic-merge-patch+json"
-        accept = _METADATA_REPLY if metadata_only else _JSON
-        return self._json("PATCH", path, changes, strategic, accept)
+        return self._json("PATCH", path, changes, strategic, _METADATA_REPLY)
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [

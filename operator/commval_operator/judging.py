@@ -90,7 +90,7 @@ class Judging:
     def compare(self, action: Compare) -> Result:
         old = self._group.result
         assert old is not None
-        if not self._keeps_failing(Compare) and (judged := self._against_peers(old, action)):
+        if not self._comparing_keeps_failing() and (judged := self._against_peers(old, action)):
             return self._save(judged.packed_report, judged.result)
         result = compared_without_report(old, action.peers)
         if result.findings != old.findings:
@@ -102,10 +102,10 @@ class Judging:
         report, run = self._store.packed_report(), self._group.run
         return _HELPER.call(assess_against_peers, report, old, run, action.peers, action.vouched)
 
-    def _keeps_failing(self, action: type) -> bool:
+    def _comparing_keeps_failing(self) -> bool:
         """By a fault of our own, which waiting for the API server will not mend."""
         setback = self._group.setback
-        if setback is None or setback.action is not action or setback.code is not None:
+        if setback is None or setback.action is not Compare or setback.code is not None:
             return False
         return setback.lasted(self._now) > _COMPARE_PATIENCE
 

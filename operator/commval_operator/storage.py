@@ -18,7 +18,6 @@ from commval_operator.stored import (
     Result,
     Roster,
     Run,
-    StoredReport,
     Stores,
     from_binary,
     from_text,
@@ -209,9 +208,6 @@ class GroupStore:
     def plan(self) -> Plan:
         return from_binary(Plan, self.packed_plan())
 
-    def report(self) -> GroupReport:
-        return from_binary(StoredReport, self.packed_report()).report
-
     def packed_plan(self) -> str:
         return self._binary(stored.PLAN_KEY)
 
@@ -241,7 +237,7 @@ class GroupStore:
             "binaryData": binary,
         }
         reply = self._client.amend(
-            CONFIG_MAPS, self._validation.namespace, group.object_name, changes, metadata_only=True
+            CONFIG_MAPS, self._validation.namespace, group.object_name, changes
         )
         # The patch held only for the version that was read, so the rest is as it was then.
         meta, given = parse_meta(reply), {key: text for key, text in data.items() if text}

@@ -155,9 +155,8 @@ class Cluster:
     def patch(self, kind, namespace, name, changes):
         return merged(self._store(kind).get(name, {}), changes)
 
-    def amend(self, kind, namespace, name, changes, metadata_only=False):
-        item = self.patch(kind, namespace, name, changes)
-        return {"metadata": item["metadata"]} if metadata_only else item
+    def amend(self, kind, namespace, name, changes):
+        return {"metadata": self.patch(kind, namespace, name, changes)["metadata"]}
 
     def delete(self, kind, namespace, name, **_):
         self._store(kind).pop(name, None)

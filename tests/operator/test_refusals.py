@@ -44,7 +44,7 @@ def client_with(**listings):
     client.items.side_effect = items
     stamps = {"namespace": "ns", "name": "n", "uid": "u", "creationTimestamp": NOW.isoformat()}
     metadata = stamps | {"resourceVersion": "2", "labels": {}}
-    client.amend.side_effect = lambda *args, **_options: args[3] | {"metadata": metadata}
+    client.amend.side_effect = lambda *args: args[3] | {"metadata": metadata}
     return client
 
 
