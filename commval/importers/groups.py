@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from commval.evidence import Fault, GpuInfo, RankInfo
-from commval.importers import copies, doubts, sweeps
+from commval.importers import caveats
+from commval.importers.nccl_tests import sweeps
+from commval.importers.nvbandwidth import copies
 from commval.importers.reader import Contents
 from commval.importers.runs import CopyRun, Device, Run, Sweep
 from commval.nccl_log import NcclLog
@@ -66,7 +68,7 @@ class Group:
                 "The output does not say where each rank ran, so GPUs go by rank and their "
                 "numbers mean nothing. nvbandwidth's whole text output names them."
             )
-        if doubts.share_a_gpu(self.devices):
+        if caveats.share_a_gpu(self.devices):
             yield "Ranks shared a GPU, so this says little about NVLink."
         for sweep in self.sweeps:
             if sweep.rows and not sweep.devices:
@@ -88,7 +90,7 @@ def gather(contents: Contents) -> list[Group]:
     def group_of(run: Run) -> Group:
         return by_gpus.setdefault(tuple((each.host, each.gpu) for each in run.devices), Group())
 
-    if doubts.ran_alone(contents.sweeps):
+    if caveats.ran_alone(contents.sweeps):
         # These runs were meant to be one, so they get one verdict.
         by_gpus["alone"] = Group(contents.sweeps, ran_alone=True)
     else:

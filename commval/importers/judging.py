@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from commval.baseline import Baseline
 from commval.evidence import Evidence, WorkloadEvidence
-from commval.importers import copies, doubts, sweeps
+from commval.importers import caveats
 from commval.importers.groups import Group
-from commval.importers.nvbandwidth_text import UNNAMED_HOST
+from commval.importers.nccl_tests import sweeps
+from commval.importers.nvbandwidth import copies
+from commval.importers.nvbandwidth.text import UNNAMED_HOST
 from commval.importers.workloads import Workload
 from commval.judge import judge_group
 from commval.model import Backend, Profile
@@ -36,9 +38,9 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
     # Inside a workload, a set-up mistake excuses the slowness that it causes.
     for workload in workloads:
         if group.ran_alone:
-            workload.faults.append(doubts.RAN_ALONE)
+            workload.faults.append(caveats.RAN_ALONE)
         elif one_clique is None and not group.failures:
-            workload.faults.append(doubts.UNEXPLAINED_PATH)
+            workload.faults.append(caveats.UNEXPLAINED_PATH)
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
     report = judge_group(plan, _evidence(group, workloads))
     report.notes = list(dict.fromkeys([*report.notes, *group.notes()]))
@@ -67,7 +69,7 @@ def _one_clique(group: Group) -> bool | None:
     # A copy from GPU to GPU cannot leave its clique.
     if any(copies.is_pair_test(run, test) for run in group.copy_runs for test in run.tests):
         return True
-    return doubts.one_clique(group.devices, [sweep.log for sweep in group.sweeps])
+    return caveats.one_clique(group.devices, [sweep.log for sweep in group.sweeps])
 
 
 def _judges(threshold: Threshold, workload: Workload) -> bool:
@@ -104,7 +106,7 @@ def _plan(
         nodes=group.hosts or list(dict.fromkeys(failing_hosts)),
         ranks_per_node=max(Counter(device.host for device in group.devices).values(), default=1),
         one_clique=one_clique,
-        share_gpu=doubts.share_a_gpu(group.devices),
+        share_gpu=caveats.share_a_gpu(group.devices),
         imported=True,
         workloads=[
             WorkloadPlan(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from commval.evidence import Fault
-from commval.importers.failures import Failures, keywords_in
 from commval.importers.json_stream import JsonStream
-from commval.importers.nccl_tests_json import NcclTestsJson
-from commval.importers.nccl_tests_text import NcclTestsText
-from commval.importers.nvbandwidth_json import NvbandwidthJson
-from commval.importers.nvbandwidth_text import NvbandwidthText
+from commval.importers.logs.failures import Failures, keywords_in
+from commval.importers.nccl_tests.json_output import NcclTestsJson
+from commval.importers.nccl_tests.text import NcclTestsText
+from commval.importers.nvbandwidth.json_output import NvbandwidthJson
+from commval.importers.nvbandwidth.text import NvbandwidthText
 from commval.importers.runs import CopyRun, Runs, Sweep
 from commval.importers.source import Batch, read_batches
 from commval.nccl_log import NcclLog

@@ -1,11 +1,11 @@
 """Turns facts into verdicts. It does no I/O beyond reading its own data files and baselines."""
 
-from commval.judge.baselines import load_baselines
+from commval.baselines.matching import load_baselines
+from commval.judge.advice.signatures import Signature, match_signature, signature_keywords
 from commval.judge.group import build_report, judge_group, untested_group
-from commval.judge.matrix import cells_to_recheck, pair_matrix
 from commval.judge.peers import Peers, SpeedSummary, compare_groups, speed_summary
 from commval.judge.shrink import shrink_report
-from commval.judge.signatures import Signature, match_signature, signature_keywords
+from commval.judge.stats.matrix import cells_to_recheck, pair_matrix
 
 __all__ = [
     "Peers",

@@ -4,20 +4,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from commval.evidence import Evidence
-from commval.judge.causes import boil_down, doubt_own_kernels, order
-from commval.judge.clue import CaseKey, Clue
-from commval.judge.corruption import corruption_clues
-from commval.judge.coverage import coverage_clues, untrustworthy
-from commval.judge.fabric import fabric_clues
-from commval.judge.faults import fault_clues, last_moments
-from commval.judge.isolation import narrow_by_trials
-from commval.judge.link_errors import error_clues
-from commval.judge.links import link_clues
-from commval.judge.localise import Localisation
-from commval.judge.reproduce import reproduce
+from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
+from commval.judge.advice.isolation import narrow_by_trials
+from commval.judge.advice.reproduce import reproduce
+from commval.judge.candidate import CaseKey, Clue
+from commval.judge.checks.corruption import corruption_clues
+from commval.judge.checks.coverage import coverage_clues, untrustworthy
+from commval.judge.checks.fabric import fabric_clues
+from commval.judge.checks.faults import fault_clues, last_moments
+from commval.judge.checks.link_errors import error_clues
+from commval.judge.checks.links import link_clues
+from commval.judge.checks.slow_parts import Localisation
+from commval.judge.checks.speed import Speeds
+from commval.judge.checks.transport import transport_clues
 from commval.judge.run import Run
-from commval.judge.speed import Speeds
-from commval.judge.transport import transport_clues
 from commval.model import Backend
 from commval.plan import Plan, WorkloadPlan
 from commval.report import (

@@ -7,9 +7,9 @@ from statistics import median
 
 from commval.baseline import Baseline
 from commval.errors import InputError
+from commval.judge.checks.speed import HEALTHY_SHARE, NO_BASELINE
 from commval.judge.roster import common_gpu_model
 from commval.judge.run import HEADLINE_BANDWIDTH_BYTES
-from commval.judge.speed import HEALTHY_SHARE, NO_BASELINE
 from commval.judge.words import clipped, counted, figure, listed
 from commval.model import Backend, WorkloadType
 from commval.report import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from commval.evidence import RankInfo
-from commval.judge.clue import NOBODY, Blame
+from commval.judge.candidate import NOBODY, Blame
 from commval.judge.words import listed
 from commval.plan import Plan
 from commval.report import Scope, Suspect

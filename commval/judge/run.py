@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from commval.case import Case
 from commval.evidence import CaseResult, Evidence, Fault
-from commval.judge.clue import OUTSIDE_WORKLOADS, CaseKey
+from commval.judge.candidate import OUTSIDE_WORKLOADS, CaseKey
 from commval.judge.nccl_settings import Harmful, in_force
 from commval.judge.roster import Roster
 from commval.model import Backend, WorkloadType

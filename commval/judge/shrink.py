@@ -4,7 +4,7 @@ import gzip
 from collections.abc import Callable
 
 from commval import limits
-from commval.judge.matrix import read_levels, summarised
+from commval.judge.stats.matrix import read_levels, summarised
 from commval.judge.words import clipped
 from commval.model import Backend
 from commval.report import GroupReport, Measurement, Verdict

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from commval.errors import InputError
 from commval.judge import Peers, build_report, untested_group
-from commval.judge.causes import order
+from commval.judge.advice.causes import order
 from commval.model import WorkloadType
 from commval.problems import did_you_mean
 from commval.report import Finding, FindingKind, GroupReport, Report, Verdict, worst

@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from commval.evidence import GpuInfo, LinkState
-from commval.judge.signatures import match_signature
+from commval.judge.advice.signatures import match_signature
 from commval_workloads.backends.cuda import fabric
 from commval_workloads.backends.cuda.nvml import GpuMonitor
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commval.judge.medians import median_within, row_medians
+from commval.judge.stats.medians import median_within, row_medians
 
 NAN = float("nan")
 CELLS = st.one_of(st.just(NAN), st.floats(0, 1e4))

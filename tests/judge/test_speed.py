@@ -3,8 +3,8 @@
 import pytest
 
 from commval.baseline import Baseline
+from commval.baselines.matching import is_model, shipped_baselines
 from commval.judge import Peers, SpeedSummary, compare_groups, speed_summary
-from commval.judge.baselines import is_model, shipped_baselines
 from lab.simulated_rack import DeadLinks, SlowGpu, rack_evidence
 from tests.judge.builders import Group, outline, sweep, workload_of
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from commval.evidence import FaultKind
-from commval.judge.clue import CaseKey, Clue, blameless
-from commval.judge.faults import known_cause
-from commval.judge.next_steps import REPORT_A_BUG
+from commval.judge.advice.next_steps import REPORT_A_BUG
+from commval.judge.advice.signatures import match_signature
+from commval.judge.candidate import CaseKey, Clue, blameless
+from commval.judge.checks.faults import known_cause
 from commval.judge.run import Run
-from commval.judge.signatures import match_signature
 from commval.judge.words import counted, listed, sentence
 from commval.report import FindingKind, Verdict
 

@@ -4,8 +4,8 @@ Trials only ever narrow a finding. However many of them pass, the failure stands
 """
 
 from commval.evidence import IsolationTrial
-from commval.judge.clue import Blame, Clue
-from commval.judge.next_steps import pull
+from commval.judge.advice.next_steps import pull
+from commval.judge.candidate import Blame, Clue
 from commval.judge.run import Run
 from commval.judge.words import counted, listed
 from commval.report import FindingKind, Scope, Verdict

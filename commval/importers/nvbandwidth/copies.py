@@ -6,7 +6,7 @@ from statistics import median
 
 from commval.case import Case
 from commval.evidence import CaseResult, Fault, PairMatrix
-from commval.importers.doubts import lacks_switch
+from commval.importers.caveats import lacks_switch
 from commval.importers.runs import CopyRun, CopyTest, Device
 from commval.importers.workloads import WHOLE_OUTPUT, Workload
 from commval.model import Direction, Engine, WorkloadType

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from commval.evidence import GpuHealth
-from commval.judge.clue import Clue, finding
-from commval.judge.faults import known_cause
-from commval.judge.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.signatures import match_signature, signatures
+from commval.judge.candidate import Clue, finding
+from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
 from commval.judge.run import Run
-from commval.judge.signatures import match_signature, signatures
 from commval.judge.words import listed
 from commval.report import FindingKind
 

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from commval.importers import collectives, fields
+from commval.importers import fields
+from commval.importers.nccl_tests import collectives
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 from commval.nccl_log import NcclLog
 

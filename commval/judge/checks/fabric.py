@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from commval.evidence import GpuHealth
-from commval.judge.clue import Clue, blameless, finding
-from commval.judge.faults import known_cause
-from commval.judge.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.signatures import signatures
+from commval.judge.candidate import Clue, blameless, finding
+from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
 from commval.judge.run import Run
-from commval.judge.signatures import signatures
 from commval.judge.words import listed, sentence
 from commval.model import HandleType, WorkloadType
 from commval.report import FindingKind

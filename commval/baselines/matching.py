@@ -23,7 +23,7 @@ _ALIGNMENT = 16
 
 @cache
 def shipped_baselines() -> list[Baseline]:
-    text = files(__package__).joinpath("baselines.yaml").read_text("utf-8")
+    text = files(__package__).joinpath("published.yaml").read_text("utf-8")
     return BaselineFile.model_validate(yaml.safe_load(text)).baselines
 
 

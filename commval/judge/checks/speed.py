@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from commval.baseline import Baseline
+from commval.baselines import matching as baselines
 from commval.evidence import CaseResult, PairMatrix
-from commval.judge import baselines
-from commval.judge.clue import Clue, blameless, finding
+from commval.judge.candidate import Clue, blameless, finding
 from commval.judge.nccl_settings import LIMITING
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, PlannedCase, Run
 from commval.judge.words import counted, figure, listed

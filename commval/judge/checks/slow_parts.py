@@ -7,14 +7,14 @@ import numpy as np
 
 from commval import limits
 from commval.evidence import CaseResult, PairMatrix, PairSample
-from commval.judge import matrix as statistics
-from commval.judge.clue import NOBODY, Blame, CaseKey, Clue, blameless, finding
-from commval.judge.endpoints import Endpoints, Pair, trace
-from commval.judge.matrix import Levels
-from commval.judge.medians import median_within
-from commval.judge.next_steps import REPORT_A_BUG, pull
+from commval.judge.advice.next_steps import REPORT_A_BUG, pull
+from commval.judge.candidate import NOBODY, Blame, CaseKey, Clue, blameless, finding
 from commval.judge.roster import subject
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
+from commval.judge.stats import matrix as statistics
+from commval.judge.stats.endpoints import Endpoints, Pair, trace
+from commval.judge.stats.matrix import Levels
+from commval.judge.stats.medians import median_within
 from commval.judge.words import counted, figure, listed
 from commval.model import WorkloadType
 from commval.report import FindingKind, Scope, Suspect

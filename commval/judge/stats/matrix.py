@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from commval import limits
 from commval.evidence import PairMatrix, PairSample
-from commval.judge.endpoints import Pair
+from commval.judge.stats.endpoints import Pair
 from commval.model import Backend
 
 Floats = NDArray[np.float64]

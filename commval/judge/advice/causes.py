@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from commval.judge.clue import SLOWNESS, CaseKey, Clue
+from commval.judge.candidate import SLOWNESS, CaseKey, Clue
 from commval.judge.run import Run
 from commval.judge.words import counted, listed
 from commval.report import Finding, FindingKind, Scope, Suspect, Verdict

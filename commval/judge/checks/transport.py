@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from commval.evidence import CaseResult
-from commval.judge.clue import CaseKey, Clue, blameless, finding
-from commval.judge.fabric import nodes_without_imex
-from commval.judge.faults import known_cause
+from commval.judge.advice.signatures import match_signature, signatures
+from commval.judge.candidate import CaseKey, Clue, blameless, finding
+from commval.judge.checks.fabric import nodes_without_imex
+from commval.judge.checks.faults import known_cause
 from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
 from commval.judge.run import PlannedCase, Run
-from commval.judge.signatures import match_signature, signatures
 from commval.judge.words import clipped, listed
 from commval.report import FindingKind
 

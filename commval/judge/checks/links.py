@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from commval.baselines.matching import is_model
 from commval.evidence import GpuHealth
-from commval.judge.baselines import is_model
-from commval.judge.clue import NOBODY, Blame, Clue, blameless, finding
-from commval.judge.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
+from commval.judge.candidate import NOBODY, Blame, Clue, blameless, finding
 from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.words import counted, listed

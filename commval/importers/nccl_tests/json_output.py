@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from commval import limits
-from commval.importers import collectives, fields
-from commval.importers.nccl_tests_text import nccl_version
+from commval.importers import fields
+from commval.importers.nccl_tests import collectives
+from commval.importers.nccl_tests.text import nccl_version
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 from commval.judge.nccl_settings import LIMITING, in_force
 

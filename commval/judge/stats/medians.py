@@ -6,7 +6,7 @@ from statistics import median
 
 import numpy as np
 
-from commval.judge.matrix import Floats
+from commval.judge.stats.matrix import Floats
 
 
 def row_medians(rows: Floats) -> Floats:

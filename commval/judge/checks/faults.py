@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterator
 
 from commval.evidence import Fault, FaultKind
-from commval.judge.clue import NOBODY, OUTSIDE_WORKLOADS, Blame, CaseKey, Clue, blameless, finding
-from commval.judge.next_steps import REPORT_A_BUG, pull
+from commval.judge.advice.next_steps import REPORT_A_BUG, pull
+from commval.judge.advice.signatures import Signature, match_signature
+from commval.judge.candidate import (
+    NOBODY,
+    OUTSIDE_WORKLOADS,
+    Blame,
+    CaseKey,
+    Clue,
+    blameless,
+    finding,
+)
 from commval.judge.run import Run
-from commval.judge.signatures import Signature, match_signature
 from commval.judge.words import clipped, listed, sentence
 from commval.report import FindingKind, Verdict
 

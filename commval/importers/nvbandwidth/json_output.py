@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from commval.importers import fields
-from commval.importers.nvbandwidth_text import SMALL_BUFFER, UNNAMED_HOST
+from commval.importers.nvbandwidth.text import SMALL_BUFFER, UNNAMED_HOST
 from commval.importers.runs import CopyRun, CopyTest, Device, Runs, add_device
 
 _ROOT = "/nvbandwidth"

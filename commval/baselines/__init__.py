@@ -1,0 +1,1 @@
+"""What healthy hardware reaches: published figures, and floors from the link rate."""

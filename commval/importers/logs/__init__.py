@@ -1,0 +1,1 @@
+"""Lines that say what went wrong, from any program or the kernel."""

@@ -1,0 +1,1 @@
+"""The matrices and JSON of nvbandwidth."""

@@ -1,0 +1,1 @@
+"""Each check reads one side of the evidence. None sees what another found."""
