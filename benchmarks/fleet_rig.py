@@ -21,7 +21,7 @@ from typing import TypeVar
 import urllib3
 import yaml
 
-from commval.framing import frame, plan_from_environment, serialise
+from commval.evidence.framing import frame, plan_from_environment, serialise
 from lab import crds, tools
 from lab.api import Object, now, owner_reference
 from lab.control_plane import ControlPlane

@@ -16,10 +16,10 @@ from statistics import median
 
 import numpy as np
 
+from commval.api.model import WorkloadType
+from commval.catalogue.plan import Plan
 from commval.judge import judge_group
-from commval.model import WorkloadType
-from commval.plan import Plan
-from commval.report import FindingKind, GroupReport
+from commval.report.model import FindingKind, GroupReport
 from lab.simulated_rack import (
     LINKS,
     Noise,

@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from commval.framing import encode_evidence, read_evidence
+from commval.evidence.framing import encode_evidence, read_evidence
 from commval.judge import judge_group
 from lab.simulated_rack import rack_evidence, rack_plan
 

@@ -15,8 +15,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from commval.case import Case
-from commval.evidence import (
+from commval.api.model import Backend, WorkloadType
+from commval.api.spec import ValidationSpec
+from commval.catalogue.case import Case
+from commval.catalogue.plan import Plan, build_plan
+from commval.evidence.model import (
     CaseResult,
     Evidence,
     GpuHealth,
@@ -29,9 +32,6 @@ from commval.evidence import (
     WorkloadEvidence,
 )
 from commval.judge import cells_to_recheck, pair_matrix
-from commval.model import Backend, WorkloadType
-from commval.plan import Plan, build_plan
-from commval.spec import ValidationSpec
 from commval.units import MIB
 
 PAIR_GBPS = 800.0

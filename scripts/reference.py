@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from commval import limits
-from commval.report import Report
-from commval.spec import API_VERSION, ValidationSpec
-from commval.spec_schedule import ScheduleSpec
-from commval.spec_workload import OPTION_USERS
-from commval.status import ScheduleStatus, ValidationStatus
-from commval.structural_schema import Schema, structural_schema, without_defaults
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import API_VERSION, ValidationSpec
+from commval.api.status import ScheduleStatus, ValidationStatus
+from commval.api.structural_schema import Schema, structural_schema, without_defaults
+from commval.api.workload import OPTION_USERS
+from commval.report.model import Report
 from commval.units import SIZE_PATTERN, format_size
 
 _INTRODUCTION = f"""\

@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.gpu.row import Row
 from benchmarks.gpu.validation import two_ranks, validate
-from commval.report import Measurement, Report
+from commval.report.model import Measurement, Report
 from commval.units import KIB, MIB
 from commval_workloads.supervisor.mpirun import find_mpirun
 

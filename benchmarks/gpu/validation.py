@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commval.report import Report
+from commval.report.model import Report
 
 _EXIT_CODES = {"Passed": 0, "Failed": 1, "Inconclusive": 3}
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import yaml
 
 from commval import limits
-from commval.baseline import Baseline, BaselineFile
-from commval.case import Case
-from commval.documents import read_documents
+from commval.api.baseline import Baseline, BaselineFile
+from commval.api.model import WorkloadType
+from commval.catalogue.case import Case
 from commval.errors import InputError
-from commval.model import WorkloadType
-from commval.problems import validate
+from commval.loading.documents import read_documents
+from commval.loading.problems import validate
 
 # An H100 PCIe or NVL card has other links than the H100 of an HGX board.
 _VARIANTS = {"PCIE", "NVL", "MIG"}

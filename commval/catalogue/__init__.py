@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from commval.case import Case
+from commval.api.model import Collective, Profile, WorkloadType
+from commval.api.workload import WorkloadSpec
 from commval.catalogue import inference, memory, reductions
+from commval.catalogue.case import Case
 from commval.catalogue.shape import Shape
-from commval.model import Collective, Profile, WorkloadType
-from commval.spec_workload import WorkloadSpec
 
 __all__ = ["Shape", "cases_for", "profile_workloads"]
 

@@ -1,9 +1,9 @@
 """Cases of the workloads that follow an inference engine's traffic."""
 
-from commval.case import Case
+from commval.api.model import Collective, Dtype
+from commval.api.workload import WorkloadSpec
+from commval.catalogue.case import Case
 from commval.catalogue.shape import REHEARSAL_BYTES, Shape
-from commval.model import Collective, Dtype
-from commval.spec_workload import WorkloadSpec
 
 # (tokens a rank, hidden size, dtype)
 _SMALL_BATCH = 128, 256, Dtype.FLOAT16

@@ -2,10 +2,10 @@
 
 from itertools import product
 
-from commval.case import Case
+from commval.api.model import Bootstrap, Direction, Engine
+from commval.api.workload import WorkloadSpec
+from commval.catalogue.case import Case
 from commval.catalogue.shape import Shape, headline_sizes
-from commval.model import Bootstrap, Direction, Engine
-from commval.spec_workload import WorkloadSpec
 from commval.units import KIB, MIB
 
 # Two sizes just under the allocation granularity, then one that outgrows the first address range.

@@ -2,11 +2,11 @@
 
 from itertools import product
 
-from commval.case import Case
+from commval.api.model import Collective, Dtype, Mode
+from commval.api.workload import WorkloadSpec
+from commval.catalogue.case import Case
 from commval.catalogue.shape import REHEARSAL_BYTES, Shape, headline_sizes
 from commval.errors import InputError
-from commval.model import Collective, Dtype, Mode
-from commval.spec_workload import WorkloadSpec
 from commval.units import GIB, KIB, MIB, format_size
 
 _FLOATS = [Dtype.FLOAT32, Dtype.FLOAT16, Dtype.BFLOAT16]

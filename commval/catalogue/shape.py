@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from commval.model import Backend, Mode, Profile
-from commval.spec_workload import WorkloadSpec
+from commval.api.model import Backend, Mode, Profile
+from commval.api.workload import WorkloadSpec
 from commval.units import MIB, format_size
 
 REHEARSAL_BYTES = 2 * MIB

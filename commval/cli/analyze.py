@@ -9,9 +9,9 @@ from commval.cli.output import OutputFormat, OutputOption, finish
 from commval.errors import InputError
 
 if TYPE_CHECKING:
+    from commval.api.workload import Threshold
     from commval.importers import Expectations
-    from commval.report import GroupReport
-    from commval.spec_workload import Threshold
+    from commval.report.model import GroupReport
 
 _BOUND = "[COLLECTIVE:]SIZE="
 
@@ -46,9 +46,9 @@ def analyze(
     ] = None,
 ) -> None:
     """Judge nccl-tests or nvbandwidth output, or a failure log."""
+    from commval.api.model import Backend
     from commval.importers import Expectations
     from commval.judge import build_report, compare_groups, load_baselines
-    from commval.model import Backend
 
     expected = Expectations(
         baselines=load_baselines(baseline) if baseline else [],
@@ -64,8 +64,8 @@ def analyze(
 
 
 def _threshold(option: str, field: str, text: str) -> "Threshold":
-    from commval.problems import validate
-    from commval.spec_workload import Threshold
+    from commval.api.workload import Threshold
+    from commval.loading.problems import validate
 
     what, _, value = text.replace(" ", "").partition("=")
     collective, _, size = what.rpartition(":")

@@ -20,8 +20,8 @@ def baseline(
     import yaml
 
     from commval.judge.known_good import make_baselines, why_not_known_good
-    from commval.render.wording import one_line
-    from commval.report_file import read_report
+    from commval.report.file import read_report
+    from commval.report.render.wording import one_line
     from commval.units import format_size
 
     groups = [(path, group) for path in reports for group in read_report(path).groups]

@@ -25,7 +25,7 @@ def doctor(
     import json
     from dataclasses import asdict
 
-    from commval.render.wording import one_line
+    from commval.report.render.wording import one_line
 
     with connection(kubeconfig, context) as client:
         from commval_operator.doctor import Health, examine

@@ -10,7 +10,7 @@ import typer
 from commval.errors import InputError
 
 if TYPE_CHECKING:
-    from commval.loader import Resource
+    from commval.loading.loader import Resource
 
 
 class LintFormat(StrEnum):
@@ -25,7 +25,7 @@ def lint(
     ] = LintFormat.TEXT,
 ) -> None:
     """Check validation files without a cluster."""
-    from commval.loader import load_resources
+    from commval.loading.loader import load_resources
 
     results: list[dict[str, Any]] = []
     for path in files:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 if TYPE_CHECKING:
-    from commval.report import Report
+    from commval.report.model import Report
 
 
 class OutputFormat(StrEnum):
@@ -21,7 +21,7 @@ OutputOption = Annotated[OutputFormat, typer.Option("--output", "-o", help="The 
 
 def finish(report: "Report", output: OutputFormat) -> NoReturn:
     """Prints the report and exits with its verdict's code."""
-    from commval.render import write_report
+    from commval.report.render import write_report
 
     write_report(report, output.value)
     raise typer.Exit(report.verdict.exit_code)

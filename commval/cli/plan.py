@@ -35,8 +35,8 @@ def plan(
 
     import yaml
 
-    from commval.loader import load_resources
-    from commval.render.wording import one_line
+    from commval.loading.loader import load_resources
+    from commval.report.render.wording import one_line
 
     resources = load_resources(file)
     for resource in resources:
@@ -61,7 +61,7 @@ def plan(
 
 
 def _describe(preview: "Preview") -> Iterator[str]:
-    from commval.render.wording import count, some
+    from commval.report.render.wording import count, some
 
     groups = preview.groups
     nodes = count(sum(len(group.nodes) for group in groups), "node")

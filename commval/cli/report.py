@@ -23,8 +23,8 @@ def report(
     output: OutputOption = OutputFormat.TEXT,
 ) -> None:
     """Show a validation's result."""
-    from commval.render.wording import one_line
-    from commval.report_file import read_report
+    from commval.report.file import read_report
+    from commval.report.render.wording import one_line
 
     if _names_a_file(name):
         finish(read_report(Path(name)), output)

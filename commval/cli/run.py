@@ -62,12 +62,12 @@ def run(
     output: OutputOption = OutputFormat.TEXT,
 ) -> None:
     """Run a validation without a cluster: on this machine, or on hosts by mpirun."""
+    from commval.api.model import Backend, HandleType
     from commval.cli.run_progress import RunProgress
     from commval.drill import parse_drill
     from commval.errors import InputError
     from commval.judge import load_baselines
-    from commval.loader import load_resources
-    from commval.model import Backend, HandleType
+    from commval.loading.loader import load_resources
     from commval_workloads.supervisor.local import Layout
     from commval_workloads.supervisor.local_run import run_resources
 

@@ -7,7 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.text import Text
 
-from commval.render.wording import one_line
+from commval.report.render.wording import one_line
 
 
 class RunProgress:

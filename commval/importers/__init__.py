@@ -9,7 +9,7 @@ from commval.importers.groups import gather
 from commval.importers.judging import Expectations, judge_imported
 from commval.importers.reader import Contents, read_contents
 from commval.importers.source import check_size
-from commval.report import GroupReport
+from commval.report.model import GroupReport
 
 __all__ = ["Expectations", "analyze_file"]
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from commval.evidence import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind
+from commval.evidence.nccl_log import NcclLog
 from commval.importers.runs import Device, Sweep
-from commval.nccl_log import NcclLog
 
 _RACK_SCALE = re.compile(r"GB[23]00")
 _RACK_GPUS = 72

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from commval.evidence import Fault, GpuInfo, RankInfo
+from commval.evidence.model import Fault, GpuInfo, RankInfo
+from commval.evidence.nccl_log import NcclLog
 from commval.importers import caveats
 from commval.importers.nccl_tests import sweeps
 from commval.importers.nvbandwidth import copies
 from commval.importers.reader import Contents
 from commval.importers.runs import CopyRun, Device, Run, Sweep
-from commval.nccl_log import NcclLog
 from commval.units import format_size
 
 

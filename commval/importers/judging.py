@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from commval.baseline import Baseline
-from commval.evidence import Evidence, WorkloadEvidence
+from commval.api.baseline import Baseline
+from commval.api.model import Backend, Profile
+from commval.api.workload import Threshold
+from commval.catalogue.plan import Plan, WorkloadPlan
+from commval.evidence.model import Evidence, WorkloadEvidence
 from commval.importers import caveats
 from commval.importers.groups import Group
 from commval.importers.nccl_tests import sweeps
@@ -13,10 +16,7 @@ from commval.importers.nvbandwidth import copies
 from commval.importers.nvbandwidth.text import UNNAMED_HOST
 from commval.importers.workloads import Workload
 from commval.judge import judge_group
-from commval.model import Backend, Profile
-from commval.plan import Plan, WorkloadPlan
-from commval.report import GroupReport, Verdict
-from commval.spec_workload import Threshold
+from commval.report.model import GroupReport, Verdict
 from commval.units import format_size
 
 

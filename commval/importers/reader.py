@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from commval.evidence import Fault
+from commval.evidence.model import Fault
+from commval.evidence.nccl_log import NcclLog
 from commval.importers.json_stream import JsonStream
 from commval.importers.logs.failures import Failures, keywords_in
 from commval.importers.nccl_tests.json_output import NcclTestsJson
@@ -13,7 +14,6 @@ from commval.importers.nvbandwidth.json_output import NvbandwidthJson
 from commval.importers.nvbandwidth.text import NvbandwidthText
 from commval.importers.runs import CopyRun, Runs, Sweep
 from commval.importers.source import Batch, read_batches
-from commval.nccl_log import NcclLog
 
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
 # An item of the environment in nccl-tests' JSON, which a damaged document may expose as text.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from commval import limits
+from commval.api.model import Collective
 from commval.errors import InputError
-from commval.model import Collective
-from commval.nccl_log import NcclLog
+from commval.evidence.nccl_log import NcclLog
 
 SEPARATE_REPEATS = 8
 """Further repeats of one sweep are folded into the last that is kept."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from commval.case import Case
-from commval.evidence import CaseResult, Fault, FaultKind, Mismatch
-from commval.model import WorkloadType
+from commval.api.model import WorkloadType
+from commval.catalogue.case import Case
+from commval.evidence.model import CaseResult, Fault, FaultKind, Mismatch
 
 WHOLE_OUTPUT = "Analyze the whole output. If this is all of it, find out what ended the job."
 _UNKNOWN_RANK = -1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from commval.report import Finding, FindingKind, Scope, Suspect
+from commval.report.model import Finding, FindingKind, Scope, Suspect
 
 CaseKey = tuple[int, str | None]
 """A workload's index in the plan, and a case's name or None for the workload as such."""

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from commval.evidence import Evidence
+from commval.api.model import Backend
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import Plan, WorkloadPlan
+from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.isolation import narrow_by_trials
 from commval.judge.advice.reproduce import reproduce
@@ -18,9 +21,7 @@ from commval.judge.checks.slow_parts import Localisation
 from commval.judge.checks.speed import Speeds
 from commval.judge.checks.transport import transport_clues
 from commval.judge.run import Run
-from commval.model import Backend
-from commval.plan import Plan, WorkloadPlan
-from commval.report import (
+from commval.report.model import (
     Finding,
     FindingKind,
     GroupReport,
@@ -31,7 +32,6 @@ from commval.report import (
     WorkloadReport,
     worst,
 )
-from commval.spec import ValidationSpec
 
 _OTHER_GPUS = "the other GPUs in the group"
 _REHEARSAL_STEP = "This was a rehearsal on CPUs, so pull nothing. On GPUs the advice would be:"

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from commval.baseline import Baseline
+from commval.api.baseline import Baseline
+from commval.api.model import Backend, WorkloadType
 from commval.errors import InputError
 from commval.judge.checks.speed import HEALTHY_SHARE, NO_BASELINE
 from commval.judge.roster import common_gpu_model
 from commval.judge.run import HEADLINE_BANDWIDTH_BYTES
 from commval.judge.words import clipped, counted, figure, listed
-from commval.model import Backend, WorkloadType
-from commval.report import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
+from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 
 _MOST_IN_A_SPEC = 1024
 _TOLD_APART_BY_OPTIONS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)

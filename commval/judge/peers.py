@@ -3,14 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from commval.api.model import Backend, Model, WorkloadType
 from commval.judge.advice.causes import explains, order
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.checks.speed import HEALTHY_SHARE, Bound, too_slow
 from commval.judge.roster import common_gpu_model
 from commval.judge.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.words import counted
-from commval.model import Backend, Model, WorkloadType
-from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
+from commval.report.model import (
+    Finding,
+    FindingKind,
+    GroupReport,
+    Measurement,
+    Verdict,
+    WorkloadReport,
+)
 
 # A small message's time is mostly the host's, and healthy hosts differ.
 _LATENCY_FACTOR = 2.0

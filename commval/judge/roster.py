@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from commval.evidence import RankInfo
+from commval.catalogue.plan import Plan
+from commval.evidence.model import RankInfo
 from commval.judge.candidate import NOBODY, Blame
 from commval.judge.words import listed
-from commval.plan import Plan
-from commval.report import Scope, Suspect
+from commval.report.model import Scope, Suspect
 
 _FEWEST_NODES_IN_A_PATTERN = 4
 

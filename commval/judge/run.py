@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from commval.case import Case
-from commval.evidence import CaseResult, Evidence, Fault
+from commval.api.model import Backend, WorkloadType
+from commval.catalogue.case import Case
+from commval.catalogue.plan import Plan, WorkloadPlan
+from commval.evidence.model import CaseResult, Evidence, Fault
 from commval.judge.candidate import OUTSIDE_WORKLOADS, CaseKey
 from commval.judge.nccl_settings import Harmful, in_force
 from commval.judge.roster import Roster
-from commval.model import Backend, WorkloadType
-from commval.plan import Plan, WorkloadPlan
 from commval.units import MIB
 
 HEADLINE_BANDWIDTH_BYTES = 1 * MIB

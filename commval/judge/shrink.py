@@ -4,10 +4,10 @@ import gzip
 from collections.abc import Callable
 
 from commval import limits
+from commval.api.model import Backend
 from commval.judge.stats.matrix import read_levels, summarised
 from commval.judge.words import clipped
-from commval.model import Backend
-from commval.report import GroupReport, Measurement, Verdict
+from commval.report.model import GroupReport, Measurement, Verdict
 
 _SHORT_TEXT = 200
 

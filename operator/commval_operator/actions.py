@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from commval.api.model import WorkloadType
+from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.judge import Peers
-from commval.model import WorkloadType
-from commval.report import Finding
-from commval.status import ScheduleStatus, ValidationStatus
+from commval.report.model import Finding
 from commval_operator import names
 from commval_operator.stored import NodeRecord, Roster, Run
 from commval_operator.world import Group, Meta, Record, Schedule, Validation

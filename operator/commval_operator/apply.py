@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
+from commval.catalogue.plan import Plan
 from commval.errors import InputError
-from commval.framing import plan_environment
-from commval.plan import Plan
-from commval.report import Verdict
+from commval.evidence.framing import plan_environment
+from commval.report.model import Verdict
 from commval_operator import actions as do
 from commval_operator import manifests, names, storage
 from commval_operator.client import ApiError, Client

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from commval import limits
-from commval.evidence import Evidence
-from commval.framing import read_evidence
+from commval.api.model import WorkloadType
+from commval.catalogue.plan import Plan
+from commval.evidence.framing import read_evidence
+from commval.evidence.model import Evidence
 from commval.judge import Peers, judge_group, shrink_report
-from commval.model import WorkloadType
-from commval.plan import Plan
-from commval.report import Finding, FindingKind, GroupReport
+from commval.report.model import Finding, FindingKind, GroupReport
 from commval_operator.stored import (
     CONFIG_MAP_BYTES,
     Result,

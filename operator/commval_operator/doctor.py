@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from commval.spec_kubernetes import Toleration
+from commval.api.kubernetes import Toleration
 from commval_operator import kinds, names
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.installation import Installation, find_installations

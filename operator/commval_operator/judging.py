@@ -4,7 +4,7 @@ import atexit
 from datetime import datetime, timedelta
 
 from commval.judge import untested_group
-from commval.report import Finding, GroupReport, Verdict
+from commval.report.model import Finding, GroupReport, Verdict
 from commval.units import MIB
 from commval_operator import names
 from commval_operator.actions import Compare, GiveUp, Judge

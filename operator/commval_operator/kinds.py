@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from commval.loader import SCHEDULE_KIND, VALIDATION_KIND
-from commval.spec import API_VERSION
+from commval.api.spec import API_VERSION
+from commval.loading.loader import SCHEDULE_KIND, VALIDATION_KIND
 
 
 @dataclass(frozen=True)

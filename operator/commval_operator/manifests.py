@@ -3,11 +3,11 @@
 from collections import deque
 from datetime import datetime
 
-from commval.framing import NODE_VARIABLE, plan_environment
-from commval.model import Backend, Model
-from commval.plan import Plan, build_plan
-from commval.spec import ValidationSpec
-from commval.spec_schedule import ScheduleSpec
+from commval.api.model import Backend, Model
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import Plan, build_plan
+from commval.evidence.framing import NODE_VARIABLE, plan_environment
 from commval_operator import names
 from commval_operator.client import Json
 from commval_operator.kinds import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind

@@ -9,9 +9,9 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from commval import __version__
-from commval.model import Backend
-from commval.report import FindingKind, Scope, Verdict
-from commval.status import Phase
+from commval.api.model import Backend
+from commval.api.status import Phase
+from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator import metric_table as table
 from commval_operator import names
 from commval_operator.controller import Controller

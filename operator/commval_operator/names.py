@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from commval.spec import API_GROUP
+from commval.api.spec import API_GROUP
 
 RECORD_PREFIX = "commval-record"
 FINALIZER = f"{API_GROUP}/teardown"

@@ -2,7 +2,7 @@
 
 import threading
 
-from commval.spec import FailureAction
+from commval.api.spec import FailureAction
 from commval_operator import names
 from commval_operator.client import Client, Json
 from commval_operator.kinds import NODES

@@ -3,10 +3,10 @@
 import sys
 from datetime import UTC, datetime
 
+from commval.api.spec import ValidationSpec
+from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.errors import InputError
-from commval.loader import SCHEDULE_KIND, parse_schedule_spec, parse_spec
-from commval.spec import ValidationSpec
-from commval.status import ScheduleStatus, ValidationStatus
+from commval.loading.loader import SCHEDULE_KIND, parse_schedule_spec, parse_spec
 from commval_operator import names
 from commval_operator.client import Json
 from commval_operator.stored import Quarantine, from_text

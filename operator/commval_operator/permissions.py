@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from commval.spec import API_GROUP
+from commval.api.spec import API_GROUP
 from commval_operator.settings import Settings
 
 

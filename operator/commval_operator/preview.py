@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from commval.api.spec import FailureAction, ValidationSpec
 from commval.errors import InputError
-from commval.loader import Resource
-from commval.report import Finding
-from commval.spec import FailureAction, ValidationSpec
+from commval.loading.loader import Resource
+from commval.report.model import Finding
 from commval_operator import manifests, names
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.fleet import read_fleet, with_usage

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 
+from commval.api.model import WorkloadType
 from commval.errors import InputError
 from commval.judge import Peers, build_report, untested_group
 from commval.judge.advice.causes import order
-from commval.model import WorkloadType
-from commval.problems import did_you_mean
-from commval.report import Finding, FindingKind, GroupReport, Report, Verdict, worst
+from commval.loading.problems import did_you_mean
+from commval.report.model import Finding, FindingKind, GroupReport, Report, Verdict, worst
 from commval_operator import names, stored
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS

@@ -3,9 +3,9 @@
 import logging
 from dataclasses import dataclass
 
-from commval.model import Backend
-from commval.plan import Plan
-from commval.report import GroupReport, Verdict
+from commval.api.model import Backend
+from commval.catalogue.plan import Plan
+from commval.report.model import GroupReport, Verdict
 from commval_operator import names, stored
 from commval_operator.assessment import pack_report
 from commval_operator.client import ApiError, Client, Json

@@ -14,9 +14,9 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from commval.api.model import Backend, Model, WorkloadType
 from commval.judge import SpeedSummary
-from commval.model import Backend, Model, WorkloadType
-from commval.report import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
+from commval.report.model import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
 
 ROSTER_KEY = "roster.json.gz"
 RUN_KEY = "run.json"

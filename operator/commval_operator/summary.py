@@ -6,12 +6,12 @@ from datetime import datetime
 
 import numpy as np
 
-from commval.evidence import PairMatrix
+from commval.api.model import WorkloadType
+from commval.evidence.model import PairMatrix
 from commval.judge import Peers, speed_summary
 from commval.judge.peers import cause_of
 from commval.judge.stats.medians import row_medians
-from commval.model import WorkloadType
-from commval.report import Finding, FindingKind, GroupReport, Measurement, Verdict
+from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
 from commval_operator.stored import Company, FindingSummary, Headline, Reach, Result, Run
 from commval_operator.wording import clipped
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from commval.report import Finding, FindingKind
+from commval.report.model import Finding, FindingKind
 
 
 def clipped(text: str, length: int) -> str:

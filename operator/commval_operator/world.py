@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from commval.spec import ValidationSpec
-from commval.spec_schedule import ScheduleSpec
-from commval.status import ScheduleStatus, ValidationStatus
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import ValidationSpec
+from commval.api.status import ScheduleStatus, ValidationStatus
 from commval_operator import names
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Quarantine, Result, Roster, Run

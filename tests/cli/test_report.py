@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from commval import cli
+from commval.api.model import Backend
 from commval.judge import build_report, judge_group
-from commval.model import Backend
 from lab.simulated_rack import Corrupts, rack_evidence, rack_plan
 
 
@@ -57,7 +57,7 @@ def test_what_is_no_report_is_bad_input(commval, tmp_path, content, words):
 
 
 def test_an_error_of_our_own_never_exits_as_failed_hardware(commval, monkeypatch):
-    monkeypatch.setattr("commval.report_file.read_report", lambda _: 1 / 0)
+    monkeypatch.setattr("commval.report.file.read_report", lambda _: 1 / 0)
     code, _, err = commval("report", "any.json")
     assert code == 3
     assert "ZeroDivisionError" in err

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from commval.loader import parse_spec
-from commval.spec import ValidationSpec
+from commval.api.spec import ValidationSpec
+from commval.loading.loader import parse_spec
 from lab.fixtures import cluster, shared_lab  # noqa: F401
 from tests.core.bad_specs import SCHEMA_CAN_EXPRESS, resource
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from commval import crd
+from commval.api import crd
 from scripts import reference
 
 FILES = crd.generated_files() | reference.generated_files()

@@ -5,9 +5,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from commval.api.spec import ValidationSpec
 from commval.errors import InputError
-from commval.loader import load_resources, parse_schedule_spec, parse_spec
-from commval.spec import ValidationSpec
+from commval.loading.loader import load_resources, parse_schedule_spec, parse_spec
 from tests.core.bad_specs import ONLY_COMMVAL_SEES, SCHEMA_CAN_EXPRESS, resource
 
 TEXT = """\

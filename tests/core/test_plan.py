@@ -1,11 +1,11 @@
 import pytest
 
+from commval.api.kubernetes import LabelSelector
+from commval.catalogue.plan import build_plan
 from commval.drill import Drill, DrillKind, parse_drill
 from commval.errors import InputError
-from commval.loader import parse_spec
-from commval.plan import build_plan
-from commval.report import Verdict, worst
-from commval.spec_kubernetes import LabelSelector
+from commval.loading.loader import parse_spec
+from commval.report.model import Verdict, worst
 
 
 def plan_for(spec, nodes=2, ranks_per_node=4):

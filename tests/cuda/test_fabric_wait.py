@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from commval.evidence import GpuHealth
+from commval.evidence.model import GpuHealth
 from commval_workloads.backends.cuda import fabric
 from commval_workloads.errors import SetupError
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from commval.nccl_log import MAX_ENTRIES, MAX_WARNINGS, Choice, NcclLog
+from commval.evidence.nccl_log import MAX_ENTRIES, MAX_WARNINGS, Choice, NcclLog
 
 PREFIX = "[1,0]<stdout>:tray-01:81:81 [0] NCCL INFO "
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import pynvml
 import pytest
 
-from commval.evidence import GpuInfo, LinkState
+from commval.evidence.model import GpuInfo, LinkState
 from commval.judge.advice.signatures import match_signature
 from commval_workloads.backends.cuda import fabric
 from commval_workloads.backends.cuda.nvml import GpuMonitor

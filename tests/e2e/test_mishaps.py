@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from commval.evidence import Evidence, Fault, FaultKind
-from commval.framing import encode_evidence, frame
+from commval.evidence.framing import encode_evidence, frame
+from commval.evidence.model import Evidence, Fault, FaultKind
 from lab.api import now
 from lab.simulated_rack import Corrupts
 from lab.standins.behaviours import Script, Stuck, role

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.framing import encode_evidence
+from commval.evidence.framing import encode_evidence
 from lab.simulated_rack import Corrupts
 from lab.standins.behaviours import Script
 from tests.operator import stage as staging

@@ -9,8 +9,8 @@ from unittest.mock import Mock
 import torch
 from mpi4py import MPI
 
-from commval.loader import parse_spec
-from commval.plan import build_plan
+from commval.catalogue.plan import build_plan
+from commval.loading.loader import parse_spec
 from commval_workloads.backends.base import BackendOptions
 from commval_workloads.backends.cuda import compiler
 from commval_workloads.backends.cuda.backend import CudaBackend

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from commval.api.workload import Threshold
 from commval.errors import InputError
-from commval.spec_workload import Threshold
 from tests.importers.outputs import (
     GIB,
     HEALTHY,

@@ -1,9 +1,9 @@
 """Small groups to spoil in one way each."""
 
-from commval.evidence import Fault, WorkloadEvidence
+from commval.catalogue.plan import build_plan
+from commval.evidence.model import Fault, WorkloadEvidence
 from commval.judge import judge_group
-from commval.loader import parse_spec
-from commval.plan import build_plan
+from commval.loading.loader import parse_spec
 from lab.simulated_rack import Noise, rack_evidence
 
 STILL = Noise(measurement=0.001, spread=0.001, passing=0)

@@ -3,7 +3,7 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from commval.evidence import (
+from commval.evidence.model import (
     CaseResult,
     Fault,
     FaultKind,
@@ -17,7 +17,7 @@ from commval.evidence import (
     XidEvent,
 )
 from commval.judge import compare_groups, shrink_report
-from commval.report import GroupReport, Verdict, worst
+from commval.report.model import GroupReport, Verdict, worst
 from tests.judge.builders import Group, sweep
 from tests.judge.test_faults import MESSAGES
 

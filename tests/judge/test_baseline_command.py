@@ -7,7 +7,7 @@ import yaml
 from commval.cli import main
 from commval.errors import InputError
 from commval.judge import build_report, load_baselines
-from commval.loader import parse_spec
+from commval.loading.loader import parse_spec
 from lab.simulated_rack import SlowGpu
 from tests.judge.builders import Group, sweep
 

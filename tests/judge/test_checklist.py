@@ -2,9 +2,9 @@
 
 import pytest
 
-from commval.evidence import Evidence, IsolationTrial, PairMatrix
+from commval.evidence.model import Evidence, IsolationTrial, PairMatrix
 from commval.judge import build_report, judge_group, untested_group
-from commval.report import Finding, Suspect
+from commval.report.model import Finding, Suspect
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.judge.builders import Group, outline, sweep, workload_of
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from commval.evidence import Fault, IsolationTrial, Mismatch, XidEvent
+from commval.evidence.model import Fault, IsolationTrial, Mismatch, XidEvent
 from commval.judge import match_signature, signature_keywords
 from commval.judge.advice.signatures import signatures
-from commval.report import Finding
+from commval.report.model import Finding
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.judge.builders import Group, outline, sweep, workload_of
 

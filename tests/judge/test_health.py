@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.evidence import Fault, XidEvent
+from commval.evidence.model import Fault, XidEvent
 from lab.simulated_rack import DeadLinks, SlowGpu, slow_tray
 from tests.judge.builders import Group, outline, sweep, workload_of
 

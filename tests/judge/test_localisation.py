@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks import localisation as benchmark
 from commval import limits
-from commval.evidence import Mismatch, PairMatrix, PairSample
+from commval.evidence.model import Mismatch, PairMatrix, PairSample
 from commval.judge import cells_to_recheck, judge_group
 from lab.simulated_rack import Corrupts, Noise, SlowGpu, SlowPair, rack_evidence, slow_tray
 from tests.judge.builders import Group, outline

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.evidence import XidEvent
+from commval.evidence.model import XidEvent
 from lab.simulated_rack import DeadLinks, SlowGpu
 from tests.judge.builders import Group, outline, sweep
 

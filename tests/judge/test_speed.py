@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.baseline import Baseline
+from commval.api.baseline import Baseline
 from commval.baselines.matching import is_model, shipped_baselines
 from commval.judge import Peers, SpeedSummary, compare_groups, speed_summary
 from lab.simulated_rack import DeadLinks, SlowGpu, rack_evidence

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from commval.loader import parse_spec
-from commval.model import Backend, WorkloadType
-from commval.report import FindingKind, Scope, Suspect, Verdict
-from commval.status import ValidationStatus
+from commval.api.model import Backend, WorkloadType
+from commval.api.status import ValidationStatus
+from commval.loading.loader import parse_spec
+from commval.report.model import FindingKind, Scope, Suspect, Verdict
 from commval_operator import names
 from commval_operator.policy.grouping import form_groups
 from commval_operator.settings import Settings

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from commval.plan import Plan
+from commval.catalogue.plan import Plan
 from commval_operator import actions as do
 from commval_operator import names, stored
 from commval_operator.apply import Application

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.loader import parse_spec
+from commval.loading.loader import parse_spec
 from commval_operator.policy.progress import follow
 from commval_operator.world import Children, Complaint, Domain, Group, Job
 from tests.operator.builders import after, run, worker

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from commval.loader import parse_spec
+from commval.loading.loader import parse_spec
 from commval_operator.policy.grouping import form_groups
 from commval_operator.policy.lineup import line_up
 from commval_operator.policy.records import Standings, updated_records

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from commval.framing import encode_evidence
-from commval.plan import Plan
+from commval.catalogue.plan import Plan
+from commval.evidence.framing import encode_evidence
 from commval_operator import judging, reports, stored
 from commval_operator.actions import Compare
 from commval_operator.helper import HelperError

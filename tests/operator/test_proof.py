@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from commval.api.spec import OnFailure
 from commval.judge import judge_group
-from commval.loader import parse_spec
-from commval.report import FindingKind
-from commval.spec import OnFailure
+from commval.loading.loader import parse_spec
+from commval.report.model import FindingKind
 from commval_operator.manifests import plan_for
 from commval_operator.policy.quarantine import node_changes
 from commval_operator.policy.records import Standings, updated_records

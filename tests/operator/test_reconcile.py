@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from commval.loader import parse_spec
-from commval.report import Suspect
-from commval.status import ValidationStatus
+from commval.api.status import ValidationStatus
+from commval.loading.loader import parse_spec
+from commval.report.model import Suspect
 from commval_operator import actions as do
 from commval_operator import names
 from commval_operator.manifests import mpi_job, plan_for

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from commval.report import FindingKind
-from commval.spec import OnFailure
+from commval.api.spec import OnFailure
+from commval.report.model import FindingKind
 from commval_operator.metrics import families, record_series
 from commval_operator.policy.quarantine import node_changes
 from commval_operator.policy.records import Standings, updated_records

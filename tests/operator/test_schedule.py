@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from commval.loader import parse_schedule_spec, parse_spec
-from commval.spec import ValidationSpec
-from commval.status import Phase, ScheduleStatus, ValidationStatus
+from commval.api.spec import ValidationSpec
+from commval.api.status import Phase, ScheduleStatus, ValidationStatus
+from commval.loading.loader import parse_schedule_spec, parse_spec
 from commval_operator import manifests
 from commval_operator.actions import CreateValidation, DeleteValidation, WriteStatus
 from commval_operator.policy.schedule import latest_due, next_due, reconcile_schedule

@@ -2,8 +2,8 @@
 
 from itertools import product
 
-from commval.plan import build_plan
-from commval.spec import ValidationSpec
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import build_plan
 from commval_operator.manifests import plan_for
 from commval_operator.stored import Reach
 from tests.operator.builders import run

@@ -17,10 +17,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from commval.api.status import Phase, ValidationStatus
 from commval.judge import SpeedSummary
-from commval.loader import parse_spec
-from commval.report import FindingKind, Verdict
-from commval.status import Phase, ValidationStatus
+from commval.loading.loader import parse_spec
+from commval.report.model import FindingKind, Verdict
 from commval_operator import actions as do
 from commval_operator import names
 from commval_operator.reconcile import reconcile

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from commval import limits
+from commval.api.status import ValidationStatus
+from commval.catalogue.plan import Plan
 from commval.judge import judge_group
-from commval.plan import Plan
-from commval.status import ValidationStatus
 from commval_operator import stored
 from commval_operator.metrics import families, result_series
 from commval_operator.names import record_name

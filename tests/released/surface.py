@@ -5,10 +5,10 @@ from pathlib import Path
 
 import typer.main
 
-from commval import crd
+from commval.api import crd
+from commval.api.structural_schema import structural_schema
 from commval.cli import app
-from commval.report import Report
-from commval.structural_schema import structural_schema
+from commval.report.model import Report
 from commval_operator.metric_table import METRICS
 
 ROOT = Path(__file__).parents[2]

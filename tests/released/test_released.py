@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from commval.judge import load_baselines
-from commval.loader import load_resources
-from commval.render import render_report
-from commval.report_file import read_report
+from commval.loading.loader import load_resources
+from commval.report.file import read_report
+from commval.report.render import render_report
 from commval.units import parse_size
 from tests.released.surface import names
 

@@ -1,5 +1,5 @@
 from commval.judge import build_report, judge_group
-from commval.render import render_report
+from commval.report.render import render_report
 from lab.simulated_rack import DeadLinks, SlowGpu, SlowPair, rack_evidence, rack_plan
 
 __all__ = ["DeadLinks", "SlowGpu", "SlowPair", "fleet", "rack", "render"]

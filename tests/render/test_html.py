@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from commval.evidence import PairMatrix, RankInfo
+from commval.evidence.model import PairMatrix, RankInfo
 from commval.judge import untested_group
-from commval.render.chart import HEIGHT, chart
-from commval.render.heatmap import LEGEND, heatmap
-from commval.report import GroupReport, Measurement, WorkloadReport
+from commval.report.model import GroupReport, Measurement, WorkloadReport
+from commval.report.render.chart import HEIGHT, chart
+from commval.report.render.heatmap import LEGEND, heatmap
 from tests.render.reports import fleet, rack, render
 
 

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from commval.judge import untested_group
-from commval.report import GroupReport
+from commval.report.model import GroupReport
 from tests.render.reports import render
 
 

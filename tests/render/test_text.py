@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from commval.judge import build_report, untested_group
-from commval.loader import parse_spec
-from commval.render import render_report, write_report
-from commval.render.wording import bound
-from commval.report import Finding, FindingKind, Report, Suspect, Verdict
+from commval.loading.loader import parse_spec
+from commval.report.model import Finding, FindingKind, Report, Suspect, Verdict
+from commval.report.render import render_report, write_report
+from commval.report.render.wording import bound
 from tests.judge.builders import Group
 from tests.render.reports import SlowGpu, SlowPair, fleet, rack, render
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from commval.evidence import IsolationTrial
+from commval.evidence.model import IsolationTrial
 from commval.judge import build_report, untested_group
-from commval.render import render_report
-from commval.report import Finding, SkippedCase, Suspect
+from commval.report.model import Finding, SkippedCase, Suspect
+from commval.report.render import render_report
 from tests.render.reports import DeadLinks, rack, render
 
 MARKUP = "\"'></title></pre></svg><b id=x>]]>&amp;{{7*7}}[red]"

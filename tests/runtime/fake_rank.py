@@ -14,7 +14,7 @@ import time
 import types
 from pathlib import Path
 
-from commval.evidence import CaseResult, GpuHealth, Mismatch, RankInfo
+from commval.evidence.model import CaseResult, GpuHealth, Mismatch, RankInfo
 from commval_workloads import rank
 from commval_workloads.errors import DeviceError, DeviceTimeout, SetupError
 

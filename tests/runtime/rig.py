@@ -9,9 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from commval.framing import NODE_VARIABLE, plan_environment, read_evidence
-from commval.loader import parse_spec
-from commval.plan import build_plan
+from commval.catalogue.plan import build_plan
+from commval.evidence.framing import NODE_VARIABLE, plan_environment, read_evidence
+from commval.loading.loader import parse_spec
 
 FAKE_RANK = (sys.executable, str(Path(__file__).with_name("fake_rank.py")))
 TWO_WORKLOADS = [{"type": "allreduce", "sizes": [1024, 2048]}, {"type": "tp-cycle"}]

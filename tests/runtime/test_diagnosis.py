@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.evidence import FaultKind
+from commval.evidence.model import FaultKind
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.supervisor.diagnosis import diagnose
 from commval_workloads.supervisor.watch import START_SECONDS, Watch

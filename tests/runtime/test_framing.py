@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from commval import limits
 from commval.errors import InputError
-from commval.evidence import CaseResult, Evidence, FaultKind, WorkloadEvidence
-from commval.framing import (
+from commval.evidence.framing import (
     encode_evidence,
     frame,
     plan_environment,
@@ -18,6 +17,7 @@ from commval.framing import (
     read_evidence,
     serialise,
 )
+from commval.evidence.model import CaseResult, Evidence, FaultKind, WorkloadEvidence
 from commval.units import KIB, MIB
 from tests.runtime.rig import make_plan
 

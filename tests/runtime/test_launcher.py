@@ -12,9 +12,9 @@ import pytest
 
 from commval import limits
 from commval.drill import parse_drill
-from commval.evidence import Evidence, Fault, FaultKind
+from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.judge import judge_group
-from commval.report import FindingKind, Verdict
+from commval.report.model import FindingKind, Verdict
 from commval.units import MIB
 from commval_workloads.control.minder import RUN_VARIABLE
 from commval_workloads.supervisor.mpirun import Mpirun, find_mpirun

@@ -3,7 +3,7 @@
 import pytest
 
 from commval.errors import InputError
-from commval.loader import parse_spec
+from commval.loading.loader import parse_spec
 from commval_workloads.supervisor import local
 from commval_workloads.supervisor.hosts import read_hostfile
 from commval_workloads.supervisor.local import Layout, gpu_orders, plan_groups, rank_environment

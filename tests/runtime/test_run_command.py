@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from commval.model import WorkloadType
+from commval.api.model import WorkloadType
 from tests.runtime.rig import LOOPBACK, processes_with
 
 QUICK = Path(__file__).parents[2] / "examples" / "quick.yaml"

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from commval.evidence import (
+from commval.evidence.model import (
     CaseResult,
     Evidence,
     IsolationTrial,
@@ -13,7 +13,7 @@ from commval.evidence import (
     WorkloadEvidence,
 )
 from commval.judge import judge_group
-from commval.report import Verdict
+from commval.report.model import Verdict
 from commval_workloads.supervisor.subsets import MAX_ROUNDS, next_subsets
 from tests.runtime.rig import make_plan
 

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from commval import limits
-from commval.evidence import CaseResult, Evidence, Mismatch, PairMatrix, WorkloadEvidence
-from commval.framing import read_evidence
+from commval.evidence.framing import read_evidence
+from commval.evidence.model import CaseResult, Evidence, Mismatch, PairMatrix, WorkloadEvidence
 from commval.units import KIB
 from commval_workloads.supervisor.writer import EvidenceWriter
 

@@ -1,6 +1,6 @@
 """Pretend GB200 racks whose launchers print simulated evidence, so that no rank is started."""
 
-from commval.framing import encode_evidence, plan_from_environment
+from commval.evidence.framing import encode_evidence, plan_from_environment
 from lab.api import condition
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Noise, rack_evidence

@@ -7,11 +7,11 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from commval.api.model import WorkloadType
+from commval.catalogue.plan import Plan, build_plan
 from commval.drill import Drill
-from commval.evidence import CaseResult, RankInfo
-from commval.loader import parse_spec
-from commval.model import WorkloadType
-from commval.plan import Plan, build_plan
+from commval.evidence.model import CaseResult, RankInfo
+from commval.loading.loader import parse_spec
 from commval_workloads.supervisor.mpirun import find_mpirun
 
 ROOT = Path(__file__).parents[2]

@@ -2,8 +2,8 @@
 
 import pytest
 
+from commval.api.model import Collective, WorkloadType
 from commval.drill import Drill, DrillKind
-from commval.model import Collective, WorkloadType
 from commval_workloads.errors import SetupError
 from tests.workloads.launch import MOVING, Scenario, assert_in_step, assert_passed, launch, plan_for
 from tests.workloads.saboteurs import MAPPING_FAULTS, RESULT_FAULTS, VICTIM

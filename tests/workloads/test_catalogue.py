@@ -7,10 +7,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from commval import limits
+from commval.api.model import Backend, Mode, Profile, WorkloadType
+from commval.api.workload import WorkloadSpec
 from commval.catalogue import Shape, cases_for, profile_workloads
 from commval.errors import InputError
-from commval.model import Backend, Mode, Profile, WorkloadType
-from commval.spec_workload import WorkloadSpec
 from commval.units import GIB, KIB, MIB
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commval.model import Collective, WorkloadType
+from commval.api.model import Collective, WorkloadType
 from tests.workloads.launch import MOVING, Scenario, assert_in_step, assert_passed, launch, plan_for
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(1600)]

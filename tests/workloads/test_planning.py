@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from commval.model import Collective
+from commval.api.model import Collective
 from commval.units import GIB, KIB, MIB
 from commval_workloads.backends.layout import BumpAllocator, pool_offsets, reduction_slice
 from commval_workloads.groups import subdivide, tilings

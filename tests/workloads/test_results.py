@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from commval.case import Case
+from commval.api.model import Collective
+from commval.catalogue.case import Case
 from commval.drill import Drill, DrillKind
-from commval.evidence import Mismatch
-from commval.model import Collective
+from commval.evidence.model import Mismatch
 from commval_workloads.backends.base import PathProof
 from commval_workloads.drills import DataPath
 from commval_workloads.results import Account, combine

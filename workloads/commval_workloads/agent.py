@@ -13,7 +13,9 @@ from commval_workloads.control.environment import load_environment
 from commval_workloads.control.minder import RUN_VARIABLE
 
 ANSWER_PREFIX = "commval-agent:"
-_NODE_VARIABLE = "COMMVAL_NODE_NAME"  # commval.framing has it too, but takes long to import
+_NODE_VARIABLE = (
+    "COMMVAL_NODE_NAME"  # commval.evidence.framing has it too, but takes long to import
+)
 _PATIENCE_SECONDS = 2.0
 
 

@@ -7,9 +7,9 @@ from typing import Protocol, TypeVar
 
 import torch
 
-from commval.case import Case
-from commval.evidence import Mismatch
-from commval.model import Mode
+from commval.api.model import Mode
+from commval.catalogue.case import Case
+from commval.evidence.model import Mismatch
 from commval_workloads.backends.base import Backend, Difference, Handle, PathProof
 from commval_workloads.backends.patterns import Pattern, seed_of
 from commval_workloads.collectives import CollectiveLibrary, Collectives

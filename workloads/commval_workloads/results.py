@@ -5,8 +5,8 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from commval.case import Case
-from commval.evidence import CaseResult, Mismatch, PairMatrix
+from commval.catalogue.case import Case
+from commval.evidence.model import CaseResult, Mismatch, PairMatrix
 from commval_workloads.backends.base import PathProof
 
 _MISMATCHES_PER_RANK = 8

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 import torch
 
 import commval
-from commval.case import Case
+from commval.api.model import HandleType, WorkloadType
+from commval.catalogue.case import Case
+from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
-from commval.evidence import CaseResult, GpuHealth, RankInfo
-from commval.model import HandleType, WorkloadType
-from commval.plan import Plan, WorkloadPlan
+from commval.evidence.model import CaseResult, GpuHealth, RankInfo
 from commval_workloads.backends.base import Backend, BackendOptions, Handle
 from commval_workloads.backends.bootstrap import together
 from commval_workloads.backends.hosts import throttled_periods

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from commval.case import Case
-from commval.model import Mode
+from commval.api.model import Mode
+from commval.catalogue.case import Case
 from commval_workloads.context import Context
 
 _SAMPLES = 5

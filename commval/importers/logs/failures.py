@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from commval.evidence import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind
 from commval.judge import match_signature, signature_keywords
 
 _MOST_FAILURES = 64

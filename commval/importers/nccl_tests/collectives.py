@@ -3,8 +3,8 @@
 import math
 import re
 
+from commval.api.model import Collective
 from commval.importers.runs import Row, RowKey, Sweep
-from commval.model import Collective
 
 _PROGRAMS = {
     "all_reduce": Collective.ALLREDUCE,

@@ -2,13 +2,13 @@
 
 import re
 
-from commval.case import Case
-from commval.evidence import CaseResult, Fault
+from commval.api.model import Collective, Dtype, Mode, WorkloadType
+from commval.catalogue.case import Case
+from commval.evidence.model import CaseResult, Fault
+from commval.evidence.nccl_log import NcclLog
 from commval.importers.runs import RowKey, Sweep
 from commval.importers.workloads import Workload, wrong
 from commval.judge.nccl_settings import LIMITING, in_force
-from commval.model import Collective, Dtype, Mode, WorkloadType
-from commval.nccl_log import NcclLog
 from commval.units import format_size
 
 _DTYPES = {

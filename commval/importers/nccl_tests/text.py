@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
+from commval.evidence.nccl_log import NcclLog
 from commval.importers import fields
 from commval.importers.nccl_tests import collectives
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
-from commval.nccl_log import NcclLog
 
 _DEVICE = re.compile(
     r"Rank +(\d{1,9})(?: +Group +(\d{1,9}))?(?: +Pid +(\d{1,12}))? +on +(\S{1,253})"

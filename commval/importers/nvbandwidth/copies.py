@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from statistics import median
 
-from commval.case import Case
-from commval.evidence import CaseResult, Fault, PairMatrix
+from commval.api.model import Direction, Engine, WorkloadType
+from commval.catalogue.case import Case
+from commval.evidence.model import CaseResult, Fault, PairMatrix
 from commval.importers.caveats import lacks_switch
 from commval.importers.runs import CopyRun, CopyTest, Device
 from commval.importers.workloads import WHOLE_OUTPUT, Workload
-from commval.model import Direction, Engine, WorkloadType
 from commval.units import MIB
 
 # Other test cases print GPU-by-GPU tables too, of latency or of copies to the host, and titles

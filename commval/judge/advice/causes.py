@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from commval.judge.candidate import SLOWNESS, CaseKey, Clue
 from commval.judge.run import Run
 from commval.judge.words import counted, listed
-from commval.report import Finding, FindingKind, Scope, Suspect, Verdict
+from commval.report.model import Finding, FindingKind, Scope, Suspect, Verdict
 
 Kind = FindingKind
 _NVML = frozenset({Kind.LINK_DOWN, Kind.LINK_ERRORS, Kind.FABRIC_UNHEALTHY})

@@ -3,12 +3,12 @@
 Trials only ever narrow a finding. However many of them pass, the failure stands.
 """
 
-from commval.evidence import IsolationTrial
+from commval.evidence.model import IsolationTrial
 from commval.judge.advice.next_steps import pull
 from commval.judge.candidate import Blame, Clue
 from commval.judge.run import Run
 from commval.judge.words import counted, listed
-from commval.report import FindingKind, Scope, Verdict
+from commval.report.model import FindingKind, Scope, Verdict
 
 
 def narrow_by_trials(run: Run, clues: list[Clue]) -> None:

@@ -2,7 +2,7 @@
 
 from commval.judge.candidate import Blame
 from commval.judge.words import listed
-from commval.report import Scope
+from commval.report.model import Scope
 
 REPORT_A_BUG = "If it recurs, report it to commval's maintainers with this report."
 CHECK_SWITCHES = (

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from commval.model import Collective, Direction, Dtype, Engine, Mode
-from commval.report import Finding, FindingKind, Measurement
+from commval.api.model import Collective, Direction, Dtype, Engine, Mode
+from commval.report.model import Finding, FindingKind, Measurement
 from commval.units import MIB
 
 _MAX_HOSTS = 18

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 import yaml
 
-from commval.model import Model
-from commval.report import FindingKind
+from commval.api.model import Model
+from commval.report.model import FindingKind
 
 
 class Signature(Model):

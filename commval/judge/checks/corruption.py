@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from commval.evidence import Mismatch
+from commval.evidence.model import Mismatch
 from commval.judge.advice.next_steps import pull
 from commval.judge.candidate import NOBODY, Blame, CaseKey, Clue, finding
 from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.stats.endpoints import Pair, trace
 from commval.judge.words import counted, listed
-from commval.report import FindingKind
+from commval.report.model import FindingKind
 
 _Seen = list[tuple[CaseKey, Mismatch]]
 _UNTRACED = (

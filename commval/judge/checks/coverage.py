@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from commval.evidence import FaultKind
+from commval.evidence.model import FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG
 from commval.judge.advice.signatures import match_signature
 from commval.judge.candidate import CaseKey, Clue, blameless
 from commval.judge.checks.faults import known_cause
 from commval.judge.run import Run
 from commval.judge.words import counted, listed, sentence
-from commval.report import FindingKind, Verdict
+from commval.report.model import FindingKind, Verdict
 
 _AGAIN = f"Run again. {REPORT_A_BUG}"
 

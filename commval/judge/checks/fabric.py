@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from commval.evidence import GpuHealth
+from commval.api.model import HandleType, WorkloadType
+from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.advice.signatures import signatures
 from commval.judge.candidate import Clue, blameless, finding
@@ -11,8 +12,7 @@ from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.words import listed, sentence
-from commval.model import HandleType, WorkloadType
-from commval.report import FindingKind
+from commval.report.model import FindingKind
 
 _COMPLETED = 3
 _UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}

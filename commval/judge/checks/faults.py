@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from commval.evidence import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
 from commval.judge.advice.signatures import Signature, match_signature
 from commval.judge.candidate import (
@@ -17,7 +17,7 @@ from commval.judge.candidate import (
 )
 from commval.judge.run import Run
 from commval.judge.words import clipped, listed, sentence
-from commval.report import FindingKind, Verdict
+from commval.report.model import FindingKind, Verdict
 
 _XID_ADDRESS = re.compile(r"Xid \(PCI:([0-9A-Fa-f:.]{1,20})\): (?:7[49]|14[4-9]|150),")
 _SET_UP = "Mend what the message names and run again. Nothing here speaks against the hardware."

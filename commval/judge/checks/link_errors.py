@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from commval.evidence import GpuHealth
+from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import Clue, finding
@@ -11,7 +11,7 @@ from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.words import listed
-from commval.report import FindingKind
+from commval.report.model import FindingKind
 
 _NVLINK_XIDS = {74, *range(144, 151)}
 _LOST_XID = 79

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from commval.baselines.matching import is_model
-from commval.evidence import GpuHealth
+from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.candidate import NOBODY, Blame, Clue, blameless, finding
 from commval.judge.roster import subject
 from commval.judge.run import Run
 from commval.judge.words import counted, listed
-from commval.report import FindingKind
+from commval.report.model import FindingKind
 
 _LINKS = {"A100": 12, "H100": 18, "H200": 18, "B200": 18, "GB200": 18, "GB300": 18}
 _SWITCH = "which points to a switch that they share."

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from commval import limits
-from commval.evidence import CaseResult, PairMatrix, PairSample
+from commval.api.model import WorkloadType
+from commval.evidence.model import CaseResult, PairMatrix, PairSample
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
 from commval.judge.candidate import NOBODY, Blame, CaseKey, Clue, blameless, finding
 from commval.judge.roster import subject
@@ -16,8 +17,7 @@ from commval.judge.stats.endpoints import Endpoints, Pair, trace
 from commval.judge.stats.matrix import Levels
 from commval.judge.stats.medians import median_within
 from commval.judge.words import counted, figure, listed
-from commval.model import WorkloadType
-from commval.report import FindingKind, Scope, Suspect
+from commval.report.model import FindingKind, Scope, Suspect
 
 _OTHER_GPUS = "the fastest quarter of the GPUs in the group"
 _AGREEING = 3

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from statistics import median
 
-from commval.baseline import Baseline
+from commval.api.baseline import Baseline
+from commval.api.workload import Threshold
 from commval.baselines import matching as baselines
-from commval.evidence import CaseResult, PairMatrix
+from commval.evidence.model import CaseResult, PairMatrix
 from commval.judge.candidate import Clue, blameless, finding
 from commval.judge.nccl_settings import LIMITING
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, PlannedCase, Run
 from commval.judge.words import counted, figure, listed
-from commval.report import Finding, FindingKind, Measurement, Verdict
-from commval.spec_workload import Threshold
+from commval.report.model import Finding, FindingKind, Measurement, Verdict
 from commval.units import format_size
 
 HEALTHY_SHARE = 0.9

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from commval.evidence import CaseResult
+from commval.evidence.model import CaseResult
 from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import CaseKey, Clue, blameless, finding
 from commval.judge.checks.fabric import nodes_without_imex
@@ -10,7 +10,7 @@ from commval.judge.checks.faults import known_cause
 from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
 from commval.judge.run import PlannedCase, Run
 from commval.judge.words import clipped, listed
-from commval.report import FindingKind
+from commval.report.model import FindingKind
 
 _OFF_NVLINK = ("NET", "COLLNET", "SHM")
 _FIRST_WITH_MNNVL = (2, 21)

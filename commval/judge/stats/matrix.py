@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commval import limits
-from commval.evidence import PairMatrix, PairSample
+from commval.api.model import Backend
+from commval.evidence.model import PairMatrix, PairSample
 from commval.judge.stats.endpoints import Pair
-from commval.model import Backend
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from commval.status import GroupPhase
+from commval.api.status import GroupPhase
 from commval_operator import names
 from commval_operator.actions import GiveUp, Launch, TakeTurn
 from commval_operator.policy.lineup import line_up, needs_usage

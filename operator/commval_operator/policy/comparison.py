@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from commval.judge import Peers
-from commval.report import Verdict
+from commval.report.model import Verdict
 from commval_operator.actions import Compare
 from commval_operator.policy.records import Standings
 from commval_operator.stored import Result

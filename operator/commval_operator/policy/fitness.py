@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from commval.model import Backend
-from commval.spec import ValidationSpec
-from commval.spec_kubernetes import Toleration
+from commval.api.kubernetes import Toleration
+from commval.api.model import Backend
+from commval.api.spec import ValidationSpec
 from commval_operator import names
 from commval_operator.stored import RosterGroup
 from commval_operator.wording import counted

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from commval import limits
-from commval.model import Backend
-from commval.report import Finding, FindingKind, Scope, Suspect
-from commval.spec import GroupBy, ValidationSpec
+from commval.api.model import Backend
+from commval.api.spec import GroupBy, ValidationSpec
+from commval.report.model import Finding, FindingKind, Scope, Suspect
 from commval_operator import names
 from commval_operator.policy.racks import TRAYS_IN_RACK, Racks, bucketed
 from commval_operator.stored import RosterGroup

@@ -5,9 +5,9 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from commval.model import Backend
-from commval.report import Finding, FindingKind, Scope, Suspect
-from commval.spec import GroupBy, ValidationSpec
+from commval.api.model import Backend
+from commval.api.spec import GroupBy, ValidationSpec
+from commval.report.model import Finding, FindingKind, Scope, Suspect
 from commval_operator.policy.fitness import Unfit, unfit_nodes
 from commval_operator.policy.racks import Racks
 from commval_operator.policy.records import Standings

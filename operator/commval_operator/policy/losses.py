@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from commval.report import Finding
+from commval.report.model import Finding
 from commval_operator.stored import Run
 from commval_operator.wording import clipped, setup_error, some
 from commval_operator.world import Children, Node, Pod

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from commval.report import Finding
-from commval.spec import ValidationSpec
-from commval.status import GroupPhase
+from commval.api.spec import ValidationSpec
+from commval.api.status import GroupPhase
+from commval.report.model import Finding
 from commval.units import format_duration
 from commval_operator.actions import Action, Announce, GiveUp, Judge, Launch, SaveRun
 from commval_operator.policy.diagnosis import diagnose

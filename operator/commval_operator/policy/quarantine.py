@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from commval.report import Scope
-from commval.spec import FailureAction, OnFailure
+from commval.api.spec import FailureAction, OnFailure
+from commval.report.model import Scope
 from commval_operator.policy.records import combined, failures_in, news_of, still_standing
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Quarantine, Result, StandingFailure

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
-from commval.spec import Target
+from commval.api.spec import Target
 from commval_operator.world import Node
 
 TRAYS_IN_RACK = 18

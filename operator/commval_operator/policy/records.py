@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
-from commval.report import FindingKind, Scope, Verdict
+from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Reach, Result, StandingFailure
 from commval_operator.world import Meta, Record

@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from commval.spec_schedule import ScheduleSpec
-from commval.status import READY, Phase, ScheduleStatus
+from commval.api.schedule import ScheduleSpec
+from commval.api.status import READY, Phase, ScheduleStatus
 from commval_operator.actions import (
     Action,
     Announce,

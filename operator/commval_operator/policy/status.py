@@ -6,8 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from commval import limits
-from commval.report import Verdict, worst
-from commval.status import (
+from commval.api.status import (
     COMPLETE,
     PASSED,
     Condition,
@@ -19,6 +18,7 @@ from commval.status import (
     Phase,
     ValidationStatus,
 )
+from commval.report.model import Verdict, worst
 from commval_operator.policy.progress import Progress
 from commval_operator.stored import FindingSummary, Result
 from commval_operator.wording import clipped, counted, sentence, some

@@ -7,7 +7,7 @@ Every wait is bounded, so that a dead kubelet or controller never keeps the node
 from dataclasses import replace
 from datetime import timedelta
 
-from commval.spec import ValidationSpec
+from commval.api.spec import ValidationSpec
 from commval_operator.actions import Action, Announce, DeleteDomain, DeleteJob, EndTurn, SaveRun
 from commval_operator.world import Group
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from commval.report import Finding, Verdict
-from commval.spec import ValidationSpec
-from commval.status import GroupPhase, Phase, ValidationStatus
+from commval.api.spec import ValidationSpec
+from commval.api.status import GroupPhase, Phase, ValidationStatus
+from commval.report.model import Finding, Verdict
 from commval_operator import names
 from commval_operator.actions import (
     Action,

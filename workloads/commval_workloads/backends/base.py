@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 if TYPE_CHECKING:
     import torch
 
-    from commval.evidence import GpuHealth, RankInfo
+    from commval.evidence.model import GpuHealth, RankInfo
     from commval_workloads.backends.bootstrap import Bootstrap, Group
     from commval_workloads.backends.layout import Placement
     from commval_workloads.backends.patterns import Pattern

@@ -9,11 +9,11 @@ from typing import NoReturn
 
 from pydantic import BaseModel
 
+from commval.api.model import Model
+from commval.catalogue.plan import Plan
 from commval.drill import INJECT_VARIABLE, Drill, parse_drill
 from commval.errors import InputError
-from commval.framing import from_environment, to_environment
-from commval.model import Model
-from commval.plan import Plan
+from commval.evidence.framing import from_environment, to_environment
 from commval_workloads.control.minder import FDS_VARIABLE
 from commval_workloads.control.position import Phase, PositionWriter
 from commval_workloads.errors import RankError, SetupError

@@ -5,9 +5,9 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from commval.evidence import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind
 from commval.judge import match_signature
-from commval.report import Verdict
+from commval.report.model import Verdict
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.supervisor.watch import Watch
 

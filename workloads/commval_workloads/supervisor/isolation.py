@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
-from commval.evidence import Evidence, GpuHealth, IsolationTrial
+from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
-from commval.plan import Plan, WorkloadPlan
-from commval.report import FindingKind, GroupReport, Verdict
+from commval.report.model import FindingKind, GroupReport, Verdict
 from commval_workloads.supervisor.diagnosis import some
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.passes import Pass

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from commval.evidence import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind
 from commval.units import KIB, MIB
 from commval_workloads.control.job import Job
 from commval_workloads.control.minder import ORDERS_VARIABLE, RUN_VARIABLE, Orders

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from commval.errors import InputError
-from commval.evidence import Evidence, Fault, FaultKind
-from commval.framing import MARKER, plan_from_environment
+from commval.evidence.framing import MARKER, plan_from_environment
+from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.units import MIB
 from commval_workloads.supervisor.hosts import read_hostfile
 from commval_workloads.supervisor.mpirun import find_mpirun

@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from commval import limits
+from commval.api.model import Backend, HandleType
+from commval.api.spec import GroupBy, ValidationSpec
+from commval.catalogue.plan import Plan, build_plan
 from commval.drill import INJECT_VARIABLE, Drill, parse_drill
 from commval.errors import InputError
-from commval.framing import plan_environment
-from commval.model import Backend, HandleType
-from commval.plan import Plan, build_plan
-from commval.spec import GroupBy, ValidationSpec
+from commval.evidence.framing import plan_environment
 from commval_workloads.supervisor.hosts import read_hostfile
 
 DEFAULT_CPU_RANKS = 4

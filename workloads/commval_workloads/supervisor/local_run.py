@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import Plan
 from commval.drill import Drill
 from commval.errors import InputError
 from commval.judge import build_report, compare_groups, judge_group, untested_group
-from commval.loader import Resource
-from commval.plan import Plan
-from commval.report import Finding, FindingKind, GroupReport, Report
-from commval.spec import ValidationSpec
+from commval.loading.loader import Resource
+from commval.report.model import Finding, FindingKind, GroupReport, Report
 from commval_workloads.supervisor.local import (
     Layout,
     check_drills,

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from commval.case import Case
+from commval.api.model import Backend
+from commval.catalogue.case import Case
+from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
-from commval.evidence import (
+from commval.evidence.model import (
     CaseResult,
     Evidence,
     Fault,
@@ -15,8 +17,6 @@ from commval.evidence import (
     RankInfo,
     WorkloadEvidence,
 )
-from commval.model import Backend
-from commval.plan import Plan, WorkloadPlan
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message

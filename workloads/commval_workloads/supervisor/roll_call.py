@@ -4,8 +4,8 @@ import time
 from collections import Counter
 
 from commval import __version__
-from commval.evidence import Fault, FaultKind
-from commval.plan import Plan
+from commval.catalogue.plan import Plan
+from commval.evidence.model import Fault, FaultKind
 from commval_workloads.supervisor.diagnosis import some
 from commval_workloads.supervisor.hosts import Answer, Host, Silence, ask_agents
 from commval_workloads.supervisor.launch import time_fault

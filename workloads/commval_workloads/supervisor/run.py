@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from commval.evidence import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvidence
+from commval.catalogue.plan import Plan
+from commval.evidence.model import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvidence
 from commval.judge import judge_group
-from commval.plan import Plan
-from commval.report import FindingKind, Verdict
+from commval.report.model import FindingKind, Verdict
 from commval_workloads.supervisor.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path

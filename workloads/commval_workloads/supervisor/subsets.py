@@ -6,7 +6,7 @@ that has passed, so one bad node among four or more is shown to be so in two rou
 
 from collections.abc import Sequence
 
-from commval.evidence import IsolationTrial
+from commval.evidence.model import IsolationTrial
 
 MAX_ROUNDS = 3
 

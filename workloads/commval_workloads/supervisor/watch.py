@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from commval.plan import Plan
+from commval.catalogue.plan import Plan
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.control.wire import Message
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from statistics import median
 
 from commval import limits
-from commval.evidence import CaseResult, Evidence, Fault, FaultKind, Mismatch, PairMatrix
-from commval.framing import LIMIT_NEXT_STEP, frame, serialise
+from commval.evidence.framing import LIMIT_NEXT_STEP, frame, serialise
+from commval.evidence.model import CaseResult, Evidence, Fault, FaultKind, Mismatch, PairMatrix
 from commval.units import format_size
 
 # Shares of the limits. Each leaves room for all that may still have to follow.

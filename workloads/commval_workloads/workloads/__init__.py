@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from commval.model import WorkloadType
+from commval.api.model import WorkloadType
 from commval_workloads.context import Context
 from commval_workloads.workloads import (
     allreduce,

@@ -2,7 +2,7 @@
 
 import torch
 
-from commval.model import Collective
+from commval.api.model import Collective
 from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.layout import VECTOR_BYTES
 from commval_workloads.backends.patterns import Bits, Term, Total, seed_of

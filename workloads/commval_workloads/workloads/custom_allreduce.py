@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from commval.model import Mode
+from commval.api.model import Mode
 from commval_workloads.backends.base import PacketAlgorithm, PacketAllreduce
 from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from commval.evidence import PairSample
+from commval.api.model import Backend, Direction, Engine
+from commval.evidence.model import PairSample
 from commval.judge import cells_to_recheck, pair_matrix
-from commval.model import Backend, Direction, Engine
 from commval_workloads.backends import base
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Bits

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from commval.model import Bootstrap
+from commval.api.model import Bootstrap
 from commval_workloads.backends.base import Segment
 from commval_workloads.backends.compare import join
 from commval_workloads.backends.layout import round_up

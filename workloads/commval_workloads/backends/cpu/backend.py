@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from commval.evidence import RankInfo
+from commval.evidence.model import RankInfo
 from commval_workloads.backends import base
 from commval_workloads.backends.bootstrap import Bootstrap, Group
 from commval_workloads.backends.compare import compare, join

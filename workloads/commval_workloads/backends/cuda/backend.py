@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from commval.evidence import GpuHealth, RankInfo
+from commval.evidence.model import GpuHealth, RankInfo
 from commval_workloads.backends.base import (
     BackendOptions,
     CollectiveCall,

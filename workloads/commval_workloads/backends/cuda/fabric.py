@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from commval.evidence import GpuHealth
+from commval.evidence.model import GpuHealth
 from commval_workloads.backends.bootstrap import Bootstrap
 from commval_workloads.backends.cuda.vmm import Vmm
 from commval_workloads.errors import CapabilityMissing, RankError, SetupError

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from commval.nccl_log import NcclLog
+from commval.evidence.nccl_log import NcclLog
 from commval_workloads.backends.base import CollectiveCall, PathProof
 
 _CONNECTIONS = "INIT"

@@ -12,7 +12,7 @@ from typing import Any
 
 import pynvml
 
-from commval.evidence import GpuHealth, GpuInfo, LinkState, XidEvent
+from commval.evidence.model import GpuHealth, GpuInfo, LinkState, XidEvent
 from commval_workloads.backends.cuda.fabric import has_imex_channel
 
 _LINK_COUNT = 91

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from commval.evidence import GpuHealth, RankInfo, XidEvent
-from commval.render.wording import some, vendor_details
-from commval.report import GroupReport
+from commval.evidence.model import GpuHealth, RankInfo, XidEvent
+from commval.report.model import GroupReport
+from commval.report.render.wording import some, vendor_details
 
 _NAMES = {"nccl": "NCCL", "cuda": "CUDA", "mpi": "MPI"}
 

@@ -4,9 +4,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from commval.render import wording
-from commval.render.wording import count, figure, one_line, printable, prominence, some
-from commval.report import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.model import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.render import wording
+from commval.report.render.wording import count, figure, one_line, printable, prominence, some
 from commval.units import MIB
 
 _FEW_GROUPS = 4

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from commval import limits
+from commval.api.kubernetes import ObjectName
+from commval.api.model import Backend
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import API_GROUP, API_VERSION, ValidationSpec
+from commval.api.workload import WorkloadSpec
 from commval.catalogue import Shape, cases_for
-from commval.documents import read_documents
+from commval.catalogue.plan import selected_workloads
 from commval.errors import InputError
-from commval.model import Backend
-from commval.plan import selected_workloads
-from commval.problems import did_you_mean, validate
-from commval.spec import API_GROUP, API_VERSION, ValidationSpec
-from commval.spec_kubernetes import ObjectName
-from commval.spec_schedule import ScheduleSpec
-from commval.spec_workload import WorkloadSpec
+from commval.loading.documents import read_documents
+from commval.loading.problems import did_you_mean, validate
 from commval.units import format_size
 
 VALIDATION_KIND = "CommValidation"

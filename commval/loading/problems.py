@@ -10,8 +10,8 @@ from typing import Any, TypeVar, get_args, overload
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from commval.api.kubernetes import PATTERN_WORDS
 from commval.errors import InputError
-from commval.spec_kubernetes import PATTERN_WORDS
 
 _MAX_SHOWN = 20
 _ModelT = TypeVar("_ModelT", bound=BaseModel)

@@ -7,9 +7,9 @@ from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 
 from commval import limits
-from commval.model import Model
-from commval.spec import ValidationSpec
-from commval.spec_kubernetes import LabelKey, LabelValue
+from commval.api.kubernetes import LabelKey, LabelValue
+from commval.api.model import Model
+from commval.api.spec import ValidationSpec
 from commval.units import Duration
 
 _CRON_MACROS = {

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 from commval.errors import InputError
-from commval.report import Report
+from commval.report.model import Report
 
 __all__ = ["render_report", "write_report"]
 
@@ -17,17 +17,17 @@ def render_report(report: Report, format: str) -> str:
     """The whole document. Text is 80 columns wide and has no colour."""
     # Each format is imported on demand: only HTML should pay for loading Jinja2.
     if format == "text":
-        from commval.render.text import render_text
+        from commval.report.render.text import render_text
 
         return render_text(report, _PIPED_WIDTH, colour=False)
     if format == "json":
         return report.to_json() + "\n"
     if format == "junit":
-        from commval.render.junit import render_junit
+        from commval.report.render.junit import render_junit
 
         return render_junit(report)
     if format == "html":
-        from commval.render.html import render_html
+        from commval.report.render.html import render_html
 
         return render_html(report)
     raise InputError(f"{format!r} is not a report format; use text, json, junit or html")
@@ -36,7 +36,7 @@ def render_report(report: Report, format: str) -> str:
 def write_report(report: Report, format: str) -> None:
     """Writes to stdout. Text follows a terminal's width and uses its colours."""
     if format == "text" and sys.stdout.isatty():
-        from commval.render.text import render_text
+        from commval.report.render.text import render_text
 
         width = max(_NARROWEST, min(_WIDEST, shutil.get_terminal_size().columns))
         colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import median
 
-from commval.evidence import PairMatrix, RankInfo
-from commval.render.wording import parts_of
-from commval.report import GroupReport, Measurement
+from commval.evidence.model import PairMatrix, RankInfo
+from commval.report.model import GroupReport, Measurement
+from commval.report.render.wording import parts_of
 
 # Fixed steps, so that noise stays pale and one dead link of 18 (5.6%) stands out.
 _DEFICITS = (0.015, 0.035, 0.08, 0.2, 0.5)

@@ -4,8 +4,8 @@ import math
 import re
 from dataclasses import dataclass
 
-from commval.render.wording import bound, figure
-from commval.report import Measurement, Verdict, WorkloadReport
+from commval.report.model import Measurement, Verdict, WorkloadReport
+from commval.report.render.wording import bound, figure
 from commval.units import format_size
 
 WIDTH, HEIGHT = 440, 300

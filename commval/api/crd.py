@@ -1,20 +1,20 @@
-"""The CustomResourceDefinitions, generated from the models by `python -m commval.crd`."""
+"""The CustomResourceDefinitions, generated from the models by `python -m commval.api.crd`."""
 
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from commval.loader import SCHEDULE_KIND, VALIDATION_KIND
-from commval.spec import API_GROUP, API_VERSION, ValidationSpec
-from commval.spec_schedule import ScheduleSpec
-from commval.status import (
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import API_GROUP, API_VERSION, ValidationSpec
+from commval.api.status import (
     SCHEDULE_PRINTER_COLUMNS,
     VALIDATION_PRINTER_COLUMNS,
     ScheduleStatus,
     ValidationStatus,
 )
-from commval.structural_schema import Schema, structural_schema, without_defaults
+from commval.api.structural_schema import Schema, structural_schema, without_defaults
+from commval.loading.loader import SCHEDULE_KIND, VALIDATION_KIND
 
 _FOLDERS = (Path("crds"), Path("charts/commval/crds"))
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from commval.model import Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
-from commval.spec_kubernetes import cel
+from commval.api.kubernetes import cel
+from commval.api.model import Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
 from commval.units import Size
 
 _NEEDS_A_FIGURE = "a baseline needs busBandwidthGBps or timeUs"

@@ -7,8 +7,8 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from commval.render import chart, hardware, heatmap, wording
-from commval.report import GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.model import GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.render import chart, hardware, heatmap, wording
 from commval.units import format_duration
 
 _MOST_DETAILED = 12
@@ -38,7 +38,7 @@ def render_html(report: Report) -> str:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("commval.render"),
+        loader=PackageLoader("commval.report.render"),
         autoescape=True,
         finalize=_as_text,
         undefined=StrictUndefined,

@@ -5,8 +5,17 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from commval import limits
-from commval.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
-from commval.spec_kubernetes import cel
+from commval.api.kubernetes import cel
+from commval.api.model import (
+    Bootstrap,
+    Collective,
+    Direction,
+    Dtype,
+    Engine,
+    Mode,
+    Model,
+    WorkloadType,
+)
 from commval.units import Size
 
 _NEEDS_A_BOUND = "a threshold needs minBusBandwidthGBps or maxLatencyUs"

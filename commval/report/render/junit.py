@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from commval.render import wording
-from commval.render.wording import one_line, printable
-from commval.report import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.model import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.render import wording
+from commval.report.render.wording import one_line, printable
 
 # Inconclusive is an error, never a skip: a pipeline must not go green on what was not tested.
 _OUTCOMES = {Verdict.FAILED: "failure", Verdict.INCONCLUSIVE: "error"}

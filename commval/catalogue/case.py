@@ -1,6 +1,6 @@
 """One thing to run and check."""
 
-from commval.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model
+from commval.api.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model
 
 
 class Case(Model):

@@ -1,14 +1,14 @@
 """What one group must run: the ranks' instructions and the judge's checklist."""
 
 from commval import limits
-from commval.baseline import Baseline
-from commval.case import Case
+from commval.api.baseline import Baseline
+from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
+from commval.api.spec import ValidationSpec
+from commval.api.workload import Threshold, WorkloadSpec
 from commval.catalogue import Shape, cases_for, profile_workloads
+from commval.catalogue.case import Case
 from commval.errors import InputError
-from commval.evidence import EVIDENCE_VERSION
-from commval.model import Backend, HandleType, Model, Profile, WorkloadType
-from commval.spec import ValidationSpec
-from commval.spec_workload import Threshold, WorkloadSpec
+from commval.evidence.model import EVIDENCE_VERSION
 
 
 class WorkloadPlan(Model):

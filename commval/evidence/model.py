@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
-from commval.model import Model, WorkloadType
+from commval.api.model import Model, WorkloadType
 
 EVIDENCE_VERSION = 1
 

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from commval import limits
-from commval.documents import read_text
 from commval.errors import InputError
-from commval.problems import validate
-from commval.report import Report
+from commval.loading.documents import read_text
+from commval.loading.problems import validate
+from commval.report.model import Report
 
 _SCHEMA_VERSION = Report.model_fields["schema_version"].default
 

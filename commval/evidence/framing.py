@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ValidationError
 
 from commval import limits
+from commval.catalogue.plan import Plan
 from commval.errors import InputError
-from commval.evidence import EVIDENCE_VERSION, Evidence, Fault, FaultKind
-from commval.plan import Plan
+from commval.evidence.model import EVIDENCE_VERSION, Evidence, Fault, FaultKind
 from commval.units import KIB, format_size
 
 MARKER = "@@commval"

@@ -7,9 +7,8 @@ from typing import Annotated, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from commval import limits
-from commval.baseline import Baseline
-from commval.model import Backend, HandleType, Model, Profile
-from commval.spec_kubernetes import (
+from commval.api.baseline import Baseline
+from commval.api.kubernetes import (
     EnvVar,
     LabelKey,
     LabelSelector,
@@ -21,7 +20,8 @@ from commval.spec_kubernetes import (
     Toleration,
     cel,
 )
-from commval.spec_workload import WorkloadSpec
+from commval.api.model import Backend, HandleType, Model, Profile
+from commval.api.workload import WorkloadSpec
 from commval.units import Duration
 
 API_GROUP = "commval.dev"

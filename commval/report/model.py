@@ -6,8 +6,17 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from commval import __version__
-from commval.evidence import GpuHealth, IsolationTrial, PairMatrix, RankInfo
-from commval.model import Backend, Collective, Direction, Dtype, Engine, Mode, Model, WorkloadType
+from commval.api.model import (
+    Backend,
+    Collective,
+    Direction,
+    Dtype,
+    Engine,
+    Mode,
+    Model,
+    WorkloadType,
+)
+from commval.evidence.model import GpuHealth, IsolationTrial, PairMatrix, RankInfo
 
 
 class Verdict(StrEnum):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from commval.evidence import RankInfo
-from commval.model import Backend
-from commval.report import (
+from commval.api.model import Backend
+from commval.evidence.model import RankInfo
+from commval.report.model import (
     Finding,
     FindingKind,
     GroupReport,

@@ -1,0 +1,1 @@
+"""Files in, with errors that name the cause."""

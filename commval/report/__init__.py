@@ -1,0 +1,1 @@
+"""The verdict as users read and store it."""
