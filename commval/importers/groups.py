@@ -10,7 +10,7 @@ from commval.importers import caveats
 from commval.importers.nccl_tests import sweeps
 from commval.importers.nvbandwidth import copies
 from commval.importers.reader import Contents
-from commval.importers.runs import CopyRun, Device, Run, Sweep
+from commval.importers.runs import CopyRun, Device, Sweep, ToolRun
 from commval.units import format_size
 
 
@@ -25,7 +25,7 @@ class Group:
     """Whether the hosts' names are placeholders."""
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ToolRun]:
         return [*self.sweeps, *self.copy_runs]
 
     @property
@@ -87,7 +87,7 @@ class Group:
 def gather(contents: Contents) -> list[Group]:
     by_gpus: dict[object, Group] = {}
 
-    def group_of(run: Run) -> Group:
+    def group_of(run: ToolRun) -> Group:
         return by_gpus.setdefault(tuple((each.host, each.gpu) for each in run.devices), Group())
 
     if caveats.ran_alone(contents.sweeps):

@@ -84,7 +84,7 @@ class Row:
 
 
 @dataclass
-class Run:
+class ToolRun:
     devices: list[Device] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
     ended: bool = False
@@ -93,7 +93,7 @@ class Run:
 
 
 @dataclass
-class Sweep(Run):
+class Sweep(ToolRun):
     """One run of an nccl-tests program."""
 
     program: str | None = None
@@ -156,7 +156,7 @@ class CopyTest:
 
 
 @dataclass
-class CopyRun(Run):
+class CopyRun(ToolRun):
     """One run of nvbandwidth."""
 
     tests: list[CopyTest] = field(default_factory=list)
@@ -168,7 +168,7 @@ def check_limit(what: str, amount: int) -> None:
         raise InputError(f"the file is over the limit of {MOST[what]:,} {what}; split it")
 
 
-def add_device(run: Run, device: Device) -> None:
+def add_device(run: ToolRun, device: Device) -> None:
     run.devices.append(device)
     if len(run.devices) > limits.RANKS_PER_GROUP:
         raise InputError(f"a run is over the limit of {limits.RANKS_PER_GROUP:,} ranks")
@@ -209,6 +209,6 @@ class Runs:
         self._keep(run)
         self.copy_runs.append(run)
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: ToolRun) -> None:
         self.spend("runs")
         self.spend("listed GPUs", len(run.devices))

@@ -1,4 +1,4 @@
-"""A finding in the making: each check offers clues, and `causes` boils them down."""
+"""A finding in the making: each check offers candidates, and `causes` boils them down."""
 
 from dataclasses import dataclass, field
 
@@ -21,7 +21,7 @@ NOBODY = Blame()
 
 
 @dataclass(eq=False)
-class Clue:
+class CandidateFinding:
     finding: Finding
     cases: set[CaseKey] = field(default_factory=set)
     """Where it showed."""
@@ -58,6 +58,6 @@ def finding(
     )
 
 
-def blameless(kind: FindingKind, message: str, next_step: str, *cases: CaseKey) -> Clue:
+def blameless(kind: FindingKind, message: str, next_step: str, *cases: CaseKey) -> CandidateFinding:
     """Something that kept the group from being tested. It merges only with its like."""
-    return Clue(finding(kind, message, next_step), set(cases), topic=message)
+    return CandidateFinding(finding(kind, message, next_step), set(cases), topic=message)

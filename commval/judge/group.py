@@ -10,17 +10,17 @@ from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.isolation import narrow_by_trials
 from commval.judge.advice.reproduce import reproduce
-from commval.judge.candidate import CaseKey, Clue
-from commval.judge.checks.corruption import corruption_clues
-from commval.judge.checks.coverage import coverage_clues, untrustworthy
-from commval.judge.checks.fabric import fabric_clues
-from commval.judge.checks.faults import fault_clues, last_moments
-from commval.judge.checks.link_errors import error_clues
-from commval.judge.checks.links import link_clues
+from commval.judge.candidate import CandidateFinding, CaseKey
+from commval.judge.checks.corruption import check_corruption
+from commval.judge.checks.coverage import check_coverage, untrustworthy
+from commval.judge.checks.fabric import check_fabric
+from commval.judge.checks.faults import check_faults, last_moments
+from commval.judge.checks.link_errors import check_link_errors
+from commval.judge.checks.links import check_links
 from commval.judge.checks.slow_parts import Localisation
 from commval.judge.checks.speed import Speeds
-from commval.judge.checks.transport import transport_clues
-from commval.judge.run import Run
+from commval.judge.checks.transport import check_transport
+from commval.judge.run import GroupRun
 from commval.report.model import (
     Finding,
     FindingKind,
@@ -40,44 +40,44 @@ _DRILL_STEP = "This was a drill, so pull nothing. Otherwise the advice would be:
 
 def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] = ()) -> GroupReport:
     """Judges one group. `findings` are those that the caller already has, and are all kept."""
-    run, known = Run(plan, evidence), list(findings)
+    run, known = GroupRun(plan, evidence), list(findings)
     if refusal := untrustworthy(run):
         return judge_group(
             plan, Evidence(version=plan.evidence_version), findings=[*known, refusal.finding]
         )
 
-    given = [Clue(finding.model_copy(), given=True) for finding in known]
-    for clue in given:
-        if clue.kind is FindingKind.SETUP_ERROR:
-            clue.excuses = last_moments(run)
-    faults = list(fault_clues(run))
-    interrupted = bool(faults) or any(clue.excuses for clue in given)
+    given = [CandidateFinding(finding.model_copy(), given=True) for finding in known]
+    for candidate in given:
+        if candidate.kind is FindingKind.SETUP_ERROR:
+            candidate.excuses = last_moments(run)
+    faults = list(check_faults(run))
+    interrupted = bool(faults) or any(candidate.excuses for candidate in given)
     matrices, speeds = Localisation(run), Speeds(run)
-    clues = boil_down(
+    candidates = boil_down(
         [
             *given,
             *faults,
-            *fabric_clues(run),
-            *link_clues(run),
-            *error_clues(run),
-            *corruption_clues(run),
-            *transport_clues(run),
-            *matrices.clues,
-            *speeds.clues,
-            *coverage_clues(run, interrupted=interrupted),
+            *check_fabric(run),
+            *check_links(run),
+            *check_link_errors(run),
+            *check_corruption(run),
+            *check_transport(run),
+            *matrices.candidates,
+            *speeds.candidates,
+            *check_coverage(run, interrupted=interrupted),
         ]
     )
     if evidence.isolation:
-        narrow_by_trials(run, clues)
-        clues = boil_down(clues)
-    doubt_own_kernels(run, clues)
+        narrow_by_trials(run, candidates)
+        candidates = boil_down(candidates)
+    doubt_own_kernels(run, candidates)
 
     measurements = speeds.measurements
     for key, matrix in matrices.shown.items():
         measurements[key].matrix = matrix
         if run.has_own_gpus:
             measurements[key].judged_by = measurements[key].judged_by or _OTHER_GPUS
-    return _report(run, clues, measurements)
+    return _report(run, candidates, measurements)
 
 
 def untested_group(
@@ -123,18 +123,20 @@ def _without_env_values(spec: ValidationSpec | Mapping[str, Any]) -> dict[str, A
     return shown
 
 
-def _report(run: Run, clues: list[Clue], measurements: dict[CaseKey, Measurement]) -> GroupReport:
+def _report(
+    run: GroupRun, candidates: list[CandidateFinding], measurements: dict[CaseKey, Measurement]
+) -> GroupReport:
     plan, evidence = run.plan, run.evidence
     drill = any(info.drill for info in evidence.ranks)
     verdicts = dict.fromkeys(run.untested, Verdict.INCONCLUSIVE)
-    for clue in clues:
-        for key in clue.cases:
-            verdicts[key] = worst([verdicts.get(key, Verdict.PASSED), clue.kind.verdict])
-        _finish(run, clue, measurements, drill)
+    for candidate in candidates:
+        for key in candidate.cases:
+            verdicts[key] = worst([verdicts.get(key, Verdict.PASSED), candidate.kind.verdict])
+        _finish(run, candidate, measurements, drill)
     for key, measurement in measurements.items():
         measurement.verdict = verdicts.get(key, Verdict.PASSED)
     workloads = [_workload(run, each, measurements, verdicts) for each in plan.workloads]
-    findings = sorted((clue.finding for clue in clues), key=order)
+    findings = sorted((candidate.finding for candidate in candidates), key=order)
     return GroupReport(
         name=plan.group,
         verdict=worst(
@@ -159,22 +161,27 @@ def _report(run: Run, clues: list[Clue], measurements: dict[CaseKey, Measurement
     )
 
 
-def _finish(run: Run, clue: Clue, measurements: dict[CaseKey, Measurement], drill: bool) -> None:
-    found = clue.finding
-    indexes = {index for index, _ in clue.cases}
+def _finish(
+    run: GroupRun,
+    candidate: CandidateFinding,
+    measurements: dict[CaseKey, Measurement],
+    drill: bool,
+) -> None:
+    found = candidate.finding
+    indexes = {index for index, _ in candidate.cases}
     showed = (workload for index, workload in run.types.items() if index in indexes)
     found.workloads = list(dict.fromkeys([*found.workloads, *showed]))
-    if found.kind.verdict is not Verdict.FAILED or clue.given:
+    if found.kind.verdict is not Verdict.FAILED or candidate.given:
         return
     if drill or not run.on_gpus:
         found.next_step = f"{_DRILL_STEP if drill else _REHEARSAL_STEP} {found.next_step}"
     if run.on_gpus:
-        shown = [measurement for key, measurement in measurements.items() if key in clue.cases]
+        shown = [measurement for key, measurement in measurements.items() if key in candidate.cases]
         found.reproduce = reproduce(found, shown, run.plan.nodes, run.plan.ranks_per_node)
 
 
 def _workload(
-    run: Run,
+    run: GroupRun,
     plan: WorkloadPlan,
     measurements: dict[CaseKey, Measurement],
     verdicts: dict[CaseKey, Verdict],

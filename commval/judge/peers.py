@@ -56,7 +56,7 @@ class Peers:
             key: _bound(seen, latency=key[2]) for key, seen in values.items() if len(seen) >= fewest
         }
 
-    def finds_slow(self, summary: SpeedSummary) -> bool:
+    def worsens(self, summary: SpeedSummary) -> bool:
         """Whether `judge` may fail this group, so that only those reports need be loaded."""
         return any(
             _misses(value, self._bounds.get(key), key[2]) for key, value in summary.figures()

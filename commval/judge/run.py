@@ -42,7 +42,7 @@ class PlannedCase:
         return self.case.collective is not None or self.workload.type is WorkloadType.TP_CYCLE
 
 
-class Run:
+class GroupRun:
     def __init__(self, plan: Plan, evidence: Evidence) -> None:
         self.plan = plan
         self.evidence = evidence

@@ -165,7 +165,7 @@ def _show_comparison(reports: dict[str, GroupReport], results: dict[str, Result]
     peers = Peers(result.speed for result in results.values() if result.speed)
     for name, report in reports.items():
         speed = results[name].speed
-        if speed and not results[name].compared and not peers.finds_slow(speed):
+        if speed and not results[name].compared and not peers.worsens(speed):
             reports[name] = peers.judge(report)
 
 

@@ -277,7 +277,7 @@ def test_summaries_are_enough_and_judging_twice_changes_nothing():
     summaries = [SpeedSummary.model_validate_json(text) for text in stored]
     peers = Peers(summaries)
     assert max(map(len, stored)) < 1024
-    assert [peers.finds_slow(summary) for summary in summaries] == [False, False, True]
+    assert [peers.worsens(summary) for summary in summaries] == [False, False, True]
     once = [peers.judge(report) for report in reports]
     assert [outline(report) for report in once] == [[], [], ["LowBandwidth group"]]
     assert [peers.judge(report) for report in once] == once

@@ -194,7 +194,7 @@ class Cluster(RuleBasedStateMachine):
             case do.Compare(peers):
                 assert not slot.result.compared
                 changes = {"compared": True, "provisional": False, "settled": False}
-                if peers.finds_slow(slot.result.speed):
+                if peers.worsens(slot.result.speed):
                     slow = [*slot.result.findings, finding()]
                     changes |= {"verdict": Verdict.FAILED, "findings": slow}
                 slot.result = slot.result.model_copy(update=changes)

@@ -1,9 +1,9 @@
-"""One cause gives one finding: merges clues, and lets each cause absorb its consequences."""
+"""One cause gives one finding: merges candidates, and lets each cause absorb its consequences."""
 
 from collections.abc import Iterable
 
-from commval.judge.candidate import SLOWNESS, CaseKey, Clue
-from commval.judge.run import Run
+from commval.judge.candidate import SLOWNESS, CandidateFinding, CaseKey
+from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import Finding, FindingKind, Scope, Suspect, Verdict
 
@@ -41,17 +41,17 @@ def order(finding: Finding) -> tuple[int, int]:
     return _PRECEDENCE.index(finding.kind), _SCOPES.index(finding.scope)
 
 
-def boil_down(clues: Iterable[Clue]) -> list[Clue]:
-    kept: list[Clue] = []
-    distinct = _merged(_excused(_without_echoes(list(clues))))
-    for clue in sorted(distinct, key=lambda clue: order(clue.finding)):
-        clue.echo = False
-        cause = next((each for each in kept if _absorbs(each, clue)), None)
-        if cause is None or clue.given:
-            kept.append(clue)
+def boil_down(candidates: Iterable[CandidateFinding]) -> list[CandidateFinding]:
+    kept: list[CandidateFinding] = []
+    distinct = _merged(_excused(_without_echoes(list(candidates))))
+    for candidate in sorted(distinct, key=lambda candidate: order(candidate.finding)):
+        candidate.echo = False
+        cause = next((each for each in kept if _absorbs(each, candidate)), None)
+        if cause is None or candidate.given:
+            kept.append(candidate)
             continue
-        cause.cases |= clue.cases
-        first, other = cause.finding, clue.finding
+        cause.cases |= candidate.cases
+        first, other = cause.finding, candidate.finding
         first.log_excerpt = first.log_excerpt or other.log_excerpt
         sized = first.kind in _MEASURED and first.measured is not None
         follows = other.kind in SLOWNESS and (
@@ -63,7 +63,7 @@ def boil_down(clues: Iterable[Clue]) -> list[Clue]:
     return kept
 
 
-def _absorbs(cause: Clue, effect: Clue) -> bool:
+def _absorbs(cause: CandidateFinding, effect: CandidateFinding) -> bool:
     same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
     if same_calls and effect.cases <= cause.cases:
         return True
@@ -72,7 +72,7 @@ def _absorbs(cause: Clue, effect: Clue) -> bool:
     return _slowed_by_switch(cause, effect) or explains(cause.finding, effect.finding)
 
 
-def _slowed_by_switch(cause: Clue, effect: Clue) -> bool:
+def _slowed_by_switch(cause: CandidateFinding, effect: CandidateFinding) -> bool:
     """GPUs that lost links to a switch are slower than the rest, by as much as they lost."""
     if effect.kind is not Kind.LOW_BANDWIDTH or not effect.ranks:
         return False
@@ -80,26 +80,28 @@ def _slowed_by_switch(cause: Clue, effect: Clue) -> bool:
     return effect.ranks <= cause.shared_by and _speed_share(effect.finding) >= lost * _LINK_SLACK
 
 
-def _without_echoes(clues: list[Clue]) -> list[Clue]:
+def _without_echoes(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """When one GPU fails, all that were talking to it report errors."""
-    echoes = [clue for clue in clues if clue.echo]
+    echoes = [candidate for candidate in candidates if candidate.echo]
     sources = [
-        clue
-        for clue in clues
-        if clue.kind in (Kind.LINK_DOWN, Kind.LINK_ERRORS) and not clue.echo and not clue.given
+        candidate
+        for candidate in candidates
+        if candidate.kind in (Kind.LINK_DOWN, Kind.LINK_ERRORS)
+        and not candidate.echo
+        and not candidate.given
     ]
-    nodes = sorted({suspect.node for clue in echoes for suspect in clue.finding.suspects})
+    nodes = sorted({suspect.node for candidate in echoes for suspect in candidate.finding.suspects})
     if not echoes or not (sources or len(nodes) > 1):
-        return clues
+        return candidates
     cause, where = (sources or echoes)[0], f" on {listed(nodes)}" if nodes else ""
-    cause.cases.update(*(clue.cases for clue in echoes))
+    cause.cases.update(*(candidate.cases for candidate in echoes))
     found = cause.finding
     found.log_excerpt = found.log_excerpt or echoes[0].finding.log_excerpt
     found.message += f" Errors that a failing peer also causes were seen{where}."
     cause.echo = False
     if not sources:
         found.scope, found.suspects, found.next_step = Scope.GROUP, [], _FIND_THE_SOURCE
-    return [clue for clue in clues if not clue.echo]
+    return [candidate for candidate in candidates if not candidate.echo]
 
 
 def explains(cause: Finding, effect: Finding) -> bool:
@@ -125,24 +127,24 @@ def explains(cause: Finding, effect: Finding) -> bool:
     return cause.kind in _NVML and effect.kind in _EXCUSABLE
 
 
-def doubt_own_kernels(run: Run, clues: list[Clue]) -> None:
+def doubt_own_kernels(run: GroupRun, candidates: list[CandidateFinding]) -> None:
     """If only our kernels fail, everywhere at once, the likeliest culprit is our kernels."""
-    troubled = {key for clue in clues for key in clue.cases} | run.untested.keys()
+    troubled = {key for candidate in candidates for key in candidate.cases} | run.untested.keys()
     doubted = {
         key
-        for clue in clues
-        if clue.kind.verdict is Verdict.FAILED or clue.excuses
-        for key in clue.cases
+        for candidate in candidates
+        if candidate.kind.verdict is Verdict.FAILED or candidate.excuses
+        for key in candidate.cases
     }
     nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
     nccl_is_clean = bool(nccl - run.untested.keys()) and nccl.isdisjoint(doubted)
     if not nccl_is_clean or not run.health_keys or run.health_keys & troubled:
         return
-    for clue in clues:
-        found = clue.finding
+    for candidate in candidates:
+        found = candidate.finding
         if found.kind.verdict is Verdict.INCONCLUSIVE or found.suspects or found.kind in _NVML:
             continue
-        if clue.cases and all(_is_own_kernel(run, key) for key in clue.cases):
+        if candidate.cases and all(_is_own_kernel(run, key) for key in candidate.cases):
             found.kind = Kind.NOT_TESTED
             found.message = (
                 "Only commval's own kernels failed, on the whole group, while NCCL and NVML "
@@ -154,33 +156,37 @@ def doubt_own_kernels(run: Run, clues: list[Clue]) -> None:
             )
 
 
-def _is_own_kernel(run: Run, key: CaseKey) -> bool:
+def _is_own_kernel(run: GroupRun, key: CaseKey) -> bool:
     if planned := run.planned(key):
         return planned.case.own_kernel
     cases = [each.case for each in run.cases.values() if each.workload.index == key[0]]
     return bool(cases) and all(case.own_kernel for case in cases)
 
 
-def _excused(clues: list[Clue]) -> list[Clue]:
+def _excused(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """Without what a set-up mistake, a fallback or a dead process accounts for."""
-    excusers = [clue for clue in clues if clue.excuses]
-    excusers.sort(key=lambda clue: clue.kind.verdict.severity)
-    crashes = [clue for clue in clues if clue.kind is Kind.CRASH and clue.finding.suspects]
+    excusers = [candidate for candidate in candidates if candidate.excuses]
+    excusers.sort(key=lambda candidate: candidate.kind.verdict.severity)
+    crashes = [
+        candidate
+        for candidate in candidates
+        if candidate.kind is Kind.CRASH and candidate.finding.suspects
+    ]
     kept = []
-    for clue in clues:
+    for candidate in candidates:
         cause = None
-        if clue.kind in _EXCUSABLE and not clue.given:
-            cause = next((each for each in excusers if _excuses(each, clue)), None)
-        if cause is None and clue.kind is Kind.HANG:
-            cause = next((each for each in crashes if _waited_for(each, clue)), None)
+        if candidate.kind in _EXCUSABLE and not candidate.given:
+            cause = next((each for each in excusers if _excuses(each, candidate)), None)
+        if cause is None and candidate.kind is Kind.HANG:
+            cause = next((each for each in crashes if _waited_for(each, candidate)), None)
         if cause is None:
-            kept.append(clue)
+            kept.append(candidate)
         else:
-            cause.cases |= clue.cases
+            cause.cases |= candidate.cases
     return kept
 
 
-def _excuses(cause: Clue, effect: Clue) -> bool:
+def _excuses(cause: CandidateFinding, effect: CandidateFinding) -> bool:
     if cause.kind is Kind.TRANSPORT_FALLBACK and effect.kind not in SLOWNESS:
         return False
     return bool(effect.cases) and all(
@@ -188,23 +194,23 @@ def _excuses(cause: Clue, effect: Clue) -> bool:
     )
 
 
-def _waited_for(crash: Clue, hang: Clue) -> bool:
+def _waited_for(crash: CandidateFinding, hang: CandidateFinding) -> bool:
     same_workload = {index for index, _ in crash.cases} & {index for index, _ in hang.cases}
     dead = crash.finding.suspects
     return bool(same_workload) and all(suspect in dead for suspect in hang.finding.suspects)
 
 
-def _merged(clues: list[Clue]) -> list[Clue]:
-    alike: dict[object, list[Clue]] = {}
-    for clue in clues:
-        suspects = tuple((each.node, each.rank) for each in clue.finding.suspects)
-        key = id(clue) if clue.given else (clue.kind, clue.topic, suspects)
-        alike.setdefault(key, []).append(clue)
+def _merged(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
+    alike: dict[object, list[CandidateFinding]] = {}
+    for candidate in candidates:
+        suspects = tuple((each.node, each.rank) for each in candidate.finding.suspects)
+        key = id(candidate) if candidate.given else (candidate.kind, candidate.topic, suspects)
+        alike.setdefault(key, []).append(candidate)
     merged = []
     for same in alike.values():
-        worst = min(same, key=lambda clue: _speed_share(clue.finding))
-        worst.cases = {key for clue in same for key in clue.cases}
-        excerpts = (clue.finding.log_excerpt for clue in (worst, *same))
+        worst = min(same, key=lambda candidate: _speed_share(candidate.finding))
+        worst.cases = {key for candidate in same for key in candidate.cases}
+        excerpts = (candidate.finding.log_excerpt for candidate in (worst, *same))
         worst.finding.log_excerpt = next(filter(None, excerpts), None)
         if worst.kind in SLOWNESS and len(same) > 1 and len(worst.cases) > 1:
             worst.finding.message += (

@@ -5,19 +5,19 @@ Trials only ever narrow a finding. However many of them pass, the failure stands
 
 from commval.evidence.model import IsolationTrial
 from commval.judge.advice.next_steps import pull
-from commval.judge.candidate import Blame, Clue
-from commval.judge.run import Run
+from commval.judge.candidate import Blame, CandidateFinding
+from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import FindingKind, Scope, Verdict
 
 
-def narrow_by_trials(run: Run, clues: list[Clue]) -> None:
-    for clue in clues:
-        found = clue.finding
+def narrow_by_trials(run: GroupRun, candidates: list[CandidateFinding]) -> None:
+    for candidate in candidates:
+        found = candidate.finding
         blames = found.kind.verdict is Verdict.FAILED or found.kind is FindingKind.CRASH
-        workloads = {index for index, _ in clue.cases}
+        workloads = {index for index, _ in candidate.cases}
         trials = [each for each in run.evidence.isolation if each.workload_index in workloads]
-        if not trials or not blames or found.suspects or clue.given:
+        if not trials or not blames or found.suspects or candidate.given:
             continue
         blame, conclusion = _conclude(run, trials)
         parts = [conclusion, found.message] if blame.suspects else [found.message, conclusion]
@@ -27,7 +27,7 @@ def narrow_by_trials(run: Run, clues: list[Clue]) -> None:
             found.next_step = pull(blame)
 
 
-def _conclude(run: Run, trials: list[IsolationTrial]) -> tuple[Blame, str]:
+def _conclude(run: GroupRun, trials: list[IsolationTrial]) -> tuple[Blame, str]:
     whole = [trial.failed for trial in trials if set(trial.nodes) == run.roster.nodes]
     subsets = [trial for trial in trials if set(trial.nodes) != run.roster.nodes]
     failing = [set(trial.nodes) for trial in subsets if trial.failed]

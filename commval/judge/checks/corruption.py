@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from commval.evidence.model import Mismatch
 from commval.judge.advice.next_steps import pull
-from commval.judge.candidate import NOBODY, Blame, CaseKey, Clue, finding
+from commval.judge.candidate import NOBODY, Blame, CandidateFinding, CaseKey, finding
 from commval.judge.roster import subject
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.stats.endpoints import Pair, trace
 from commval.judge.words import counted, listed
 from commval.report.model import FindingKind
@@ -19,7 +19,7 @@ _UNTRACED = (
 )
 
 
-def corruption_clues(run: Run) -> Iterator[Clue]:
+def check_corruption(run: GroupRun) -> Iterator[CandidateFinding]:
     roster = run.roster
     by_pair: dict[Pair, _Seen] = defaultdict(list)
     # A sum goes wrong wherever any of its parts did, so who saw it says nothing about the cause.
@@ -36,7 +36,7 @@ def corruption_clues(run: Run) -> Iterator[Clue]:
     involved = {rank for pair in by_pair for rank in pair}
     if len(involved) == roster.size > 2 and endpoints.named > roster.size / 2:
         seen = [item for found in by_pair.values() for item in found] + untraced
-        yield _clue(run, "Data arrived wrong all over the group", NOBODY, seen)
+        yield _candidate(run, "Data arrived wrong all over the group", NOBODY, seen)
         return
     by_rank: dict[int, _Seen] = defaultdict(list)
     for pair, seen in by_pair.items():
@@ -46,17 +46,17 @@ def corruption_clues(run: Run) -> Iterator[Clue]:
         seen = [item for rank in ranks for item in by_rank[rank]]
         sent = any(mismatch.peer in ranks for _, mismatch in seen)
         verb = "sent data that arrived wrong" if sent else "received wrong data"
-        yield _clue(run, f"{subject(blame, ranks, roster)} {verb}", blame, seen)
+        yield _candidate(run, f"{subject(blame, ranks, roster)} {verb}", blame, seen)
     for tied in endpoints.tied:
         seen = [item for pair, found in by_pair.items() if tied.issuperset(pair) for item in found]
         blame = roster.between(tied)
         ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
-        yield _clue(run, f"Data arrived wrong between {ends}", blame, seen)
+        yield _candidate(run, f"Data arrived wrong between {ends}", blame, seen)
     if untraced:
-        yield _clue(run, "Results that several ranks share in were wrong", NOBODY, untraced)
+        yield _candidate(run, "Results that several ranks share in were wrong", NOBODY, untraced)
 
 
-def _clue(run: Run, what: str, blame: Blame, seen: _Seen) -> Clue:
+def _candidate(run: GroupRun, what: str, blame: Blame, seen: _Seen) -> CandidateFinding:
     (index, name), first = seen[0]
     details = [f"in {run.types.get(index, 'a workload')} ({name})"]
     if first.rank in run.roster.ranks:
@@ -71,4 +71,4 @@ def _clue(run: Run, what: str, blame: Blame, seen: _Seen) -> Clue:
     message = f"{what}: {total}, the first {', '.join(details)}."
     next_step = pull(blame) if blame.suspects else _UNTRACED
     found = finding(FindingKind.DATA_CORRUPTION, message, next_step, blame)
-    return Clue(found, {key for key, _ in seen})
+    return CandidateFinding(found, {key for key, _ in seen})

@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from commval.evidence.model import FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG
 from commval.judge.advice.signatures import match_signature
-from commval.judge.candidate import CaseKey, Clue, blameless
+from commval.judge.candidate import CandidateFinding, CaseKey, blameless
 from commval.judge.checks.faults import known_cause
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed, sentence
 from commval.report.model import FindingKind, Verdict
 
 _AGAIN = f"Run again. {REPORT_A_BUG}"
 
 
-def untrustworthy(run: Run) -> Clue | None:
+def untrustworthy(run: GroupRun) -> CandidateFinding | None:
     """Why the evidence cannot be about this plan, in which case nothing in it is believed."""
     evidence, plan = run.evidence, run.plan
     named = {info.node for info in evidence.ranks}
@@ -37,7 +37,7 @@ def untrustworthy(run: Run) -> Clue | None:
     return blameless(FindingKind.SETUP_ERROR, message, next_step)
 
 
-def coverage_clues(run: Run, *, interrupted: bool) -> Iterator[Clue]:
+def check_coverage(run: GroupRun, *, interrupted: bool) -> Iterator[CandidateFinding]:
     """`interrupted`: some finding already says why the run did not finish."""
     if not run.plan.imported:
         yield from _attendance(run, interrupted)
@@ -67,7 +67,7 @@ def coverage_clues(run: Run, *, interrupted: bool) -> Iterator[Clue]:
         yield from _unexplained_gaps(run, [planned.title for planned in absent])
 
 
-def _attendance(run: Run, interrupted: bool) -> Iterator[Clue]:
+def _attendance(run: GroupRun, interrupted: bool) -> Iterator[CandidateFinding]:
     roster, expected = run.roster, run.plan.ranks_per_node
     if not roster.ranks:
         if not interrupted and run.results:
@@ -86,7 +86,7 @@ def _attendance(run: Run, interrupted: bool) -> Iterator[Clue]:
         yield blameless(FindingKind.SETUP_ERROR, message, next_step)
 
 
-def _unsupported(run: Run, reason: str, keys: list[CaseKey]) -> Clue:
+def _unsupported(run: GroupRun, reason: str, keys: list[CaseKey]) -> CandidateFinding:
     workloads = listed(run.types[index] for index, _ in keys)
     message = f"{counted(len(keys), 'case')} of {workloads} could not run: {sentence(reason)}"
     signature = match_signature(reason)
@@ -96,7 +96,7 @@ def _unsupported(run: Run, reason: str, keys: list[CaseKey]) -> Clue:
     return blameless(FindingKind.NOT_TESTED, message, next_step, *keys)
 
 
-def _unexplained_gaps(run: Run, absent: list[str]) -> Iterator[Clue]:
+def _unexplained_gaps(run: GroupRun, absent: list[str]) -> Iterator[CandidateFinding]:
     if absent:
         message = f"{counted(len(absent), 'planned case')} reported nothing: {listed(absent)}."
     elif not run.evidence.complete:

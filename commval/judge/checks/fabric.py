@@ -7,10 +7,10 @@ from commval.api.model import HandleType, WorkloadType
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.advice.signatures import signatures
-from commval.judge.candidate import Clue, blameless, finding
+from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.words import listed, sentence
 from commval.report.model import FindingKind
 
@@ -29,7 +29,7 @@ _MASK_FLAGS = (
 _SUMMARIES = {2: "its summary is unhealthy", 3: "its summary is limited capacity"}
 
 
-def fabric_clues(run: Run) -> Iterator[Clue]:
+def check_fabric(run: GroupRun) -> Iterator[CandidateFinding]:
     yield from _unread(run)
     yield from _mixed_versions(run)
     if nodes := nodes_without_imex(run):
@@ -48,7 +48,7 @@ def fabric_clues(run: Run) -> Iterator[Clue]:
     yield from _unhealthy(run, readings)
 
 
-def _unhealthy(run: Run, readings: list[GpuHealth]) -> Iterator[Clue]:
+def _unhealthy(run: GroupRun, readings: list[GpuHealth]) -> Iterator[CandidateFinding]:
     roster = run.roster
     reporting: dict[str, set[int]] = defaultdict(set)
     for reading in readings:
@@ -60,7 +60,7 @@ def _unhealthy(run: Run, readings: list[GpuHealth]) -> Iterator[Clue]:
         showing = frozenset[int]().union(*shared.values())
         message = f"{roster.extent(showing)} report an unhealthy fabric: {listed(shared)}."
         found = finding(FindingKind.FABRIC_UNHEALTHY, message, CHECK_SWITCHES)
-        yield Clue(found, set(run.health_keys), shared_by=showing)
+        yield CandidateFinding(found, set(run.health_keys), shared_by=showing)
     own = {what: ranks for what, ranks in reporting.items() if what not in shared}
     for blame, ranks in roster.split(set[int]().union(*own.values())):
         said = listed(what for what in own if not own[what].isdisjoint(ranks))
@@ -68,10 +68,10 @@ def _unhealthy(run: Run, readings: list[GpuHealth]) -> Iterator[Clue]:
         next_step = f"Read the fabric manager's log. {pull(blame)}"
         next_step = next_step if blame.suspects else CHECK_SWITCHES
         found = finding(FindingKind.FABRIC_UNHEALTHY, message, next_step, blame)
-        yield Clue(found, set(run.health_keys))
+        yield CandidateFinding(found, set(run.health_keys))
 
 
-def _settled_readings(run: Run) -> list[GpuHealth]:
+def _settled_readings(run: GroupRun) -> list[GpuHealth]:
     """A GPU that was still joining the fabric at the start, and then joined, has no fault."""
     evidence = run.evidence
     joined = {each.rank for each in evidence.health_after if each.fabric_state == _COMPLETED}
@@ -84,14 +84,14 @@ def _settled_readings(run: Run) -> list[GpuHealth]:
     return [each for each in readings if each.error is None and each.rank in run.roster.ranks]
 
 
-def nodes_without_imex(run: Run) -> list[str]:
+def nodes_without_imex(run: GroupRun) -> list[str]:
     if not run.needs_fabric and run.plan.handle_type is not HandleType.FABRIC:
         return []
     readings = run.evidence.health_before
     return run.roster.nodes_of(each.rank for each in readings if each.imex_channel is False)
 
 
-def _unread(run: Run) -> Iterator[Clue]:
+def _unread(run: GroupRun) -> Iterator[CandidateFinding]:
     evidence = run.evidence
     for when, readings in (("before", evidence.health_before), ("after", evidence.health_after)):
         read = {reading.rank for reading in readings if reading.error is None}
@@ -106,7 +106,7 @@ def _unread(run: Run) -> Iterator[Clue]:
         return
 
 
-def _mixed_versions(run: Run) -> Iterator[Clue]:
+def _mixed_versions(run: GroupRun) -> Iterator[CandidateFinding]:
     for part in ("driver", "nccl"):
         nodes: dict[str, list[str]] = defaultdict(list)
         for info in run.roster.ranks.values():
@@ -126,7 +126,7 @@ def _mixed_versions(run: Run) -> Iterator[Clue]:
             yield mixed
 
 
-def _set_up_mistake(run: Run, readings: list[GpuHealth]) -> Clue | None:
+def _set_up_mistake(run: GroupRun, readings: list[GpuHealth]) -> CandidateFinding | None:
     if all(reading.fabric_state in _UNFINISHED for reading in readings):
         return known_cause(signatures()["no-fabric-manager"], "", *run.health_keys)
     clusters = {_cluster(reading) for reading in readings} - {None}
@@ -164,7 +164,7 @@ def _problems(reading: GpuHealth) -> list[str]:
     return problems
 
 
-def _outside_the_clique(run: Run, readings: list[GpuHealth]) -> Iterator[tuple[int, str]]:
+def _outside_the_clique(run: GroupRun, readings: list[GpuHealth]) -> Iterator[tuple[int, str]]:
     cliques = Counter(reading.clique_id for reading in readings if _cluster(reading))
     if not run.needs_fabric or not cliques:
         return

@@ -10,12 +10,12 @@ from commval.judge.candidate import (
     NOBODY,
     OUTSIDE_WORKLOADS,
     Blame,
+    CandidateFinding,
     CaseKey,
-    Clue,
     blameless,
     finding,
 )
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.words import clipped, listed, sentence
 from commval.report.model import FindingKind, Verdict
 
@@ -30,19 +30,19 @@ _CRASH = f"Read the log excerpt, look in the node's kernel log, and run again. {
 _HANG = "Look for Xid errors in the nodes' kernel logs and the fabric manager's log, and run again."
 
 
-def fault_clues(run: Run) -> Iterator[Clue]:
+def check_faults(run: GroupRun) -> Iterator[CandidateFinding]:
     for key, fault in run.faults():
-        clue = _clue(run, key, fault)
+        candidate = _candidate(run, key, fault)
         if fault.log_excerpt:
-            clue.finding.log_excerpt = clipped(fault.log_excerpt)
+            candidate.finding.log_excerpt = clipped(fault.log_excerpt)
         if fault.kind is FaultKind.WORKER_LOST:
-            clue.excuses = {(key[0], None), *last_moments(run)}
-        elif clue.kind is FindingKind.SETUP_ERROR:
-            clue.excuses = {(key[0], None)}
-        yield clue
+            candidate.excuses = {(key[0], None), *last_moments(run)}
+        elif candidate.kind is FindingKind.SETUP_ERROR:
+            candidate.excuses = {(key[0], None)}
+        yield candidate
 
 
-def last_moments(run: Run) -> set[CaseKey]:
+def last_moments(run: GroupRun) -> set[CaseKey]:
     """The workloads that broke with nothing finishing after them, which a lost worker explains."""
     keys: set[CaseKey] = {(OUTSIDE_WORKLOADS, None)}
     for entry in reversed(run.evidence.workloads):
@@ -53,22 +53,28 @@ def last_moments(run: Run) -> set[CaseKey]:
     return keys
 
 
-def known_cause(signature: Signature, text: str, *cases: CaseKey, blame: Blame = NOBODY) -> Clue:
+def known_cause(
+    signature: Signature, text: str, *cases: CaseKey, blame: Blame = NOBODY
+) -> CandidateFinding:
     message = f"{signature.message} {text}".strip()
     found = finding(signature.kind, message, signature.next_step, blame)
-    return Clue(found, set(cases), topic=signature.name, echo=signature.echo)
+    return CandidateFinding(found, set(cases), topic=signature.name, echo=signature.echo)
 
 
-def _clue(run: Run, key: CaseKey, fault: Fault) -> Clue:
+def _candidate(run: GroupRun, key: CaseKey, fault: Fault) -> CandidateFinding:
     said, where = sentence(fault.message), _where(run, key, fault)
     who = run.roster.names(fault.ranks) if fault.ranks else listed(fault.nodes)
     nodes = fault.nodes or run.roster.nodes_of(fault.ranks)
     seen = said if all(node in said for node in nodes[:1]) else f"{said} Seen on {who}."
     text = f"{fault.message}\n{fault.log_excerpt or ''}"
 
-    def plain(kind: FindingKind, message: str, next_step: str, blame: Blame = NOBODY) -> Clue:
+    def plain(
+        kind: FindingKind, message: str, next_step: str, blame: Blame = NOBODY
+    ) -> CandidateFinding:
         found = finding(kind, message, fault.next_step or next_step, blame)
-        return Clue(found, {key}, topic="" if kind is not FindingKind.SETUP_ERROR else said)
+        return CandidateFinding(
+            found, {key}, topic="" if kind is not FindingKind.SETUP_ERROR else said
+        )
 
     if fault.kind is FaultKind.WORKER_LOST:
         return plain(FindingKind.SETUP_ERROR, seen, _LOST)
@@ -105,7 +111,7 @@ def _overrules(signature: Signature, fault: Fault) -> bool:
     return True
 
 
-def _where(run: Run, key: CaseKey, fault: Fault) -> str:
+def _where(run: GroupRun, key: CaseKey, fault: Fault) -> str:
     workload = run.types.get(key[0])
     details = ", ".join(filter(None, [fault.case, fault.step and f"step {fault.step}"]))
     if workload is None:
@@ -113,11 +119,11 @@ def _where(run: Run, key: CaseKey, fault: Fault) -> str:
     return f" in {workload} ({details})" if details else f" in {workload}"
 
 
-def _named(run: Run, fault: Fault) -> Blame:
+def _named(run: GroupRun, fault: Fault) -> Blame:
     return run.roster.together(fault.ranks) if fault.ranks else run.roster.on_nodes(fault.nodes)
 
 
-def _reporter(run: Run, fault: Fault, text: str) -> Blame:
+def _reporter(run: GroupRun, fault: Fault, text: str) -> Blame:
     """An Xid line names a PCI address, which is one GPU once the node is known."""
     nodes = fault.nodes or run.roster.nodes_of(fault.ranks) or run.plan.nodes
     addresses = {_bus(address) for address in _XID_ADDRESS.findall(text)}

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.advice.signatures import match_signature, signatures
-from commval.judge.candidate import Clue, finding
+from commval.judge.candidate import CandidateFinding, finding
 from commval.judge.checks.faults import known_cause
 from commval.judge.roster import subject
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.words import listed
 from commval.report.model import FindingKind
 
@@ -24,7 +24,7 @@ _ECHO_XID = 145
 _ECHO_COUNTERS = {"remote", "discards"}
 
 
-def error_clues(run: Run) -> Iterator[Clue]:
+def check_link_errors(run: GroupRun) -> Iterator[CandidateFinding]:
     roster = run.roster
     readings: dict[int, list[GpuHealth]] = defaultdict(list)
     for reading in (*run.evidence.health_before, *run.evidence.health_after):
@@ -41,14 +41,14 @@ def error_clues(run: Run) -> Iterator[Clue]:
         said = listed(error for rank in own for error in errors[rank])
         message = f"{roster.extent(own)} had NVLink errors during the run: {said}."
         found = finding(FindingKind.LINK_ERRORS, message, CHECK_SWITCHES)
-        yield Clue(found, set(run.health_keys), shared_by=frozenset(own))
+        yield CandidateFinding(found, set(run.health_keys), shared_by=frozenset(own))
         own = []
     for erring, echo in ((own, False), (echoing, True)):
         for blame, ranks in roster.split(erring):
             said = listed(error for rank in ranks for error in errors[rank])
             message = f"{subject(blame, ranks, roster)} had NVLink errors during the run: {said}."
             found = finding(FindingKind.LINK_ERRORS, message, pull(blame), blame)
-            yield Clue(found, set(run.health_keys), echo=echo)
+            yield CandidateFinding(found, set(run.health_keys), echo=echo)
 
 
 def _was_lost(readings: list[GpuHealth]) -> bool:
@@ -60,7 +60,7 @@ def _xids(readings: list[GpuHealth]) -> list[int]:
     return sorted({event.xid for reading in readings for event in reading.xids})
 
 
-def _errors(run: Run, readings: list[GpuHealth]) -> Iterator[tuple[str, bool]]:
+def _errors(run: GroupRun, readings: list[GpuHealth]) -> Iterator[tuple[str, bool]]:
     """Each error of one GPU, and whether a failing peer would cause it too."""
     before, after = readings[0], readings[-1]
     for xid in _xids(readings):

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator
 from commval.baselines.matching import is_model
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
-from commval.judge.candidate import NOBODY, Blame, Clue, blameless, finding
+from commval.judge.candidate import NOBODY, Blame, CandidateFinding, blameless, finding
 from commval.judge.roster import subject
-from commval.judge.run import Run
+from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import FindingKind
 
@@ -16,7 +16,7 @@ _LINKS = {"A100": 12, "H100": 18, "H200": 18, "B200": 18, "GB200": 18, "GB300": 
 _SWITCH = "which points to a switch that they share."
 
 
-def link_clues(run: Run) -> Iterator[Clue]:
+def check_links(run: GroupRun) -> Iterator[CandidateFinding]:
     readings = [
         each
         for each in (*run.evidence.health_before, *run.evidence.health_after)
@@ -37,7 +37,7 @@ def link_clues(run: Run) -> Iterator[Clue]:
         yield from _links_down(run, with_links, full)
 
 
-def _links_down(run: Run, readings: list[GpuHealth], full: int) -> Iterator[Clue]:
+def _links_down(run: GroupRun, readings: list[GpuHealth], full: int) -> Iterator[CandidateFinding]:
     roster = run.roster
     short: dict[int, int] = {}
     down: dict[int, set[int]] = {}
@@ -47,7 +47,9 @@ def _links_down(run: Run, readings: list[GpuHealth], full: int) -> Iterator[Clue
             short[reading.rank] = missing
             down[reading.rank] = {link.link for link in reading.links if not link.active}
 
-    def clue(message: str, blame: Blame, links: Iterable[int], missing: int) -> Clue:
+    def candidate(
+        message: str, blame: Blame, links: Iterable[int], missing: int
+    ) -> CandidateFinding:
         numbers = [f"link {number}" for number in sorted(links)]
         found = finding(
             FindingKind.LINK_DOWN,
@@ -59,7 +61,7 @@ def _links_down(run: Run, readings: list[GpuHealth], full: int) -> Iterator[Clue
             unit="links",
             expected_from="the links that this GPU has",
         )
-        return Clue(found, set(run.health_keys))
+        return CandidateFinding(found, set(run.health_keys))
 
     common = min(short.values()) if len(short) == roster.size else 0
     shared = _down_on_most_nodes(run, down)
@@ -75,21 +77,21 @@ def _links_down(run: Run, readings: list[GpuHealth], full: int) -> Iterator[Clue
         if common:
             message = f"Every GPU is short of {counted(common, 'link')} of {full}, {_SWITCH}"
         links = shared or _union(down, [rank for rank in short if short[rank] == common])
-        switch = clue(message, NOBODY, links, max(by_switch.values()))
+        switch = candidate(message, NOBODY, links, max(by_switch.values()))
         switch.shared_by = showing
         yield switch
     for blame, ranks in roster.split([rank for rank in short if short[rank] > by_switch[rank]]):
         missing = max(short[rank] for rank in ranks)
         active = "none" if missing == full else f"only {full - missing}"
         message = f"{subject(blame, ranks, roster)} has {active} of its {full} NVLinks active."
-        yield clue(message, blame, _union(down, ranks), missing)
+        yield candidate(message, blame, _union(down, ranks), missing)
 
 
 def _union(down: dict[int, set[int]], ranks: Collection[int]) -> set[int]:
     return {link for rank in ranks for link in down[rank]}
 
 
-def _down_on_most_nodes(run: Run, down: dict[int, set[int]]) -> set[int]:
+def _down_on_most_nodes(run: GroupRun, down: dict[int, set[int]]) -> set[int]:
     """Links of one number all end in one switch."""
     lacking: dict[int, list[int]] = defaultdict(list)
     for rank, links in down.items():

@@ -9,9 +9,9 @@ from commval import limits
 from commval.api.model import WorkloadType
 from commval.evidence.model import CaseResult, PairMatrix, PairSample
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
-from commval.judge.candidate import NOBODY, Blame, CaseKey, Clue, blameless, finding
+from commval.judge.candidate import NOBODY, Blame, CandidateFinding, CaseKey, blameless, finding
 from commval.judge.roster import subject
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, PlannedCase, Run
+from commval.judge.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
 from commval.judge.stats import matrix as statistics
 from commval.judge.stats.endpoints import Endpoints, Pair, trace
 from commval.judge.stats.matrix import Levels
@@ -52,10 +52,10 @@ class _Symptoms:
 class Localisation:
     """Reads every matrix of a run. A part that is slow in several is still one part."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GroupRun) -> None:
         self._run = run
         self._symptoms = _Symptoms()
-        self.clues: list[Clue] = []
+        self.candidates: list[CandidateFinding] = []
         self.shown: dict[CaseKey, PairMatrix] = {}
         """For each case that could be judged, the round that shows a fault, else the first."""
         for planned in run.cases.values():
@@ -63,7 +63,7 @@ class Localisation:
                 pairwise = planned.workload.type is WorkloadType.MNNVL_BANDWIDTH
                 if result.matrix or (pairwise and not run.plan.imported):
                     self._read(planned, result)
-        self.clues += self._slow_parts()
+        self.candidates += self._slow_parts()
 
     def _read(self, planned: PlannedCase, result: CaseResult) -> None:
         run, matrix = self._run, result.matrix
@@ -86,7 +86,7 @@ class Localisation:
             self.shown[planned.key] = matrix
         elif not coarse and levels.gpu_ratio < _BLIND_RATIO:
             run.untested[planned.key] = "its pairs differ too much to be compared"
-            self.clues.append(blameless(FindingKind.NOT_TESTED, *_TOO_UNEVEN, planned.key))
+            self.candidates.append(blameless(FindingKind.NOT_TESTED, *_TOO_UNEVEN, planned.key))
         elif not coarse and levels.gpu_ratio < _VISIBLE_RATIO:
             run.note(f"{planned.title} was too noisy to show the loss of a single link.")
 
@@ -94,7 +94,7 @@ class Localisation:
         self._run.untested[planned.key] = reason
         message = f"Not every GPU pair was tested: {reason}."
         next_step = f"Run it again to its end. {REPORT_A_BUG}"
-        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
 
     def _read_gpus(self, key: CaseKey, matrix: PairMatrix, levels: Levels) -> bool:
         senders, receivers = levels.slow_sides()
@@ -149,7 +149,7 @@ class Localisation:
         self._symptoms.off_node.append(_Symptom(key, levels.reference, within))
         return True
 
-    def _slow_parts(self) -> Iterator[Clue]:
+    def _slow_parts(self) -> Iterator[CandidateFinding]:
         roster, gpus = self._run.roster, self._symptoms.gpus
         pairs = {
             pair: symptoms
@@ -159,7 +159,9 @@ class Localisation:
         endpoints = trace(pairs)
         if endpoints.named > _MOST_SEPARATE_ENDS:
             what = f"At least {len(pairs)} paths with no end in common are slow"
-            yield _clue(what, NOBODY, [symptom for found in pairs.values() for symptom in found])
+            yield _candidate(
+                what, NOBODY, [symptom for found in pairs.values() for symptom in found]
+            )
             endpoints = Endpoints()
         for (source, destination), symptoms in pairs.items():
             for rank in endpoints.common & {source, destination}:
@@ -167,7 +169,7 @@ class Localisation:
         for blame, ranks in roster.split(gpus.keys()):
             symptoms = [symptom for rank in ranks for symptom in gpus[rank]]
             doing = listed(symptom.doing for symptom in symptoms)
-            slow = _clue(f"{subject(blame, ranks, roster)} is slow {doing}", blame, symptoms)
+            slow = _candidate(f"{subject(blame, ranks, roster)} is slow {doing}", blame, symptoms)
             slow.ranks = frozenset(ranks)
             yield slow
         for tied in endpoints.tied:
@@ -175,12 +177,12 @@ class Localisation:
             blame = roster.between(tied)
             ends = listed(blame.suspects) if len(blame.suspects) > 1 else roster.names(tied)
             against = "its ends' other paths" if roster.size > 2 else "the other direction"
-            yield _clue(f"The path between {ends} is slow", blame, symptoms, against)
+            yield _candidate(f"The path between {ends} is slow", blame, symptoms, against)
         if self._symptoms.off_node:
             both = tuple(Suspect(node=node) for node in sorted(roster.nodes))
             blame = Blame(Scope.PAIR, both) if len(both) == 2 else NOBODY
             what = "The paths between nodes are slow"
-            yield _clue(what, blame, self._symptoms.off_node, "the pairs within a node")
+            yield _candidate(what, blame, self._symptoms.off_node, "the pairs within a node")
 
 
 def _repeats(sample: PairSample, matrix: PairMatrix) -> list[float]:
@@ -206,7 +208,9 @@ def _load_remark(slow: list[PairSample], matrix: PairMatrix, levels: Levels, rat
     return ""
 
 
-def _clue(what: str, blame: Blame, symptoms: list[_Symptom], against: str = _OTHER_GPUS) -> Clue:
+def _candidate(
+    what: str, blame: Blame, symptoms: list[_Symptom], against: str = _OTHER_GPUS
+) -> CandidateFinding:
     worst = min(symptoms, key=lambda symptom: symptom.measured / symptom.expected)
     message = (
         f"{what}: {figure(worst.measured)} GB/s, {1 - worst.measured / worst.expected:.1%} below "
@@ -222,4 +226,4 @@ def _clue(what: str, blame: Blame, symptoms: list[_Symptom], against: str = _OTH
         unit="GB/s",
         expected_from=against,
     )
-    return Clue(found, {symptom.key for symptom in symptoms})
+    return CandidateFinding(found, {symptom.key for symptom in symptoms})

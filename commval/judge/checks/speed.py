@@ -7,9 +7,9 @@ from commval.api.baseline import Baseline
 from commval.api.workload import Threshold
 from commval.baselines import matching as baselines
 from commval.evidence.model import CaseResult, PairMatrix
-from commval.judge.candidate import Clue, blameless, finding
+from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.nccl_settings import LIMITING
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, PlannedCase, Run
+from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, GroupRun, PlannedCase
 from commval.judge.words import counted, figure, listed
 from commval.report.model import Finding, FindingKind, Measurement, Verdict
 from commval.units import format_size
@@ -46,7 +46,7 @@ def too_slow(what: str, measured: float, bound: Bound, *, latency: bool = False)
 
 
 class Speeds:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GroupRun) -> None:
         self._run = run
         self._baselines: list[Baseline] = []
         # An importer has already seen to its own runs' settings.
@@ -59,7 +59,7 @@ class Speeds:
                 run.plan.one_clique,
             )
         self._without_baseline: list[PlannedCase] = []
-        self.clues: list[Clue] = []
+        self.candidates: list[CandidateFinding] = []
         self.measurements = {
             planned.key: self._measure(planned) for planned in run.cases.values() if planned.results
         }
@@ -156,7 +156,7 @@ class Speeds:
             self._run.note("Latency was not judged where the host's CPU was throttled.")
         else:
             found = too_slow(what + planned.title, measured, bound, latency=latency)
-            self.clues.append(Clue(found, {planned.key}))
+            self.candidates.append(CandidateFinding(found, {planned.key}))
             return True
         if bound.source == THRESHOLD:
             self._unmet(planned, excuse)
@@ -166,7 +166,7 @@ class Speeds:
         self._run.untested[planned.key] = f"its threshold was not judged: {reason}"
         message = f"A threshold of {planned.workload.type} could not be judged: {reason}."
         next_step = "Remove that cause and run again, or take the threshold out of the spec."
-        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
 
     def _drift(self, planned: PlannedCase, shown: Measurement) -> None:
         speeds = [each.bus_bandwidth_gbps for each in planned.results if each.bus_bandwidth_gbps]
@@ -182,7 +182,7 @@ class Speeds:
             bound = Bound(first * HEALTHY_SHARE, f"{HEALTHY_SHARE:.0%} of its first rounds")
             found = too_slow(f"In the last rounds, {planned.title}", last, bound)
             found.next_step = f"Speed fell as the run went on, so check the cooling. {_SLOW_GROUP}"
-            self.clues.append(Clue(found, {planned.key}))
+            self.candidates.append(CandidateFinding(found, {planned.key}))
 
     def _require_baselines(self) -> None:
         if not self._run.plan.require_baseline or not (cases := self._without_baseline):
@@ -196,7 +196,7 @@ class Speeds:
             "of the same shape into the spec."
         )
         keys = (planned.key for planned in cases)
-        self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
+        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
 
     def _unused_thresholds(self) -> None:
         for workload in self._run.plan.workloads:
@@ -207,7 +207,9 @@ class Speeds:
                     message = f"{workload.type} has a threshold for {size}, which did not run."
                     next_step = "Run that size, or take the threshold out of the spec."
                     key = (workload.index, None)
-                    self.clues.append(blameless(FindingKind.NOT_TESTED, message, next_step, key))
+                    self.candidates.append(
+                        blameless(FindingKind.NOT_TESTED, message, next_step, key)
+                    )
 
 
 def _slowness(result: CaseResult) -> tuple[float, float]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from commval.evidence.model import CaseResult
 from commval.judge.advice.signatures import match_signature, signatures
-from commval.judge.candidate import CaseKey, Clue, blameless, finding
+from commval.judge.candidate import CandidateFinding, CaseKey, blameless, finding
 from commval.judge.checks.fabric import nodes_without_imex
 from commval.judge.checks.faults import known_cause
 from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
-from commval.judge.run import PlannedCase, Run
+from commval.judge.run import GroupRun, PlannedCase
 from commval.judge.words import clipped, listed
 from commval.report.model import FindingKind
 
@@ -21,7 +21,7 @@ _CHECK_FABRIC = (
 )
 
 
-def transport_clues(run: Run) -> Iterator[Clue]:
+def check_transport(run: GroupRun) -> Iterator[CandidateFinding]:
     if not run.on_gpus:
         return
     over_nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
@@ -29,17 +29,20 @@ def transport_clues(run: Run) -> Iterator[Clue]:
         for result in planned.results:
             if path := _wrong_path(run, planned, result):
                 what = f"{planned.title} ran {path}, not over NVLink"
-                clue, excuses = _fallback(run, planned.key, what, result, nvls=False), over_nccl
+                candidate, excuses = (
+                    _fallback(run, planned.key, what, result, nvls=False),
+                    over_nccl,
+                )
             elif _forces_nvls(planned) and result.algorithm and "NVLS" not in result.algorithm:
                 what = f"{planned.title} ran {result.algorithm}, although NVLS was forced"
-                clue, excuses = _fallback(run, planned.key, what, result, nvls=True), set()
+                candidate, excuses = _fallback(run, planned.key, what, result, nvls=True), set()
             elif _lost_rdma(run, result):
-                clue, excuses = _without_rdma(planned), over_nccl
+                candidate, excuses = _without_rdma(planned), over_nccl
             else:
                 continue
-            clue.excuses = {planned.key, *excuses}
-            clue.finding.log_excerpt = result.log_excerpt and clipped(result.log_excerpt)
-            yield clue
+            candidate.excuses = {planned.key, *excuses}
+            candidate.finding.log_excerpt = result.log_excerpt and clipped(result.log_excerpt)
+            yield candidate
     # An imported table has no NCCL log to prove anything with; a run of our own always has.
     if not run.plan.imported and (unproven := _unproven(run)):
         run.untested |= dict.fromkeys(unproven, "NCCL's log does not show the path")
@@ -52,7 +55,7 @@ def _forces_nvls(planned: PlannedCase) -> bool:
     return not planned.case.own_kernel and (planned.case.algorithm or "").upper() == "NVLS"
 
 
-def _wrong_path(run: Run, planned: PlannedCase, result: CaseResult) -> str | None:
+def _wrong_path(run: GroupRun, planned: PlannedCase, result: CaseResult) -> str | None:
     if not run.plan.one_clique:
         return None
     if wrong := [name for name in result.transports if name.startswith(_OFF_NVLINK)]:
@@ -63,23 +66,23 @@ def _wrong_path(run: Run, planned: PlannedCase, result: CaseResult) -> str | Non
     return None
 
 
-def _lost_rdma(run: Run, result: CaseResult) -> bool:
+def _lost_rdma(run: GroupRun, result: CaseResult) -> bool:
     """Between racks the network is the right path, but TCP is only if the user chose it."""
     on_sockets = any(name.startswith("NET/Socket") for name in result.transports)
     return on_sockets and not run.plan.imported and not run.nccl_settings(TCP_ON_PURPOSE)
 
 
-def _without_rdma(planned: PlannedCase) -> Clue:
+def _without_rdma(planned: PlannedCase) -> CandidateFinding:
     found = finding(
         FindingKind.SETUP_ERROR,
         f"{planned.title} ran over TCP sockets, so the RDMA network was not tested.",
         "Give the workers their RDMA devices in resources. "
         "To test TCP on purpose, set NCCL_NET=Socket in env.",
     )
-    return Clue(found, {planned.key}, topic="no RDMA")
+    return CandidateFinding(found, {planned.key}, topic="no RDMA")
 
 
-def _unproven(run: Run) -> list[CaseKey]:
+def _unproven(run: GroupRun) -> list[CaseKey]:
     over_nccl = [each for each in run.cases.values() if each.uses_nccl and each.results]
     proven = {
         planned.workload.index
@@ -94,16 +97,18 @@ def _unproven(run: Run) -> list[CaseKey]:
     ]
 
 
-def _shows_path(run: Run, result: CaseResult) -> bool:
+def _shows_path(run: GroupRun, result: CaseResult) -> bool:
     """Ring and Tree run over any path. NVLS is NVLink, but only within a node for certain."""
     within_a_node = len(run.plan.nodes) == 1 and result.algorithm == "NVLS"
     return bool(result.transports or result.mnnvl_clique_size or within_a_node)
 
 
-def _fallback(run: Run, key: CaseKey, what: str, result: CaseResult, *, nvls: bool) -> Clue:
-    def set_up(reason: str, next_step: str) -> Clue:
+def _fallback(
+    run: GroupRun, key: CaseKey, what: str, result: CaseResult, *, nvls: bool
+) -> CandidateFinding:
+    def set_up(reason: str, next_step: str) -> CandidateFinding:
         found = finding(FindingKind.SETUP_ERROR, f"{what}, because {reason}.", next_step)
-        return Clue(found, {key}, topic=reason)
+        return CandidateFinding(found, {key}, topic=reason)
 
     if run.plan.share_gpu:
         return set_up("the ranks share a GPU", "Give each rank a GPU of its own to test NVLink.")
@@ -119,10 +124,10 @@ def _fallback(run: Run, key: CaseKey, what: str, result: CaseResult, *, nvls: bo
     if readings and not any(reading.links for reading in readings):
         return set_up("these GPUs report no NVLink", "Test machines that have NVLink.")
     found = finding(FindingKind.TRANSPORT_FALLBACK, f"{what}.", _CHECK_FABRIC)
-    return Clue(found, {key})
+    return CandidateFinding(found, {key})
 
 
-def _set_up_cause(run: Run, result: CaseResult, *, nvls: bool) -> str | None:
+def _set_up_cause(run: GroupRun, result: CaseResult, *, nvls: bool) -> str | None:
     """The name of a signature, seen anywhere in the run, that accounts for a fallback."""
     if nodes_without_imex(run):
         return "no-imex-channel"
@@ -135,6 +140,6 @@ def _set_up_cause(run: Run, result: CaseResult, *, nvls: bool) -> str | None:
     return next((found.name for found in seen if found and found.name in causes), None)
 
 
-def _nccl_version(run: Run) -> tuple[int, ...]:
+def _nccl_version(run: GroupRun) -> tuple[int, ...]:
     text = run.evidence.ranks[0].versions.get("nccl", "") if run.evidence.ranks else ""
     return tuple(int(part) for part in text.split(".")[:2] if part.isdecimal() and len(part) < 9)

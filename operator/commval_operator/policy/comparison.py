@@ -17,7 +17,7 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
         name
         for name, speed in speeds.items()
         if not results[name].compared
-        and (peers.finds_slow(speed) or _may_clear(results[name], standings))
+        and (peers.worsens(speed) or _may_clear(results[name], standings))
     ]
     if not wanted:
         return {}
