@@ -1021,6 +1021,7 @@ spec:
                       - LowBandwidth
                       - HighLatency
                       - TransportFallback
+                      - GpuFault
                       - LinkDown
                       - LinkErrors
                       - FabricUnhealthy

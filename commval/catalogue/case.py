@@ -19,6 +19,8 @@ class Case(Model):
     """Whether commval's own kernels move the data, rather than NCCL or the copy engine."""
     direction: Direction | None = None
     engine: Engine | None = None
+    both_ways: bool | None = None
+    """Whether a copy's figure is the sum of both directions."""
     bootstrap: Bootstrap | None = None
     group_size: int | None = None
     """Ranks that communicate together, where that is not the whole world."""

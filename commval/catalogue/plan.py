@@ -29,6 +29,8 @@ class Plan(Model):
     ranks_per_node: int
     one_clique: bool = True
     """Whether NVLink should join all ranks. If not, the network is the expected path."""
+    clique_assumed: bool | None = None
+    """Whether `one_clique` is a guess: nothing shows that these hosts are one rack."""
     share_gpu: bool = False
     imported: bool = False
     """Made from another tool's output, which may not name its ranks or the path it took."""

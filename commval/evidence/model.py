@@ -39,6 +39,8 @@ class RankInfo(Model):
 class LinkState(Model):
     link: int
     active: bool
+    rate_gbps: float | None = None
+    """One way, as `nvidia-smi nvlink -s` shows it."""
     counters: dict[str, int] = {}
     """Error counters by name."""
 
@@ -46,6 +48,17 @@ class LinkState(Model):
 class XidEvent(Model):
     xid: int
     time: datetime | None = None
+
+
+class LoggedXid(Model):
+    """An Xid known apart from any NVML reading: a rank told of it before it died, or a log did."""
+
+    xid: int
+    rank: int | None = None
+    node: str | None = None
+    pci_address: str | None = None
+    line: str | None = None
+    """The kernel's words, which alone tell a fatal error from one to ignore."""
 
 
 class GpuHealth(Model):
@@ -63,6 +76,7 @@ class GpuHealth(Model):
     xids: list[XidEvent] = []
     error: str | None = None
     """Why NVML could not be read."""
+    time: datetime | None = None
 
 
 class Mismatch(Model):
@@ -132,6 +146,8 @@ class CaseResult(Model):
     """The algorithm really used, such as RING or NVLS."""
     mnnvl_clique_size: int | None = None
     """From NCCL's log; 0 where it says that MNNVL is off."""
+    nvls_available: bool | None = None
+    """From NCCL's log: whether these GPUs offer multicast."""
     host_throttled: bool = False
     matrix: PairMatrix | None = None
     log_excerpt: str | None = None
@@ -202,6 +218,7 @@ class Evidence(Model):
     workloads: list[WorkloadEvidence] = []
     faults: list[Fault] = []
     """Those outside any workload."""
+    xids: list[LoggedXid] = []
     isolation: list[IsolationTrial] = []
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -217,6 +234,7 @@ class Evidence(Model):
                 "health_after": later.health_after or self.health_after,
                 "workloads": self.workloads + later.workloads,
                 "faults": self.faults + later.faults,
+                "xids": self.xids + later.xids,
                 "isolation": self.isolation + later.isolation,
                 "started_at": self.started_at or later.started_at,
                 "ended_at": later.ended_at or self.ended_at,

@@ -42,11 +42,11 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
         elif one_clique is None and not group.failures:
             workload.faults.append(caveats.UNEXPLAINED_PATH)
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
+    guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
+    plan.clique_assumed = bool(one_clique and guessed and group.sweeps and len(group.hosts) > 1)
     report = judge_group(plan, _evidence(group, workloads))
     report.notes = list(dict.fromkeys([*report.notes, *group.notes()]))
-    guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
-    across_hosts = group.sweeps and len(group.hosts) > 1
-    if one_clique and guessed and across_hosts and report.verdict is Verdict.FAILED:
+    if plan.clique_assumed and report.verdict is Verdict.FAILED:
         report.notes.append("The hosts were taken to be one rack. If not, use --across-racks.")
     if group.by_rank_only or group.hosts in ([], [UNNAMED_HOST]):
         for finding in report.findings:

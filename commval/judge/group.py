@@ -1,6 +1,7 @@
 """From one group's plan and evidence to its report, and from groups to the whole."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from commval.api.model import Backend
@@ -17,9 +18,10 @@ from commval.judge.checks.fabric import check_fabric
 from commval.judge.checks.faults import check_faults, last_moments
 from commval.judge.checks.link_errors import check_link_errors
 from commval.judge.checks.links import check_links
-from commval.judge.checks.slow_parts import Localisation
-from commval.judge.checks.speed import Speeds
+from commval.judge.checks.slow_parts import check_slow_parts
+from commval.judge.checks.speed import check_speed
 from commval.judge.checks.transport import check_transport
+from commval.judge.observation import Measured, Note, Observation, ShownMatrix, Untested
 from commval.judge.run import GroupRun
 from commval.report.model import (
     Finding,
@@ -33,6 +35,18 @@ from commval.report.model import (
     worst,
 )
 
+CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
+    check_corruption,
+    check_coverage,
+    check_fabric,
+    check_faults,
+    check_link_errors,
+    check_links,
+    check_slow_parts,
+    check_speed,
+    check_transport,
+]
+
 _OTHER_GPUS = "the other GPUs in the group"
 _REHEARSAL_STEP = "This was a rehearsal on CPUs, so pull nothing. On GPUs the advice would be:"
 _DRILL_STEP = "This was a drill, so pull nothing. Otherwise the advice would be:"
@@ -40,7 +54,9 @@ _DRILL_STEP = "This was a drill, so pull nothing. Otherwise the advice would be:
 
 def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] = ()) -> GroupReport:
     """Judges one group. `findings` are those that the caller already has, and are all kept."""
-    run, known = GroupRun(plan, evidence), list(findings)
+    known = list(findings)
+    lost_to_set_up = any(each.kind is FindingKind.SETUP_ERROR for each in known)
+    run = GroupRun(plan, evidence, lost_to_set_up=lost_to_set_up)
     if refusal := untrustworthy(run):
         return judge_group(
             plan, Evidence(version=plan.evidence_version), findings=[*known, refusal.finding]
@@ -50,34 +66,30 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     for candidate in given:
         if candidate.kind is FindingKind.SETUP_ERROR:
             candidate.excuses = last_moments(run)
-    faults = list(check_faults(run))
-    interrupted = bool(faults) or any(candidate.excuses for candidate in given)
-    matrices, speeds = Localisation(run), Speeds(run)
-    candidates = boil_down(
-        [
-            *given,
-            *faults,
-            *check_fabric(run),
-            *check_links(run),
-            *check_link_errors(run),
-            *check_corruption(run),
-            *check_transport(run),
-            *matrices.candidates,
-            *speeds.candidates,
-            *check_coverage(run, interrupted=interrupted),
-        ]
-    )
+    seen = [observation for check in CHECKS for observation in check(run)]
+    untested = _reasons(each for each in seen if isinstance(each, Untested))
+    candidates = boil_down([*given, *(each for each in seen if isinstance(each, CandidateFinding))])
     if evidence.isolation:
         narrow_by_trials(run, candidates)
         candidates = boil_down(candidates)
-    doubt_own_kernels(run, candidates)
+    doubt_own_kernels(run, candidates, untested.keys())
 
-    measurements = speeds.measurements
-    for key, matrix in matrices.shown.items():
-        measurements[key].matrix = matrix
+    measurements = {each.key: each.measurement for each in seen if isinstance(each, Measured)}
+    for shown in (each for each in seen if isinstance(each, ShownMatrix)):
+        measurement = measurements[shown.key]
+        measurement.matrix = shown.matrix
         if run.has_own_gpus:
-            measurements[key].judged_by = measurements[key].judged_by or _OTHER_GPUS
-    return _report(run, candidates, measurements)
+            measurement.judged_by = measurement.judged_by or _OTHER_GPUS
+    report = _report(run, candidates, measurements, untested)
+    report.notes = sorted({each.text for each in seen if isinstance(each, Note)})
+    return report
+
+
+def _reasons(untested: Iterable[Untested]) -> dict[CaseKey, str]:
+    reasons: dict[CaseKey, set[str]] = defaultdict(set)
+    for each in untested:
+        reasons[each.key].add(each.reason)
+    return {key: "; ".join(sorted(found)) for key, found in reasons.items()}
 
 
 def untested_group(
@@ -124,18 +136,21 @@ def _without_env_values(spec: ValidationSpec | Mapping[str, Any]) -> dict[str, A
 
 
 def _report(
-    run: GroupRun, candidates: list[CandidateFinding], measurements: dict[CaseKey, Measurement]
+    run: GroupRun,
+    candidates: list[CandidateFinding],
+    measurements: dict[CaseKey, Measurement],
+    untested: dict[CaseKey, str],
 ) -> GroupReport:
     plan, evidence = run.plan, run.evidence
     drill = any(info.drill for info in evidence.ranks)
-    verdicts = dict.fromkeys(run.untested, Verdict.INCONCLUSIVE)
+    verdicts = dict.fromkeys(untested, Verdict.INCONCLUSIVE)
     for candidate in candidates:
         for key in candidate.cases:
             verdicts[key] = worst([verdicts.get(key, Verdict.PASSED), candidate.kind.verdict])
         _finish(run, candidate, measurements, drill)
     for key, measurement in measurements.items():
         measurement.verdict = verdicts.get(key, Verdict.PASSED)
-    workloads = [_workload(run, each, measurements, verdicts) for each in plan.workloads]
+    workloads = [_workload(run, each, measurements, verdicts, untested) for each in plan.workloads]
     findings = sorted((candidate.finding for candidate in candidates), key=order)
     return GroupReport(
         name=plan.group,
@@ -151,7 +166,6 @@ def _report(
         nodes=plan.nodes,
         workloads=workloads,
         findings=findings,
-        notes=run.notes,
         ranks=evidence.ranks,
         health_before=evidence.health_before,
         health_after=evidence.health_after,
@@ -185,6 +199,7 @@ def _workload(
     plan: WorkloadPlan,
     measurements: dict[CaseKey, Measurement],
     verdicts: dict[CaseKey, Verdict],
+    untested: dict[CaseKey, str],
 ) -> WorkloadReport:
     entries = [entry for entry in run.evidence.workloads if entry.index == plan.index]
     own = [verdict for (index, _), verdict in verdicts.items() if index == plan.index]
@@ -199,8 +214,8 @@ def _workload(
         ],
         not_tested=[
             SkippedCase(case=name or plan.type, reason=reason)
-            for (index, name), reason in run.untested.items()
-            if index == plan.index
+            for name in [None, *(case.name for case in plan.cases)]
+            if (reason := untested.get((plan.index, name)))
         ],
         rounds=max((entry.round for entry in entries), default=0) + 1,
         started_at=next((entry.started_at for entry in entries if entry.started_at), None),

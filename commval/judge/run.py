@@ -43,12 +43,14 @@ class PlannedCase:
 
 
 class GroupRun:
-    def __init__(self, plan: Plan, evidence: Evidence) -> None:
+    """Checks only read it. `lost_to_set_up`: the caller knows of a mistake that ended the run."""
+
+    def __init__(self, plan: Plan, evidence: Evidence, *, lost_to_set_up: bool = False) -> None:
         self.plan = plan
         self.evidence = evidence
         self.roster = Roster(plan, evidence.ranks)
-        self.notes: list[str] = []
-        self.untested: dict[CaseKey, str] = {}
+        self.interrupted = lost_to_set_up or bool(list(self.faults()))
+        """Whether some finding will say why the run did not finish."""
         self.on_gpus = plan.backend is Backend.CUDA
         self.has_own_gpus = self.on_gpus and not plan.share_gpu
         self.needs_fabric = self.on_gpus and plan.one_clique and len(plan.nodes) > 1
@@ -92,7 +94,3 @@ class GroupRun:
                 yield (entry.index, fault.case), fault
         for fault in self.evidence.faults:
             yield (OUTSIDE_WORKLOADS, None), fault
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)

@@ -43,6 +43,7 @@ class FindingKind(StrEnum):
     LOW_BANDWIDTH = "LowBandwidth"
     HIGH_LATENCY = "HighLatency"
     TRANSPORT_FALLBACK = "TransportFallback"
+    GPU_FAULT = "GpuFault"
     LINK_DOWN = "LinkDown"
     LINK_ERRORS = "LinkErrors"
     FABRIC_UNHEALTHY = "FabricUnhealthy"

@@ -1,6 +1,7 @@
 """One cause gives one finding: merges candidates, and lets each cause absorb its consequences."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Set
 
 from commval.judge.candidate import SLOWNESS, CandidateFinding, CaseKey
 from commval.judge.run import GroupRun
@@ -14,6 +15,7 @@ _EXCUSABLE = SLOWNESS | {Kind.HANG, Kind.CRASH, Kind.TRANSPORT_FALLBACK}
 # Of several findings on one part, the earliest here speaks for all.
 _PRECEDENCE = [
     Kind.DATA_CORRUPTION,
+    Kind.GPU_FAULT,
     Kind.LINK_DOWN,
     Kind.LINK_ERRORS,
     Kind.FABRIC_UNHEALTHY,
@@ -43,7 +45,7 @@ def order(finding: Finding) -> tuple[int, int]:
 
 def boil_down(candidates: Iterable[CandidateFinding]) -> list[CandidateFinding]:
     kept: list[CandidateFinding] = []
-    distinct = _merged(_excused(_without_echoes(list(candidates))))
+    distinct = _merged(_excused(_without_echoes(sorted(candidates, key=_rank))))
     for candidate in sorted(distinct, key=lambda candidate: order(candidate.finding)):
         candidate.echo = False
         cause = next((each for each in kept if _absorbs(each, candidate)), None)
@@ -61,6 +63,14 @@ def boil_down(candidates: Iterable[CandidateFinding]) -> list[CandidateFinding]:
         if other.kind is not first.kind and not follows and len(first.message) < _MAX_MESSAGE:
             first.message += f" Also: {other.message}"
     return kept
+
+
+def _rank(candidate: CandidateFinding) -> tuple[object, ...]:
+    """The same order whichever check ran first: by kind, then by where it first showed."""
+    places = [index if index >= 0 else math.inf for index, _ in candidate.cases]
+    found = candidate.finding
+    parts = [(len(each.node), each.node, each.rank or 0) for each in found.suspects]
+    return order(found), not candidate.given, min(places, default=math.inf), parts, found.message
 
 
 def _absorbs(cause: CandidateFinding, effect: CandidateFinding) -> bool:
@@ -127,9 +137,11 @@ def explains(cause: Finding, effect: Finding) -> bool:
     return cause.kind in _NVML and effect.kind in _EXCUSABLE
 
 
-def doubt_own_kernels(run: GroupRun, candidates: list[CandidateFinding]) -> None:
+def doubt_own_kernels(
+    run: GroupRun, candidates: list[CandidateFinding], untested: Set[CaseKey]
+) -> None:
     """If only our kernels fail, everywhere at once, the likeliest culprit is our kernels."""
-    troubled = {key for candidate in candidates for key in candidate.cases} | run.untested.keys()
+    troubled = {key for candidate in candidates for key in candidate.cases} | untested
     doubted = {
         key
         for candidate in candidates
@@ -137,7 +149,7 @@ def doubt_own_kernels(run: GroupRun, candidates: list[CandidateFinding]) -> None
         for key in candidate.cases
     }
     nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
-    nccl_is_clean = bool(nccl - run.untested.keys()) and nccl.isdisjoint(doubted)
+    nccl_is_clean = bool(nccl - untested) and nccl.isdisjoint(doubted)
     if not nccl_is_clean or not run.health_keys or run.health_keys & troubled:
         return
     for candidate in candidates:

@@ -8,6 +8,7 @@ from commval.judge.advice.next_steps import REPORT_A_BUG
 from commval.judge.advice.signatures import match_signature
 from commval.judge.candidate import CandidateFinding, CaseKey, blameless
 from commval.judge.checks.faults import known_cause
+from commval.judge.observation import Observation, Untested
 from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed, sentence
 from commval.report.model import FindingKind, Verdict
@@ -37,22 +38,21 @@ def untrustworthy(run: GroupRun) -> CandidateFinding | None:
     return blameless(FindingKind.SETUP_ERROR, message, next_step)
 
 
-def check_coverage(run: GroupRun, *, interrupted: bool) -> Iterator[CandidateFinding]:
-    """`interrupted`: some finding already says why the run did not finish."""
+def check_coverage(run: GroupRun) -> Iterator[Observation]:
     if not run.plan.imported:
-        yield from _attendance(run, interrupted)
+        yield from _attendance(run)
     unsupported: dict[str, list[CaseKey]] = defaultdict(list)
     unchecked, absent = [], []
     gaps = {key for key, fault in run.faults() if fault.kind is FaultKind.GAP}
     for planned in run.cases.values():
         if planned.unsupported is not None:
             unsupported[planned.unsupported].append(planned.key)
-            run.untested[planned.key] = planned.unsupported
+            yield Untested(planned.key, planned.unsupported)
         elif not planned.results:
             absent.append(planned)
-            run.untested[planned.key] = "it did not finish"
+            yield Untested(planned.key, "it did not finish")
         elif not all(result.checked or result.mismatches for result in planned.results):
-            run.untested[planned.key] = "its data was not checked"
+            yield Untested(planned.key, "its data was not checked")
             if planned.key not in gaps:
                 unchecked.append(planned)
     for reason, keys in unsupported.items():
@@ -63,14 +63,14 @@ def check_coverage(run: GroupRun, *, interrupted: bool) -> Iterator[CandidateFin
         next_step = "Run again with the data check on; for nccl-tests that is -c 1."
         keys = [planned.key for planned in unchecked]
         yield blameless(FindingKind.NOT_TESTED, message, next_step, *keys)
-    if not interrupted:
+    if not run.interrupted:
         yield from _unexplained_gaps(run, [planned.title for planned in absent])
 
 
-def _attendance(run: GroupRun, interrupted: bool) -> Iterator[CandidateFinding]:
+def _attendance(run: GroupRun) -> Iterator[CandidateFinding]:
     roster, expected = run.roster, run.plan.ranks_per_node
     if not roster.ranks:
-        if not interrupted and run.results:
+        if not run.interrupted and run.results:
             message = "The evidence does not say which ranks took part."
             yield blameless(FindingKind.NOT_TESTED, message, _AGAIN)
         return
@@ -101,10 +101,6 @@ def _unexplained_gaps(run: GroupRun, absent: list[str]) -> Iterator[CandidateFin
         message = f"{counted(len(absent), 'planned case')} reported nothing: {listed(absent)}."
     elif not run.evidence.complete:
         message = "The run did not reach its end, so its evidence may be incomplete."
-    elif unread := [run.untested[key] for key in run.health_keys if key in run.untested]:
-        if any(each.error for each in (*run.evidence.health_before, *run.evidence.health_after)):
-            return
-        message = f"{unread[0]} on every GPU."
     elif not run.cases and (not run.health_keys or len(run.types) > len(run.health_keys)):
         message = "None of the cases applies to this group, so no data moved."
         yield blameless(FindingKind.NOT_TESTED, message, "Choose workloads that fit the group.")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from commval.api.model import HandleType, WorkloadType
 from commval.evidence.model import GpuHealth
-from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
+from commval.judge.advice.next_steps import CHECK_SWITCHES, REPORT_A_BUG, pull
 from commval.judge.advice.signatures import signatures
 from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.checks.faults import known_cause
+from commval.judge.observation import Observation, Untested
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
 from commval.judge.words import listed, sentence
@@ -29,7 +30,7 @@ _MASK_FLAGS = (
 _SUMMARIES = {2: "its summary is unhealthy", 3: "its summary is limited capacity"}
 
 
-def check_fabric(run: GroupRun) -> Iterator[CandidateFinding]:
+def check_fabric(run: GroupRun) -> Iterator[Observation]:
     yield from _unread(run)
     yield from _mixed_versions(run)
     if nodes := nodes_without_imex(run):
@@ -91,18 +92,22 @@ def nodes_without_imex(run: GroupRun) -> list[str]:
     return run.roster.nodes_of(each.rank for each in readings if each.imex_channel is False)
 
 
-def _unread(run: GroupRun) -> Iterator[CandidateFinding]:
+def _unread(run: GroupRun) -> Iterator[Observation]:
     evidence = run.evidence
     for when, readings in (("before", evidence.health_before), ("after", evidence.health_after)):
         read = {reading.rank for reading in readings if reading.error is None}
         unread = set(range(run.roster.size)) - read
         if not unread or not run.health_keys:
             continue
-        run.untested |= dict.fromkeys(run.health_keys, f"NVML was not read {when} the workloads")
+        reason = f"NVML was not read {when} the workloads"
+        yield from (Untested(key, reason) for key in run.health_keys)
         if error := next((each.error for each in readings if each.error is not None), None):
             message = f"NVML could not be read on {run.roster.names(unread)}: {sentence(error)}"
             next_step = "Check that nvidia-smi works in the workers' containers."
             yield blameless(FindingKind.NOT_TESTED, message, next_step, *run.health_keys)
+        elif evidence.complete and not run.interrupted:
+            again = f"Run again. {REPORT_A_BUG}"
+            yield blameless(FindingKind.NOT_TESTED, f"{reason} on every GPU.", again)
         return
 
 

@@ -8,6 +8,7 @@ from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import CandidateFinding, finding
 from commval.judge.checks.faults import known_cause
+from commval.judge.observation import Note, Observation
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
 from commval.judge.words import listed
@@ -24,7 +25,7 @@ _ECHO_XID = 145
 _ECHO_COUNTERS = {"remote", "discards"}
 
 
-def check_link_errors(run: GroupRun) -> Iterator[CandidateFinding]:
+def check_link_errors(run: GroupRun) -> Iterator[Observation]:
     roster = run.roster
     readings: dict[int, list[GpuHealth]] = defaultdict(list)
     for reading in (*run.evidence.health_before, *run.evidence.health_after):
@@ -34,7 +35,11 @@ def check_link_errors(run: GroupRun) -> Iterator[CandidateFinding]:
         seen = f"NVML lost {roster.names(ranks)}."
         yield known_cause(signatures()["gpu-lost"], seen, *run.health_keys, blame=blame)
 
-    errors = {rank: dict(_errors(run, readings[rank])) for rank in readings}
+    for rank in readings:
+        for xid in _xids(readings[rank]):
+            if xid not in (*_NVLINK_XIDS, _CONSEQUENCE_XID, _LOST_XID):
+                yield Note(f"{roster.name(rank)} logged Xid {xid}, which is not NVLink's.")
+    errors = {rank: dict(_errors(readings[rank])) for rank in readings}
     own = [rank for rank in errors if not all(errors[rank].values())]
     echoing = [rank for rank in errors if errors[rank] and all(errors[rank].values())]
     if roster.is_widespread(own):
@@ -60,14 +65,12 @@ def _xids(readings: list[GpuHealth]) -> list[int]:
     return sorted({event.xid for reading in readings for event in reading.xids})
 
 
-def _errors(run: GroupRun, readings: list[GpuHealth]) -> Iterator[tuple[str, bool]]:
+def _errors(readings: list[GpuHealth]) -> Iterator[tuple[str, bool]]:
     """Each error of one GPU, and whether a failing peer would cause it too."""
     before, after = readings[0], readings[-1]
     for xid in _xids(readings):
         if xid in _NVLINK_XIDS:
             yield f"Xid {xid}", xid == _ECHO_XID
-        elif xid not in (_CONSEQUENCE_XID, _LOST_XID):
-            run.note(f"{run.roster.name(after.rank)} logged Xid {xid}, which is not NVLink's.")
     earlier = {link.link: link.counters for link in before.links}
     for link in after.links:
         if link.counters == earlier.get(link.link, link.counters):

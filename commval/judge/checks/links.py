@@ -7,6 +7,7 @@ from commval.baselines.matching import is_model
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.candidate import NOBODY, Blame, CandidateFinding, blameless, finding
+from commval.judge.observation import Note, Observation
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed
@@ -16,7 +17,7 @@ _LINKS = {"A100": 12, "H100": 18, "H200": 18, "B200": 18, "GB200": 18, "GB300": 
 _SWITCH = "which points to a switch that they share."
 
 
-def check_links(run: GroupRun) -> Iterator[CandidateFinding]:
+def check_links(run: GroupRun) -> Iterator[Observation]:
     readings = [
         each
         for each in (*run.evidence.health_before, *run.evidence.health_after)
@@ -31,7 +32,7 @@ def check_links(run: GroupRun) -> Iterator[CandidateFinding]:
             next_step = "Run nvidia-smi nvlink --status there."
             yield blameless(FindingKind.NOT_TESTED, message, next_step, *run.health_keys)
         else:
-            run.note("These GPUs report no NVLink, so no link was checked.")
+            yield Note("These GPUs report no NVLink, so no link was checked.")
     if with_links:
         full = max(fitted, *(len(reading.links) for reading in with_links))
         yield from _links_down(run, with_links, full)

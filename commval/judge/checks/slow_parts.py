@@ -10,6 +10,7 @@ from commval.api.model import WorkloadType
 from commval.evidence.model import CaseResult, PairMatrix, PairSample
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
 from commval.judge.candidate import NOBODY, Blame, CandidateFinding, CaseKey, blameless, finding
+from commval.judge.observation import Note, Observation, ShownMatrix, Untested
 from commval.judge.roster import subject
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
 from commval.judge.stats import matrix as statistics
@@ -55,7 +56,7 @@ class Localisation:
     def __init__(self, run: GroupRun) -> None:
         self._run = run
         self._symptoms = _Symptoms()
-        self.candidates: list[CandidateFinding] = []
+        self.seen: list[Observation] = []
         self.shown: dict[CaseKey, PairMatrix] = {}
         """For each case that could be judged, the round that shows a fault, else the first."""
         for planned in run.cases.values():
@@ -63,7 +64,7 @@ class Localisation:
                 pairwise = planned.workload.type is WorkloadType.MNNVL_BANDWIDTH
                 if result.matrix or (pairwise and not run.plan.imported):
                     self._read(planned, result)
-        self.candidates += self._slow_parts()
+        self.seen += self._slow_parts()
 
     def _read(self, planned: PlannedCase, result: CaseResult) -> None:
         run, matrix = self._run, result.matrix
@@ -85,16 +86,18 @@ class Localisation:
         if any(found):
             self.shown[planned.key] = matrix
         elif not coarse and levels.gpu_ratio < _BLIND_RATIO:
-            run.untested[planned.key] = "its pairs differ too much to be compared"
-            self.candidates.append(blameless(FindingKind.NOT_TESTED, *_TOO_UNEVEN, planned.key))
+            self.seen.append(Untested(planned.key, "its pairs differ too much to be compared"))
+            self.seen.append(blameless(FindingKind.NOT_TESTED, *_TOO_UNEVEN, planned.key))
         elif not coarse and levels.gpu_ratio < _VISIBLE_RATIO:
-            run.note(f"{planned.title} was too noisy to show the loss of a single link.")
+            self.seen.append(
+                Note(f"{planned.title} was too noisy to show the loss of a single link.")
+            )
 
     def _incomplete(self, planned: PlannedCase, reason: str) -> None:
-        self._run.untested[planned.key] = reason
+        self.seen.append(Untested(planned.key, reason))
         message = f"Not every GPU pair was tested: {reason}."
         next_step = f"Run it again to its end. {REPORT_A_BUG}"
-        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+        self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
 
     def _read_gpus(self, key: CaseKey, matrix: PairMatrix, levels: Levels) -> bool:
         senders, receivers = levels.slow_sides()
@@ -227,3 +230,8 @@ def _candidate(
         expected_from=against,
     )
     return CandidateFinding(found, {symptom.key for symptom in symptoms})
+
+
+def check_slow_parts(run: GroupRun) -> list[Observation]:
+    found = Localisation(run)
+    return [*found.seen, *(ShownMatrix(*each) for each in found.shown.items())]

@@ -9,6 +9,7 @@ from commval.baselines import matching as baselines
 from commval.evidence.model import CaseResult, PairMatrix
 from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.nccl_settings import LIMITING
+from commval.judge.observation import Measured, Note, Observation, Untested
 from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, GroupRun, PlannedCase
 from commval.judge.words import counted, figure, listed
 from commval.report.model import Finding, FindingKind, Measurement, Verdict
@@ -59,7 +60,7 @@ class Speeds:
                 run.plan.one_clique,
             )
         self._without_baseline: list[PlannedCase] = []
-        self.candidates: list[CandidateFinding] = []
+        self.seen: list[Observation] = []
         self.measurements = {
             planned.key: self._measure(planned) for planned in run.cases.values() if planned.results
         }
@@ -79,7 +80,9 @@ class Speeds:
         )
         if planned.uses_nccl and self._limits and matching:
             matching = [each for each in matching if each in self._run.plan.baselines]
-            self._run.note(f"No shipped baseline describes NCCL under {listed(self._limits)}.")
+            self.seen.append(
+                Note(f"No shipped baseline describes NCCL under {listed(self._limits)}.")
+            )
         loaded = result.matrix is not None and result.matrix.loaded
         alike = [
             baseline for baseline in matching if not result.matrix or baseline.loaded == loaded
@@ -116,7 +119,7 @@ class Speeds:
             if thresholds:
                 self._unmet(planned, reason)
             elif self._run.on_gpus and case.headline:
-                self._run.note(f"In {planned.workload.type}, {reason}.")
+                self.seen.append(Note(f"In {planned.workload.type}, {reason}."))
             return None, None
         floors = [each.min_bus_bandwidth_gbps for each in thresholds]
         ceilings = [each.max_latency_us for each in thresholds]
@@ -153,20 +156,20 @@ class Speeds:
             excuse = "the ranks share a GPU"
         elif result.host_throttled and (latency or planned.case.size_bytes < BANDWIDTH_BOUND_BYTES):
             excuse = "the host's CPU was throttled"
-            self._run.note("Latency was not judged where the host's CPU was throttled.")
+            self.seen.append(Note("Latency was not judged where the host's CPU was throttled."))
         else:
             found = too_slow(what + planned.title, measured, bound, latency=latency)
-            self.candidates.append(CandidateFinding(found, {planned.key}))
+            self.seen.append(CandidateFinding(found, {planned.key}))
             return True
         if bound.source == THRESHOLD:
             self._unmet(planned, excuse)
         return False
 
     def _unmet(self, planned: PlannedCase, reason: str) -> None:
-        self._run.untested[planned.key] = f"its threshold was not judged: {reason}"
+        self.seen.append(Untested(planned.key, f"its threshold was not judged: {reason}"))
         message = f"A threshold of {planned.workload.type} could not be judged: {reason}."
         next_step = "Remove that cause and run again, or take the threshold out of the spec."
-        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+        self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
 
     def _drift(self, planned: PlannedCase, shown: Measurement) -> None:
         speeds = [each.bus_bandwidth_gbps for each in planned.results if each.bus_bandwidth_gbps]
@@ -182,7 +185,7 @@ class Speeds:
             bound = Bound(first * HEALTHY_SHARE, f"{HEALTHY_SHARE:.0%} of its first rounds")
             found = too_slow(f"In the last rounds, {planned.title}", last, bound)
             found.next_step = f"Speed fell as the run went on, so check the cooling. {_SLOW_GROUP}"
-            self.candidates.append(CandidateFinding(found, {planned.key}))
+            self.seen.append(CandidateFinding(found, {planned.key}))
 
     def _require_baselines(self) -> None:
         if not self._run.plan.require_baseline or not (cases := self._without_baseline):
@@ -196,7 +199,7 @@ class Speeds:
             "of the same shape into the spec."
         )
         keys = (planned.key for planned in cases)
-        self.candidates.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
+        self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
 
     def _unused_thresholds(self) -> None:
         for workload in self._run.plan.workloads:
@@ -207,9 +210,7 @@ class Speeds:
                     message = f"{workload.type} has a threshold for {size}, which did not run."
                     next_step = "Run that size, or take the threshold out of the spec."
                     key = (workload.index, None)
-                    self.candidates.append(
-                        blameless(FindingKind.NOT_TESTED, message, next_step, key)
-                    )
+                    self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, key))
 
 
 def _slowness(result: CaseResult) -> tuple[float, float]:
@@ -271,3 +272,8 @@ def _measurement(planned: PlannedCase, result: CaseResult) -> Measurement:
         algorithm=result.algorithm,
         transports=result.transports,
     )
+
+
+def check_speed(run: GroupRun) -> list[Observation]:
+    found = Speeds(run)
+    return [*found.seen, *(Measured(*each) for each in found.measurements.items())]

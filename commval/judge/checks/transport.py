@@ -8,6 +8,7 @@ from commval.judge.candidate import CandidateFinding, CaseKey, blameless, findin
 from commval.judge.checks.fabric import nodes_without_imex
 from commval.judge.checks.faults import known_cause
 from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
+from commval.judge.observation import Observation, Untested
 from commval.judge.run import GroupRun, PlannedCase
 from commval.judge.words import clipped, listed
 from commval.report.model import FindingKind
@@ -21,7 +22,7 @@ _CHECK_FABRIC = (
 )
 
 
-def check_transport(run: GroupRun) -> Iterator[CandidateFinding]:
+def check_transport(run: GroupRun) -> Iterator[Observation]:
     if not run.on_gpus:
         return
     over_nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
@@ -45,7 +46,7 @@ def check_transport(run: GroupRun) -> Iterator[CandidateFinding]:
             yield candidate
     # An imported table has no NCCL log to prove anything with; a run of our own always has.
     if not run.plan.imported and (unproven := _unproven(run)):
-        run.untested |= dict.fromkeys(unproven, "NCCL's log does not show the path")
+        yield from (Untested(key, "NCCL's log does not show the path") for key in unproven)
         message = "NCCL's log did not show which path or algorithm it used."
         next_step = "Check that the ranks can write to /tmp, and remove any NCCL_DEBUG_* settings."
         yield blameless(FindingKind.NOT_TESTED, message, next_step, *unproven)
