@@ -1,0 +1,45 @@
+"""Which model a GPU is, and the NVLinks that it should have."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+# An H100 PCIe or NVL card has other links than the H100 of an HGX board.
+_VARIANTS = {"PCIE", "NVL", "MIG"}
+
+
+@dataclass(frozen=True)
+class NvLink:
+    links: int
+    link_gbps: float
+    """One way, as `nvidia-smi nvlink -s` shows it."""
+    least_link_gbps: float
+    """The advertised rate, which some drivers show instead."""
+    has_floors: bool = True
+    """Whether healthy figures are published for this generation. They differ in each."""
+
+    @property
+    def gbps(self) -> float:
+        return self.links * self.link_gbps
+
+
+_HOPPER = NvLink(18, 26.562, 25)
+_BLACKWELL = NvLink(18, 53.125, 50)
+_MODELS = {
+    "A100": NvLink(12, 25, 25, has_floors=False),
+    **dict.fromkeys(("H100", "H200"), _HOPPER),
+    **dict.fromkeys(("B200", "B300", "GB200", "GB300"), _BLACKWELL),
+}
+
+
+@lru_cache(maxsize=1024)
+def is_model(gpu_name: str, model: str) -> bool:
+    """Whether the GPU is of that model, word for word: a GH200 is no H200."""
+    have, want = (set(re.findall(r"[A-Z0-9]+", text.upper())) for text in (gpu_name, model))
+    want.discard("NVIDIA")
+    return bool(want) and want <= have and have & _VARIANTS <= want
+
+
+def nvlink_of(gpu_name: str | None) -> NvLink | None:
+    """None for cut-down and bridged parts (H800, H20, H100 NVL), and for unknown ones."""
+    return next((each for model, each in _MODELS.items() if is_model(gpu_name or "", model)), None)
