@@ -33,6 +33,7 @@ KERNELS = {
     + [f"{v}_{p}_{f}" for v in ("fill", "check") for p in ("term", "total") for f in FORMATS],
     "packet_allreduce.cu": [f"{shots}_shot_{f}" for shots in ("one", "two") for f in FORMATS],
     "nvls_allreduce.cu": [f"allreduce_{f}" for f in FORMATS],
+    "barrier.cu": ["meet"],
     "moe.cu": ["dispatch", "combine"],
 }
 

@@ -11,6 +11,7 @@ import torch
 from commval_workloads.backends.cpu.backend import CpuBackend
 from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets, SharedPool
 from commval_workloads.backends.cpu.memory import _MAP_FIXED, SharedSegment, _libc
+from commval_workloads.backends.layout import POOL_ALIGNMENT
 from commval_workloads.collectives import Collectives
 from commval_workloads.errors import CapabilityMissing
 
@@ -116,6 +117,17 @@ MAPPING_FAULTS = {
 }
 
 
+def _spoil_mappings(spoil):
+    real_map = SharedSegment.map
+
+    def spoilt(segment, fds, nbytes):
+        if nbytes == POOL_ALIGNMENT:  # a barrier's flags alone, which would only time out
+            return real_map(segment, fds, nbytes)
+        return spoil(segment, fds, nbytes, real_map)
+
+    return spoilt
+
+
 def _with_places_swapped(collective):
     """A group's first two ranks each send the other's data, and get the other's result."""
 
@@ -155,8 +167,7 @@ def sabotaged(name, rank):
         if name in RESULT_FAULTS and rank == VICTIM:
             _spoil_results(stack, RESULT_FAULTS[name])
         elif name in MAPPING_FAULTS and rank == VICTIM:
-            real_map = SharedSegment.map
-            replace(SharedSegment, "map", lambda *args: MAPPING_FAULTS[name](*args, real_map))
+            replace(SharedSegment, "map", _spoil_mappings(MAPPING_FAULTS[name]))
         elif name == "places-swapped":
             for each in _COLLECTIVES:
                 replace(Collectives, each, _with_places_swapped(getattr(Collectives, each)))

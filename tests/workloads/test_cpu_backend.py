@@ -1,6 +1,7 @@
 """Shared memory and the kernels over it."""
 
 import os
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -123,3 +124,22 @@ def test_a_rank_that_never_arrives_is_named(kernel):
             return caught.value.ranks
 
     assert on_threads(2, body) == [(11,), None]
+
+
+def test_the_device_barrier_holds_every_rank_and_names_one_that_stays_away():
+    arrived = []
+
+    def body(group):
+        backend = open_backend(options(group, timeout_s=1))
+        with closing(backend.device_barrier(group, "posix")) as barrier:
+            time.sleep(0.05 * group.rank)
+            arrived.append(group.rank)
+            barrier.arrive()
+            assert len(arrived) == 3
+            if group.rank == 1:
+                return None
+            with pytest.raises(DeviceTimeout) as caught:
+                barrier.arrive()
+            return caught.value.ranks
+
+    assert on_threads(3, body) == [(11,), None, (11,)]

@@ -163,6 +163,19 @@ class ExpertExchange(Protocol):
         """Local; the caller has synchronised and passed a barrier."""
 
 
+class DeviceBarrier(Protocol):
+    """Makes the ranks' devices start together, however far apart their hosts are."""
+
+    def arrive(self) -> None:
+        """What is queued next starts once every rank has arrived, or the wait has run out."""
+
+    def wait_until_passed(self) -> None:
+        """Waits for the last `arrive`, and not for what was queued after it."""
+
+    def close(self) -> None:
+        """Local; the caller has synchronised and passed a barrier."""
+
+
 class Graph(Protocol):
     def replay(self) -> None: ...
 
@@ -221,6 +234,9 @@ class Backend(Protocol):
         """Record `work`, which has run eagerly before, without running it."""
 
     def peer_memory(self, bootstrap: Bootstrap, handle: Handle) -> PeerMemory: ...
+
+    def device_barrier(self, group: Group, handle: Handle) -> DeviceBarrier:
+        """Collective."""
 
     def require_multicast(self, group: Group) -> None:
         """Collective. CapabilityMissing unless every rank's GPU has multicast."""

@@ -1,5 +1,7 @@
 """Copies between every directed pair of GPUs, and measures the slow pairs again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import cycle
 from statistics import median
 
@@ -27,7 +29,8 @@ Matrix = NDArray[np.float64]  # GB/s by pair, with NaN on the diagonal
 class _Copier:
     """Each copy of a batch has a slot of its own, so each is checked and none covers for another.
 
-    The first is untimed. It hides the launch of the rest, and the skew between the ranks.
+    The first is untimed. It hides the launch of the rest. Under load all start from a device
+    barrier: hosts leave their own barrier milliseconds apart, which is longer than a copy takes.
     """
 
     def __init__(self, context: Context) -> None:
@@ -43,6 +46,7 @@ class _Copier:
         context.set_up("map peer memory")
         memory = context.own(context.backend.peer_memory(context.world, context.handle))
         self._shared = [row.view(slots, -1) for row in memory.allocate(slots * self.size).rows]
+        self._start = context.own(context.backend.device_barrier(context.world, context.handle))
         self._private = context.empty(slots, self.size, dtype=torch.uint8)
 
     def issuer(self, pair: Pair) -> int:
@@ -52,7 +56,7 @@ class _Copier:
         """Every rank sends to the one `shift` further on."""
         rank, ranks = self._context.rank, self._context.ranks
         name = f"copy {shift} ranks along"
-        return self._measure(name, (rank + shift) % ranks, (rank - shift) % ranks)
+        return self._measure(name, (rank + shift) % ranks, (rank - shift) % ranks, loaded=True)
 
     def alone(self, pair: Pair) -> float | None:
         (source, destination), rank = pair, self._context.rank
@@ -60,9 +64,12 @@ class _Copier:
             f"copy from rank {source} to rank {destination}",
             destination if rank == source else None,
             source if rank == destination else None,
+            loaded=False,
         )
 
-    def _measure(self, name: str, send_to: int | None, receive_from: int | None) -> float | None:
+    def _measure(
+        self, name: str, send_to: int | None, receive_from: int | None, *, loaded: bool
+    ) -> float | None:
         """The median time of this rank's copies in microseconds, if it issued any."""
         context, times = self._context, []
         exposed = self._shared[context.rank]
@@ -74,24 +81,40 @@ class _Copier:
             if receive_from is not None:
                 context.poison(incoming)
             context.barrier()
-            context.one_sided(name)
-            if self._writes and send_to is not None:
-                times += self._copy(self._shared[send_to], outgoing)
-            if not self._writes and receive_from is not None:
-                times += self._copy(incoming, self._shared[receive_from])
+            stopwatch = context.backend.stopwatch(one_sided=True)
+            with self._together(name) if loaded else self._apart(name):
+                if self._writes and send_to is not None:
+                    self._copy(self._shared[send_to], outgoing, stopwatch)
+                if not self._writes and receive_from is not None:
+                    self._copy(incoming, self._shared[receive_from], stopwatch)
+            times += stopwatch.laps_us()[1:]
             context.barrier()
             if receive_from is not None:
                 stage = "write" if self._writes else "read"
                 context.expect(incoming, self._pattern(receive_from), stage, receive_from)
         return median(times) if times else None
 
+    @contextmanager
+    def _together(self, name: str) -> Iterator[None]:
+        self._context.collective(name)
+        self._start.arrive()
+        yield
+        # From here on, a rank that is stuck is stuck in its own copy.
+        self._start.wait_until_passed()
+        self._context.one_sided(name)
+
+    @contextmanager
+    def _apart(self, name: str) -> Iterator[None]:
+        self._context.one_sided(name)
+        yield
+
     def _pattern(self, source: int) -> Bits:
         return Bits(self._context.seed(self._measurements, source))
 
-    def _copy(self, targets: torch.Tensor, sources: torch.Tensor) -> list[float]:
+    def _copy(
+        self, targets: torch.Tensor, sources: torch.Tensor, stopwatch: base.Stopwatch
+    ) -> None:
         backend = self._context.backend
-        stopwatch = backend.stopwatch(one_sided=True)
-
         slots = list(zip(targets, sources, strict=True))
         in_turn = cycle(slots)
 
@@ -104,7 +127,6 @@ class _Copier:
             backend.copy(target, source, self._engine)
             self._context.data_path.repeat(copy_again, self.size)
             stopwatch.stop()
-        return stopwatch.laps_us()[1:]
 
 
 def run(context: Context) -> None:

@@ -11,7 +11,12 @@ from commval.evidence.model import RankInfo
 from commval_workloads.backends import base
 from commval_workloads.backends.bootstrap import Bootstrap, Group
 from commval_workloads.backends.compare import compare, join
-from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets, SharedPool
+from commval_workloads.backends.cpu.kernels import (
+    SharedBarrier,
+    SharedExperts,
+    SharedPackets,
+    SharedPool,
+)
 from commval_workloads.backends.cpu.memory import SharedMemory, available_bytes
 from commval_workloads.backends.patterns import Bits, Pattern
 from commval_workloads.errors import CapabilityMissing
@@ -85,6 +90,9 @@ class CpuBackend:
 
     def peer_memory(self, bootstrap: Bootstrap, handle: base.Handle) -> base.PeerMemory:
         return SharedMemory(bootstrap)
+
+    def device_barrier(self, group: Group, handle: base.Handle) -> base.DeviceBarrier:
+        return SharedBarrier(group, self._timeout_s)
 
     def require_multicast(self, group: Group) -> None:
         """The pool needs none: it loops over the peers."""

@@ -73,6 +73,17 @@ class _Kernel:
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
 
+class SharedBarrier(_Kernel):
+    def __init__(self, group: Group, timeout_s: float) -> None:
+        super().__init__(group, 0, timeout_s)
+
+    def arrive(self) -> None:
+        self._barrier()
+
+    def wait_until_passed(self) -> None:
+        """It had, by the time that `arrive` returned."""
+
+
 class SharedPool(_Kernel):
     """The multicast allreduce, with a loop over the peers where a GPU has `multimem`."""
 

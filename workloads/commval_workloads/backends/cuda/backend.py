@@ -21,7 +21,12 @@ from commval_workloads.backends.cuda import compiler, nccl
 from commval_workloads.backends.cuda.data import DataKernels, new_report, read_report
 from commval_workloads.backends.cuda.driver import call
 from commval_workloads.backends.cuda.fabric import own_clique, wait_for_fabric
-from commval_workloads.backends.cuda.kernels import ExpertKernels, NvlsAllreduce, PacketKernels
+from commval_workloads.backends.cuda.kernels import (
+    BarrierKernel,
+    ExpertKernels,
+    NvlsAllreduce,
+    PacketKernels,
+)
 from commval_workloads.backends.cuda.launch import Module, Modules
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
 from commval_workloads.backends.cuda.nvml import GpuMonitor
@@ -124,6 +129,10 @@ class CudaBackend:
 
     def peer_memory(self, bootstrap: Bootstrap, handle: Handle) -> CudaPeerMemory:
         return self._undo.enter_context(closing(CudaPeerMemory(self._vmm(handle), bootstrap)))
+
+    def device_barrier(self, group: Group, handle: Handle) -> BarrierKernel:
+        team = self.team(group, handle, compiler.BARRIER, 0)
+        return BarrierKernel(team, lambda: self._data.delay(_HEAD_START_US))
 
     def require_multicast(self, group: Group) -> None:
         require_multicast(self.device, group)

@@ -29,11 +29,12 @@ class Program:
 
 
 DATA = Program("data.cu")
+BARRIER = Program("barrier.cu")
 PACKET_ALLREDUCE = Program("packet_allreduce.cu")
 MOE = Program("moe.cu")
 NVLS_MULTIMEM = Program("nvls_allreduce.cu", multimem=True)
 NVLS_PEER_LOOP = Program("nvls_allreduce.cu")
-PROGRAMS = (DATA, PACKET_ALLREDUCE, MOE, NVLS_MULTIMEM, NVLS_PEER_LOOP)
+PROGRAMS = (DATA, BARRIER, PACKET_ALLREDUCE, MOE, NVLS_MULTIMEM, NVLS_PEER_LOOP)
 
 
 def cubin(program: Program, architecture: str) -> bytes:

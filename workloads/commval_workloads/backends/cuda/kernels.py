@@ -1,5 +1,7 @@
 """The collective kernels: each checks its arguments and launches on its team."""
 
+from collections.abc import Callable
+
 import torch
 
 from commval_workloads.backends.base import PacketAlgorithm, Route
@@ -26,6 +28,23 @@ class _Kernel:
 
     def close(self) -> None:
         self._team.close()
+
+
+class BarrierKernel(_Kernel):
+    """`head_start` lets the host queue what follows, even on the rank that arrives last."""
+
+    def __init__(self, team: Team, head_start: Callable[[], None]) -> None:
+        super().__init__(team)
+        self._head_start = head_start
+        self._passed = torch.cuda.Event()  # type: ignore[no-untyped-call]
+
+    def arrive(self) -> None:
+        self._head_start()
+        self._team.launch("meet", 1)
+        self._passed.record()
+
+    def wait_until_passed(self) -> None:
+        self._passed.synchronize()
 
 
 class NvlsAllreduce(_Kernel):
