@@ -67,6 +67,8 @@ class GpuHealth(Model):
     rank: int
     fabric_state: int | None = None
     fabric_status: int | None = None
+    fabric_status_text: str | None = None
+    """The status in words, as nvidia-smi shows it."""
     cluster_uuid: str | None = None
     clique_id: int | None = None
     health_mask: int | None = None

@@ -23,7 +23,9 @@ def analyze_file(path: Path, expected: Expectations | None = None) -> list[Group
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if not (contents.sweeps or contents.copy_runs or contents.failures or contents.log):
+    if not (
+        contents.sweeps or contents.copy_runs or contents.failures or contents.log or contents.xids
+    ):
         raise InputError(
             f"{name}: holds no nccl-tests or nvbandwidth output, NCCL log or known failure message"
         )

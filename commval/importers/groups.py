@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from commval.evidence.model import Fault, GpuInfo, RankInfo
+from commval.evidence.model import Fault, GpuInfo, LoggedXid, RankInfo
 from commval.evidence.nccl_log import NcclLog
 from commval.importers import caveats
 from commval.importers.nccl_tests import sweeps
@@ -20,6 +20,7 @@ class Group:
     copy_runs: list[CopyRun] = field(default_factory=list)
     bare_log: NcclLog | None = None
     failures: list[Fault] = field(default_factory=list)
+    xids: list[LoggedXid] = field(default_factory=list)
     ran_alone: bool = False
     by_rank_only: bool = False
     """Whether the hosts' names are placeholders."""
@@ -107,4 +108,7 @@ def gather(contents: Contents) -> list[Group]:
         on_its_hosts = [group for group in groups if not set(failure.nodes).isdisjoint(group.hosts)]
         for group in on_its_hosts or cut_off or groups:
             group.failures.append(failure)
+    for xid in contents.xids:
+        for group in [group for group in groups if xid.node in group.hosts] or cut_off or groups:
+            group.xids.append(xid)
     return groups

@@ -8,7 +8,7 @@ from commval.api.baseline import Baseline
 from commval.api.model import Backend, Profile
 from commval.api.workload import Threshold
 from commval.catalogue.plan import Plan, WorkloadPlan
-from commval.evidence.model import Evidence, WorkloadEvidence
+from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
 from commval.importers import caveats
 from commval.importers.groups import Group
 from commval.importers.nccl_tests import sweeps
@@ -18,6 +18,12 @@ from commval.importers.workloads import Workload
 from commval.judge import judge_group
 from commval.report.model import GroupReport, Verdict
 from commval.units import format_size
+
+_NO_DATA = Fault(
+    kind=FaultKind.GAP,
+    message="The file shows no fault, but it holds no test either, so no data moved.",
+    next_step="Run commval, nccl-tests or nvbandwidth on these nodes.",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
             workload.faults.append(caveats.RAN_ALONE)
         elif one_clique is None and not group.failures:
             workload.faults.append(caveats.UNEXPLAINED_PATH)
+    if not workloads and not group.failures:
+        group.failures.append(_NO_DATA)
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
     guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
     plan.clique_assumed = bool(one_clique and guessed and group.sweeps and len(group.hosts) > 1)
@@ -98,7 +106,8 @@ def _require_thresholds(workloads: list[Workload], thresholds: Sequence[Threshol
 def _plan(
     name: str, group: Group, workloads: list[Workload], expected: Expectations, *, one_clique: bool
 ) -> Plan:
-    failing_hosts = (host for failure in group.failures for host in failure.nodes)
+    failing_hosts = [host for failure in group.failures for host in failure.nodes]
+    failing_hosts += [xid.node for xid in group.xids if xid.node]
     return Plan(
         group=name,
         backend=Backend.CUDA,
@@ -134,6 +143,7 @@ def _evidence(group: Group, workloads: list[Workload]) -> Evidence:
             for index, each in enumerate(workloads)
         ],
         faults=[failure for failure in group.failures if id(failure) not in placed],
+        xids=group.xids,
         # A run that was cut off says so itself, as a fault of its workload.
         complete=True,
     )

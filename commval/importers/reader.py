@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from commval.evidence.model import Fault
+from commval.evidence.model import Fault, LoggedXid
 from commval.evidence.nccl_log import NcclLog
 from commval.importers.json_stream import JsonStream
 from commval.importers.logs.failures import Failures, keywords_in
@@ -27,6 +27,7 @@ class Contents:
     failures: list[Fault]
     log: NcclLog | None
     """NCCL's log, where the file has no table that it belongs to."""
+    xids: list[LoggedXid]
 
 
 def read_contents(stream: BinaryIO) -> Contents:
@@ -78,7 +79,7 @@ class _Reader:
             runs_failed=any(sweep.out_of_bounds or sweep.missed_own_minimum for sweep in sweeps)
             or any(test.wrong_data for run in copy_runs for test in run.tests),
         )
-        return Contents(sweeps, copy_runs, failures, log)
+        return Contents(sweeps, copy_runs, failures, log, list(self._failures.xids.values()))
 
     def _begin_json(self, line: str) -> None:
         json = self._json = JsonStream(self._listeners)

@@ -2,6 +2,7 @@
 
 from commval.baselines.matching import load_baselines
 from commval.judge.advice.signatures import Signature, match_signature, signature_keywords
+from commval.judge.advice.xids import xid_rule, xids_in
 from commval.judge.group import build_report, judge_group, untested_group
 from commval.judge.peers import Peers, SpeedSummary, compare_groups, speed_summary
 from commval.judge.shrink import shrink_report
@@ -22,4 +23,6 @@ __all__ = [
     "signature_keywords",
     "speed_summary",
     "untested_group",
+    "xid_rule",
+    "xids_in",
 ]

@@ -7,6 +7,9 @@ from commval.report.model import Finding, FindingKind, Scope, Suspect
 CaseKey = tuple[int, str | None]
 """A workload's index in the plan, and a case's name or None for the workload as such."""
 
+Part = tuple[str, int | None]
+"""A node, and one of its GPUs or None for all of them."""
+
 OUTSIDE_WORKLOADS = -1
 SLOWNESS = frozenset({FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY})
 
@@ -35,6 +38,18 @@ class CandidateFinding:
     """Of a fault in the switches: the ranks that show it."""
     echo: bool = False
     """Whether healthy GPUs report the same when a peer fails."""
+    fatal: bool = False
+    """Whether it ends every rank, and so explains crashes and hangs wherever they showed."""
+    aftermath: bool = False
+    """Whether a fatal fault would cause it, as when the ranks cannot start again."""
+    peer_lost: bool = False
+    """Whether a worker went away, which its peers' GPUs notice as they would a failing one."""
+    gpu_unknown: bool = False
+    """Whether it names a node only because its source does not say which GPU."""
+    unread: frozenset[Part] = frozenset()
+    """Of a missing NVML reading: the parts that gave none."""
+    not_ready: frozenset[Part] = frozenset()
+    """Parts that started late. It is a finding only if it excuses their slowness."""
     given: bool = False
     """The caller's own finding, which is always kept."""
 

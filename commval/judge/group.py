@@ -21,6 +21,7 @@ from commval.judge.checks.links import check_links
 from commval.judge.checks.slow_parts import check_slow_parts
 from commval.judge.checks.speed import check_speed
 from commval.judge.checks.transport import check_transport
+from commval.judge.checks.xids import check_xids
 from commval.judge.observation import Measured, Note, Observation, ShownMatrix, Untested
 from commval.judge.run import GroupRun
 from commval.report.model import (
@@ -45,6 +46,7 @@ CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
     check_slow_parts,
     check_speed,
     check_transport,
+    check_xids,
 ]
 
 _OTHER_GPUS = "the other GPUs in the group"

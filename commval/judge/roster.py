@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from commval.catalogue.plan import Plan
 from commval.evidence.model import RankInfo
-from commval.judge.candidate import NOBODY, Blame
+from commval.judge.candidate import NOBODY, Blame, Part
 from commval.judge.words import listed
 from commval.report.model import Scope, Suspect
 
@@ -39,13 +39,32 @@ class Roster:
     def names(self, ranks: Iterable[int]) -> str:
         return listed(self.name(rank) for rank in sorted(ranks))
 
+    def model(self, rank: int) -> str:
+        gpu = self.ranks[rank].gpu
+        return gpu.name if gpu else ""
+
+    def at_address(self, node: str, pci_address: str | None) -> int | None:
+        """The rank of that node's GPU, if exactly one fits."""
+        gpus = {rank: self.ranks[rank].gpu for rank in self.by_node.get(node, ())}
+        fit = [
+            rank for rank, gpu in gpus.items() if gpu and same_device(gpu.pci_address, pci_address)
+        ]
+        return fit[0] if len(fit) == 1 else None
+
+    def with_uuid_in(self, text: str) -> int | None:
+        gpus = ((rank, info.gpu) for rank, info in self.ranks.items()) if "GPU-" in text else ()
+        words = text.split()
+        return next((rank for rank, gpu in gpus if gpu and gpu.uuid in words), None)
+
     def nodes_of(self, ranks: Iterable[int]) -> list[str]:
         return sorted({self.ranks[rank].node for rank in ranks if rank in self.ranks})
 
     def is_widespread(self, ranks: Iterable[int]) -> bool:
         """So many trays do not fail alike at once: what they share does."""
-        nodes = len(self.nodes_of(ranks))
-        return nodes >= _FEWEST_NODES_IN_A_PATTERN and nodes > len(self.nodes) / 2
+        return self.is_most(self.nodes_of(ranks))
+
+    def is_most(self, nodes: Collection[str]) -> bool:
+        return len(nodes) >= _FEWEST_NODES_IN_A_PATTERN and len(nodes) > len(self.nodes) / 2
 
     def extent(self, ranks: Collection[int]) -> str:
         nodes = f"{len(self.nodes_of(ranks))} of the {len(self.nodes)} nodes"
@@ -56,6 +75,11 @@ class Roster:
         wanted = set(ranks)
         if len(wanted & self.ranks.keys()) >= self.size > 0:
             return [(NOBODY, sorted(wanted))]
+        return self.parts(wanted)
+
+    def parts(self, ranks: Collection[int]) -> list[tuple[Blame, list[int]]]:
+        """The same for a fault that no shared part can cause, so that everyone is named too."""
+        wanted = set(ranks)
         parts = []
         for node, members in self.by_node.items():
             hit = [rank for rank in members if rank in wanted]
@@ -66,6 +90,20 @@ class Roster:
         if unknown := sorted(wanted - self.ranks.keys()):
             parts.append((NOBODY, unknown))
         return parts
+
+    def parts_named(self, ranks: Collection[int]) -> frozenset[Part]:
+        """Every suspect that stands for nothing but these ranks."""
+        whole = [each for blame, _ in self.parts(ranks) for each in blame.suspects]
+        gpus = [self.suspect(rank) for rank in ranks if rank in self.ranks]
+        return frozenset((each.node, each.gpu) for each in (*whole, *gpus))
+
+    def node(self, node: str) -> Blame:
+        return Blame(Scope.NODE, (Suspect(node=node),)) if node in self.nodes else NOBODY
+
+    def gpu(self, node: str, index: int) -> Suspect:
+        """A log may name a GPU that has no rank."""
+        suspects = map(self.suspect, self.by_node.get(node, ()))
+        return next((each for each in suspects if each.gpu == index), Suspect(node=node, gpu=index))
 
     def together(self, ranks: Collection[int]) -> Blame:
         """One fault on all these ranks."""
@@ -97,6 +135,18 @@ def common_gpu_model(ranks: Iterable[RankInfo]) -> str | None:
     """The name of the GPUs, if all have the same."""
     names = {info.gpu.name if info.gpu else None for info in ranks}
     return names.pop() if len(names) == 1 else None
+
+
+def same_device(one: str | None, other: str | None) -> bool:
+    """`00000009:01:00.0` is `0009:01:00`. Older nccl-tests give only the bus, as in `0x1b`."""
+    if not one or not other:
+        return False
+    first, second = (
+        [part.lstrip("0x") for part in address.lower().partition(".")[0].split(":")]
+        for address in (one, other)
+    )
+    shorter, longer = sorted((first, second), key=len)
+    return shorter in (longer, longer[1:2])
 
 
 def subject(blame: Blame, ranks: Collection[int], roster: Roster) -> str:

@@ -4,7 +4,8 @@ import pytest
 
 from tests.importers.outputs import kinds, table
 
-XID = "NVRM: Xid (PCI:0002:01:00): 145, RLW_SRC_TRACK Nonfatal XC1 i0 Link 07"
+XID = "NVRM: Xid (PCI:0002:01:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 07"
+ECHO = "NVRM: Xid (PCI:0002:01:00): 145, RLW_SRC_TRACK Nonfatal XC1 i0 Link 07"
 CAUSED = "NVRM: Xid (PCI:0001:01:00): 45, pid=4000, Ch 00000008 caused by previous Xid 145"
 STARTED = table().partition("#        (B)")[0]
 
@@ -53,7 +54,7 @@ def test_a_failure_deep_in_an_endless_line_is_found_and_quoted_briefly(analyze):
 
 
 def test_the_peers_of_a_failing_gpu_are_not_named(analyze):
-    echoes = "".join(f"Jan 15 02:00:01 tray-{n:02} kernel: {XID}\n" for n in range(18))
+    echoes = "".join(f"Jan 15 02:00:01 tray-{n:02} kernel: {ECHO}\n" for n in range(18))
     source = "Jan 15 02:00:01 tray-03 kernel: NVRM: Xid (PCI:0001:01:00): 149, NETIR Fatal\n"
     for log, suspects in ((echoes, []), (echoes + source, ["tray-03"])):
         (finding,) = analyze(log).findings

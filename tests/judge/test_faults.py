@@ -65,7 +65,8 @@ def test_a_fault_gives_one_finding(kind, fields, expected):
     assert outline(report) == [expected]
     assert report.verdict == report.findings[0].kind.verdict
     verdicts = [workload.verdict for workload in report.workloads]
-    assert verdicts == ["Passed", report.verdict, "Passed"]
+    health = report.verdict if "Xid" in fields.get("message", "") else "Passed"
+    assert verdicts == [health, report.verdict, "Passed"]
 
 
 def test_a_hang_names_the_gpu_workload_case_and_step():
@@ -171,9 +172,8 @@ def test_otherwise_wrong_data_from_our_kernels_fails(otherwise):
 
 
 MESSAGES = {
-    "nvlink-xid": "NVRM: Xid (PCI:0009:01:00): 149, NETIR_LINK_EVT Fatal",
-    "nvlink-request-xid": "NVRM: Xid (PCI:0009:01:00): 145, RLW_RXPIPE Nonfatal",
-    "gpu-lost": "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.",
+    "gpu-ecc": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
+    "gpu-lost": "NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.",
     "nvlink-uncorrectable": "'uncorrectable NVLink error detected during the execution'",
     "no-imex-channel": "cuMemCreate failed with CUDA_ERROR_NOT_PERMITTED (800): not permitted",
     "imex-channels-differ": "cuMemImportFromShareableHandle failed with CUDA_ERROR_NOT_PERMITTED",

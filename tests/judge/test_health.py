@@ -24,7 +24,7 @@ HEALTH = {
     "a tray of another rack": (TRAY, {"cluster_uuid": "abc"}, ["SetupError group"]),
     "no fabric at all": (None, {"cluster_uuid": "0000-00"}, ["SetupError group"]),
     "no IMEX channel": (TRAY, {"imex_channel": False}, ["SetupError group"]),
-    "NVLink Xid": ([5], {"xids": [XidEvent(xid=145)]}, ["LinkErrors gpu n1 GPU 1"]),
+    "NVLink Xid": ([5], {"xids": [XidEvent(xid=74)]}, ["LinkErrors gpu n1 GPU 1"]),
     "other Xids": ([5], {"xids": [XidEvent(xid=45), XidEvent(xid=13)]}, []),
 }
 
@@ -107,8 +107,7 @@ def test_a_machine_whose_nvlink_is_not_fitted_is_not_broken():
         ("symbol", 0, 1, True),
         ("symbol", 900, 900, False),
         ("symbol", 900, 0, False),
-        ("replay", 5, 105, False),
-        ("replay", 5, 106, True),
+        ("replay", 5, 6, True),
     ],
 )
 def test_only_the_growth_of_a_counter_counts(name, before, after, grew):

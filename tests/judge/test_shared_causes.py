@@ -81,13 +81,15 @@ def test_a_gpu_that_fell_off_the_bus_fails():
     assert group.found() == ["LinkDown gpu n1 GPU 1"]
     group = rack()
     group.evidence.health_after[5].error = "NVML: GPU is lost"
-    assert group.found() == ["LinkDown gpu n1 GPU 1", "NotTested group"]
+    assert group.found() == ["LinkDown gpu n1 GPU 1"]
 
 
 def test_an_xid_counts_although_nvml_failed_afterwards():
     group = rack()
-    log_xid(group, 149, [5])
+    log_xid(group, 74, [5])
     group.evidence.health_after[5].error = "NVML: Unknown Error"
+    assert group.found() == ["LinkErrors gpu n1 GPU 1"]
+    group.evidence.health_after[9].error = "NVML: Unknown Error"
     assert group.found() == ["LinkErrors gpu n1 GPU 1", "NotTested group"]
 
 

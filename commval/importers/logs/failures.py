@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from commval.evidence.model import Fault, FaultKind
-from commval.judge import match_signature, signature_keywords
+from commval.evidence.model import Fault, FaultKind, LoggedXid
+from commval.judge import match_signature, signature_keywords, xid_rule, xids_in
 
 _MOST_FAILURES = 64
 _MOST_HOSTS = 4096
@@ -20,7 +20,7 @@ _SYMPTOMS = (
     "mpirun detected that", "prterun detected that", "mpi_abort was invoked", "srun: error",
 )  # fmt: skip
 _WARNING = "nccl warn"
-_KEYWORDS = (*signature_keywords(), *_SYMPTOMS, _WARNING)
+_KEYWORDS = (*signature_keywords(), *_SYMPTOMS, _WARNING, "xid (")
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 _HOSTS = [
     re.compile(pattern)
@@ -50,6 +50,7 @@ class Failures:
     def __init__(self) -> None:
         self._known: dict[tuple[str, ...], _Failure] = {}
         self._symptoms: dict[str, str] = {}
+        self.xids: dict[object, LoggedXid] = {}
 
     def feed(self, line: str, keywords: Sequence[str] = _KEYWORDS) -> None:
         folded = line.lower()
@@ -60,7 +61,11 @@ class Failures:
             start = max(0, min(map(folded.index, hits)) - _CONTEXT_BEFORE)
             line = line[start : start + _LONGEST_EXCERPT]
         line = line.strip()
-        if signature := match_signature(line):
+        if xid := next(xids_in(line), None):
+            xid.node = next((found[1] for each in _HOSTS if (found := each.search(line))), None)
+            if len(self.xids) < _MOST_HOSTS:
+                self.xids.setdefault((xid.node, xid.pci_address, xid.xid, id(xid_rule(xid))), xid)
+        elif signature := match_signature(line):
             self._add(signature.name, line)
         else:
             for keyword in hits:

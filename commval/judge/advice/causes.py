@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Set
 
-from commval.judge.candidate import SLOWNESS, CandidateFinding, CaseKey
+from commval.judge.candidate import SLOWNESS, CandidateFinding, CaseKey, Part
 from commval.judge.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import Finding, FindingKind, Scope, Suspect, Verdict
 
 Kind = FindingKind
 _NVML = frozenset({Kind.LINK_DOWN, Kind.LINK_ERRORS, Kind.FABRIC_UNHEALTHY})
+_SOURCES = frozenset({Kind.GPU_FAULT, Kind.LINK_DOWN, Kind.LINK_ERRORS})
 _MEASURED = SLOWNESS | {Kind.LINK_DOWN}
 _EXCUSABLE = SLOWNESS | {Kind.HANG, Kind.CRASH, Kind.TRANSPORT_FALLBACK}
 # Of several findings on one part, the earliest here speaks for all.
@@ -45,7 +46,8 @@ def order(finding: Finding) -> tuple[int, int]:
 
 def boil_down(candidates: Iterable[CandidateFinding]) -> list[CandidateFinding]:
     kept: list[CandidateFinding] = []
-    distinct = _merged(_excused(_without_echoes(sorted(candidates, key=_rank))))
+    causes = _without_aftermath(_without_echoes(_narrowed(sorted(candidates, key=_rank))))
+    distinct = _merged(_excused(causes))
     for candidate in sorted(distinct, key=lambda candidate: order(candidate.finding)):
         candidate.echo = False
         cause = next((each for each in kept if _absorbs(each, candidate)), None)
@@ -60,7 +62,10 @@ def boil_down(candidates: Iterable[CandidateFinding]) -> list[CandidateFinding]:
             (sized and bool(first.suspects) != bool(other.suspects))
             or (other.suspects and cause.shared_by)
         )
-        if other.kind is not first.kind and not follows and len(first.message) < _MAX_MESSAGE:
+        news = other.kind is not first.kind or (
+            first.kind in _SOURCES and cause.topic != candidate.topic
+        )
+        if news and not follows and len(first.message) < _MAX_MESSAGE:
             first.message += f" Also: {other.message}"
     return kept
 
@@ -77,6 +82,10 @@ def _absorbs(cause: CandidateFinding, effect: CandidateFinding) -> bool:
     same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
     if same_calls and effect.cases <= cause.cases:
         return True
+    if effect.unread:
+        named = _parts(cause.finding)
+        failed = cause.kind in _SOURCES
+        return failed and all({(node, gpu), (node, None)} & named for node, gpu in effect.unread)
     if effect.shared_by and cause.finding.suspects:
         return False
     return _slowed_by_switch(cause, effect) or explains(cause.finding, effect.finding)
@@ -90,28 +99,64 @@ def _slowed_by_switch(cause: CandidateFinding, effect: CandidateFinding) -> bool
     return effect.ranks <= cause.shared_by and _speed_share(effect.finding) >= lost * _LINK_SLACK
 
 
+def _narrowed(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
+    """A message that names only its node is about the GPU that other evidence names there."""
+    exact = [
+        each.finding
+        for each in candidates
+        if each.finding.scope is Scope.GPU and each.kind in _SOURCES and not each.echo
+    ]
+    for found in (each.finding for each in candidates if each.gpu_unknown and not each.echo):
+        for other in exact:
+            inside = {(each.node, None) for each in other.suspects} == _parts(found)
+            if inside and other.kind is found.kind:
+                found.scope, found.suspects = other.scope, list(other.suspects)
+    return candidates
+
+
 def _without_echoes(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """When one GPU fails, all that were talking to it report errors."""
     echoes = [candidate for candidate in candidates if candidate.echo]
-    sources = [
-        candidate
-        for candidate in candidates
-        if candidate.kind in (Kind.LINK_DOWN, Kind.LINK_ERRORS)
-        and not candidate.echo
-        and not candidate.given
+    sources = [each for each in candidates if each.kind in _SOURCES and not each.echo]
+    sources.sort(key=lambda each: not each.fatal)
+    sources += [
+        each
+        for each in candidates
+        if each.peer_lost or (each.given and each.kind is Kind.SETUP_ERROR)
     ]
     nodes = sorted({suspect.node for candidate in echoes for suspect in candidate.finding.suspects})
-    if not echoes or not (sources or len(nodes) > 1):
+    everywhere = any(not candidate.finding.suspects for candidate in echoes)
+    if not echoes or not (sources or len(nodes) > 1 or (everywhere and len(echoes) > 1)):
         return candidates
-    cause, where = (sources or echoes)[0], f" on {listed(nodes)}" if nodes else ""
+    cause = (sources or echoes)[0]
+    where = f" on {listed(nodes)}" if nodes and not everywhere else ""
     cause.cases.update(*(candidate.cases for candidate in echoes))
     found = cause.finding
     found.log_excerpt = found.log_excerpt or echoes[0].finding.log_excerpt
     found.message += f" Errors that a failing peer also causes were seen{where}."
     cause.echo = False
+    cause.fatal |= found.kind in _SOURCES and any(candidate.fatal for candidate in echoes)
     if not sources:
         found.scope, found.suspects, found.next_step = Scope.GROUP, [], _FIND_THE_SOURCE
     return [candidate for candidate in candidates if not candidate.echo]
+
+
+def _without_aftermath(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
+    """After a fatal fault every rank dies or waits, in no telling order, and none starts again."""
+    cause = next((candidate for candidate in candidates if candidate.fatal), None)
+    if cause is None:
+        return candidates
+    effects = [
+        each
+        for each in candidates
+        if (each.aftermath or each.kind in (Kind.HANG, Kind.CRASH)) and not each.given
+    ]
+    for effect in effects:
+        cause.cases |= effect.cases
+        cause.finding.log_excerpt = cause.finding.log_excerpt or effect.finding.log_excerpt
+    if any(effect.kind in (Kind.HANG, Kind.CRASH) for effect in effects):
+        cause.finding.message += " The job then broke, as it does after such a fault."
+    return [candidate for candidate in candidates if candidate not in effects]
 
 
 def explains(cause: Finding, effect: Finding) -> bool:
@@ -129,7 +174,8 @@ def explains(cause: Finding, effect: Finding) -> bool:
         return _speed_share(effect) >= _speed_share(cause) * _COLLECTIVE_SLACK
     if cause.kind is effect.kind:
         # Links that every GPU lacks are a fault of their own, beside one GPU's further loss.
-        return bool(cause.suspects) and effect.kind is not Kind.LINK_DOWN
+        named = bool(cause.suspects) or effect.kind is Kind.LINK_ERRORS
+        return named and effect.kind is not Kind.LINK_DOWN
     if effect.kind in _NVML:
         return cause.kind in _NVML and not cause.suspects
     if effect.kind is Kind.CRASH:
@@ -177,7 +223,7 @@ def _is_own_kernel(run: GroupRun, key: CaseKey) -> bool:
 
 def _excused(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     """Without what a set-up mistake, a fallback or a dead process accounts for."""
-    excusers = [candidate for candidate in candidates if candidate.excuses]
+    excusers = [candidate for candidate in candidates if candidate.excuses or candidate.not_ready]
     excusers.sort(key=lambda candidate: candidate.kind.verdict.severity)
     crashes = [
         candidate
@@ -195,10 +241,15 @@ def _excused(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
             kept.append(candidate)
         else:
             cause.cases |= candidate.cases
-    return kept
+    return [candidate for candidate in kept if candidate.cases or not candidate.not_ready]
 
 
 def _excuses(cause: CandidateFinding, effect: CandidateFinding) -> bool:
+    if cause.not_ready:
+        parts = _parts(effect.finding)
+        at_one_end = effect.finding.scope is Scope.PAIR and bool(parts & cause.not_ready)
+        slowed = effect.kind in SLOWNESS or effect.kind is Kind.TRANSPORT_FALLBACK
+        return slowed and (parts <= cause.not_ready or at_one_end)
     if cause.kind is Kind.TRANSPORT_FALLBACK and effect.kind not in SLOWNESS:
         return False
     return bool(effect.cases) and all(
@@ -221,6 +272,7 @@ def _merged(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     merged = []
     for same in alike.values():
         worst = min(same, key=lambda candidate: _speed_share(candidate.finding))
+        worst.fatal = any(candidate.fatal for candidate in same)
         worst.cases = {key for candidate in same for key in candidate.cases}
         excerpts = (candidate.finding.log_excerpt for candidate in (worst, *same))
         worst.finding.log_excerpt = next(filter(None, excerpts), None)
@@ -230,6 +282,10 @@ def _merged(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
             )
         merged.append(worst)
     return merged
+
+
+def _parts(finding: Finding) -> set[Part]:
+    return {(each.node, each.gpu) for each in finding.suspects}
 
 
 def _holds(part: Suspect, other: Suspect) -> bool:

@@ -18,6 +18,7 @@ _PROGRAMS = {
 }
 _TYPES = {Dtype.INT32: "int32", Dtype.FLOAT16: "half", Dtype.BFLOAT16: "bfloat16"}
 _STATUS_COMMANDS = {
+    FindingKind.GPU_FAULT: "dcgmi diag -r 3",
     FindingKind.LINK_DOWN: "nvidia-smi nvlink --status",
     FindingKind.LINK_ERRORS: "nvidia-smi nvlink --errorcounters",
     FindingKind.FABRIC_UNHEALTHY: "nvidia-smi -q | grep -A 12 Fabric",

@@ -7,6 +7,7 @@ from importlib.resources import files
 import yaml
 
 from commval.api.model import Model
+from commval.judge.advice.xids import xid_rule, xids_in
 from commval.report.model import FindingKind
 
 
@@ -15,6 +16,7 @@ class Signature(Model):
     keywords: list[str]
     """Lower-case words, one of which is in every match: a cheap first test for large logs."""
     pattern: re.Pattern[str]
+    """Its groups `gpu` and `peer` capture the numbers of GPUs on the node that reports it."""
     kind: FindingKind
     message: str
     next_step: str
@@ -22,6 +24,8 @@ class Signature(Model):
     """Whether the rank that reports it is the one at fault."""
     echo: bool = False
     """Whether healthy GPUs report it too, when a peer fails."""
+    aftermath: bool = False
+    """Whether a GPU or a link that has failed causes it too, in whatever starts afterwards."""
 
 
 @cache
@@ -36,7 +40,25 @@ def signature_keywords() -> tuple[str, ...]:
 
 
 def match_signature(text: str) -> Signature | None:
-    """The first signature of the table that occurs in `text`."""
+    """The likeliest cause that `text` names: an Xid that may be a fault, else a known message."""
+    rules = [rule for rule in map(xid_rule, xids_in(text)) if rule.kind]
+    rule = min(rules, key=lambda each: each.echo, default=None)
+    if rule is None or rule.kind is None:
+        return match_message(text)
+    return Signature(
+        name="xid",
+        keywords=["xid ("],
+        pattern=re.compile(r"Xid \("),
+        kind=rule.kind,
+        message=f"The driver logged an Xid, {rule.meaning}.",
+        next_step=rule.next_step,
+        points_at_reporter=True,
+        echo=rule.echo,
+    )
+
+
+def match_message(text: str) -> Signature | None:
+    """The first signature of the table that occurs in `text`. Xids have a check of their own."""
     lowered = text.lower()
     for row in signatures().values():
         if any(word in lowered for word in row.keywords) and row.pattern.search(text):

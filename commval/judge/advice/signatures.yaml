@@ -1,30 +1,22 @@
 # Failure messages with a known cause. The first row that matches decides, so a cause stands
 # above the messages that follow from it. Every repeat in a pattern is bounded, as logs are large.
-
-- name: nvlink-xid
-  keywords: [xid (pci]
-  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): (?:74|14[46-9]|150),'
-  kind: LinkErrors
-  pointsAtReporter: true
-  message: The driver logged an NVLink error.
-  nextStep: Drain the node and reset the GPU. If the Xid returns, reseat the tray, then have it replaced.
+# Xids have their own table, xids.yaml.
 
 - name: gpu-lost
-  keywords: [xid (pci, fallen off, gpu is lost]
-  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): 79,|GPU has fallen off the bus|GPU is lost'
+  keywords: [fallen off, gpu is lost]
+  pattern: 'fallen off the bus|GPU is lost'
   kind: LinkDown
   pointsAtReporter: true
   message: A GPU fell off the bus, and its links went with it.
   nextStep: Drain the node and power-cycle it. If it happens again, have the tray replaced.
 
-- name: nvlink-request-xid
-  keywords: [xid (pci]
-  pattern: 'Xid \(PCI:[0-9A-Fa-f:.]{1,20}\): 145,'
-  kind: LinkErrors
+- name: gpu-ecc
+  keywords: [ecc]
+  pattern: '[Uu]ncorrectable ECC error(?: encountered| detected|[''"]|\.?$)|ECC_UNCORRECTABLE|cudaErrorECCUncorrectable'
+  kind: GpuFault
   pointsAtReporter: true
-  echo: true
-  message: The driver logged an NVLink error.
-  nextStep: Look for other Xids on every node, as a failing peer causes this one too. With none, drain the node and reset the GPU. If it returns, reseat the tray.
+  message: A GPU's memory had an error that ECC could not mend.
+  nextStep: Drain the node and reset the GPU, or reboot. Run dcgmi diag -r 3 there before it takes jobs. If the error returns, have the tray replaced.
 
 - name: nvlink-uncorrectable
   keywords: [uncorrectable]
@@ -53,6 +45,7 @@
   keywords: [invalid_handle]
   pattern: 'CUDA_ERROR_INVALID_HANDLE.{0,200}cuMemImport|cuMemImport.{0,200}INVALID_HANDLE'
   kind: SetupError
+  aftermath: true
   message: A memory handle could not be imported, as happens between different NVLink domains.
   nextStep: Test only nodes of one clique together, or use groupBy all. Check that nvidia-imex lists every node.
 
@@ -60,6 +53,7 @@
   keywords: [not yet initialized, system_not_ready, systemnotready]
   pattern: 'system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady'
   kind: SetupError
+  aftermath: true
   message: The fabric manager is not running, or has not finished.
   nextStep: Start nvidia-fabricmanager, in the driver's version, or check the rack's NVLink management service. Then run again.
 
@@ -67,6 +61,7 @@
   keywords: [fabric_not_ready]
   pattern: 'CUDA_ERROR_FABRIC_NOT_READY'
   kind: SetupError
+  aftermath: true
   message: The GPU had not yet joined the fabric.
   nextStep: Wait until nvidia-smi -q shows the fabric state Completed, then run again.
 
@@ -102,6 +97,7 @@
   keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus]
   pattern: 'no CUDA-capable device|CUDA_ERROR_NO_DEVICE|Duplicate GPU detected|Invalid number of GPUs'
   kind: SetupError
+  aftermath: true
   message: A rank had no GPU of its own.
   nextStep: Give the job one GPU for each rank, and check that the container can see them. Where nvidia is not the default container runtime, set spec.runtimeClassName.
 
@@ -116,6 +112,7 @@
   keywords: [failed to bind, illegal_state]
   pattern: 'Failed to bind NVLink SHARP|cuMulticastBind.{0,200}ILLEGAL_STATE|ILLEGAL_STATE.{0,200}cuMulticastBind'
   kind: FabricUnhealthy
+  aftermath: true
   message: Multicast memory could not be bound, which points to the state of the fabric manager or a switch.
   nextStep: Pull no compute tray yet. Check the fabric manager's log and the switches, restart the fabric manager, reset the GPUs, and run again.
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from commval.api.model import HandleType, WorkloadType
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, REPORT_A_BUG, pull
-from commval.judge.advice.signatures import signatures
+from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.checks.faults import known_cause
+from commval.judge.checks.late_start import started_late
 from commval.judge.observation import Observation, Untested
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
@@ -27,18 +28,23 @@ _MASK_FLAGS = (
     (12, _FALSE, "no partition is assigned"),
     (14, _FALSE, "the fabric manager is not connected"),
 )
+# Healthy GPUs show these while the fabric works round a peer that failed.
+_RECOVERING = {meaning for shift, _, meaning in _MASK_FLAGS if shift in (2, 6)}
 _SUMMARIES = {2: "its summary is unhealthy", 3: "its summary is limited capacity"}
 
 
 def check_fabric(run: GroupRun) -> Iterator[Observation]:
     yield from _unread(run)
+    yield from _lost(run)
     yield from _mixed_versions(run)
     if nodes := nodes_without_imex(run):
         missing = f"It is missing on {listed(nodes)}."
         no_channel = known_cause(signatures()["no-imex-channel"], missing, *run.health_keys)
         no_channel.excuses = run.everything
         yield no_channel
-    readings = _settled_readings(run)
+    if late := _joined_late(run):
+        yield from started_late(run, late, "Fabric registration had not finished")
+    readings = _settled_readings(run, late)
     if not readings:
         return
     if mistake := _set_up_mistake(run, readings):
@@ -61,27 +67,30 @@ def _unhealthy(run: GroupRun, readings: list[GpuHealth]) -> Iterator[CandidateFi
         showing = frozenset[int]().union(*shared.values())
         message = f"{roster.extent(showing)} report an unhealthy fabric: {listed(shared)}."
         found = finding(FindingKind.FABRIC_UNHEALTHY, message, CHECK_SWITCHES)
-        yield CandidateFinding(found, set(run.health_keys), shared_by=showing)
+        echo = shared.keys() <= _RECOVERING
+        yield CandidateFinding(found, set(run.health_keys), shared_by=showing, echo=echo)
     own = {what: ranks for what, ranks in reporting.items() if what not in shared}
-    for blame, ranks in roster.split(set[int]().union(*own.values())):
+    failing = {rank for what in own.keys() - _RECOVERING for rank in own[what]}
+    recovering = set[int]().union(*own.values()) - failing
+    for blame, ranks in (*roster.split(failing), *roster.split(recovering)):
         said = listed(what for what in own if not own[what].isdisjoint(ranks))
         message = f"{subject(blame, ranks, roster)} reports an unhealthy fabric: {said}."
         next_step = f"Read the fabric manager's log. {pull(blame)}"
         next_step = next_step if blame.suspects else CHECK_SWITCHES
         found = finding(FindingKind.FABRIC_UNHEALTHY, message, next_step, blame)
-        yield CandidateFinding(found, set(run.health_keys))
+        yield CandidateFinding(found, set(run.health_keys), echo=ranks[0] in recovering)
 
 
-def _settled_readings(run: GroupRun) -> list[GpuHealth]:
-    """A GPU that was still joining the fabric at the start, and then joined, has no fault."""
+def _joined_late(run: GroupRun) -> set[int]:
     evidence = run.evidence
     joined = {each.rank for each in evidence.health_after if each.fabric_state == _COMPLETED}
-    before = [
-        each
-        for each in evidence.health_before
-        if each.fabric_state not in _UNFINISHED or each.rank not in joined
-    ]
-    readings = (*before, *evidence.health_after)
+    joining = {each.rank for each in evidence.health_before if each.fabric_state in _UNFINISHED}
+    return joined & joining & run.roster.ranks.keys()
+
+
+def _settled_readings(run: GroupRun, late: set[int]) -> list[GpuHealth]:
+    before = [each for each in run.evidence.health_before if each.rank not in late]
+    readings = (*before, *run.evidence.health_after)
     return [each for each in readings if each.error is None and each.rank in run.roster.ranks]
 
 
@@ -104,11 +113,22 @@ def _unread(run: GroupRun) -> Iterator[Observation]:
         if error := next((each.error for each in readings if each.error is not None), None):
             message = f"NVML could not be read on {run.roster.names(unread)}: {sentence(error)}"
             next_step = "Check that nvidia-smi works in the workers' containers."
-            yield blameless(FindingKind.NOT_TESTED, message, next_step, *run.health_keys)
+            failed = blameless(FindingKind.NOT_TESTED, message, next_step, *run.health_keys)
+            failed.unread = run.roster.parts_named([each.rank for each in readings if each.error])
+            yield failed
         elif evidence.complete and not run.interrupted:
             again = f"Run again. {REPORT_A_BUG}"
             yield blameless(FindingKind.NOT_TESTED, f"{reason} on every GPU.", again)
         return
+
+
+def _lost(run: GroupRun) -> Iterator[CandidateFinding]:
+    gone = signatures()["gpu-lost"]
+    readings = (*run.evidence.health_before, *run.evidence.health_after)
+    lost = {each.rank for each in readings if each.error and match_signature(each.error) is gone}
+    for blame, ranks in run.roster.split(lost & run.roster.ranks.keys()):
+        seen = f"NVML lost {run.roster.names(ranks)}."
+        yield known_cause(gone, seen, *run.health_keys, blame=blame)
 
 
 def _mixed_versions(run: GroupRun) -> Iterator[CandidateFinding]:
@@ -163,7 +183,8 @@ def _problems(reading: GpuHealth) -> list[str]:
     if (misconfiguration := mask >> 8 & 15) >= 2:
         problems.append(f"it is misconfigured (code {misconfiguration})")
     if reading.fabric_status:
-        problems.append(f"registration failed with status {reading.fabric_status}")
+        status = reading.fabric_status_text or reading.fabric_status
+        problems.append(f"registration failed with status {status}")
     if not problems and reading.health_summary in _SUMMARIES:
         problems.append(_SUMMARIES[reading.health_summary])
     return problems

@@ -1,11 +1,10 @@
 """Hangs, crashes and set-up errors: what ended a run, and whose doing it was."""
 
-import re
 from collections.abc import Iterator
 
 from commval.evidence.model import Fault, FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
-from commval.judge.advice.signatures import Signature, match_signature
+from commval.judge.advice.signatures import Signature, match_message
 from commval.judge.candidate import (
     NOBODY,
     OUTSIDE_WORKLOADS,
@@ -17,10 +16,10 @@ from commval.judge.candidate import (
 )
 from commval.judge.run import GroupRun
 from commval.judge.words import clipped, listed, sentence
-from commval.report.model import FindingKind, Verdict
+from commval.report.model import FindingKind, Scope, Verdict
 
-_XID_ADDRESS = re.compile(r"Xid \(PCI:([0-9A-Fa-f:.]{1,20})\): (?:7[49]|14[4-9]|150),")
-_SET_UP = "Mend what the message names and run again. Nothing here speaks against the hardware."
+_BREAKDOWNS = (FaultKind.ERROR, FaultKind.EXIT, FaultKind.STALL)
+_SET_UP = "Mend what the message names and run again."
 _LOST = "Find out why the pod or host went away (eviction, memory, a reboot), and run again."
 _NO_START = (
     "Check that the nodes reach each other over the pod network, and the IMEX and NCCL settings."
@@ -31,15 +30,31 @@ _HANG = "Look for Xid errors in the nodes' kernel logs and the fabric manager's 
 
 
 def check_faults(run: GroupRun) -> Iterator[CandidateFinding]:
+    # Ranks that ran until something broke were set up well enough.
+    ran_before = not run.plan.imported and any(breakdowns(run))
     for key, fault in run.faults():
         candidate = _candidate(run, key, fault)
         if fault.log_excerpt:
             candidate.finding.log_excerpt = clipped(fault.log_excerpt)
         if fault.kind is FaultKind.WORKER_LOST:
-            candidate.excuses = {(key[0], None), *last_moments(run)}
+            candidate.excuses, candidate.peer_lost = {(key[0], None), *last_moments(run)}, True
         elif candidate.kind is FindingKind.SETUP_ERROR:
             candidate.excuses = {(key[0], None)}
+            candidate.aftermath |= ran_before or fault.kind is FaultKind.STALL
         yield candidate
+
+
+def fault_text(fault: Fault) -> str:
+    return f"{fault.message}\n{fault.log_excerpt or ''}"
+
+
+def breakdowns(run: GroupRun) -> Iterator[Fault]:
+    """The errors, deaths and stalls that no set-up mistake accounts for."""
+    for _, fault in run.faults():
+        if fault.kind in _BREAKDOWNS:
+            cause = match_message(fault_text(fault))
+            if not cause or cause.kind not in (FindingKind.SETUP_ERROR, FindingKind.NOT_TESTED):
+                yield fault
 
 
 def last_moments(run: GroupRun) -> set[CaseKey]:
@@ -58,7 +73,14 @@ def known_cause(
 ) -> CandidateFinding:
     message = f"{signature.message} {text}".strip()
     found = finding(signature.kind, message, signature.next_step, blame)
-    return CandidateFinding(found, set(cases), topic=signature.name, echo=signature.echo)
+    return CandidateFinding(
+        found,
+        set(cases),
+        topic=signature.name,
+        echo=signature.echo,
+        fatal=signature.points_at_reporter and not signature.aftermath,
+        aftermath=signature.aftermath,
+    )
 
 
 def _candidate(run: GroupRun, key: CaseKey, fault: Fault) -> CandidateFinding:
@@ -66,7 +88,7 @@ def _candidate(run: GroupRun, key: CaseKey, fault: Fault) -> CandidateFinding:
     who = run.roster.names(fault.ranks) if fault.ranks else listed(fault.nodes)
     nodes = fault.nodes or run.roster.nodes_of(fault.ranks)
     seen = said if all(node in said for node in nodes[:1]) else f"{said} Seen on {who}."
-    text = f"{fault.message}\n{fault.log_excerpt or ''}"
+    text = fault_text(fault)
 
     def plain(
         kind: FindingKind, message: str, next_step: str, blame: Blame = NOBODY
@@ -81,11 +103,15 @@ def _candidate(run: GroupRun, key: CaseKey, fault: Fault) -> CandidateFinding:
     if fault.kind is FaultKind.DEADLINE:
         return plain(FindingKind.NOT_TESTED, f"Time ran out{where}: {said}", _TIME)
     if fault.kind is FaultKind.GAP:
-        return blameless(FindingKind.NOT_TESTED, said, fault.next_step or "Run it again.", key)
-    signature = match_signature(text)
+        gap = blameless(FindingKind.NOT_TESTED, said, fault.next_step or "Run it again.", key)
+        gap.aftermath = True
+        return gap
+    signature = match_message(text)
     if signature and _overrules(signature, fault):
-        blame = _reporter(run, fault, text) if signature.points_at_reporter else NOBODY
-        return known_cause(signature, seen, key, blame=blame)
+        blame = _reporter(run, fault, signature) if signature.points_at_reporter else NOBODY
+        known = known_cause(signature, seen, key, blame=blame)
+        known.gpu_unknown = blame.scope is Scope.NODE
+        return known
     if fault.kind is FaultKind.SETUP:
         return plain(FindingKind.SETUP_ERROR, seen, _SET_UP)
     blame = _named(run, fault)
@@ -105,7 +131,7 @@ def _overrules(signature: Signature, fault: Fault) -> bool:
         return signature.kind is FindingKind.SETUP_ERROR
     if signature.kind is FindingKind.CRASH:
         # These are what bystanders say. An excerpt holds their words beside the culprit's.
-        return fault.kind is FaultKind.ERROR and bool(signature.pattern.search(fault.message))
+        return fault.kind is FaultKind.ERROR and match_message(fault.message) is not None
     if fault.kind is FaultKind.STALL:
         return signature.kind is FindingKind.SETUP_ERROR or signature.kind.verdict is Verdict.FAILED
     return True
@@ -123,20 +149,34 @@ def _named(run: GroupRun, fault: Fault) -> Blame:
     return run.roster.together(fault.ranks) if fault.ranks else run.roster.on_nodes(fault.nodes)
 
 
-def _reporter(run: GroupRun, fault: Fault, text: str) -> Blame:
-    """An Xid line names a PCI address, which is one GPU once the node is known."""
-    nodes = fault.nodes or run.roster.nodes_of(fault.ranks) or run.plan.nodes
-    addresses = {_bus(address) for address in _XID_ADDRESS.findall(text)}
-    ranks = [
-        rank
-        for rank, info in run.roster.ranks.items()
-        if info.node in nodes and info.gpu and _bus(info.gpu.pci_address or "") in addresses
+def _reporter(run: GroupRun, fault: Fault, signature: Signature) -> Blame:
+    roster = run.roster
+    nodes = fault.nodes or roster.nodes_of(fault.ranks) or (run.plan.nodes if roster.ranks else [])
+    nodes = [node for node in nodes if node in roster.nodes]
+    if len(nodes) != 1:
+        # One bad GPU gives errors on every node that reaches for it.
+        return NOBODY if signature.echo or roster.is_most(nodes) else _named(run, fault)
+    if captured := _captured(signature, fault_text(fault)):
+        scope, gpus = captured
+        return Blame(scope, tuple(roster.gpu(nodes[0], index) for index in sorted(gpus)))
+    named = _named(run, fault)
+    return named if named.suspects or signature.echo else roster.node(nodes[0])
+
+
+def _captured(signature: Signature, text: str) -> tuple[Scope, set[int]] | None:
+    """The GPUs that the messages name. Of pairs, the end that they all share."""
+    named = [
+        {int(number) for name, number in found.groupdict().items() if number and _is_gpu(name)}
+        for found in signature.pattern.finditer(text)
     ]
-    if len(nodes) > 1:
-        return NOBODY  # One bad GPU gives errors on every node that reaches for it.
-    return run.roster.together(ranks) if ranks else _named(run, fault)
+    named = [gpus for gpus in named if gpus]
+    if not named:
+        return None
+    if all(len(gpus) == 1 for gpus in named):
+        return Scope.GPU, set.union(*named)
+    common = set.intersection(*named)
+    return (Scope.GPU if len(common) == 1 else Scope.PAIR, common) if common else None
 
 
-def _bus(address: str) -> tuple[str, ...]:
-    """`00000009:01:00.0` and `0009:01:00` are one device."""
-    return tuple(part.lstrip("0") for part in address.lower().partition(".")[0].split(":"))
+def _is_gpu(group: str) -> bool:
+    return group.startswith(("gpu", "peer"))

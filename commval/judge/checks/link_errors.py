@@ -1,47 +1,46 @@
-"""The errors that NVML saw during the run: Xids, counters that grew, and GPUs that vanished."""
+"""NVLink's error counters: those that grew during the run, and those that were already high."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
-from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import CandidateFinding, finding
-from commval.judge.checks.faults import known_cause
 from commval.judge.observation import Note, Observation
+from commval.judge.readings import first_and_last
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
-from commval.judge.words import listed
+from commval.judge.words import counted, figure, listed
 from commval.report.model import FindingKind
 
-_NVLINK_XIDS = {74, *range(144, 151)}
-_LOST_XID = 79
-_CONSEQUENCE_XID = 45
-# A link mends these by sending again, and a healthy one has a few.
-_CORRECTED = {"crc", "replay"}
-_CORRECTED_ALLOWANCE = 100
-# What healthy GPUs see of a failing peer: requests that fail, and packets marked bad or dropped.
-_ECHO_XID = 145
+# DCGM's limit, over all links of a GPU. It allows none of any other error.
+_CRC_PER_SECOND = 100
+_CRC = "crc"
+# What healthy GPUs see of a failing peer: packets marked bad or dropped.
 _ECHO_COUNTERS = {"remote", "discards"}
+_RECOVERIES = ("recovery", "recovery_total")
+# The one published GPU whose link later dropped had 505.
+_MANY_RECOVERIES = 100
+
+
+@dataclass(frozen=True)
+class _Growth:
+    link: int
+    counter: str
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"link {self.link} {self.counter} rose from {self.start:,} to {self.end:,}"
 
 
 def check_link_errors(run: GroupRun) -> Iterator[Observation]:
     roster = run.roster
-    readings: dict[int, list[GpuHealth]] = defaultdict(list)
-    for reading in (*run.evidence.health_before, *run.evidence.health_after):
-        if reading.rank in roster.ranks:
-            readings[reading.rank].append(reading)
-    for blame, ranks in roster.split([rank for rank in readings if _was_lost(readings[rank])]):
-        seen = f"NVML lost {roster.names(ranks)}."
-        yield known_cause(signatures()["gpu-lost"], seen, *run.health_keys, blame=blame)
-
-    for rank in readings:
-        for xid in _xids(readings[rank]):
-            if xid not in (*_NVLINK_XIDS, _CONSEQUENCE_XID, _LOST_XID):
-                yield Note(f"{roster.name(rank)} logged Xid {xid}, which is not NVLink's.")
-    errors = {rank: dict(_errors(readings[rank])) for rank in readings}
-    own = [rank for rank in errors if not all(errors[rank].values())]
-    echoing = [rank for rank in errors if errors[rank] and all(errors[rank].values())]
+    errors = _errors(run)
+    yield from _notes(run, errors)
+    echoing = [rank for rank in errors if {each.counter for each in errors[rank]} <= _ECHO_COUNTERS]
+    own = [rank for rank in errors if rank not in echoing]
     if roster.is_widespread(own):
         said = listed(error for rank in own for error in errors[rank])
         message = f"{roster.extent(own)} had NVLink errors during the run: {said}."
@@ -56,27 +55,72 @@ def check_link_errors(run: GroupRun) -> Iterator[Observation]:
             yield CandidateFinding(found, set(run.health_keys), echo=echo)
 
 
-def _was_lost(readings: list[GpuHealth]) -> bool:
-    causes = (match_signature(each.error) for each in readings if each.error)
-    return _LOST_XID in _xids(readings) or signatures()["gpu-lost"] in causes
+def ranks_with_errors(run: GroupRun) -> set[int]:
+    return set(_errors(run))
 
 
-def _xids(readings: list[GpuHealth]) -> list[int]:
-    return sorted({event.xid for reading in readings for event in reading.xids})
+def _errors(run: GroupRun) -> dict[int, list[_Growth]]:
+    errors = {}
+    for rank, (first, last) in first_and_last(run).items():
+        grown = list(_grown(first, last))
+        if (_crc_rate(run, first, last, grown) or 0) < _CRC_PER_SECOND:
+            grown = [each for each in grown if each.counter != _CRC]
+        if grown:
+            errors[rank] = grown
+    return errors
 
 
-def _errors(readings: list[GpuHealth]) -> Iterator[tuple[str, bool]]:
-    """Each error of one GPU, and whether a failing peer would cause it too."""
-    before, after = readings[0], readings[-1]
-    for xid in _xids(readings):
-        if xid in _NVLINK_XIDS:
-            yield f"Xid {xid}", xid == _ECHO_XID
-    earlier = {link.link: link.counters for link in before.links}
-    for link in after.links:
-        if link.counters == earlier.get(link.link, link.counters):
+def _grown(first: GpuHealth, last: GpuHealth) -> Iterator[_Growth]:
+    """A link that was still training at first counts errors as it comes up."""
+    earlier = {link.link: link.counters for link in first.links if link.active}
+    for link in last.links:
+        start = earlier.get(link.link, link.counters)
+        if start != link.counters:
+            for name, count in link.counters.items():
+                if count > start.get(name, count):
+                    yield _Growth(link.link, name, start[name], count)
+
+
+def _crc_errors(grown: list[_Growth]) -> int:
+    return sum(each.end - each.start for each in grown if each.counter == _CRC)
+
+
+def _crc_rate(
+    run: GroupRun, first: GpuHealth, last: GpuHealth, grown: list[_Growth]
+) -> float | None:
+    """None if nothing says how far apart the readings were. No run outlasts its time limit."""
+    start, end = first.time or run.evidence.started_at, last.time or run.evidence.ended_at
+    seconds = end.timestamp() - start.timestamp() if start and end else run.plan.run_seconds
+    return _crc_errors(grown) / seconds if seconds > 0 else None
+
+
+def _notes(run: GroupRun, errors: dict[int, list[_Growth]]) -> Iterator[Note]:
+    few, recovered, earlier = [], [], []
+    for rank, (first, last) in first_and_last(run).items():
+        if rank in errors:
             continue
-        for name, count in link.counters.items():
-            start = earlier[link.link].get(name, count)
-            if count - start > (_CORRECTED_ALLOWANCE if name in _CORRECTED else 0):
-                rose = f"link {link.link} {name} rose from {start:,} to {count:,}"
-                yield rose, name in _ECHO_COUNTERS
+        name, grown = run.roster.name(rank), list(_grown(first, last))
+        if count := _crc_errors(grown):
+            rate = _crc_rate(run, first, last, grown)
+            few.append(f"{name} ({count:,}{f', {figure(rate)} a second' if rate else ''})")
+        totals: Counter[str] = Counter()
+        for link in last.links:
+            if any(link.counters.values()):
+                totals.update(link.counters)
+        if (recoveries := max(totals[each] for each in _RECOVERIES)) >= _MANY_RECOVERIES:
+            recovered.append(f"{name} ({counted(recoveries, 'time')})")
+        elif totals and run.plan.imported and first is last:
+            counter, count = totals.most_common(1)[0]
+            earlier.append(f"{name} ({counter} {count:,})")
+    if few:
+        yield Note(f"CRC errors, which fail at {_CRC_PER_SECOND} a second, rose on {listed(few)}.")
+    if recovered:
+        yield Note(
+            f"Links have often had to recover since the driver loaded, on {listed(recovered)}. "
+            "Such a link may drop later, so watch it."
+        )
+    if earlier:
+        yield Note(
+            f"Error counters are above zero on {listed(earlier)}. One reading does not say since "
+            "when: put one from before a test and one from after it in the file."
+        )
