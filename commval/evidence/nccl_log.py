@@ -22,6 +22,10 @@ _CHOICE = re.compile(
 _SYMMETRIC = re.compile(r"([A-Za-z]+) \[Symmetric\]: (\d{1,19}) Bytes -> Kernel (\w+)")
 _CHANNEL = re.compile(r"(?:CollNet|Channel) \d+(?:/\d+)? ?: .* via (\S+)")
 _COMMUNICATOR = re.compile(r"comm \S+ rank \d+ nRanks (\d{1,9}) nNodes (\d{1,9})(?:.* MNNVL (\d))?")
+_NETWORK = re.compile(r"Using network (\w{1,32})")
+_NVLS = re.compile(
+    r"NVLS multicast support is (?:(?P<available>available)|not available)|Proceeding without NVLS"
+)
 _CLIQUE = re.compile(r"MNNVL (\d) cliqueId \S+ cliqueSize (\d{1,9})")
 
 # Through NCCL 2.23 the log holds enum values in place of names.
@@ -51,6 +55,10 @@ class NcclLog:
     nodes: int | None = None
     mnnvl: bool | None = None
     clique_size: int | None = None
+    nvls_available: bool | None = None
+    """Whether the GPUs offer multicast. One that does not keeps all from using it."""
+    network: str | None = None
+    """What NCCL would use between hosts, such as `IB` or `Socket`. It may not have needed it."""
     transports: dict[str, str] = field(default_factory=dict)
     """Each transport, such as `P2P/MNNVL` or `NET/Socket`, with the first line that shows it."""
     choices: dict[Choice, str] = field(default_factory=dict)
@@ -74,6 +82,8 @@ class NcclLog:
         if level is None:
             return version is not None
         message = line[level.end() : level.end() + _MAX_MESSAGE].strip()
+        if "NVLS" in message and (nvls := _NVLS.search(message)):
+            self.nvls_available = nvls["available"] is not None and self.nvls_available is not False
         if level[1] == "WARN" or "Proceeding without NVLS" in message:
             if len(self.warnings) < MAX_WARNINGS and message not in self.warnings:
                 self.warnings.append(message)
@@ -107,6 +117,8 @@ class NcclLog:
         elif found := _CHANNEL.match(message):
             if len(self.transports) < MAX_ENTRIES:
                 self.transports.setdefault(_transport_name(found[1]), message)
+        elif found := _NETWORK.match(message):
+            self.network = found[1]
         elif found := _COMMUNICATOR.match(message):
             # Sub-communicators log the same line; the largest one speaks for the run.
             if int(found[1]) >= (self.ranks or 0):

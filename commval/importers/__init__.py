@@ -27,7 +27,8 @@ def analyze_file(path: Path, expected: Expectations | None = None) -> list[Group
         contents.sweeps or contents.copy_runs or contents.failures or contents.log or contents.xids
     ):
         raise InputError(
-            f"{name}: holds no nccl-tests or nvbandwidth output, NCCL log or known failure message"
+            f"{name}: holds no nccl-tests, nvbandwidth or nvloom output, NCCL log or known "
+            "failure message"
         )
     groups = gather(contents)
     return [

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from commval.evidence.model import Fault, FaultKind
 from commval.evidence.nccl_log import NcclLog
@@ -15,8 +16,8 @@ _NO_SWITCH = re.compile(
 
 RAN_ALONE = Fault(
     kind=FaultKind.SETUP,
-    message="The same sizes ran more than once, with a footer each: every process ran alone, as "
-    "when nccl-tests is built without MPI. No traffic between them was tested.",
+    message="Several processes each ran the test alone, as when nccl-tests is built without MPI. "
+    "No traffic between them was tested.",
     next_step="Rebuild nccl-tests with MPI=1. If they were meant to run apart, give each run its "
     "own file.",
 )
@@ -38,17 +39,34 @@ def share_a_gpu(devices: Sequence[Device]) -> bool:
     return len({(each.host, each.gpu, each.pci_address) for each in devices}) < len(devices)
 
 
-def ran_alone(sweeps: Sequence[Sweep]) -> bool:
-    """Built without MPI, each process runs the whole sweep by itself, and each one passes."""
-    hosts_by_test: dict[object, list[str | None]] = {}
+def lone_hosts(sweeps: Sequence[Sweep]) -> list[list[Sweep]]:
+    """Each test that several hosts ran, every one in a single process."""
+    by_test: dict[object, list[Sweep]] = {}
     for sweep in sweeps:
-        if sweep.rows and sweep.processes <= 1 and len({d.host for d in sweep.devices}) <= 1:
+        if sweep.rows and sweep.processes <= 1 and len({d.host for d in sweep.devices}) == 1:
             test = (sweep.program or sweep.collective, frozenset(sweep.rows))
-            host = sweep.devices[0].host if sweep.devices else None
-            hosts_by_test.setdefault(test, []).append(host)
-    return any(sweep.second_footer for sweep in sweeps) or any(
-        len(set(hosts) - {None}) > 1 or hosts.count(None) > 1 for hosts in hosts_by_test.values()
-    )
+            by_test.setdefault(test, []).append(sweep)
+    return [runs for runs in by_test.values() if _on_several_hosts(runs)]
+
+
+def ran_alone(sweeps: Sequence[Sweep]) -> bool:
+    """Built without MPI, each process runs the whole sweep by itself, and each one passes.
+
+    They run at once, so their lines mix. Whole runs in a row are a sweep of a fleet, unless one
+    command started them all, or each had nobody to talk to.
+    """
+    if any(sweep.overlapped for sweep in sweeps):
+        return True
+    for runs in lone_hosts(sweeps):
+        if all(len(run.devices) == 1 for run in runs):
+            return True
+        if any(a.launch == b.launch > 0 and _on_several_hosts([a, b]) for a, b in pairwise(runs)):
+            return True
+    return False
+
+
+def _on_several_hosts(sweeps: Sequence[Sweep]) -> bool:
+    return len({sweep.devices[0].host for sweep in sweeps}) > 1
 
 
 def one_clique(devices: Sequence[Device], logs: Sequence[NcclLog]) -> bool | None:

@@ -24,6 +24,14 @@ def whole(value: object) -> int | None:
     return int(number) if number is not None and number.is_integer() and number < 2**63 else None
 
 
+def count_columns(figures: list[str]) -> int:
+    """Of a heading that ends in 0, 1, 2 and so on; 0 for any other line."""
+    last = whole(figures[-1]) if figures else None
+    if last is None or last >= len(figures):
+        return 0
+    return last + 1 if figures[-last - 1 :] == [str(column) for column in range(last + 1)] else 0
+
+
 def trailing_figures(text: str) -> list[str]:
     """The figures that end a line, whatever unknown prefix stands before them."""
     tokens = text.split()

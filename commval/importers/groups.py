@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 
 from commval.evidence.model import Fault, GpuInfo, LoggedXid, RankInfo
 from commval.evidence.nccl_log import NcclLog
-from commval.importers import caveats
+from commval.importers import caveats, copies, hosts
 from commval.importers.nccl_tests import sweeps
-from commval.importers.nvbandwidth import copies
 from commval.importers.reader import Contents
 from commval.importers.runs import CopyRun, Device, Sweep, ToolRun
-from commval.units import format_size
 
 
 @dataclass
@@ -67,22 +65,16 @@ class Group:
         if self.by_rank_only:
             yield (
                 "The output does not say where each rank ran, so GPUs go by rank and their "
-                "numbers mean nothing. nvbandwidth's whole text output names them."
+                "numbers mean nothing. The tool's whole text output names them."
             )
         if caveats.share_a_gpu(self.devices):
             yield "Ranks shared a GPU, so this says little about NVLink."
         for sweep in self.sweeps:
-            if sweep.rows and not sweep.devices:
-                yield "The list of devices is missing or incomplete, so no baseline can be chosen."
-            if sweeps.is_tuned(sweep):
-                yield "Options or NCCL settings make a run unlike the baselines, so none applies."
-            if sweep.repeats > 1:
-                yield f"The last {sweep.repeats:,} repeats of a run count as one, at their slowest."
+            yield from sweeps.notes(sweep)
+        if any(run.names_shared for run in self.runs):
+            yield hosts.NOTE
         for run in self.copy_runs:
-            if any(copies.is_pair_test(run, test) for test in run.tests):
-                size = copies.buffer_size(run)
-                buffer = f"its default {format_size(size)}B buffer and " if size else ""
-                yield f"nvbandwidth does not print its options; assumed: {buffer}its data check."
+            yield from copies.notes(run)
 
 
 def gather(contents: Contents) -> list[Group]:

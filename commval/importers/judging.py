@@ -9,11 +9,10 @@ from commval.api.model import Backend, Profile
 from commval.api.workload import Threshold
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
-from commval.importers import caveats
+from commval.importers import caveats, copies
 from commval.importers.groups import Group
 from commval.importers.nccl_tests import sweeps
-from commval.importers.nvbandwidth import copies
-from commval.importers.nvbandwidth.text import UNNAMED_HOST
+from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.workloads import Workload
 from commval.judge import judge_group
 from commval.report.model import GroupReport, Verdict
@@ -56,7 +55,8 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
     report.notes = list(dict.fromkeys([*report.notes, *group.notes()]))
     if plan.clique_assumed and report.verdict is Verdict.FAILED:
         report.notes.append("The hosts were taken to be one rack. If not, use --across-racks.")
-    if group.by_rank_only or group.hosts in ([], [UNNAMED_HOST]):
+    renamed = group.by_rank_only or any(run.names_shared for run in group.runs)
+    if renamed or group.hosts in ([], [UNNAMED_HOST]):
         for finding in report.findings:
             finding.reproduce = None
     return report

@@ -12,6 +12,7 @@ from commval.importers.nccl_tests.json_output import NcclTestsJson
 from commval.importers.nccl_tests.text import NcclTestsText
 from commval.importers.nvbandwidth.json_output import NvbandwidthJson
 from commval.importers.nvbandwidth.text import NvbandwidthText
+from commval.importers.nvloom.text import NvloomText
 from commval.importers.runs import CopyRun, Runs, Sweep
 from commval.importers.source import Batch, read_batches
 
@@ -43,6 +44,7 @@ class _Reader:
         self._failures = Failures()
         self._nccl_tests = NcclTestsText(self._runs)
         self._nvbandwidth = NvbandwidthText(self._runs)
+        self._nvloom = NvloomText(self._runs)
         self._listeners = (
             NcclTestsJson(self._runs, self._failures.feed),
             NvbandwidthJson(self._runs, self._failures.feed),
@@ -72,6 +74,7 @@ class _Reader:
         self._close_json()
         log = self._nccl_tests.finish()
         self._nvbandwidth.finish()
+        self._nvloom.finish()
         sweeps, copy_runs = self._runs.sweeps, self._runs.copy_runs
         runs = [*sweeps, *copy_runs]
         failures = self._failures.faults(
@@ -91,10 +94,13 @@ class _Reader:
 
     def _feed_text(self, line: str, *, whole_line: bool = True) -> None:
         if '"' in line and _ENVIRONMENT.search(line):
+            self._nccl_tests.shell.feed(line, private=True)
             return
         if self._keywords:
             self._failures.feed(line, self._keywords)
-        if whole_line and line[0] != '"' and not self._nccl_tests.feed(line):
+        if not whole_line or line[0] == '"':
+            self._nccl_tests.shell.feed(line, private=True)
+        elif not self._nccl_tests.feed(line) and not self._nvloom.feed(line):
             self._nvbandwidth.feed(line)
 
     def _close_json(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from commval import limits
-from commval.api.model import Collective
+from commval.api.model import Collective, Direction, Engine
 from commval.errors import InputError
 from commval.evidence.nccl_log import NcclLog
 
@@ -90,6 +90,8 @@ class ToolRun:
     ended: bool = False
     damage: str | None = None
     """The first thing that could not be read. Such a run never passes."""
+    names_shared: bool = False
+    """Whether hosts shared a name, and so go by names of ours."""
 
 
 @dataclass
@@ -110,11 +112,21 @@ class Sweep(ToolRun):
     """Whether options or the environment make its speed unlike a default run's."""
     out_of_bounds: int = 0
     missed_own_minimum: bool = False
-    second_footer: bool = False
+    gpus_per_thread: int = 0
+    """0 if unknown."""
+    own_kernels: bool = False
+    """With -D, nccl-tests' own kernels move the data."""
+    tests_version: tuple[int, ...] = ()
+    launch: int = 0
+    """Which of the file's mpirun or srun commands stands above it, from 1."""
+    overlapped: bool = False
+    """Whether its lines are mixed with those of another run."""
+    beside_other_hosts: bool = False
+    """Whether the file holds the same test of other hosts, each by itself."""
     repeats: int = 1
     log: NcclLog = field(default_factory=NcclLog)
     settings: dict[str, str] = field(default_factory=dict)
-    """The NCCL variables that the log says were set, of those that change the path."""
+    """The NCCL variables that the file shows to be set, of those that a report may show."""
 
     def add_row(self, key: RowKey, out_of_place: Timing | None, in_place: Timing | None) -> None:
         halves = [half for half in (out_of_place, in_place) if half]
@@ -141,26 +153,66 @@ class Sweep(ToolRun):
         self.damage = self.damage or repeat.damage
         self.out_of_bounds += repeat.out_of_bounds
         self.missed_own_minimum |= repeat.missed_own_minimum
-        self.second_footer |= repeat.second_footer
+
+
+class PairCopy(NamedTuple):
+    """How a matrix of GPU pairs was measured."""
+
+    direction: Direction
+    engine: Engine
+    rows_send: bool
+    """Whether data flows from the row's GPU to the column's."""
+    two_way: bool
+    summed: bool
+    """Whether a cell is the sum of both directions."""
+    unusual: bool
+    """Whether it copies in a way for which no healthy speed is known."""
 
 
 @dataclass
 class CopyTest:
-    """One nvbandwidth test case. Of a bidirectional one's three tables, the total is kept."""
+    """One test case. Of the three tables of nvbandwidth's bidirectional ones, the total is kept."""
 
     name: str
     title: str = ""
     cells: list[list[float | None]] = field(default_factory=list)
+    pairs: PairCopy | None = None
     finished: bool = False
+    summary_only: bool = False
+    """Whether its table was left out of the file."""
     wrong_data: str | None = None
+    repeats: int = 1
+
+    def absorb(self, repeat: "CopyTest") -> bool:
+        """Keeps each cell's worse figure. False if the two are not alike."""
+        shapes = [(list(map(len, t.cells)), t.finished, t.wrong_data) for t in (self, repeat)]
+        if shapes[0] != shapes[1]:
+            return False
+        worse = max if self.title.endswith("(ns)") else min
+        self.cells = [
+            [None if a is None or b is None else worse(a, b) for a, b in zip(*rows, strict=True)]
+            for rows in zip(self.cells, repeat.cells, strict=True)
+        ]
+        self.repeats += repeat.repeats
+        return True
 
 
 @dataclass
 class CopyRun(ToolRun):
-    """One run of nvbandwidth."""
+    """One run of nvbandwidth or nvloom."""
 
+    tool: str = "nvbandwidth"
     tests: list[CopyTest] = field(default_factory=list)
-    small_buffer: bool = False
+    buffer_size: int = 0
+    """0 if unknown."""
+    buffer_assumed: bool = True
+    checked: bool = True
+    limit: str | None = None
+    """What in its set-up may slow healthy hardware."""
+    shares_gpus: bool = False
+    """Whether the tool said that ranks do."""
+    between_racks: bool = False
+    """Whether it is what remains once each rack's pairs are a run of their own."""
 
 
 def check_limit(what: str, amount: int) -> None:
@@ -191,7 +243,8 @@ class Runs:
         log = sweep.log
         kind = (
             *(sweep.program or sweep.collective, sweep.graph, sweep.cpu_time, sweep.unusual),
-            *(tuple(sweep.devices), sweep.split_size, tuple(sweep.settings.items())),
+            *(tuple(sweep.devices), sweep.split_size, frozenset(sweep.settings.items())),
+            *(sweep.gpus_per_thread, sweep.own_kernels, log.nvls_available, log.network),
             *(frozenset(log.transports), frozenset(log.algorithms()), log.clique_size),
         )
         alike = self._alike.setdefault(kind, [])

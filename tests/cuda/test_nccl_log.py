@@ -60,7 +60,16 @@ def test_capability_lines_prove_nothing():
         "24 coll channels, 24 collnet channels, 16 nvls channels, 32 p2p channels",
         "MNNVL busId 0x801000 fabric UUID ab.cd cliqueId 0x7ffe state 3 healthMask 0xaa",
     )
-    assert log == NcclLog()
+    assert log == NcclLog(nvls_available=True)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["NVLS multicast support is not available on dev 1", "Proceeding without NVLS support"],
+)
+def test_one_gpu_without_multicast_leaves_all_without(message):
+    available = "NCCL INFO NVLS multicast support is available on dev 0"
+    assert NcclLog.parse([available, f"NCCL INFO {message}", available]).nvls_available is False
 
 
 def test_a_sub_communicator_does_not_hide_the_clique():

@@ -1,6 +1,7 @@
 """Output as nccl-tests and nvbandwidth print it, for hardware and versions that we lack."""
 
 import json
+import statistics
 from pathlib import Path
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -144,3 +145,33 @@ def copies_json(*tests, listed=8, **more):
         "version": "v0.8",
     }
     return json.dumps({"nvbandwidth": document | more}, indent="\t", separators=(",", " : "))
+
+
+def loom(*tests, ranks=8, version="1.3.0", unit="GB/s", host="tray-{:02}", rack=lambda rank: 7):
+    """nvloom's output. `tests` are (name, cells)."""
+    old, scale = version == "1.0", {"MB/s": 1000}.get(unit, 1)
+    lines = [] if old else [f"nvloom_cli {version}", "Driver version: 580.95.05"]
+    lines.append("Allocation strategy: reuse")
+    if not old:
+        lines.append(f"Buffer size: {'1024 MiB' if version < '2' else f'{GIB} bytes'}")
+    lines += [
+        f"Process {rank:2} ({host.format(rank // 4)}): device {rank % 4}: NVIDIA GB200 "
+        f"(0000000{rank % 4}:01:00); rackGuid: {rack(rank)}"
+        for rank in range(ranks)
+    ]
+    for name, cells in tests:
+        lines += ["", f"Running {name}", "\t" + "".join(f"{n}\t" for n in range(len(cells[0])))]
+        for number, row in enumerate(cells):
+            shown = ("N/A" if cell is None else f"{cell * scale:.2f}" for cell in row)
+            lines.append(f"{number}\t" + "".join(f"{cell}\t" for cell in shown))
+        figures = [cell * scale for row in cells for cell in row if cell]
+        summary = {"Min": min, "Avg": statistics.mean, "Max": max, "Total": sum}
+        for word, of in summary.items():
+            figure = f"{name.partition('_iter')[0]} {of(figures):.2f}"
+            lines.append(f"{word}BW {figure}" if old else f"{word} {figure} {unit}")
+        lines += ["", f"ExecutionTime {name} 3.4 s", f"Done {name}"]
+    return "\n".join([*lines, ""])
+
+
+def suspects(group):
+    return [str(suspect) for finding in group.findings for suspect in finding.suspects]

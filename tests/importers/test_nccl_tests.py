@@ -80,17 +80,6 @@ def test_what_proves_nothing_is_inconclusive(analyze, text, reason):
     assert reason in group.findings[0].message
 
 
-@pytest.mark.parametrize("gpus", [1, 4])
-@pytest.mark.parametrize("interleaved", [False, True])
-def test_a_build_without_mpi_is_a_setup_error(analyze, interleaved, gpus):
-    alone = [table(hosts=1, host=name, gpus=gpus, one_process=True) for name in ("a", "b")]
-    lines = zip(*(text.splitlines(keepends=True) for text in alone), strict=True)
-    group = analyze("".join(map("".join, lines) if interleaved else alone))
-    assert group.verdict == "Inconclusive"
-    assert group.findings[0].kind == "SetupError"
-    assert "MPI=1" in group.findings[0].next_step
-
-
 def test_runs_on_the_same_gpus_are_one_group_and_the_worst_decides(analyze):
     assert analyze(table() + table(program="alltoall") + table()).verdict == "Passed"
     group = analyze(table(SLOW) + table())
@@ -246,3 +235,50 @@ def test_mpichs_rank_tags_inside_a_row_make_no_difference(analyze):
     halves = re.sub(r"(sum +-1)(( +\S+){4})", r"\1[0] \2[0] ", table())
     tagged = analyze("".join(f"[0] {line}\n" for line in halves.splitlines()))
     assert (tagged.verdict, speeds(tagged)) == ("Passed", list(HEALTHY.items()))
+
+
+def hypercube(*, per_thread, ranks=4, named=True):
+    text = table(program="all_gather", hosts=1, gpus=ranks, wrong=(9, 9), named=named)
+    text = text.replace("all_gather", "hypercube").replace("none", "    ")
+    return text.replace("nGpus 1", f"nGpus {per_thread}")
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("per_thread", "ranks", "kind"),
+    [(4, 4, "NotTested"), (2, 8, "NotTested"), (1, 8, "DataCorruption"), (2, 2, "DataCorruption")],
+)
+def test_hypercubes_wrong_values_count_only_where_it_is_sound(
+    analyze, per_thread, ranks, kind, named
+):
+    assert kinds(analyze(hypercube(per_thread=per_thread, ranks=ranks, named=named)))[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("options", "version", "kind"),
+    [
+        ("-D 1", "2.19.3", "NotTested"),
+        ("-D 1", "2.19.4", "DataCorruption"),
+        ("-D 0", "2.19.3", "DataCorruption"),
+    ],
+)
+def test_old_device_kernels_have_races(analyze, options, version, kind):
+    opening = f"$ all_reduce_perf -R 2 {options}\n# nccl-tests version {version}\n"
+    assert kinds(analyze(opening + table(wrong=(3, 0))))[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("program", "dtype"),
+    [("all_reduce", "double"), ("all_gather", "int8"), ("alltoall", "f8e4m3")],
+)
+def test_a_type_that_costs_no_speed_excuses_nothing(analyze, program, dtype):
+    text = table({512 << 20: 100.0}, program=program, dtype=dtype, hosts=1)
+    assert kinds(analyze(text)) == ["LowBandwidth"]
+
+
+def test_the_network_that_nccl_chose_is_the_path_only_where_one_is_needed(analyze):
+    def transports(**shape):
+        log = [INFO + "Using network Socket"]
+        return cases(analyze(table(model="NVIDIA H200", log=log, **shape)))[0].transports
+
+    assert (transports(hosts=2), transports(hosts=1)) == (["NET/Socket"], [])

@@ -1,15 +1,20 @@
 import pytest
 
-from tests.importers.outputs import MIB, cases, copies, copies_json, kinds, pair_cells, table
+from tests.importers.outputs import (
+    MIB,
+    cases,
+    copies,
+    copies_json,
+    kinds,
+    pair_cells,
+    suspects,
+    table,
+)
 
 READ = "multinode_device_to_device_memcpy_read_ce"
 WRITE = "multinode_device_to_device_memcpy_write_sm"
 BOTH = "device_to_device_bidirectional_memcpy_read_ce"
 SLOW_ROW = pair_cells(slow=lambda row, column: row == 5)
-
-
-def suspects(group):
-    return [str(suspect) for finding in group.findings for suspect in finding.suspects]
 
 
 @pytest.mark.parametrize("form", [copies, copies_json])
@@ -58,11 +63,11 @@ SUM multinode_bisect_write_ce 1540.60
 
 
 @pytest.mark.parametrize(("version", "total"), [("v0.5", 800), ("v0.8", 1600)])
-def test_bidirectional_copies_locate_faults_but_meet_no_baseline(analyze, version, total):
+def test_bidirectional_copies_locate_faults(analyze, version, total):
     slow = pair_cells(slow=lambda *ends: 5 in ends)
     group = analyze(copies((BOTH, slow), version=version))
     (case,) = cases(group)
-    assert (case.matrix.gbps[0][1], case.min_bus_bandwidth_gbps) == (total, None)
+    assert case.matrix.gbps[0][1] == total
     assert suspects(group) == ["tray-01 GPU 1"]
 
 
@@ -160,3 +165,77 @@ def test_unnamed_gpus_at_pcie_speed_are_not_compared(analyze):
     ]
     group = analyze(copies(("device_to_device_memcpy_read_ce", cells), ranks=0))
     assert (kinds(group), "no NVSwitch" in group.findings[0].message) == (["NotTested"], True)
+
+
+def only(pairs):
+    return [[800.0 if (r, c) in pairs else None for c in range(8)] for r in range(8)]
+
+
+@pytest.mark.parametrize("pairs", [{(0, 2)}, {(3, 5)}, {(3, 5), (5, 3)}])
+@pytest.mark.parametrize("form", ["text", "rows with figures", "json"])
+def test_a_chosen_pair_is_shown_and_the_rest_asked_for(analyze, form, pairs):
+    text = (copies_json if form == "json" else copies)((READ, only(pairs)))
+    if form == "rows with figures":
+        lines = text.replace("12345.67", f"{800 * len(pairs)}.00").split("\n")
+        text = "\n".join(line for line in lines if line.count("N/A") < 8)
+    group = analyze(text)
+    assert (kinds(group), cases(group)[0].bus_bandwidth_gbps) == (["NotTested"], 800)
+    assert "without --pair" in group.findings[0].next_step
+
+
+def test_sampled_pairs_name_their_option(analyze):
+    group = analyze(copies((READ, only({(n, n + 1) for n in range(0, 8, 2)}))))
+    assert (kinds(group), "--targetNumPairs" in group.findings[0].next_step) == (
+        ["NotTested"],
+        True,
+    )
+
+
+def test_sums_alone_ask_for_the_matrices_and_an_echo_of_them_changes_nothing(analyze):
+    text = copies((READ, pair_cells()), (BOTH, pair_cells()))
+    sums = "".join(line for line in text.splitlines(keepends=True) if "SUM" in line)
+    group = analyze(sums)
+    assert [(case.case, case.bus_bandwidth_gbps) for case in cases(group)] == [
+        (READ, None),
+        (BOTH, None),
+    ]
+    assert (kinds(group), "matrices" in group.findings[0].next_step) == (["NotTested"], True)
+    assert analyze(text + sums) == analyze(text)
+
+
+def test_tma_copies_locate_faults(analyze):
+    group = analyze(copies((WRITE.replace("_sm", "_tma"), SLOW_ROW), version="v0.10.0"))
+    assert (suspects(group), cases(group)[0].size_bytes) == (["tray-01 GPU 1"], 512 * MIB)
+
+
+def test_a_test_case_with_a_new_title_is_shown(analyze):
+    new = ("multinode_multimem_reduce", [[410.0, 400.0]], "multimem reduce bandwidth (GB/s)")
+    group = analyze(copies((READ, pair_cells()), new))
+    assert (group.verdict, cases(group)[-1].bus_bandwidth_gbps) == ("Passed", 400)
+
+
+def test_newer_json_names_every_hosts_gpus(analyze):
+    listed = [
+        f"Process {n} (tray-{n // 4}): device {n % 4}: NVIDIA GB200 (8:1:0)" for n in range(8)
+    ]
+    group = analyze(copies_json((READ, SLOW_ROW), **{"GPU Device list": listed}))
+    assert suspects(group) == ["tray-1 GPU 1"]
+
+
+def test_a_pasted_command_gives_the_buffer_and_the_data_check(analyze):
+    text = copies((READ, pair_cells()))
+    assert cases(analyze(f"$ ./nvbandwidth -b 1024\n{text}"))[0].size_bytes == 1024 * MIB
+    assert "not checked" in analyze(f"$ ./nvbandwidth -s\n{text}").findings[0].message
+
+
+def test_the_perf_format_gives_the_matrix(analyze):
+    lines = [
+        f"&&&& PERF nvbandwidth/{BOTH}/GPU{row}/GPU{column} {cell * times:g} +GB/s\n"
+        for times in (1, 1, 2)
+        for row, cells in enumerate(pair_cells(slow=lambda *ends: 5 in ends))
+        for column, cell in enumerate(cells)
+        if cell
+    ]
+    group = analyze("".join(lines) + "&&&& nvbandwidth test PASSED\n")
+    assert (cases(group)[0].bus_bandwidth_gbps, suspects(group)) == (1600, ["host-of-rank-5 GPU 0"])
+    assert "cut off" in analyze("".join(lines[:14])).model_dump_json()

@@ -4,6 +4,7 @@ import math
 import re
 
 from commval.api.model import Collective
+from commval.importers import hosts
 from commval.importers.runs import Row, RowKey, Sweep
 
 _PROGRAMS = {
@@ -15,6 +16,9 @@ _PROGRAMS = {
     "sendrecv": Collective.SENDRECV,
 }
 _PROGRAM = re.compile(r"\b([a-z_]{1,32})_perf(?:_mpi)?\b")
+_OWN_KERNELS = re.compile(r"(?:^| )(?:-D ?|--device_implementation[ =])[1-9]")
+# NCCL refuses two ranks on one GPU without one of these.
+_SHARING_A_GPU = {"NCCL_HOSTID", "NCCL_MULTI_RANK_GPU_ENABLE"}
 _PRINTED_STEP = 0.01
 
 
@@ -23,10 +27,16 @@ def program_name(text: str) -> str | None:
     return found[1] if found else None
 
 
+def uses_own_kernels(arguments: str) -> bool:
+    return _OWN_KERNELS.search(arguments) is not None
+
+
 def identify(sweep: Sweep) -> None:
-    """Sets the collective, and drops a device list that cannot be the whole one."""
+    """Sets the collective and the hosts, and drops a device list that cannot be the whole one."""
     if [device.rank for device in sweep.devices] != list(range(len(sweep.devices))):
         sweep.devices = []
+    if not _SHARING_A_GPU & sweep.settings.keys():
+        hosts.tell_apart(sweep)
     ranks = sweep.split_size or len(sweep.devices)
     fastest = max(sweep.rows.items(), key=lambda item: item[1].timing.bus_gbps or 0, default=None)
     if sweep.program:

@@ -1,13 +1,12 @@
-"""What nccl-tests writes with `-J`. Its `env` may hold secrets, and none of its text is kept."""
+"""What nccl-tests writes with `-J`. Its `env` may hold secrets, so only NCCL's limits are kept."""
 
 from collections.abc import Callable
 
 from commval import limits
 from commval.importers import fields
-from commval.importers.nccl_tests import collectives
+from commval.importers.nccl_tests import collectives, settings
 from commval.importers.nccl_tests.text import nccl_version
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
-from commval.judge.nccl_settings import LIMITING, in_force
 
 _RESULT, _DEVICE = "/results/*", "/config/devices/*"
 _HALVES = ("out_of_place", "in_place")
@@ -40,16 +39,17 @@ class NcclTestsJson:
         self._item: dict[str, object] = {}
         self._summary: dict[str, object] = {}
         self._split: dict[int | None, int] = {}
-        self._error = ""
+        self._error = self._argument = ""
 
     def value(self, path: str, value: object) -> None:
         if path.startswith((_RESULT, _DEVICE)):
             self._item[path.partition("*/")[2]] = value
         elif path == "/env/*":
-            name, _, setting = str(value).partition("=")
-            self._sweep.unusual |= bool(in_force(LIMITING, [{name: setting}]))
+            self._sweep.settings |= settings.from_environment(str(value))
         elif path == "/args/*":
             self._sweep.program = self._sweep.program or collectives.program_name(str(value))
+            self._sweep.own_kernels |= collectives.uses_own_kernels(f"{self._argument} {value}")
+            self._argument = str(value)[:_LONGEST_TEXT]
         elif path == "/errors/*":
             self._error = self._error or str(value or "")
         else:
@@ -115,6 +115,7 @@ class NcclTestsJson:
         sweep.ended = fields.whole(summary.get("/out_of_bounds/count")) is not None
         sweep.out_of_bounds = number("/out_of_bounds/count") or says("/out_of_bounds/okay", "false")
         sweep.missed_own_minimum = says("/average_bus_bandwidth/okay", "false")
+        sweep.gpus_per_thread = number("/config/ngpus")
         sweep.graph = number("/config/graph") > 0
         sweep.unusual |= number("/config/aggregated_iterations") > 1
         sweep.unusual |= says("/config/blocking_collectives", "true")

@@ -1,14 +1,16 @@
 """An nccl-tests run as an `allreduce` workload, which in commval covers every collective."""
 
 import re
+from collections.abc import Iterator
 
 from commval.api.model import Collective, Dtype, Mode, WorkloadType
 from commval.catalogue.case import Case
 from commval.evidence.model import CaseResult, Fault
 from commval.evidence.nccl_log import NcclLog
+from commval.importers import caveats
 from commval.importers.runs import RowKey, Sweep
 from commval.importers.workloads import Workload, wrong
-from commval.judge.nccl_settings import LIMITING, in_force
+from commval.judge.nccl_settings import LIMITING, LIMITING_OVER_NETWORK, in_force
 from commval.units import format_size
 
 _DTYPES = {
@@ -18,6 +20,9 @@ _DTYPES = {
     "int32": Dtype.INT32,
 }
 _CHUNKED = (Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLTOALL)
+# What NVLS can sum. Anything else runs at the speed of a ring, or of the arithmetic.
+_FAST_SUMS = {*_DTYPES, "double", "int", "uint32", "int64", "uint64"}
+_FIRST_WITHOUT_KERNEL_RACES = (2, 19, 4)
 _MOST_NAMES = 8
 
 
@@ -25,18 +30,65 @@ def sweep_workload(sweep: Sweep, failures: list[Fault]) -> Workload:
     workload = Workload(WorkloadType.ALLREDUCE)
     largest = max((key.size for key in sweep.rows), default=0)
     algorithms = _algorithms_by_size(sweep)
+    limited, transports = bool(_limits(sweep)), _transports(sweep)
+    false_alarm = _false_alarm(sweep)
     for key in sweep.rows:
         case = _case(sweep, key, headline=key.size == largest)
-        workload.add(case, _result(sweep, case, key, algorithms.get(key.size)))
-    if sweep.out_of_bounds and not any(row.wrong for row in sweep.rows.values()):
+        case.no_baseline = limited or _is_slow_reduction(sweep, key)
+        result = _result(sweep, case, key, algorithms.get(key.size))
+        result.transports = transports
+        if false_alarm:
+            result.mismatches = []
+        workload.add(case, result)
+    if false_alarm:
+        workload.add_gap(*false_alarm)
+    elif sweep.out_of_bounds and not any(row.wrong for row in sweep.rows.values()):
         footer = f"# Out of bounds values : {sweep.out_of_bounds} FAILED"
         workload.add_wrong_data("the whole run", sweep.out_of_bounds, footer)
+    if sweep.overlapped:
+        return workload  # Its lines went to other runs, which the group's finding explains.
     if not sweep.ended:
         reason = sweep.damage or "its output ends before 'Out of bounds values'"
         workload.add_cut_off(f"The run is cut off: {reason}.", failures)
     elif gap := _gap(sweep):
         workload.add_gap(*gap)
     return workload
+
+
+def notes(sweep: Sweep) -> Iterator[str]:
+    if sweep.rows and not sweep.devices and not sweep.overlapped:
+        yield "The list of devices is missing or incomplete, so no baseline can be chosen."
+    if limits := _limits(sweep):
+        yield f"No baseline describes a run with {', '.join(limits)}."
+    if sweep.repeats > 1:
+        yield f"The last {sweep.repeats:,} repeats of a run count as one, at their slowest."
+    if sweep.beside_other_hosts:
+        yield (
+            "Each host ran by itself, so nothing between hosts was tested. To test that, build "
+            "nccl-tests with MPI=1."
+        )
+
+
+def _false_alarm(sweep: Sweep) -> tuple[str, str] | None:
+    """Where nccl-tests is known to report wrong values on healthy GPUs: why, and the next step."""
+    if not sweep.out_of_bounds and not any(row.wrong for row in sweep.rows.values()):
+        return None
+    ranks = len(sweep.devices)
+    # With -g its steps fall into one NCCL group, and each sends what has not yet arrived.
+    grouped = sweep.gpus_per_thread > 1 or (not sweep.gpus_per_thread and sweep.processes != ranks)
+    if sweep.program == "hypercube" and grouped and not 0 < ranks < 4:
+        return (
+            "hypercube_perf gave wrong values, as it does on healthy GPUs when a thread drives "
+            "several of four or more ranks. That proves nothing about the hardware.",
+            "Run all_gather_perf, or run hypercube_perf with -g 1.",
+        )
+    if sweep.own_kernels and () < sweep.tests_version < _FIRST_WITHOUT_KERNEL_RACES:
+        return (
+            "The kernels of -D gave wrong values, and before nccl-tests 2.19.4 they have races. "
+            "That proves nothing about the hardware.",
+            "Run again without -D, or with a newer nccl-tests.",
+        )
+    return None
 
 
 def log_workload(log: NcclLog) -> Workload:
@@ -81,7 +133,6 @@ def _case(sweep: Sweep, key: RowKey, *, headline: bool) -> Case:
         words.append(key.operation)
     if key.root >= 0:
         words.append(f"root {key.root}")
-    ordinary = sweep.collective and dtype and key.operation in ("sum", "none") and sweep.devices
     return Case(
         name=" ".join(words),
         size_bytes=size,
@@ -91,16 +142,41 @@ def _case(sweep: Sweep, key: RowKey, *, headline: bool) -> Case:
         algorithm=_forced_algorithm(sweep),
         group_size=sweep.split_size,
         headline=headline,
-        no_baseline=not ordinary or is_tuned(sweep),
     )
 
 
-def is_tuned(sweep: Sweep) -> bool:
-    """Whether the run was set up in a way that may slow healthy hardware."""
+def _limits(sweep: Sweep) -> list[str]:
+    """The ways in which the run was set up that may slow healthy hardware."""
     settings = dict(sweep.settings)
-    if _forced_algorithm(sweep):
-        del settings["NCCL_ALGO"]  # Baselines are kept by forced algorithm.
-    return sweep.unusual or sweep.split_size is not None or bool(in_force(LIMITING, [settings]))
+    if _forced_algorithm(sweep) == "NVLS":
+        del settings["NCCL_ALGO"]  # It is NCCL's own choice where it matters, and has baselines.
+    limits = in_force(LIMITING_OVER_NETWORK if _needs_network(sweep) else LIMITING, [settings])
+    if sweep.split_size is not None:
+        limits.append("NCCL_TESTS_SPLIT")
+    if sweep.unusual or sweep.own_kernels:
+        limits.append("one of the options -D, -m, -u and -z")
+    return limits
+
+
+def _is_slow_reduction(sweep: Sweep, key: RowKey) -> bool:
+    # sendrecv prints an operation that it does not use.
+    if key.operation == "none" or sweep.collective is Collective.SENDRECV:
+        return False
+    return key.operation != "sum" or key.dtype not in _FAST_SUMS
+
+
+def _needs_network(sweep: Sweep) -> bool:
+    several_hosts = len({device.host for device in sweep.devices}) > 1
+    return several_hosts and not caveats.one_clique(sweep.devices, [sweep.log])
+
+
+def _transports(sweep: Sweep) -> list[str]:
+    """A paste may keep NCCL's choice of network and leave out the channels."""
+    log = sweep.log
+    names = list(log.transports)[:_MOST_NAMES]
+    if log.network and not log.used_network and _needs_network(sweep):
+        names.append(f"NET/{log.network}")
+    return names
 
 
 def _forced_algorithm(sweep: Sweep) -> str | None:
@@ -141,8 +217,8 @@ def _result(sweep: Sweep, case: Case, key: RowKey, algorithm: str | None) -> Cas
         time_us=None if sweep.cpu_time else row.timing.time_us,
         algorithm_bandwidth_gbps=row.timing.algorithm_gbps,
         bus_bandwidth_gbps=row.timing.bus_gbps,
-        transports=list(log.transports)[:_MOST_NAMES],
         algorithm=algorithm,
+        nvls_available=log.nvls_available,
         mnnvl_clique_size=0 if log.mnnvl is False else log.clique_size,
         log_excerpt=None if row.wrong else next(network, None),
     )

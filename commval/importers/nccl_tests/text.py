@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 from commval.evidence.nccl_log import NcclLog
-from commval.importers import fields
-from commval.importers.nccl_tests import collectives
+from commval.importers import caveats, fields
+from commval.importers.nccl_tests import collectives, settings
+from commval.importers.nccl_tests.overlap import Overlap
 from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 
 _DEVICE = re.compile(
@@ -26,14 +28,8 @@ _LOG_TIME = re.compile(r"\[[\d:. -]{8,32}\] (?=\S*$)")
 _FOOTER = re.compile(r"Out of bounds values ?: ?(\d{1,12}) (OK|FAILED)")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s*$")
 _LOG_LINE = re.compile(r":(\d{1,9}):\d{1,9} \[-?\d{1,4}\] (?:\S{1,80} )?NCCL [A-Z]{4,5}")
-_VARIABLE = (
-    r"(NCCL_(?:ALGO|PROTO|(?:MNNVL|NVLS|CUMEM)_ENABLE|(?:P2P|SHM)_DISABLE|P2P_LEVEL"
-    r"|MAX_(?:CTAS|NCHANNELS)))"
-)
-_SETTING = re.compile(_VARIABLE + r" set by environment to ([\w,:;^]{1,64})")
-_TYPED_SETTING = re.compile(r"\b" + _VARIABLE + r"=['\"]?([\w,:^]{1,64})")
-_COMMAND = re.compile(r"(?:-x )?NCCL_|(?!#).*\b(?:export|mpirun|mpiexec|srun|\w{1,32}_perf)\b")
 _STARTS = ("nccl-tests version", "Collective test starting", "nThread", "Using devices")
+_START = re.compile(f"# ({'|'.join(_STARTS)})")
 _DEVICES, _TABLE = len(_STARTS), len(_STARTS) + 1
 _LONGEST_LINE = 2000
 _REMEMBERED_LINES = 2048
@@ -58,14 +54,17 @@ class NcclTestsText:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._sweep = Sweep()
-        self._typed: dict[str, str] = {}
-        """Settings on a pasted command line, which hold for the next run."""
-        self._exported: dict[str, str] = {}
+        self._previous = Sweep()
+        self.shell = settings.Shell()
+        self._overlap = Overlap()
+        self._own_kernels = False
         self._reset()
 
     def _reset(self) -> None:
         self._stage = -1
         """How far into its opening lines the run is; a step back is the next run."""
+        self._announced = False
+        """Whether the run has any of its opening lines, which an echo of its end has not."""
         self._layout: _Layout | None = None
         self._open_row: tuple[RowKey, list[str]] | None = None
         self._processes: dict[str, set[str]] = {}
@@ -78,6 +77,8 @@ class NcclTestsText:
         """Returns whether the line was surely NCCL's or nccl-tests'."""
         if line in self._seen_log_lines:
             return True
+        if len(line) > _LONGEST_LINE and "NCCL_" in line and "NCCL INFO" not in line:
+            self.shell.feed(line)
         line = line[:_LONGEST_LINE]
         if "NCCL " in line and self._sweep.log.feed(line):
             self._read_log_line(line)
@@ -86,8 +87,8 @@ class NcclTestsText:
         return True
 
     def _read_log_line(self, line: str) -> None:
-        if "set by env" in line and (setting := _SETTING.search(line)):
-            self._sweep.settings[setting[1]] = setting[2]
+        if "NCCL_" in line:
+            self._sweep.settings |= settings.logged(line)
         # It may have been written into the middle of a row.
         if before := self._before_log(line):
             self._read_row(before)
@@ -102,14 +103,22 @@ class NcclTestsText:
         if self._stage < 0:
             return log if log.version or log.transports or log.choices or log.ranks else None
         self._close()
+        for sweep in self._runs.sweeps:
+            sweep.overlapped = self._overlap.seen
+            # No run follows these, so they tell of those above, as when stderr is appended.
+            sweep.settings = self.shell.since_last_run | sweep.settings
+        for sweep in chain.from_iterable(caveats.lone_hosts(self._runs.sweeps)):
+            sweep.beside_other_hosts = True
         return None
 
     def _enter(self, stage: int, *, again: bool = False) -> None:
         if self._sweep.ended or stage < self._stage or (stage == self._stage and not again):
             self._close()
         if self._stage < 0:
-            self._sweep.settings = self._exported | self._typed | self._sweep.settings
-            self._typed = {}
+            self._sweep.settings = self.shell.start_run() | self._sweep.settings
+            self._sweep.launch = self.shell.launches
+            self._sweep.own_kernels, self._own_kernels = self._own_kernels, False
+        self._announced |= stage < _TABLE
         self._stage = stage
 
     def _close(self) -> None:
@@ -120,10 +129,24 @@ class NcclTestsText:
             sweep.split_size = min(self._split.values())
         if sweep.log.version:
             sweep.versions["nccl"] = sweep.log.version
-        collectives.identify(sweep)
-        self._runs.add_sweep(sweep)
+        if self._is_echo(sweep):
+            self._previous.settings = sweep.settings | self._previous.settings
+        else:
+            collectives.identify(sweep)
+            self._runs.add_sweep(sweep)
+            self._previous = sweep
         self._sweep = Sweep()
         self._reset()
+
+    def _is_echo(self, sweep: Sweep) -> bool:
+        """Wrappers repeat a run's last rows as their summary."""
+        earlier = self._previous.rows
+        return (
+            not self._announced
+            and bool(sweep.rows)
+            and sweep.out_of_bounds <= self._previous.out_of_bounds
+            and all(earlier.get(key) == row for key, row in sweep.rows.items())
+        )
 
     def _read_comment(self, line: str) -> bool:
         if "Rank" in line and (device := _DEVICE.search(line)):
@@ -135,22 +158,30 @@ class NcclTestsText:
             self._read_footer(max(int(footer[1]), footer[2] == "FAILED"))
         elif "Avg bus bandwidth" in line:
             self._sweep.missed_own_minimum |= line.endswith("FAILED")
+            self._overlap.average(line.rpartition(":")[2])
         elif "Blocking Enabled" in line:
             self._sweep.unusual = True
-        elif "NCCL_" in line and _COMMAND.match(line):
-            settings = self._exported if "export " in line else self._typed
-            settings.update(_TYPED_SETTING.findall(line))
-        elif "#" in line:
-            for stage, words in enumerate(_STARTS):
-                if f"# {words}" in line:
-                    self._enter(stage)
-                    self._read_options(line)
+        elif "#" in line and (start := _START.search(line)):
+            self._enter(_STARTS.index(start[1]))
+            self._read_options(line)
+        else:
+            self._read_echo(line)
         return False
+
+    def _read_echo(self, line: str) -> None:
+        self.shell.feed(line)
+        if "_perf " in line:
+            self._own_kernels = collectives.uses_own_kernels(line.partition("_perf ")[2])
 
     def _read_options(self, line: str) -> None:
         sweep = self._sweep
         if "Collective test starting" in line:
             sweep.program = collectives.program_name(line)
+        if threads := re.search(r"nThread \d+ nGpus (\d{1,4})", line):
+            sweep.gpus_per_thread = int(threads[1])
+            self._overlap.opening()
+        if version := re.search(r"nccl-tests version (\d{1,4})\.(\d{1,4})\.(\d{1,4})", line):
+            sweep.tests_version = tuple(map(int, version.groups()))
         if library := re.search(r"nccl-library=(\d{5})\b", line):
             sweep.versions["nccl"] = nccl_version(int(library[1]))
         sweep.graph |= re.search(r"graph: [1-9]", line) is not None
@@ -160,12 +191,14 @@ class NcclTestsText:
         rank, group, process, host, index, bus, name = found.groups()
         self._enter(_DEVICES, again=rank != "0")
         add_device(self._sweep, Device(int(rank), host, int(index), name.strip(), bus or None))
+        self._overlap.device(int(rank), host, process)
         self._split[group] = self._split.get(group, 0) + 1
         if process:
             self._processes.setdefault(process, set()).add(host)
 
     def _read_columns(self, labels: str, names: list[str]) -> None:
         self._enter(_TABLE)
+        self._overlap.step("heading")
         names = [name for name in names if name != "timestamp"]
         halves = names.count(names[0])
         half = tuple(names[: len(names) // halves])
@@ -176,9 +209,10 @@ class NcclTestsText:
 
     def _read_footer(self, wrong: int) -> None:
         self._drop_open_row()
-        self._sweep.second_footer |= self._sweep.ended
+        if not self._sweep.ended:
+            self._sweep.settings = self.shell.since_last_run | self._sweep.settings
         self._sweep.ended = True
-        self._sweep.out_of_bounds += wrong
+        self._sweep.out_of_bounds = max(self._sweep.out_of_bounds, wrong)
         self._stage = _TABLE
 
     def _before_log(self, line: str) -> str:
@@ -214,10 +248,10 @@ class NcclTestsText:
     def _begin_row(self, start: re.Match[str], rest: str) -> None:
         root = _ROOT.match(rest) if (self._layout or _USUAL).has_root else None
         key = RowKey(int(start[1]), start[2], start[3] or "none", int(root[1]) if root else -1)
-        if self._sweep.ended and key in self._sweep.rows:
-            self._sweep.second_footer = True
-        else:
-            self._enter(_TABLE, again=True)
+        self._enter(_TABLE, again=True)
+        # Since the columns became the same for all programs, only this one leaves redop blank.
+        if start[3] is None and key.root < 0 and self._layout == _USUAL:
+            self._sweep.program = self._sweep.program or "hypercube"
         self._drop_open_row()
         if self._layout is None:
             self._damaged("its heading is missing")

@@ -1,10 +1,10 @@
-"""What nvbandwidth prints with `--json`."""
+"""What nvbandwidth prints with `--json` or `--format json`."""
 
 import re
 from collections.abc import Callable
 
 from commval.importers import fields
-from commval.importers.nvbandwidth.text import SMALL_BUFFER, UNNAMED_HOST
+from commval.importers.nvbandwidth import testcases
 from commval.importers.runs import CopyRun, CopyTest, Device, Runs, add_device
 
 _ROOT = "/nvbandwidth"
@@ -12,6 +12,7 @@ _TEST = f"{_ROOT}/testcases/*"
 _ROW = f"{_TEST}/bandwidth_matrix/*"
 _CELL = f"{_ROW}/*"
 _DEVICES = f"{_ROOT}/GPU Device list/*"
+_CONFIDENTIAL = f"{_ROOT}/bounceBufferConfComputeEnabled"
 _VERSIONS = {f"{_ROOT}/version": "nvbandwidth", f"{_ROOT}/Driver Version": "driver"}
 _DEVICE = re.compile(
     r"(?:Process +\d+ \((?P<process_host>\S+)\): device )?(?P<index>\d{1,4}): (?P<name>[^(]*)"
@@ -24,7 +25,7 @@ _LONGEST_TEXT = 1000
 class NvbandwidthJson:
     wanted = frozenset(
         {
-            *(_CELL, _DEVICES, *_VERSIONS, f"{_ROOT}/error", f"{_ROOT}/warning"),
+            *(_CELL, _DEVICES, _CONFIDENTIAL, *_VERSIONS, f"{_ROOT}/error", f"{_ROOT}/warning"),
             *(f"{_TEST}/{name}" for name in ("name", "status", "error", "bandwidth_description")),
         }
     )
@@ -51,7 +52,7 @@ class NvbandwidthJson:
         if path in _VERSIONS:
             run.versions[_VERSIONS[path]] = text[:32]
         elif path == _DEVICES and (found := _DEVICE.match(text)):
-            host = found["process_host"] or found["host"] or UNNAMED_HOST
+            host = found["process_host"] or found["host"] or testcases.UNNAMED_HOST
             index, name = int(found["index"]), found["name"].strip()
             add_device(run, Device(len(run.devices), host, index, name, found["bus"]))
         elif key == "name":
@@ -61,8 +62,10 @@ class NvbandwidthJson:
         elif key == "bandwidth_description":
             self._test.title = text
         elif key == "warning":
-            run.small_buffer |= SMALL_BUFFER in text
-        elif key == "error" and _FAILED_CHECK in text:
+            testcases.read_warning(run, text)
+        elif path == _CONFIDENTIAL and value is True:
+            run.limit = testcases.CONFIDENTIAL
+        elif key == "error" and (_FAILED_CHECK in text or testcases.WRONG_DATA in text):
             self._runs.spend("results")
             run.tests.append(CopyTest("the data check", wrong_data=text))
         elif key == "error" and text:
@@ -79,7 +82,7 @@ class NvbandwidthJson:
         self._test, self._status = CopyTest(""), ""
         if self._run is None or status == "Waived":
             return
-        # Through v0.8 a bidirectional test's three tables are run together; the total is last.
+        # A bidirectional test's three tables are run together; the total is last.
         columns = len(test.cells[0]) if test.cells else 0
         if "Total" in test.title and len(test.cells) == 3 * columns:
             test.cells = test.cells[-columns:]
@@ -91,6 +94,6 @@ class NvbandwidthJson:
         run = self._run
         if run is not None:
             run.ended = whole and bool(run.tests) and all(test.finished for test in run.tests)
-            self._runs.add_copy_run(run)
+            self._runs.add_copy_run(testcases.complete(run))
         self._reset()
         return run is not None

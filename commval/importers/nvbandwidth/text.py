@@ -1,12 +1,13 @@
 """nvbandwidth's tables, from v0.1 on."""
 
+import math
 import re
 
 from commval.importers import fields
+from commval.importers.nvbandwidth import perf_output, testcases
+from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.runs import CopyRun, CopyTest, Device, Runs, add_device
-
-UNNAMED_HOST = "unnamed-host"
-SMALL_BUFFER = "smaller than the default buffer size"
+from commval.units import MIB
 
 _NAME = r"([a-z]{1,16}(?:_[a-z]{1,16}){2,12})"
 _VERSION = re.compile(r"nvbandwidth Version: ?(\S{0,32})")
@@ -16,15 +17,20 @@ _DEVICE = re.compile(
     r"(?:\(([\w:]{1,32})\))?"
 )
 _RUNNING = re.compile(rf"\bRunning {_NAME}\.$")
-_TEST_NAME = re.compile(r"_(?:ce|sm|tma)$|^device_local_copy$")
+_TEST_NAME = re.compile(r"_(?:ce|sm|tma)$|^(?:device_local|device_to_device|multinode)_")
 _TITLE = re.compile(
     r"\b(?:(?:memcpy|multicast|memory latency|Device to Device Latency) .{0,100}\((?:GB/s|ns)\)"
     r"|Bisect benchmarking.{0,100})"
 )
-_SUM = re.compile(rf"(?:\bSUM|&&&& PERF) {_NAME}")
+_ANY_TITLE = re.compile(r"[A-Za-z].{0,100}\((?:GB/s|ns)\)$")
+_SUM = re.compile(rf"(?:\bSUM|&&&& PERF) {_NAME}(\d?)(?: (\S+))?")
+_PART_OF_TWO_WAYS = re.compile(r"(?<=_ce|_sm|tma)_(?:read|write|total)$")
+_COMMAND = re.compile(r"\bnvbandwidth((?: -.*)?)$")
+_BUFFER_OPTION = re.compile(r" (?:-b ?|--bufferSize[ =])(\d{1,7})\b")
+_UNCHECKED_OPTION = re.compile(r" (?:-s|--skipVerification)(?: |$)")
 _ONE_WAY_OF_TWO = re.compile(r"\b(?:Read|Write)[12]\b")
+_MOST_TEST_CASES = 100
 _BISECT_LABEL = re.compile(r"(\d+) ?-> ?\d+")
-_WRONG_DATA = "Invalid value when checking the pattern"
 
 
 class NvbandwidthText:
@@ -35,6 +41,9 @@ class NvbandwidthText:
         """The test whose rows are being read."""
         self._columns = 0
         self._previous = ""
+        self._options = ""
+        """Of a pasted command line, which hold for the next run."""
+        self._perf: perf_output.PerfCells | None = None
 
     def feed(self, line: str) -> None:
         if self._table is not None and self._read_row(self._table, line):
@@ -44,37 +53,70 @@ class NvbandwidthText:
         self._previous = line
 
     def finish(self) -> None:
+        cut_off = self._perf is not None
+        self._close_perf()
         run, self._run, self._table = self._run, None, None
         # "Device 0: ..." alone could be any CUDA program's.
         if run is not None and (run.tests or "nvbandwidth" in run.versions):
             run.ended = bool(run.tests) and all(test.finished for test in run.tests)
-            self._runs.add_copy_run(run)
+            run.ended &= not cut_off
+            self._runs.add_copy_run(testcases.complete(run))
 
     def _current(self) -> CopyRun:
         if self._run is None:
-            self._run = CopyRun()
+            self._run = CopyRun(checked=not _UNCHECKED_OPTION.search(self._options))
+            if buffer := _BUFFER_OPTION.search(self._options):
+                self._run.buffer_size, self._run.buffer_assumed = int(buffer[1]) * MIB, False
+            self._options = ""
         return self._run
 
     def _read_statement(self, line: str) -> None:
         if "nvbandwidth" in line and (version := _VERSION.search(line)):
             self.finish()
             self._current().versions["nvbandwidth"] = version[1]
+        elif "nvbandwidth" in line and self._read_named_line(line):
+            return
         elif "evice " in line and (device := _DEVICE.search(line)):
             self._read_device(device)
         elif "Running" in line and (name := _RUNNING.search(line)) and _TEST_NAME.search(name[1]):
             self._add_test(name[1])
-        elif ("(" in line or "Bisect" in line) and (title := _TITLE.search(line)):
+        elif ("(" in line or "Bisect" in line) and (title := self._title(line)):
             self._begin_table(title[0])
-        elif _WRONG_DATA in line:
+        elif testcases.WRONG_DATA in line:
             self._open_test().wrong_data = line
+        elif ("SUM" in line or "&&&&" in line) and (total := _SUM.search(line)):
+            self._read_sum(_PART_OF_TWO_WAYS.sub("", total[1]), total[3], one_way=bool(total[2]))
         elif self._run is None:
             return
-        elif total := _SUM.search(line):
-            self._end_table(total[1])
         elif driver := _DRIVER.search(line):
             self._run.versions["driver"] = driver[1]
-        elif SMALL_BUFFER in line:
-            self._run.small_buffer = True
+        else:
+            testcases.read_warning(self._run, line)
+
+    def _read_named_line(self, line: str) -> bool:
+        if cell := perf_output.CELL.search(line):
+            self._perf = self._perf or perf_output.PerfCells(self._runs, self._current())
+            self._perf.add(cell)
+        elif end := perf_output.END.search(line):
+            self._close_perf()
+            if end[1] == "FAILED":
+                self._current().damage = "nvbandwidth stopped with an error"
+        elif command := _COMMAND.search(line):
+            self._options = command[1]
+        else:
+            return False
+        return True
+
+    def _close_perf(self) -> None:
+        if self._perf is not None:
+            self._perf.close()
+        self._perf = None
+
+    def _title(self, line: str) -> re.Match[str] | None:
+        """Below "Running", the titles of test cases newer than this code do as well."""
+        tests = self._run.tests if self._run else []
+        awaited = tests and not (tests[-1].title or tests[-1].finished)
+        return _TITLE.search(line) or (_ANY_TITLE.search(line) if awaited else None)
 
     def _read_device(self, found: re.Match[str]) -> None:
         process, host, index, name, bus = found.groups()
@@ -113,25 +155,45 @@ class NvbandwidthText:
         test.title, test.cells = title, []
         self._table, self._columns = test, 0
 
-    def _end_table(self, name: str) -> None:
+    def _read_sum(self, name: str, total: str | None, *, one_way: bool) -> None:
         test, self._table = self._table, None
-        if test is not None:
-            test.name = test.name or re.sub(r"_(?:read[12]|write[12]|total)$", "", name)
-            test.finished = bool(test.cells) and not _ONE_WAY_OF_TWO.search(test.title)
+        if test is not None and test.cells:
+            test.name = test.name or name
+            test.finished = not _ONE_WAY_OF_TWO.search(test.title)
+            self._restore_empty_rows(test, fields.figure(total))
+        elif not one_way and _TEST_NAME.search(name) and fields.figure(total) is not None:
+            tests = self._current().tests
+            if tests and tests[-1].name in (name, "") and not tests[-1].finished:
+                test = tests[-1]
+            elif any(each.name == name for each in tests[-_MOST_TEST_CASES:]):
+                return  # A wrapper's echo.
+            else:
+                test = self._add_test(name)
+            test.name, test.cells, test.finished, test.summary_only = name, [], True, True
+
+    def _restore_empty_rows(self, test: CopyTest, total: float | None) -> None:
+        """With --pair, only a row with a figure is printed. The sum shows that none was lost."""
+        whole = all(test.cells) and len(test.cells) >= self._columns
+        if whole or not re.search("device_to_device_(?:bidi|memcpy)", test.name):
+            return
+        cells = [cell for row in test.cells for cell in row if cell is not None]
+        if total is not None and math.isclose(sum(cells), total, abs_tol=0.01 * len(cells)):
+            self._runs.spend("matrix cells", self._columns**2)
+            rows = test.cells + [[]] * (self._columns - len(test.cells))
+            test.cells = [row or [None] * self._columns for row in rows]
 
     def _read_row(self, test: CopyTest, line: str) -> bool:
         if test.title.startswith("Bisect"):
             line = _BISECT_LABEL.sub(r"\1", line)
         figures = fields.trailing_figures(line)
         if not self._columns:
-            last = fields.whole(figures[-1]) if figures else None
-            if last is None or last >= len(figures) or "SUM" in line:
-                return False
-            if figures[-last - 1 :] == [str(column) for column in range(last + 1)]:
-                self._columns = last + 1
+            self._columns = 0 if "SUM" in line else fields.count_columns(figures)
             return bool(self._columns)
         label, *cells = figures[-self._columns - 1 :] or [""]
-        if len(cells) != self._columns or label != str(len(test.cells)):
+        row = int(label) if label.isdecimal() else -1
+        if len(cells) == self._columns and len(test.cells) < row < self._columns:
+            test.cells += [[] for _ in range(row - len(test.cells))]
+        if len(cells) != self._columns or row != len(test.cells):
             if len(figures) > 2 and self._run:
                 self._run.damage = f"row {len(test.cells)} of {test.name or test.title} is garbled"
             return False
