@@ -6,10 +6,11 @@ from pathlib import Path
 
 from commval.errors import InputError
 from commval.importers.groups import gather
-from commval.importers.judging import Expectations, judge_imported
+from commval.importers.judging import Expectations, findings_of, judge_imported
+from commval.importers.placement import Placement
 from commval.importers.reader import Contents, read_contents
 from commval.importers.source import check_size
-from commval.report.model import GroupReport
+from commval.report.model import GroupReport, worst
 
 __all__ = ["Expectations", "analyze_file"]
 
@@ -23,20 +24,27 @@ def analyze_file(path: Path, expected: Expectations | None = None) -> list[Group
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    if not (
-        contents.sweeps or contents.copy_runs or contents.failures or contents.log or contents.xids
-    ):
+    tables = gather(contents)
+    if not (tables or contents.failures or contents.log or contents.has_status):
         raise InputError(
-            f"{name}: holds no nccl-tests, nvbandwidth or nvloom output, NCCL log or known "
-            "failure message"
+            f"{name}: holds no nccl-tests, nvbandwidth or nvloom output, NCCL log, GPU status or "
+            "known failure message"
         )
-    groups = gather(contents)
-    return [
-        judge_imported(
-            f"{name} ({number})" if len(groups) > 1 else name, group, expected or Expectations()
-        )
-        for number, group in enumerate(groups, 1)
-    ]
+    expected = expected or Expectations()
+    placement = Placement(contents, tables)
+    rest = judge_imported(name, placement.rest, expected)
+    if not tables:
+        return [rest]
+    rest.findings = findings_of(rest)
+    placement.hand_over(rest)
+    reports = [judge_imported(name, group, expected) for group in tables]
+    if rest.findings:
+        rest.verdict = worst(finding.kind.verdict for finding in rest.findings)
+        reports.append(rest)
+    if len(reports) > 1:
+        for number, report in enumerate(reports, 1):
+            report.name = f"{name} ({number})"
+    return reports
 
 
 def _read(path: Path) -> Contents:

@@ -10,6 +10,9 @@ from commval.importers import caveats, copies, hosts
 from commval.importers.nccl_tests import sweeps
 from commval.importers.reader import Contents
 from commval.importers.runs import CopyRun, Device, Sweep, ToolRun
+from commval.importers.status import evidence as status
+from commval.importers.status.machines import Machine
+from commval.report.model import Finding
 
 
 @dataclass
@@ -19,6 +22,12 @@ class Group:
     bare_log: NcclLog | None = None
     failures: list[Fault] = field(default_factory=list)
     xids: list[LoggedXid] = field(default_factory=list)
+    machines: list[Machine] = field(default_factory=list)
+    """Status dumps. A group with tables has none, and gets their findings instead."""
+    found: list[Finding] = field(default_factory=list)
+    handicaps: list[Fault] = field(default_factory=list)
+    """Set-up mistakes that hold for every run, and so excuse its slowness."""
+    remarks: list[str] = field(default_factory=list)
     ran_alone: bool = False
     by_rank_only: bool = False
     """Whether the hosts' names are placeholders."""
@@ -29,6 +38,8 @@ class Group:
 
     @property
     def devices(self) -> list[Device]:
+        if self.machines:
+            return status.devices(self.machines)
         return self.runs[0].devices if self.runs and not self.ran_alone else []
 
     @property
@@ -56,6 +67,8 @@ class Group:
         return ranks
 
     def notes(self) -> Iterator[str]:
+        yield from self.remarks
+        yield from status.notes(self.machines)
         for log in filter(None, [self.bare_log, *(sweep.log for sweep in self.sweeps)]):
             if log.mnnvl is not None:
                 clique = f", a clique of {log.clique_size}" if log.mnnvl and log.clique_size else ""
@@ -83,7 +96,7 @@ def gather(contents: Contents) -> list[Group]:
     def group_of(run: ToolRun) -> Group:
         return by_gpus.setdefault(tuple((each.host, each.gpu) for each in run.devices), Group())
 
-    if caveats.ran_alone(contents.sweeps):
+    if not contents.apart and caveats.ran_alone(contents.sweeps):
         # These runs were meant to be one, so they get one verdict.
         by_gpus["alone"] = Group(contents.sweeps, ran_alone=True)
     else:
@@ -93,14 +106,4 @@ def gather(contents: Contents) -> list[Group]:
         by_rank_only = copies.name_every_gpu(run)
         group_of(run).copy_runs.append(run)
         group_of(run).by_rank_only |= by_rank_only
-    groups = list(by_gpus.values()) or [Group()]
-    groups[0].bare_log = contents.log
-    cut_off = [group for group in groups if not all(run.ended for run in group.runs)]
-    for failure in contents.failures:
-        on_its_hosts = [group for group in groups if not set(failure.nodes).isdisjoint(group.hosts)]
-        for group in on_its_hosts or cut_off or groups:
-            group.failures.append(failure)
-    for xid in contents.xids:
-        for group in [group for group in groups if xid.node in group.hosts] or cut_off or groups:
-            group.xids.append(xid)
-    return groups
+    return list(by_gpus.values())

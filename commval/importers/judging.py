@@ -13,9 +13,10 @@ from commval.importers import caveats, copies
 from commval.importers.groups import Group
 from commval.importers.nccl_tests import sweeps
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
+from commval.importers.status import evidence as status
 from commval.importers.workloads import Workload
 from commval.judge import judge_group
-from commval.report.model import GroupReport, Verdict
+from commval.report.model import Finding, GroupReport, Verdict
 from commval.units import format_size
 
 _NO_DATA = Fault(
@@ -40,18 +41,23 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
     workloads = _workloads(group)
     _require_thresholds(workloads, expected.thresholds)
     one_clique = _one_clique(group) if expected.one_clique is None else expected.one_clique
+    if group.machines:
+        # Hosts that someone asked for their status need not be one clique.
+        one_clique = bool(expected.one_clique) and status.all_show_the_fabric(group.machines)
     # Inside a workload, a set-up mistake excuses the slowness that it causes.
     for workload in workloads:
+        workload.faults += [each for each in group.handicaps if each not in workload.faults]
         if group.ran_alone:
             workload.faults.append(caveats.RAN_ALONE)
-        elif one_clique is None and not group.failures:
+        elif one_clique is None and not group.failures and not group.handicaps:
             workload.faults.append(caveats.UNEXPLAINED_PATH)
-    if not workloads and not group.failures:
-        group.failures.append(_NO_DATA)
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
     guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
     plan.clique_assumed = bool(one_clique and guessed and group.sweeps and len(group.hosts) > 1)
-    report = judge_group(plan, _evidence(group, workloads))
+    report = judge_group(plan, _evidence(group, workloads), findings=group.found)
+    report.findings = findings_of(report) or report.findings
+    if group.machines:
+        status.drop_guesses(group.machines, report)
     report.notes = list(dict.fromkeys([*report.notes, *group.notes()]))
     if plan.clique_assumed and report.verdict is Verdict.FAILED:
         report.notes.append("The hosts were taken to be one rack. If not, use --across-racks.")
@@ -60,6 +66,11 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
         for finding in report.findings:
             finding.reproduce = None
     return report
+
+
+def findings_of(report: GroupReport) -> list[Finding]:
+    """Without the one that says no more than that nothing was tested."""
+    return [each for each in report.findings if each.message != _NO_DATA.message]
 
 
 def _workloads(group: Group) -> list[Workload]:
@@ -112,7 +123,7 @@ def _plan(
         group=name,
         backend=Backend.CUDA,
         profile=Profile.STANDARD,
-        nodes=group.hosts or list(dict.fromkeys(failing_hosts)),
+        nodes=(group.runs and group.hosts) or list(dict.fromkeys([*group.hosts, *failing_hosts])),
         ranks_per_node=max(Counter(device.host for device in group.devices).values(), default=1),
         one_clique=one_clique,
         share_gpu=caveats.share_a_gpu(group.devices),
@@ -136,13 +147,16 @@ def _plan(
 
 def _evidence(group: Group, workloads: list[Workload]) -> Evidence:
     placed = {id(fault) for workload in workloads for fault in workload.faults}
+    failures = group.failures if workloads else [*group.failures, _NO_DATA]
     return Evidence(
         ranks=group.ranks(),
         workloads=[
             WorkloadEvidence(index=index, type=each.type, cases=each.results, faults=each.faults)
             for index, each in enumerate(workloads)
         ],
-        faults=[failure for failure in group.failures if id(failure) not in placed],
+        faults=[each for each in failures if id(each) not in placed],
+        health_before=status.readings(group.machines, last=False),
+        health_after=status.readings(group.machines, last=True),
         xids=group.xids,
         # A run that was cut off says so itself, as a fault of its workload.
         complete=True,

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from commval import limits
 from commval.evidence.model import Fault, LoggedXid
 from commval.evidence.nccl_log import NcclLog
 from commval.importers.json_stream import JsonStream
@@ -15,10 +16,15 @@ from commval.importers.nvbandwidth.text import NvbandwidthText
 from commval.importers.nvloom.text import NvloomText
 from commval.importers.runs import CopyRun, Runs, Sweep
 from commval.importers.source import Batch, read_batches
+from commval.importers.status.machines import Machine
+from commval.importers.status.reader import StatusReader
 
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
 # An item of the environment in nccl-tests' JSON, which a damaged document may expose as text.
 _ENVIRONMENT = re.compile(r'"(?<![\w=:]")(?<!: ")[^"\s=]{1,200}=|^"[^"=]{1,200}=')
+_TABLE_START = re.compile(
+    r"# (?:nccl-tests version|Collective test|nThread|Using dev)|nvbandwidth V"
+)
 
 
 @dataclass
@@ -29,6 +35,12 @@ class Contents:
     log: NcclLog | None
     """NCCL's log, where the file has no table that it belongs to."""
     xids: list[LoggedXid]
+    machines: list[Machine]
+    notes: list[str]
+    has_status: bool
+    """Whether it holds a status dump or a log that we know, even one that shows nothing."""
+    apart: bool
+    """Whether labels show that several hosts each ran a table of their own, as under pdsh."""
 
 
 def read_contents(stream: BinaryIO) -> Contents:
@@ -38,23 +50,45 @@ def read_contents(stream: BinaryIO) -> Contents:
     return reader.finish()
 
 
+class _Tables:
+    """The text tables of one host's output."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.nccl_tests = NcclTestsText(runs)
+        self._nvbandwidth = NvbandwidthText(runs)
+        self._nvloom = NvloomText(runs)
+
+    def feed(self, line: str) -> None:
+        if not self.nccl_tests.feed(line) and not self._nvloom.feed(line):
+            self._nvbandwidth.feed(line)
+
+    def finish(self) -> NcclLog | None:
+        log = self.nccl_tests.finish()
+        self._nvbandwidth.finish()
+        self._nvloom.finish()
+        return log
+
+
 class _Reader:
     def __init__(self) -> None:
         self._runs = Runs()
         self._failures = Failures()
-        self._nccl_tests = NcclTestsText(self._runs)
-        self._nvbandwidth = NvbandwidthText(self._runs)
-        self._nvloom = NvloomText(self._runs)
+        self._status = StatusReader(self._failures)
+        self._tables = _Tables(self._runs)
+        """Those that were begun last, which lines without tables of their own belong to."""
+        self._tables_by_host: dict[str, _Tables] = {}
+        self._host = ""
         self._listeners = (
-            NcclTestsJson(self._runs, self._failures.feed),
-            NvbandwidthJson(self._runs, self._failures.feed),
+            NcclTestsJson(self._runs, self._feed_error),
+            NvbandwidthJson(self._runs, self._feed_error),
         )
         self._json: JsonStream | None = None
         self._keywords: list[str] = []
 
     def feed(self, batch: Batch) -> None:
         self._keywords = keywords_in(batch.lines)
-        for line in batch.lines:
+        for line, host in zip(batch.lines, batch.hosts, strict=True):
+            self._host = host
             self._feed_piece(line, batch.continued)
 
     def _feed_piece(self, piece: str, continued: bool) -> None:
@@ -72,9 +106,8 @@ class _Reader:
 
     def finish(self) -> Contents:
         self._close_json()
-        log = self._nccl_tests.finish()
-        self._nvbandwidth.finish()
-        self._nvloom.finish()
+        logs = [each.finish() for each in self._tables_by_host.values() or [self._tables]]
+        machines = self._status.finish()
         sweeps, copy_runs = self._runs.sweeps, self._runs.copy_runs
         runs = [*sweeps, *copy_runs]
         failures = self._failures.faults(
@@ -82,7 +115,17 @@ class _Reader:
             runs_failed=any(sweep.out_of_bounds or sweep.missed_own_minimum for sweep in sweeps)
             or any(test.wrong_data for run in copy_runs for test in run.tests),
         )
-        return Contents(sweeps, copy_runs, failures, log, list(self._failures.xids.values()))
+        return Contents(
+            sweeps,
+            copy_runs,
+            failures,
+            log=next(filter(None, logs), None),
+            xids=self._failures.xids,
+            machines=machines,
+            notes=self._failures.notes,
+            has_status=self._status.recognised or self._failures.recognised,
+            apart=len(self._tables_by_host) > 1,
+        )
 
     def _begin_json(self, line: str) -> None:
         json = self._json = JsonStream(self._listeners)
@@ -94,14 +137,29 @@ class _Reader:
 
     def _feed_text(self, line: str, *, whole_line: bool = True) -> None:
         if '"' in line and _ENVIRONMENT.search(line):
-            self._nccl_tests.shell.feed(line, private=True)
+            self._tables.nccl_tests.shell.feed(line, private=True)
+            return
+        whole_line = whole_line and line[0] != '"'
+        host = self._host
+        if whole_line and self._status.feed(line, host):
             return
         if self._keywords:
-            self._failures.feed(line, self._keywords)
-        if not whole_line or line[0] == '"':
-            self._nccl_tests.shell.feed(line, private=True)
-        elif not self._nccl_tests.feed(line) and not self._nvloom.feed(line):
-            self._nvbandwidth.feed(line)
+            self._failures.feed(line, self._keywords, host)
+        tables = self._tables_of(host, line) if host else self._tables
+        if whole_line:
+            tables.feed(line)
+        else:
+            tables.nccl_tests.shell.feed(line, private=True)
+
+    def _tables_of(self, host: str, line: str) -> _Tables:
+        """In one job, every host logs and only one prints the table."""
+        known = self._tables_by_host
+        if host not in known and len(known) < limits.GROUPS and _TABLE_START.match(line):
+            self._tables = known[host] = _Tables(self._runs) if known else self._tables
+        return known.get(host, self._tables)
+
+    def _feed_error(self, message: str) -> None:
+        self._failures.feed(message, host=self._host)
 
     def _close_json(self) -> None:
         if self._json is not None:

@@ -1,6 +1,5 @@
 """A file as clean lines, however it was saved or collected, in bounded memory."""
 
-import codecs
 import gzip
 import io
 import json
@@ -11,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from commval import limits
 from commval.errors import InputError
+from commval.importers.host_labels import HostLabels
 from commval.units import KIB, MIB, format_size
 
 LONGEST_PIECE = 256 * KIB
@@ -42,26 +42,34 @@ _PASTED = {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\ufeff": "", "\u200b": 
 class Batch(NamedTuple):
     lines: list[str]
     """None is blank. An over-long line is cut short, and the rest follows in further batches."""
+    hosts: list[str]
+    """Of each line: the host that its label names, if any."""
     continued: bool = False
     """Whether it holds only the next piece of such a line."""
 
 
 def read_batches(stream: BinaryIO) -> Iterator[Batch]:
-    rest, continued = "", False
+    rest, continued, labels = "", False, HostLabels()
     for text in _decode(stream):
         *lines, rest = (rest + text).split("\n")
         if lines and continued:
-            yield Batch([lines.pop(0)], continued)
+            yield Batch([lines.pop(0)], [""], continued)
             continued = False
-        yield _batch(lines)
+        yield _batch(lines, labels)
         if len(rest) > LONGEST_PIECE:
-            yield Batch([rest], continued) if continued else _batch([rest])
+            yield Batch([rest], [""], continued) if continued else _batch([rest], labels)
             rest, continued = "", True
-    yield Batch([rest], continued) if continued else _batch([rest])
+    yield Batch([rest], [""], continued) if continued else _batch([rest], labels)
 
 
-def _batch(lines: list[str]) -> Batch:
-    return Batch(list(filter(None, map(_undecorated, filter(str.strip, lines)))))
+def _batch(lines: list[str], labels: HostLabels) -> Batch:
+    batch = Batch([], [])
+    for line in map(_undecorated, filter(str.strip, lines)):
+        host, own = labels.split(line)
+        if own := own if len(own) == len(line) else _undecorated(own):
+            batch.lines.append(own)
+            batch.hosts.append(host)
+    return batch
 
 
 def _undecorated(line: str) -> str:
@@ -85,39 +93,16 @@ def _docker_message(line: str) -> str:
 
 
 def _decode(stream: BinaryIO) -> Iterator[str]:
-    decoder = None
-    for block in _blocks(stream):
-        if decoder is None:
-            characters = codecs.getincrementaldecoder(_encoding(block))(errors="replace")
-            decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        text = decoder.decode(block)
-        for pasted, plain in _PASTED.items():
-            text = text.replace(pasted, plain)
-        yield text
-
-
-def _encoding(start: bytes) -> str:
-    """Windows writes UTF-16, with or without a mark. Mostly ASCII, it is half zero bytes."""
-    for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith("\ufeff".encode(name)):
-            return name
-    even, odd = start[0:KIB:2].count(0), start[1:KIB:2].count(0)
-    if abs(even - odd) > len(start[:KIB]) // 3:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _blocks(stream: BinaryIO) -> Iterator[bytes]:
-    buffered = io.BufferedReader(_Limited(stream), _BLOCK)
-    if not buffered.peek(2).startswith(_GZIP_MAGIC):
-        yield from iter(lambda: buffered.read(_BLOCK), b"")
-        return
-    unpacked, total = gzip.GzipFile(fileobj=buffered), 0
+    data = io.BufferedReader(_Limited(stream), _BLOCK)
     try:
-        while block := unpacked.read(_BLOCK):
-            total += len(block)
-            check_size(total)
-            yield block
+        if data.peek(2).startswith(_GZIP_MAGIC):
+            data = io.BufferedReader(_Limited(gzip.GzipFile(fileobj=data)), _BLOCK)
+        # Given three bytes, the library goes by the byte-order mark alone.
+        file = io.TextIOWrapper(data, json.detect_encoding(data.peek(3)[:3]), errors="replace")
+        while text := file.read(_BLOCK):
+            for pasted, plain in _PASTED.items():
+                text = text.replace(pasted, plain)
+            yield text
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError("the gzip data is damaged or cut off; unpack it with zcat") from None
 
@@ -125,7 +110,7 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
 class _Limited(io.RawIOBase):
     """Counts what is read, since a pipe does not know its size."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO | gzip.GzipFile) -> None:
         self._stream = stream
         self._total = 0
 

@@ -26,6 +26,8 @@ class Roster:
         for rank, info in sorted(self.ranks.items()):
             self.by_node[info.node].append(rank)
         self._whole_job = bool(ranks) or not plan.imported
+        self.one_of_many = plan.imported and self.size == 1
+        """A status tool was asked about one GPU, which then is not everyone."""
         self.gpu_model = common_gpu_model(self.ranks.values())
 
     def suspect(self, rank: int) -> Suspect:
@@ -73,7 +75,7 @@ class Roster:
     def split(self, ranks: Collection[int]) -> list[tuple[Blame, list[int]]]:
         """Separate faults on these ranks, each with its ranks: GPUs, whole nodes, or everyone."""
         wanted = set(ranks)
-        if len(wanted & self.ranks.keys()) >= self.size > 0:
+        if len(wanted & self.ranks.keys()) >= self.size > 0 and not self.one_of_many:
             return [(NOBODY, sorted(wanted))]
         return self.parts(wanted)
 
@@ -153,4 +155,4 @@ def subject(blame: Blame, ranks: Collection[int], roster: Roster) -> str:
     """Who a sentence is about, as its first words."""
     if blame.scope is Scope.NODE:
         return f"Every GPU of {listed(blame.suspects)}"
-    return "Every GPU" if len(ranks) >= roster.size else roster.names(ranks)
+    return "Every GPU" if len(ranks) >= roster.size and not blame.suspects else roster.names(ranks)

@@ -1,6 +1,5 @@
 """Turns a user's file into YAML or JSON documents, however it was saved."""
 
-import codecs
 import json
 import sys
 from pathlib import Path
@@ -13,9 +12,9 @@ from commval.units import format_size
 
 _MAX_VALUES = 2_000_000
 _PASTE_HINTS = {
-    "```": "remove the Markdown fence",
-    "\n\t": "indent with spaces, not tabs",
-    "\u00a0": "the file has no-break spaces; replace them with plain ones",
+    b"```": "remove the Markdown fence",
+    b"\n\t": "indent with spaces, not tabs",
+    "\u00a0".encode(): "the file has no-break spaces; replace them with plain ones",
 }
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
@@ -47,8 +46,8 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _text)
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """The file's text; `-` is standard input."""
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    """The file's content; `-` is standard input."""
     try:
         if str(path) == "-":
             raw = sys.stdin.buffer.read(max_bytes + 1)
@@ -59,33 +58,24 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path}: the file is over the limit of {format_size(max_bytes)}B")
-    try:
-        return raw.decode(_encoding(raw))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-
-
-def _encoding(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8-sig"
+    return raw
 
 
 def read_documents(path: Path, max_bytes: int) -> list[Any]:
     """The file's non-empty documents."""
     # Files that were joined with `cat` carry a BOM at the start of each part.
-    text = read_text(path, max_bytes).replace("\n\ufeff", "\n")
+    raw = read_bytes(path, max_bytes).replace("\n\ufeff".encode(), b"\n")
     try:
-        documents = [document for document in _parse(text) if document is not None]
+        documents = [document for document in _parse(raw) if document is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         raise InputError(
-            f"{path}{place}: not valid YAML: {error.problem}{_paste_hint(text)}"
+            f"{path}{place}: not valid YAML: {error.problem}{_paste_hint(raw)}"
         ) from None
+    except yaml.reader.ReaderError as error:
+        line = raw.count(b"\n", 0, error.position) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path}: not valid YAML: nested too deeply") from None
     except (yaml.YAMLError, ValueError) as error:
@@ -95,17 +85,17 @@ def read_documents(path: Path, max_bytes: int) -> list[Any]:
     return documents
 
 
-def _paste_hint(text: str) -> str:
-    return next((f"; {hint}" for sign, hint in _PASTE_HINTS.items() if sign in text), "")
+def _paste_hint(raw: bytes) -> str:
+    return next((f"; {hint}" for sign, hint in _PASTE_HINTS.items() if sign in raw), "")
 
 
-def _parse(text: str) -> list[Any]:
+def _parse(raw: bytes) -> list[Any]:
     try:
-        return list(yaml.load_all(text, _Loader))
+        return list(yaml.load_all(raw, _Loader))
     except yaml.scanner.ScannerError as yaml_error:
         # JSON may be indented with tabs, which YAML forbids.
         try:
-            return [json.loads(text)]
+            return [json.loads(raw)]
         except ValueError:
             raise yaml_error from None
 

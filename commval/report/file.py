@@ -5,7 +5,7 @@ from pathlib import Path
 
 from commval import limits
 from commval.errors import InputError
-from commval.loading.documents import read_text
+from commval.loading.documents import read_bytes
 from commval.loading.problems import validate
 from commval.report.model import Report
 
@@ -13,11 +13,11 @@ _SCHEMA_VERSION = Report.model_fields["schema_version"].default
 
 
 def read_report(path: Path) -> Report:
-    text = read_text(path, limits.ANALYZE_FILE_BYTES)
-    if not text.strip():
+    raw = read_bytes(path, limits.ANALYZE_FILE_BYTES)
+    if not raw.strip():
         raise InputError(f"{path}: the file is empty; did the command that wrote it fail?")
     try:
-        data = json.loads(text)
+        data = json.loads(raw)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a report saved with -o json: {error}") from None
     if not isinstance(data, dict) or "schemaVersion" not in data:

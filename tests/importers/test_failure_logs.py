@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.importers.outputs import kinds, table
+from tests.judge.builders import outline
 
 XID = "NVRM: Xid (PCI:0002:01:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 07"
 ECHO = "NVRM: Xid (PCI:0002:01:00): 145, RLW_SRC_TRACK Nonfatal XC1 i0 Link 07"
@@ -59,3 +60,44 @@ def test_the_peers_of_a_failing_gpu_are_not_named(analyze):
     for log, suspects in ((echoes, []), (echoes + source, ["tray-03"])):
         (finding,) = analyze(log).findings
         assert (finding.kind, list(map(str, finding.suspects))) == ("LinkErrors", suspects)
+
+
+NVLS = "n1:1:1 [0] transport/nvls.cc:254 NCCL WARN "
+BIND = f"{NVLS}Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error "
+P2P = "n1:1:1 [0] NCCL WARN P2P is disabled between NVLINK connected GPUs {} and {}. This should\n"
+ECC = "uncorrectable ECC error encountered"
+MANAGER = "Jul 23 07:53:55 n1 nv-fabricmanager[841]: "
+WORDINGS = [
+    (f"{NVLS}Cuda failure 1 'invalid argument'", "FabricUnhealthy group", "fabric manager"),
+    (f"{BIND}401 'the operation cannot be", "FabricUnhealthy group", "fabric manager"),
+    (f"{BIND}802 'system not yet initialized'", "SetupError group", "Run again"),
+    (f"{NVLS}Cuda failure 2 'out of memory'", "SetupError group", "NCCL_NVLS_ENABLE=0"),
+    (P2P.format(1, 0) + P2P.format(0, 1), "LinkDown pair n1 GPU 0, n1 GPU 1", "reset"),
+    (P2P.format(0, 3) + P2P.format(3, 1), "LinkDown gpu n1 GPU 3", "reset"),
+    (P2P.format(0, 1) + P2P.format(2, 3), "LinkDown node n1", "reset"),
+    (f"n1:1:1 [0] NCCL WARN Cuda failure '{ECC}'", "GpuFault node n1", "reset"),
+    ("[CUDA_ERROR_ECC_UNCORRECTABLE] in expression x on n1, rank = 3", "GpuFault node n1", "reset"),
+    (f"[rank3]: RuntimeError: CUDA error: {ECC}", "GpuFault group", "reset"),
+    ("".join(f"n{n}: CUDA error: {ECC}\n" for n in range(2)), "GpuFault node n0, n1", "reset"),
+    ("".join(f"n{n}: CUDA error: {ECC}\n" for n in range(9)), "GpuFault group", "reset"),
+    (f"{MANAGER}detected NVSwitch fatal error 20034 on fid 0", "LinkErrors node n1", "NVSwitch"),
+    (f"{MANAGER}NVLink initialization failed for NodeId:0", "LinkDown node n1", "power-cycle"),
+    (f"2026-01-15T02:00:01+00:00 n1 kernel: [5.1] {XID}", "LinkErrors node n1", "reset"),
+    ("NCCL WARN NET/IB : Got completion with error 12, opcode 0", "Crash group", "NIC"),
+]
+
+
+@pytest.mark.parametrize(("log", "expected", "advice"), WORDINGS)
+def test_other_wordings_name_their_part_and_cause(analyze, log, expected, advice):
+    group = analyze(f"{log}\nn1: Test NCCL failure common.cu:1 'remote process exited'\n")
+    assert outline(group) == [expected]
+    assert advice in group.findings[0].next_step
+
+
+def test_a_flood_of_harmless_xids_hides_no_fatal_one(analyze):
+    flood = "".join(f"n1: NVRM: Xid (PCI:{n:04x}:01:00): 13, x\n" for n in range(9000))
+    assert outline(analyze(f"{flood}n2: {XID}")) == ["LinkErrors node n2"]
+
+
+def test_a_log_that_rotation_left_starting_with_zeros_is_read(analyze):
+    assert kinds(analyze("\0" * 5000 + XID)) == ["LinkErrors"]

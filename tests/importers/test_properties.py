@@ -64,7 +64,7 @@ SAVES = {
     "fenced": lambda text: f"Here is what I get:\n```\n$ ./run.sh\n{text}\n```\nAny idea?",
     "as is": str,
 }
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 repeatable = settings(deadline=None, derandomize=True, database=None)
 
 

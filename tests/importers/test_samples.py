@@ -1,10 +1,28 @@
 import json
+import re
 
 import pytest
 
 from tests.importers.outputs import MIB, SAMPLES, cases, kinds, sample, speeds
 
 EXPECTED = json.loads((SAMPLES / "written/expected.json").read_text())
+FIELD = json.loads((SAMPLES / "field/expected.json").read_text())
+LOGS_AND_STATUS = (
+    "dcgmi", "fabric-out-of-sync", "gpu-error", "ib-error", "imex", "nvls-setup-error",
+    "nvls-slots", "p2p-disabled", "ptx-version", "shm-segment", "smi-fabric", "smi-nvlink",
+    "sxid-fatal", "xid-nonfatal", "xid-unnamed",
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [f"{stem}.txt" for stem in LOGS_AND_STATUS])
+def test_field_samples_get_their_answers(analyze, name):
+    group, expected = analyze(sample(name)), FIELD[name]
+    (finding,) = group.findings
+    assert group.verdict in expected["verdicts"]
+    assert re.search(expected.get("advice", ""), finding.next_step, re.IGNORECASE)
+    if "suspects" in expected:
+        named = [each.model_dump(exclude_none=True, exclude={"rank"}) for each in finding.suspects]
+        assert named == [{"node": "unnamed-host", **each} for each in expected["suspects"]]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

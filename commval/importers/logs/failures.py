@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
-from commval.judge import match_signature, signature_keywords, xid_rule, xids_in
+from commval.importers.host_labels import unfolded
+from commval.importers.logs.routine import match_routine, routines
+from commval.judge import Signature, match_message, signature_keywords, xid_rule, xids_in
+from commval.judge.words import clipped
+from commval.report.model import FindingKind
 
-_MOST_FAILURES = 64
+_MOST_FAILURES = 1024
 _MOST_HOSTS = 4096
+_MOST_XIDS = 8192
+_MOST_LINES = 16
 _LONGEST_EXCERPT = 1000
 _CONTEXT_BEFORE = 300
 
@@ -20,23 +26,24 @@ _SYMPTOMS = (
     "mpirun detected that", "prterun detected that", "mpi_abort was invoked", "srun: error",
 )  # fmt: skip
 _WARNING = "nccl warn"
-_KEYWORDS = (*signature_keywords(), *_SYMPTOMS, _WARNING, "xid (")
+_READ_DCGM = "Mend what DCGM names, and run it again. Keep jobs off the node until it passes."
+_XID = "xid ("
+_ROUTINE = tuple(word for row in routines() for word in row.keywords)
+_KEYWORDS = tuple(dict.fromkeys((*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _WARNING, _XID)))
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
-_HOSTS = [
+# A rank knows its host better than whatever collected its output.
+_RANKS_HOST = [
     re.compile(pattern)
-    for pattern in (
-        rf" on {_HOST}, rank = \d",
-        rf"^{_HOST}: Test ",
-        rf"^{_HOST}:\d+:\d+ \[",
-        rf"(?:^| ){_HOST} kernel: ",
-    )
+    for pattern in (rf" on {_HOST}, rank = \d", rf"^{_HOST}: Test ", rf"^{_HOST}:\d+:\d+ \[")
 ]
-_PCI_ADDRESS = re.compile(r"PCI:([\w:.]{1,16})")
+_SYSLOG_HOST = re.compile(rf"(?:^|[\d\]] ){_HOST} (?:kernel|[\w.-]{{1,40}}\[\d{{1,9}}\]): ")
 
 
 @dataclass
 class _Failure:
-    line: str
+    signature: Signature
+    lines: dict[object, str] = field(default_factory=dict)
+    """The first line for each set of GPUs that the signature captured."""
     hosts: dict[str, None] = field(default_factory=dict)
 
 
@@ -48,46 +55,96 @@ def keywords_in(lines: list[str]) -> list[str]:
 
 class Failures:
     def __init__(self) -> None:
-        self._known: dict[tuple[str, ...], _Failure] = {}
+        self._known: dict[tuple[str, str], _Failure] = {}
         self._symptoms: dict[str, str] = {}
-        self.xids: dict[object, LoggedXid] = {}
+        self._xids: dict[bool, dict[object, LoggedXid]] = {True: {}, False: {}}
+        """Apart by whether they may blame, so that no flood of harmless ones hides a fault."""
+        self._unexplained = ""
+        self._notes: dict[str, str] = {}
+        self.recognised = False
+        """Whether any line was the driver's or one of its services'."""
 
-    def feed(self, line: str, keywords: Sequence[str] = _KEYWORDS) -> None:
+    def feed(self, line: str, keywords: Sequence[str] = _KEYWORDS, host: str = "") -> bool:
+        """`host` is the line's label. Returns whether the line has a known meaning."""
         folded = line.lower()
         hits = [keyword for keyword in keywords if keyword in folded]
         if not hits:
-            return
+            return False
         if len(line) > _LONGEST_EXCERPT:
             start = max(0, min(map(folded.index, hits)) - _CONTEXT_BEFORE)
             line = line[start : start + _LONGEST_EXCERPT]
         line = line.strip()
-        if xid := next(xids_in(line), None):
-            xid.node = next((found[1] for each in _HOSTS if (found := each.search(line))), None)
-            if len(self.xids) < _MOST_HOSTS:
-                self.xids.setdefault((xid.node, xid.pci_address, xid.xid, id(xid_rule(xid))), xid)
-        elif signature := match_signature(line):
-            self._add(signature.name, line)
+        if _XID in hits and (xid := next(xids_in(line), None)):
+            self._add_xid(xid, _host(line, host))
+        elif signature := match_message(line):
+            self._add(signature, line, _host(line, host))
+        elif routine := match_routine(line):
+            self._clear(routine.clears, _host(line, host))
+            if routine.note:
+                self.note(routine.note, f"{routine.note}: {line}")
         else:
             for keyword in hits:
                 self._symptoms.setdefault(keyword, line)
+            return False
+        self.recognised = True
+        return True
 
-    def _add(self, signature: str, line: str) -> None:
-        host = next((found[1] for each in _HOSTS if (found := each.search(line))), "")
-        device = _PCI_ADDRESS.search(line)
-        key = (signature, host, device[1]) if device else (signature,)
-        if key not in self._known and len(self._known) >= _MOST_FAILURES:
-            key = (signature,)
-        failure = self._known.setdefault(key, _Failure(line))
-        if host and len(failure.hosts) < _MOST_HOSTS:
-            failure.hosts[host] = None
+    def note(self, topic: str, text: str) -> None:
+        self._notes.setdefault(topic, clipped(text, _CONTEXT_BEFORE))
+
+    def unexplained(self, message: str) -> None:
+        """A status tool's failure with no known cause. The one that says most is kept."""
+        self._unexplained = max(self._unexplained, clipped(message, _LONGEST_EXCERPT), key=len)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._notes.values())
+
+    @property
+    def xids(self) -> list[LoggedXid]:
+        return [xid for kept in self._xids.values() for xid in kept.values()]
+
+    def _add_xid(self, xid: LoggedXid, host: str) -> None:
+        rule = xid_rule(xid)
+        for node in unfolded(host) or [""]:
+            key = node, xid.pci_address, xid.xid, id(rule)
+            kept = self._xids[rule.kind is not None and not rule.echo]
+            if key not in kept and len(kept) < _MOST_XIDS:
+                kept[key] = xid.model_copy(update={"node": node or None})
+
+    def _add(self, signature: Signature, line: str, label: str) -> None:
+        each_alone = signature.points_at_reporter and not signature.spreads
+        for host in unfolded(label) or [""]:
+            key = signature.name, host if each_alone else ""
+            if key not in self._known and len(self._known) >= _MOST_FAILURES:
+                key = signature.name, ""
+            failure = self._known.get(key) or self._known.setdefault(key, _Failure(signature))
+            if len(failure.lines) < _MOST_LINES:
+                gpus = signature.pattern.findall(line) if signature.pattern.groups else ()
+                failure.lines.setdefault(tuple(gpus), line)
+            if host and len(failure.hosts) < _MOST_HOSTS:
+                failure.hosts[host] = None
+
+    def _clear(self, names: list[str], host: str) -> None:
+        for key in ((name, each) for name in names for each in (host, "")):
+            if failure := self._known.get(key):
+                failure.hosts.pop(host, None)
+                if not failure.hosts:
+                    del self._known[key]
 
     def faults(self, *, runs_ended: bool, runs_failed: bool) -> list[Fault]:
         """What has a known cause, or else the one line that says most.
 
         `runs_failed`: a run's own result already accounts for its exit code.
         """
-        if self._known:
-            return [_fault(each.line, list(each.hosts)) for each in self._known.values()]
+        known = list(self._known.values())
+        causes = [each for each in known if each.signature.kind is not FindingKind.CRASH]
+        # The rest is what bystanders say, of which the table lists the most telling first.
+        causes = causes or sorted(known, key=lambda each: each.signature.place)[:1]
+        if causes:
+            return [_known_fault(each) for each in causes]
+        if self._unexplained:
+            return [Fault(kind=FaultKind.GAP, message=self._unexplained, next_step=_READ_DCGM)]
         if runs_failed:
             return []
         died = [self._symptoms[each] for each in _SYMPTOMS if each in self._symptoms]
@@ -97,6 +154,17 @@ class Failures:
             lines = warned + died[:1]
             return [_fault(lines[-1], [], excerpt="\n".join(lines))]
         return []
+
+
+def _host(line: str, label: str) -> str:
+    if own := next((found[1] for each in _RANKS_HOST if (found := each.search(line))), None):
+        return own
+    return label or (syslog[1] if (syslog := _SYSLOG_HOST.search(line)) else "")
+
+
+def _known_fault(failure: _Failure) -> Fault:
+    lines = list(failure.lines.values())
+    return _fault(lines[0], list(failure.hosts), excerpt="\n".join(lines))
 
 
 def _fault(line: str, hosts: list[str], excerpt: str | None = None) -> Fault:

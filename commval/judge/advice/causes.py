@@ -109,7 +109,7 @@ def _narrowed(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     for found in (each.finding for each in candidates if each.gpu_unknown and not each.echo):
         for other in exact:
             inside = {(each.node, None) for each in other.suspects} == _parts(found)
-            if inside and other.kind is found.kind:
+            if inside and (other.kind is Kind.GPU_FAULT) == (found.kind is Kind.GPU_FAULT):
                 found.scope, found.suspects = other.scope, list(other.suspects)
     return candidates
 

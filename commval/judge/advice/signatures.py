@@ -16,7 +16,7 @@ class Signature(Model):
     keywords: list[str]
     """Lower-case words, one of which is in every match: a cheap first test for large logs."""
     pattern: re.Pattern[str]
-    """Its groups `gpu` and `peer` capture the numbers of GPUs on the node that reports it."""
+    """Groups whose names begin with `gpu` or `peer` capture GPUs on the node that reports it."""
     kind: FindingKind
     message: str
     next_step: str
@@ -24,6 +24,10 @@ class Signature(Model):
     """Whether the rank that reports it is the one at fault."""
     echo: bool = False
     """Whether healthy GPUs report it too, when a peer fails."""
+    spreads: bool = False
+    """Whether one cause may make most nodes report it, so that they are then not named."""
+    place: int = 0
+    """Its row in the table."""
     aftermath: bool = False
     """Whether a GPU or a link that has failed causes it too, in whatever starts afterwards."""
 
@@ -31,7 +35,10 @@ class Signature(Model):
 @cache
 def signatures() -> dict[str, Signature]:
     rows = yaml.safe_load(files(__package__).joinpath("signatures.yaml").read_text("utf-8"))
-    return {row["name"]: Signature.model_validate(row) for row in rows}
+    return {
+        row["name"]: Signature.model_validate({**row, "place": place})
+        for place, row in enumerate(rows)
+    }
 
 
 def signature_keywords() -> tuple[str, ...]:

@@ -3,20 +3,104 @@
 # Xids have their own table, xids.yaml.
 
 - name: gpu-lost
-  keywords: [fallen off, gpu is lost]
-  pattern: 'fallen off the bus|GPU is lost'
+  keywords: [fallen off, gpu is lost, device handle for]
+  pattern: '(?:GPU (?P<gpu>\d{1,3}) has )?fallen off the bus|GPU is lost|Unable to determine the device handle for GPU ?[\w:. ]{1,24}: Unknown Error'
   kind: LinkDown
   pointsAtReporter: true
   message: A GPU fell off the bus, and its links went with it.
   nextStep: Drain the node and power-cycle it. If it happens again, have the tray replaced.
 
 - name: gpu-ecc
-  keywords: [ecc]
-  pattern: '[Uu]ncorrectable ECC error(?: encountered| detected|[''"]|\.?$)|ECC_UNCORRECTABLE|cudaErrorECCUncorrectable'
+  keywords: [uncorrectable]
+  pattern: '(?i)uncorrectable ECC error(?: encountered|[''")])|cuda.{0,80}uncorrectable ECC error|ECC_UNCORRECTABLE|cudaErrorECCUncorrectable'
   kind: GpuFault
   pointsAtReporter: true
+  spreads: true
   message: A GPU's memory had an error that ECC could not mend.
-  nextStep: Drain the node and reset the GPU, or reboot. Run dcgmi diag -r 3 there before it takes jobs. If the error returns, have the tray replaced.
+  nextStep: &reset-gpu Drain the node and reset the GPU, or reboot. Run dcgmi diag -r 3 there before it takes jobs. If the error returns, have the tray replaced.
+
+- name: smi-memory
+  keywords: [nvidia-smi shows]
+  pattern: 'nvidia-smi shows for (?:GPU (?P<gpu>\d{1,4})|a GPU): (?:Remapping Failure|[SD]RAM )'
+  kind: GpuFault
+  pointsAtReporter: true
+  message: A GPU's memory has errors that could not be mended.
+  nextStep: *reset-gpu
+
+- name: dcgm-memory
+  keywords: [double-bit, remapping failed, remap limit, faulty memory, memory mismatch, uncontained error, sram threshold count]
+  pattern: '(?:volatile double-bit ECC error\(s\) in|double-bit ECC error has occurr?ed on|faulty memory elements on|memory mismatch was detected on|SRAM Threshold Count exceeded on) GPU (?P<gpu>\d{1,3})|GPU (?P<gpu2>\d{1,3}) (?:had uncorrectable memory errors and row remapping failed|exceeded uncorrectable row remap limit)|GPU had an uncontained error'
+  kind: GpuFault
+  pointsAtReporter: true
+  message: DCGM found errors in a GPU's memory.
+  nextStep: *reset-gpu
+
+- name: dcgm-xid
+  keywords: [detected xid]
+  pattern: 'Detected XID (?:48|62|64|79|95|119|120|140|143|158) for GPU (?P<gpu>\d{1,3})'
+  kind: GpuFault
+  pointsAtReporter: true
+  message: DCGM saw a fatal error of a GPU.
+  nextStep: *reset-gpu
+
+- name: gpu-needs-reset
+  keywords: [recovery action, reset required, requires reset]
+  pattern: 'nvidia-smi shows for (?:GPU (?P<gpu>\d{1,4})|a GPU): (?:GPU Recovery Action|Reset Required)|GPU (?P<gpu2>\d{1,3}) .{0,80}\. Recovery action: \d|GPU requires reset'
+  kind: GpuFault
+  pointsAtReporter: true
+  echo: true
+  message: The driver wants a GPU drained or reset.
+  nextStep: Drain the node and reset the GPU, or reboot. The cause is an Xid in the kernel log of this node or of a peer.
+
+- name: switch-fatal
+  keywords: [sxid, nvswitch fatal, fatal errors on nvswitch]
+  pattern: 'SXid \(PCI:[^)]{1,20}\): \d{1,6}, (?:Fatal|Severity 1)|detected NVSwitch fatal error|Detected fatal (?:errors on NvSwitch|NvSwitch SXID)'
+  kind: LinkErrors
+  pointsAtReporter: true
+  message: An NVSwitch, or one of its links, had a fatal error.
+  nextStep: Drain the node, reset all its GPUs and NVSwitches or power-cycle it, and restart the fabric manager. If the SXid returns, have the baseboard replaced.
+
+- name: switch-training
+  keywords: [nvlink initialization failed, nvswitch failure detected, number of nvswitches]
+  pattern: 'NVLink initialization failed for|NVSwitch failure detected|number of NVSwitches don''t match'
+  kind: LinkDown
+  pointsAtReporter: true
+  message: The fabric manager could not bring up every NVSwitch and link.
+  nextStep: Drain the node and power-cycle it. In a virtual machine, check that it was given every NVSwitch. If the fabric manager fails again, have the baseboard checked.
+
+- name: dcgm-link-down
+  keywords: [is currently down]
+  pattern: 'GPU (?P<gpu>\d{1,3})''s NvLink link \d{1,2} is currently down'
+  kind: LinkDown
+  pointsAtReporter: true
+  message: DCGM found an NVLink down.
+  nextStep: &reset-link Drain the node and reset the GPU. If the fault returns, reseat the tray, then have it replaced.
+
+- name: dcgm-link-errors
+  keywords: [nvlink errors, exceeds minimum threshold, detected xid]
+  pattern: 'NvLink errors on GPU (?P<gpu>\d{1,3})''s NVLink \(should be 0\)|NvLink errors found occurr?ing per second on GPU (?P<gpu2>\d{1,3})|BER \S{1,16} exceeds minimum threshold on GPU (?P<gpu3>\d{1,3})|Detected XID 74 for GPU (?P<gpu4>\d{1,3})'
+  kind: LinkErrors
+  pointsAtReporter: true
+  message: DCGM counted NVLink errors.
+  nextStep: *reset-link
+
+- name: p2p-disabled
+  keywords: [p2p is disabled between nvlink]
+  pattern: 'P2P is disabled between NVLINK connected GPUs (?P<gpu>\d{1,3}) and (?P<peer>\d{1,3})'
+  kind: LinkDown
+  pointsAtReporter: true
+  message: GPUs that NVLink joins cannot reach each other's memory.
+  nextStep: Drain the node, check nvidia-smi nvlink --status and the fabric manager's log, and reset the GPUs. If it stays, have the tray replaced. NCCL_IGNORE_DISABLED_P2P only hides it.
+
+- name: fabric-out-of-sync
+  keywords: [out_of_sync, is out of sync]
+  pattern: 'FABRIC_STATE_OUT_OF_SYNC|fabric state cached by the driver is out of sync'
+  kind: FabricUnhealthy
+  pointsAtReporter: true
+  spreads: true
+  aftermath: true
+  message: The driver's view of the NVLink fabric is stale, as after a restart of the fabric manager, so multicast does not work.
+  nextStep: Pull no tray. Drain the node, and reset its GPUs or reboot it while the fabric manager runs.
 
 - name: nvlink-uncorrectable
   keywords: [uncorrectable]
@@ -49,6 +133,14 @@
   message: A memory handle could not be imported, as happens between different NVLink domains.
   nextStep: Test only nodes of one clique together, or use groupBy all. Check that nvidia-imex lists every node.
 
+- name: multicast-stalled
+  keywords: [failed to bind, cumulticastbind, nvls.cc]
+  pattern: '(?:Failed to bind NVLink SHARP|cuMulticastBind|nvls\.cc:\d).{0,200}(?:(?:error|failure) 802|SYSTEM_NOT_READY)'
+  kind: SetupError
+  aftermath: true
+  message: The fabric manager did not answer a request for multicast memory, which can be a stall of a few seconds.
+  nextStep: Run again. If it stays, check that the fabric manager runs, and read its log.
+
 - name: no-fabric-manager
   keywords: [not yet initialized, system_not_ready, systemnotready]
   pattern: 'system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady'
@@ -56,6 +148,64 @@
   aftermath: true
   message: The fabric manager is not running, or has not finished.
   nextStep: Start nvidia-fabricmanager, in the driver's version, or check the rack's NVLink management service. Then run again.
+
+- name: fabric-manager-version
+  keywords: [interface version]
+  pattern: 'driver interface version \S{1,20} do(?:es)?n''t match'
+  kind: SetupError
+  message: The fabric manager's version is not the driver's, so it does not start.
+  nextStep: Install the fabric manager in exactly the loaded driver's version, or reboot if the driver was just updated.
+
+- name: fabric-manager-no-switch
+  keywords: [nothing_to_do]
+  pattern: 'NVSwitch.{0,120}NV_WARN_NOTHING_TO_DO'
+  kind: SetupError
+  message: The fabric manager found no NVSwitch.
+  nextStep: A machine without its own NVSwitch, such as a GB200 tray, needs no fabric manager, so disable it. Otherwise check that lspci shows the switches.
+
+- name: fabric-manager-failed
+  keywords: [fabric manager, fabricmanager]
+  pattern: 'Failed to start .{0,40}NVIDIA fabric manager|nvidia-fabricmanager.service: Failed with'
+  kind: Crash
+  message: The fabric manager did not start.
+  nextStep: Read the lines before this one, or /var/log/fabricmanager.log. The usual cause is a fabric manager of another version than the driver.
+
+- name: imex-domain
+  keywords: [nvidia-imex-ctl shows]
+  pattern: 'nvidia-imex-ctl shows that'
+  kind: SetupError
+  aftermath: true
+  message: The IMEX domain is not whole, so GPUs cannot share memory across all its nodes.
+  nextStep: Start nvidia-imex on the nodes named, in one version and with the same nodes_config.cfg everywhere, and check that they reach each other on port 50000.
+
+- name: imex-config
+  keywords: [no matching network interface, '] [tid ']
+  pattern: 'No matching network interface found for any IP|\[(?:ERROR|WARNING)\] \[tid \d{1,9}\].{0,200}(?:[Nn]ode (?:map|config\w{0,9}) .{0,60}(?:mismatch|not match|not found|empty|invalid)|nodes_config)'
+  kind: SetupError
+  message: IMEX cannot use its list of nodes.
+  nextStep: Give every node the same nodes_config.cfg, with its own address in it, and restart nvidia-imex.
+
+- name: imex-node-lost
+  keywords: [node disconnect event, '] [tid ']
+  pattern: 'Node disconnect event detected for node|\[tid \d{1,9}\].{0,80}(?:[Cc]onnection lost|[Ll]ost connection) to node'
+  kind: SetupError
+  aftermath: true
+  message: IMEX lost its connection to another node.
+  nextStep: Check that the node is up and runs nvidia-imex, and that nvidia-imex-ctl -N shows it READY.
+
+- name: dcgm-no-nvlink
+  keywords: [dcgm shows no nvlink]
+  pattern: 'DCGM shows no NVLink up'
+  kind: SetupError
+  message: There is no working NVLink, which is normal for a card without a bridge.
+  nextStep: If this machine has NVLink, check that the fabric manager runs, and analyze nvidia-smi nvlink --status.
+
+- name: multicast-slots
+  keywords: [failed to bind, cumulticast, nvls.cc]
+  pattern: '(?:Failed to bind NVLink SHARP|cuMulticast(?:Bind|Create)|nvls\.cc:\d).{0,200}(?:out of memory|OUT_OF_MEMORY)|OUT_OF_MEMORY.{0,200}cuMulticast(?:Bind|Create)'
+  kind: SetupError
+  message: The switches have most likely run out of multicast slots. NCCL takes one for each communicator, and all jobs on the switches share them.
+  nextStep: Use fewer communicators, stop other jobs that use multicast, or set NCCL_NVLS_ENABLE=0. If nothing else runs, restart the fabric manager, which frees leaked slots.
 
 - name: fabric-not-ready
   keywords: [fabric_not_ready]
@@ -66,11 +216,11 @@
   nextStep: Wait until nvidia-smi -q shows the fabric state Completed, then run again.
 
 - name: shm-too-small
-  keywords: [/dev/shm]
-  pattern: 'failed to extend /dev/shm/|/dev/shm.{0,200}No space left on device'
+  keywords: [/dev/shm, shared memory segment]
+  pattern: 'failed to extend /dev/shm/|/dev/shm.{0,200}No space left on device|Error while (?:creating|attaching to) shared memory segment'
   kind: SetupError
-  message: /dev/shm is too small; a container's default is 64 MiB.
-  nextStep: 'Mount an emptyDir with medium: Memory at /dev/shm, or raise --shm-size.'
+  message: /dev/shm is too small, or the ranks do not share it. A container's default is 64 MiB.
+  nextStep: 'Mount an emptyDir with medium: Memory at /dev/shm, or raise --shm-size. Ranks in separate containers of a host need the same /dev/shm.'
 
 - name: worker-not-in-dns
   keywords: [could not resolve]
@@ -87,11 +237,18 @@
   nextStep: Check that sshd runs in the worker, that its keys are mounted, and that no network policy blocks it.
 
 - name: driver-too-old
-  keywords: [is insufficient, driver_mismatch, ptx_version, version mismatch]
-  pattern: 'driver version is insufficient|CUDA_ERROR_(?:SYSTEM_DRIVER_MISMATCH|UNSUPPORTED_PTX_VERSION)|Driver/library version mismatch'
+  keywords: [is insufficient, driver_mismatch, ptx_version, version mismatch, unsupportedptx, unsupported toolchain, insufficientdriver, drivermismatch, driver combination, forward compatibility, is too old]
+  pattern: 'driver version is insufficient|CUDA_ERROR_(?:SYSTEM_DRIVER_MISMATCH|UNSUPPORTED_PTX_VERSION)|Driver/library version mismatch|cudaError(?:UnsupportedPtxVersion|InsufficientDriver|SystemDriverMismatch)|PTX was compiled with an unsupported toolchain|unsupported display driver / cuda driver combination|forward compatibility was attempted|NVIDIA driver on your system is too old'
   kind: SetupError
   message: The node's driver does not fit the CUDA libraries in use.
   nextStep: Use an image whose CUDA version the driver supports, or reboot the node if its driver was just updated.
+
+- name: built-for-another-gpu
+  keywords: [no kernel image, nokernelimage, no_binary_for_gpu]
+  pattern: 'no kernel image is available|cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU'
+  kind: SetupError
+  message: The program was not built for this GPU.
+  nextStep: Build it for this GPU's architecture, with a CUDA version that the driver supports.
 
 - name: no-gpu
   keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus]
@@ -109,8 +266,8 @@
   nextStep: Stop whatever else uses the GPUs, choose smaller sizes, or give the pods more memory.
 
 - name: nvls-bind-failed
-  keywords: [failed to bind, illegal_state]
-  pattern: 'Failed to bind NVLink SHARP|cuMulticastBind.{0,200}ILLEGAL_STATE|ILLEGAL_STATE.{0,200}cuMulticastBind'
+  keywords: [failed to bind, illegal_state, nvls.cc, multicast team]
+  pattern: 'Failed to bind NVLink SHARP|cuMulticastBind.{0,200}ILLEGAL_STATE|ILLEGAL_STATE.{0,200}cuMulticastBind|nvls\.cc:\d.{0,80}Cuda failure (?:\d{1,3} )?''(?:the operation cannot be performed in the present state|invalid argument)|failed to find the GPU handle \d{1,24} in the multicast team'
   kind: FabricUnhealthy
   aftermath: true
   message: Multicast memory could not be bound, which points to the state of the fabric manager or a switch.
@@ -129,6 +286,13 @@
   kind: NotTested
   message: NCCL cannot run the forced algorithm here.
   nextStep: NVLS needs Hopper or newer behind NVSwitch, and at least 3 GPUs before NCCL 2.28.7. Unset NCCL_ALGO, or leave nvls-allreduce out.
+
+- name: network-error
+  keywords: [got completion, async fatal event, ibv_modify_qp]
+  pattern: 'NET/IB ?: .{0,40}(?:Got completion (?:from peer|with error)|async fatal event)|ibv_modify_qp failed with.{0,40}(?:timed out|unreachable|No such device)'
+  kind: Crash
+  message: A transfer over InfiniBand or RoCE failed. Status 12 means that the peer stopped answering.
+  nextStep: Check whether the peer's rank ended first. If not, check the network path to it, which is the NIC (HCA) named and the peer's, their cables and switch ports, and on RoCE the GID index. NVLink is not involved.
 
 - name: contained-error
   keywords: [error_contained, peer gpu memory]

@@ -19,6 +19,7 @@ from commval.judge.words import clipped, listed, sentence
 from commval.report.model import FindingKind, Scope, Verdict
 
 _BREAKDOWNS = (FaultKind.ERROR, FaultKind.EXIT, FaultKind.STALL)
+_GPUS_OF_A_TRAY = 4
 _SET_UP = "Mend what the message names and run again."
 _LOST = "Find out why the pod or host went away (eviction, memory, a reboot), and run again."
 _NO_START = (
@@ -155,12 +156,15 @@ def _reporter(run: GroupRun, fault: Fault, signature: Signature) -> Blame:
     nodes = [node for node in nodes if node in roster.nodes]
     if len(nodes) != 1:
         # One bad GPU gives errors on every node that reaches for it.
-        return NOBODY if signature.echo or roster.is_most(nodes) else _named(run, fault)
-    if captured := _captured(signature, fault_text(fault)):
+        shared = signature.echo or (signature.spreads and roster.is_most(nodes))
+        return NOBODY if shared else _named(run, fault)
+    captured = _captured(signature, fault_text(fault))
+    if captured and len(captured[1]) < _GPUS_OF_A_TRAY:
         scope, gpus = captured
         return Blame(scope, tuple(roster.gpu(nodes[0], index) for index in sorted(gpus)))
     named = _named(run, fault)
-    return named if named.suspects or signature.echo else roster.node(nodes[0])
+    unsure = signature.echo and not captured
+    return named if named.suspects or unsure else roster.node(nodes[0])
 
 
 def _captured(signature: Signature, text: str) -> tuple[Scope, set[int]] | None:

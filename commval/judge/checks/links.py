@@ -140,7 +140,7 @@ def _links_down(
         )
         return CandidateFinding(found, set(run.health_keys), fatal=not dropped.isdisjoint(ranks))
 
-    common = min(short.values()) if len(short) == roster.size else 0
+    common = min(short.values()) if len(short) == roster.size and not roster.one_of_many else 0
     shared = _on_most_nodes(run, down)
     by_switch = {rank: max(common, len(down[rank] & shared)) for rank in short}
     if showing := frozenset(rank for rank in short if by_switch[rank]):

@@ -1,0 +1,128 @@
+"""The text of `dcgmi nvlink`, `dcgmi health` and `dcgmi diag`."""
+
+import re
+from collections import defaultdict
+
+from commval.importers.logs.failures import Failures
+from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
+from commval.importers.status.machines import Counters, Machines, begin
+from commval.importers.status.smi_nvlink import add_counter
+
+_GPU_ID = re.compile(r"gpuId (\d{1,3}):")
+_STATES = re.compile(r"[UDX_](?: [UDX_]){0,63}")
+_NUMBERED = re.compile(r"(GPU|Link) (\d\d?)")
+_RESULT = re.compile(r"(?:\w{1,16}: )?(Pass|Skip|Fail|Warn|Healthy|Error)")
+_LINK_DOWN = re.compile(r"GPU (\d{1,3})'s NvLink link (\d\d?) is currently down")
+_NEXT_MESSAGE = re.compile(r"(?<=[.,]) (?=GPU \d|Detected |NvSwitch )")
+_TABLES = {
+    "Diagnostic": "diag",
+    "Health Monitor Report": "health",
+    "Overall Health": "health",
+    "NVLINK Error Counts": "counters",
+}
+# diag cuts its messages at this width, even within a word. health breaks them between words.
+_DIAG_WIDTH = 45
+_LONGEST_MESSAGE = 16_000
+_LINKS_OF_A_BRIDGE = 4
+
+
+class Dcgmi:
+    def __init__(self, machines: Machines, failures: Failures, host: str) -> None:
+        self._machines, self._failures, self._host = machines, failures, host
+        self._gpu: int | None = None
+        self._table = ""
+        self._test = ""
+        self._failed = False
+        self._message = ""
+        self._counters: Counters = {}
+        self._link: int | None = None
+        self._down: dict[int, set[int]] = defaultdict(set)
+
+    def feed(self, line: str, raw: str) -> bool:
+        """`raw` is the line with its runs of spaces."""
+        if gpu := _GPU_ID.match(line):
+            self._gpu, line = int(gpu[1]), line[gpu.end() :].strip()
+        if self._gpu is not None and _STATES.fullmatch(line):
+            self._read_states(self._gpu, line.split())
+        elif line.startswith("|"):
+            return self._read_row(raw)
+        elif line.startswith(("NvSwitches", "physicalId")):
+            self._gpu = None
+        return gpu is not None
+
+    def finish(self) -> None:
+        self._end_test()
+        down, self._down = self._down, defaultdict(set)
+        alike = list(down.values())
+        # DCGM also calls every link of a card without a bridge down, and that on every GPU.
+        everywhere = alike and all(each == alike[0] for each in alike) and max(down) < len(down)
+        if everywhere and _LINKS_OF_A_BRIDGE <= len(alike[0]) == max(alike[0]) + 1:
+            self._report("DCGM shows no NVLink up on any GPU that it lists")
+            return
+        for gpu, links in down.items():
+            self._report(f"GPU {gpu}'s NvLink link {min(links)} is currently down")
+
+    def _read_states(self, index: int, states: list[str]) -> None:
+        links = self._machines.gpu(self._host, index).by_dcgm
+        for link, state in enumerate(states):
+            if state != "_":
+                links[link] = links.get(link, True) and state == "U"
+        self._gpu = None
+
+    def _read_row(self, raw: str) -> bool:
+        left, _, right = raw.strip().strip("|").partition("|")
+        name, said = left.strip(" ->"), right.strip()
+        if name in _TABLES:
+            self.finish()
+            self._table, self._test = _TABLES[name], name
+        elif not self._table:
+            return False
+        elif self._table == "counters":
+            self._read_counter(name, said)
+        elif name.startswith(("Warning", "Error", "Info")):
+            self._message += ". " * bool(self._message)
+            self._add(right)
+        elif result := _RESULT.match(said) if name or re.match(r"\w+\d: ", said) else None:
+            self._end_test()
+            self._test = name or self._test
+            self._failed = result[1] in ("Fail", "Error")
+        elif name:
+            self._end_test()
+        else:
+            self._add(right)
+        return True
+
+    def _add(self, cell: str) -> None:
+        if len(self._message) < _LONGEST_MESSAGE:
+            whole = self._table == "diag" and len(cell) > _DIAG_WIDTH
+            self._message += cell[1 : _DIAG_WIDTH + 1] if whole else f"{cell.strip()} "
+
+    def _end_test(self) -> None:
+        message, self._message = " ".join(self._message.split()), ""
+        failed, self._failed = self._failed, False
+        if not failed:
+            if message and self._table == "health":
+                self._failures.note("dcgm-warning", f"DCGM warns: {message}")
+            return
+        if not message:
+            # A heading repeats the result of what follows, and diag may give no reason.
+            if self._table == "diag":
+                self._failures.unexplained(f"dcgmi diag failed the test {self._test}.")
+            return
+        for gpu, link in _LINK_DOWN.findall(message):
+            self._down[int(gpu)].add(int(link))
+        for part in _NEXT_MESSAGE.split(message):
+            if not _LINK_DOWN.search(part) and not self._report(part):
+                self._failures.unexplained(f"dcgmi {self._table} failed {self._test}: {part}")
+
+    def _report(self, message: str) -> bool:
+        return self._failures.feed(message, host=self._host or UNNAMED_HOST)
+
+    def _read_counter(self, name: str, said: str) -> None:
+        if numbered := _NUMBERED.fullmatch(name):
+            number = int(numbered[2])
+            self._link = number if numbered[1] == "Link" else None
+            if numbered[1] == "GPU":
+                self._counters = begin(self._machines.gpu(self._host, number).counters, {})
+        elif self._link is not None and said.isdecimal():
+            add_counter(self._counters, self._link, name, int(said[:20]))

@@ -1,0 +1,105 @@
+"""Output as nvidia-smi, dcgmi and nvidia-imex-ctl print it, for hardware that we lack."""
+
+import textwrap
+import zlib
+
+CLUSTER = "5a1b0c7e-0000-4000-8000-000000000001"
+RULE = "+---------------------------+------------------------------------------------+\n"
+
+
+def uuid(machine, gpu):
+    return f"GPU-{zlib.crc32(machine.encode()):08x}-0000-4000-8000-{gpu:012x}"
+
+
+def nvlink(said=None, *, model="NVIDIA GB200", rate="50 GB/s", gpus=range(4), links=18, machine=""):
+    """`said` maps (gpu, link) to what stands there instead of the rate, or None for no line."""
+    lines = []
+    for gpu in gpus:
+        lines.append(f"GPU {gpu}: {model} (UUID: {uuid(machine, gpu)})")
+        words = ((link, (said or {}).get((gpu, link), rate)) for link in range(links))
+        lines += [f"\t Link {link}: {word}" for link, word in words if word]
+    return "\n".join(lines) + "\n"
+
+
+def counters(label, count):
+    """Only link 3 of GPU 1 has errors."""
+    return nvlink({(1, 3): f"{label}: {count}"}, rate=f"{label}: 0")
+
+
+def query(changed=None, *, gpus=range(4), machine=""):
+    """`changed` maps a GPU to the fields that differ from a healthy one's."""
+    text = "==============NVSMI LOG==============\n\nAttached GPUs                  : 4\n"
+    for gpu in gpus:
+        fields = {
+            "Product Name": "NVIDIA GB200",
+            "GPU UUID": uuid(machine, gpu),
+            "GPU Recovery Action": "None",
+            "ECC Errors": None,
+            "Volatile": None,
+            "DRAM Correctable": "12",
+            "DRAM Uncorrectable": "0",
+            "Aggregate": None,
+            "SRAM Uncorrectable SEC-DED": "1",
+            "Remapped Rows": None,
+            "Uncorrectable Error": "1",
+            "Remapping Failure Occurred": "No",
+            "Fabric": None,
+            "State": "Completed",
+            "Status": "Success",
+            "CliqueId": "32766",
+            "ClusterUUID": CLUSTER,
+            "Health": None,
+            "Summary": "Healthy",
+            "Bandwidth": "Full",
+            "Route Recovery in progress": "False",
+            "Route Unhealthy": "False",
+            "Access Timeout Recovery": "False",
+            "Incorrect Configuration": "None",
+            "Partition Assigned": "True",
+            "Processes": "None",
+        } | (changed or {}).get(gpu, {})
+        text += f"GPU 0000000{gpu}:01:00.0\n"
+        for key, value in fields.items():
+            text += f"    {key:34}: {value}\n" if value else f"    {key}\n"
+    return text
+
+
+def link_status(*rows):
+    gpus = "".join(f"    gpuId {n}:\n        {' '.join(row)}\n" for n, row in enumerate(rows))
+    switch = "NvSwitches:\n    physicalId 12:\n        X X U U D D U U\n"
+    return f"|  NvLink Link Status  |\nGPUs:\n{gpus}{switch}\nKey: Up=U, Down=D, Disabled=X\n"
+
+
+def diag(test="PCIe", result="Pass - All", message=""):
+    rows = [("Diagnostic", "Result"), ("DCGM Version", "3.3.7"), ("Denylist", "Pass")]
+    rows.append((test, result))
+    rows += [("" if at else "Warning", message[at : at + 45]) for at in range(0, len(message), 45)]
+    return RULE + "".join(f"| {name:26}| {said:45}  |\n" for name, said in rows) + RULE
+
+
+def health(result="Healthy", *messages):
+    rows = [("Overall Health", result)]
+    if messages:
+        rows += [("GPU", ""), ("-> 2", result), ("   -> Errors", "")]
+        rows.append(("      -> NVLINK system", result))
+    rows += [("", line) for message in messages for line in textwrap.wrap(message, 54)]
+    return "| Health Monitor Report |\n" + "".join(f"| {a:26}| {b:57}|\n" for a, b in rows)
+
+
+def imex(states, matrix, domain, name="192.0.2.{}"):
+    nodes = [
+        f"Node #{n}   - {name.format(n)}   - {state}  - Version: 1"
+        for n, state in enumerate(states)
+    ]
+    rows = [f"   {number}    {row}" for number, row in enumerate(matrix)]
+    return "\n".join(["Nodes:", *nodes, r" Nodes From\To  0 1", *rows, f"Domain State: {domain}\n"])
+
+
+def pdsh(**outputs):
+    """Each host's lines behind its name, interleaved. `_` in a name stands for `-`."""
+    lines = [
+        (number, f"{host.replace('_', '-')}: {line}\n")
+        for host, text in outputs.items()
+        for number, line in enumerate(text.splitlines())
+    ]
+    return "".join(line for _, line in sorted(lines))
