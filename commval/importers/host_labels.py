@@ -1,4 +1,4 @@
-"""Which host a line came from, where pdsh, clush, dshbak or a shell's prompt says so."""
+"""Which host a line came from, where a parallel shell, a launcher or a prompt says so."""
 
 import re
 
@@ -19,6 +19,15 @@ _RULES = ("-" * 15, "-" * 16)
 _HEADING = re.compile(r"([A-Za-z0-9][\w.,\[\]-]{0,1000})(?: \(\d{1,6}\))?")
 _PROMPT = re.compile(rf"(?:\(\S{{1,40}}\) )?\[?[\w.-]{{1,64}}@({_NAME})[: ][^#$]{{0,256}}[#$] (.*)")
 _LOCAL_COMMAND = re.compile(r"(?:sudo )?(?:nvidia-smi|nvidia-imex-ctl|dcgmi|dmesg)\b")
+_SECTION = re.compile(
+    rf"({_NAME}) \| [A-Z]{{1,12}} \| rc=\d{{1,3}} >>"  # ansible
+    rf"|\[(?:SUCCESS|FAILURE)\] (?:[\w.-]{{1,64}}@)?({_NAME})"  # pssh
+)
+_WRITER = re.compile(
+    r"(?:\S{19,35} )?\s{0,8}(?:\[pod/(?P<pod>[^/\]\s]{1,253})"  # kubectl --prefix
+    r"|(\d{1,6}): |\[(\d{1,6})\] |\[[\w.@-]{1,80},(\d{1,9})\])"  # srun, MPICH, Open MPI
+)
+_OF_TASK = "host-of-task-"
 _FOLDED = re.compile(r"([^\[,]+)(?:\[([\d,-]+)\]([^,]*))?")
 
 
@@ -37,6 +46,8 @@ class HostLabels:
             self._read_heading(line.rstrip())
         elif "@" in line and (prompt := _PROMPT.match(line)):
             self._section = prompt[1] if _LOCAL_COMMAND.match(prompt[2]) else ""
+        elif (line[-2:] == ">>" or line[:2] in ("[S", "[F")) and (found := _SECTION.match(line)):
+            self._section = found[1] or found[2]
         return self._section, line
 
     def _is_host(self, label: re.Match[str], line: str) -> bool:
@@ -58,6 +69,17 @@ class HostLabels:
         else:
             found = _HEADING.fullmatch(line) if self._heading == "" else None
             self._heading = found[1] if found else None
+
+
+def writer_of(raw: str) -> str:
+    """A name for the host of the pod or task that a line's prefix gives, or nothing."""
+    if not (found := _WRITER.match(raw)):
+        return ""
+    return found["pod"] or f"{_OF_TASK}{found[2] or found[3] or found[4]}"
+
+
+def is_placeholder(host: str) -> bool:
+    return host.startswith(_OF_TASK)
 
 
 def unfolded(label: str) -> list[str]:

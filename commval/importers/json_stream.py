@@ -22,6 +22,8 @@ class Listener(Protocol):
     """The paths of the values that it wants."""
     containers: frozenset[str]
     """The paths of the objects and lists whose end it wants."""
+    subtrees: frozenset[str]
+    """The top-level keys of which it wants everything, because the keys below them vary."""
 
     def value(self, path: str, value: object) -> None: ...
 
@@ -38,6 +40,8 @@ class JsonStream:
         self._listeners = listeners
         self._values = {path: each for each in listeners for path in each.wanted}
         self._containers = {path: each for each in listeners for path in each.containers}
+        self._subtrees = {path: each for each in listeners for path in each.subtrees}
+        self._subtree: Listener | None = None
         self._events = ijson.sendable_list()
         self._parser: Any = ijson.basic_parse_coro(
             self._events, use_float=True, multiple_values=True
@@ -78,6 +82,8 @@ class JsonStream:
         for event, value in self._events:
             if event == "map_key":
                 path = f"{parents[-1]}/{value[:_LONGEST_KEY].replace('/', ' ')}"
+                if len(parents) == 1:
+                    self._subtree = self._subtrees.get(path)
             elif event == "start_map" or (event == "start_array" and parents):
                 if len(parents) == _DEEPEST:
                     return False
@@ -87,14 +93,19 @@ class JsonStream:
                 path = parents.pop()
                 if path in self._containers:
                     self._containers[path].closed(path)
+                elif self._subtree:
+                    self._subtree.closed(path)
                 if not parents:
                     self._end(whole=True)
             elif path in values:
                 values[path].value(path, value)
+            elif self._subtree and parents:
+                self._subtree.value(path, value)
         self._path = path
         return True
 
     def _end(self, *, whole: bool) -> None:
         self._parents.clear()
+        self._subtree = None
         for listener in self._listeners:
             self.recognised |= listener.end(whole=whole)

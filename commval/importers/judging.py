@@ -11,6 +11,7 @@ from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
 from commval.importers import caveats, copies
 from commval.importers.groups import Group
+from commval.importers.host_labels import is_placeholder
 from commval.importers.nccl_tests import sweeps
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.status import evidence as status
@@ -62,6 +63,7 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
     if plan.clique_assumed and report.verdict is Verdict.FAILED:
         report.notes.append("The hosts were taken to be one rack. If not, use --across-racks.")
     renamed = group.by_rank_only or any(run.names_shared for run in group.runs)
+    renamed = renamed or any(map(is_placeholder, plan.nodes))
     if renamed or group.hosts in ([], [UNNAMED_HOST]):
         for finding in report.findings:
             finding.reproduce = None

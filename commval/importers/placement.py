@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from commval.evidence.model import Fault, FaultKind
 from commval.importers.groups import Group
+from commval.importers.host_labels import is_placeholder
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.reader import Contents
 from commval.importers.runs import Device
@@ -41,7 +42,7 @@ class Placement:
             group.remarks += contents.notes
 
     def _find(self, host: str) -> list[tuple[Group, str]]:
-        if exact := self._by_host.get(host):
+        if exact := self._by_host.get(UNNAMED_HOST if is_placeholder(host) else host):
             return exact
         # A short name stands for a full one, but two full names are two hosts.
         return [each for each in self._by_host.get(_short(host), []) if "." not in each[1]]
@@ -49,7 +50,7 @@ class Placement:
     def _homes(self, host: str | None) -> list[tuple[Group, str | None]]:
         if host and (found := self._find(host)):
             return list(found)
-        if not self._tables or host not in (None, UNNAMED_HOST):
+        if not self._tables or (host and host != UNNAMED_HOST and not is_placeholder(host)):
             return [(self.rest, host)]
         return [(group, None) for group in self._cut_off or self._tables]
 

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from commval import limits
 from commval.evidence.model import Fault, LoggedXid
 from commval.evidence.nccl_log import NcclLog
-from commval.importers.json_stream import JsonStream
+from commval.importers.json_stream import JsonStream, Listener
 from commval.importers.logs.failures import Failures, keywords_in
 from commval.importers.nccl_tests.json_output import NcclTestsJson
 from commval.importers.nccl_tests.text import NcclTestsText
@@ -19,6 +19,8 @@ from commval.importers.source import Batch, read_batches
 from commval.importers.status.machines import Machine
 from commval.importers.status.reader import StatusReader
 
+# Twice the hosts that clush runs on at once.
+_MOST_OPEN_DOCUMENTS = 128
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
 # An item of the environment in nccl-tests' JSON, which a damaged document may expose as text.
 _ENVIRONMENT = re.compile(r'"(?<![\w=:]")(?<!: ")[^"\s=]{1,200}=|^"[^"=]{1,200}=')
@@ -78,25 +80,24 @@ class _Reader:
         """Those that were begun last, which lines without tables of their own belong to."""
         self._tables_by_host: dict[str, _Tables] = {}
         self._host = ""
-        self._listeners = (
-            NcclTestsJson(self._runs, self._feed_error),
-            NvbandwidthJson(self._runs, self._feed_error),
-        )
-        self._json: JsonStream | None = None
+        self._raw = ""
+        self._json: dict[str, JsonStream] = {}
+        """By host, since a parallel shell mixes the lines of their documents."""
         self._keywords: list[str] = []
 
     def feed(self, batch: Batch) -> None:
         self._keywords = keywords_in(batch.lines)
-        for line, host in zip(batch.lines, batch.hosts, strict=True):
-            self._host = host
+        for line, host, raw in zip(batch.lines, batch.hosts, batch.raw, strict=True):
+            if not batch.continued:
+                self._host, self._raw = host, raw
             self._feed_piece(line, batch.continued)
 
     def _feed_piece(self, piece: str, continued: bool) -> None:
-        json = self._json
+        json = self._json.get(self._host)
         if json is not None:
             if (continued or json.in_document) and json.feed(piece if continued else f"\n{piece}"):
                 return
-            self._close_json()
+            self._close_json(self._host)
         if continued:
             self._feed_text(piece, whole_line=False)
         elif piece[0] in "{[" and _JSON_START.match(piece):
@@ -105,7 +106,8 @@ class _Reader:
             self._feed_text(piece)
 
     def finish(self) -> Contents:
-        self._close_json()
+        for host in list(self._json):
+            self._close_json(host)
         logs = [each.finish() for each in self._tables_by_host.values() or [self._tables]]
         machines = self._status.finish()
         sweeps, copy_runs = self._runs.sweeps, self._runs.copy_runs
@@ -128,9 +130,16 @@ class _Reader:
         )
 
     def _begin_json(self, line: str) -> None:
-        json = self._json = JsonStream(self._listeners)
+        if len(self._json) == _MOST_OPEN_DOCUMENTS:
+            self._close_json(next(iter(self._json)))
+        listeners: list[Listener] = [
+            NcclTestsJson(self._runs, self._feed_error),
+            NvbandwidthJson(self._runs, self._feed_error),
+            *self._status.listeners(self._host),
+        ]
+        json = self._json[self._host] = JsonStream(listeners)
         if not json.feed(line):
-            self._close_json()
+            self._close_json(self._host)
         # A structured log's line may quote a failure.
         if not json.recognised and not json.in_document:
             self._feed_text(line, whole_line=False)
@@ -141,10 +150,10 @@ class _Reader:
             return
         whole_line = whole_line and line[0] != '"'
         host = self._host
-        if whole_line and self._status.feed(line, host):
+        if whole_line and self._status.feed(line, host, self._raw):
             return
         if self._keywords:
-            self._failures.feed(line, self._keywords, host)
+            self._failures.feed(line, self._keywords, host, self._raw)
         tables = self._tables_of(host, line) if host else self._tables
         if whole_line:
             tables.feed(line)
@@ -161,7 +170,5 @@ class _Reader:
     def _feed_error(self, message: str) -> None:
         self._failures.feed(message, host=self._host)
 
-    def _close_json(self) -> None:
-        if self._json is not None:
-            self._json.close()
-            self._json = None
+    def _close_json(self, host: str) -> None:
+        self._json.pop(host).close()

@@ -44,6 +44,8 @@ class Batch(NamedTuple):
     """None is blank. An over-long line is cut short, and the rest follows in further batches."""
     hosts: list[str]
     """Of each line: the host that its label names, if any."""
+    raw: list[str]
+    """Each line with its prefixes, which few readers need."""
     continued: bool = False
     """Whether it holds only the next piece of such a line."""
 
@@ -53,22 +55,28 @@ def read_batches(stream: BinaryIO) -> Iterator[Batch]:
     for text in _decode(stream):
         *lines, rest = (rest + text).split("\n")
         if lines and continued:
-            yield Batch([lines.pop(0)], [""], continued)
+            yield _next_piece(lines.pop(0))
             continued = False
         yield _batch(lines, labels)
         if len(rest) > LONGEST_PIECE:
-            yield Batch([rest], [""], continued) if continued else _batch([rest], labels)
+            yield _next_piece(rest) if continued else _batch([rest], labels)
             rest, continued = "", True
-    yield Batch([rest], [""], continued) if continued else _batch([rest], labels)
+    yield _next_piece(rest) if continued else _batch([rest], labels)
+
+
+def _next_piece(piece: str) -> Batch:
+    return Batch([piece], [""], [""], continued=True)
 
 
 def _batch(lines: list[str], labels: HostLabels) -> Batch:
-    batch = Batch([], [])
-    for line in map(_undecorated, filter(str.strip, lines)):
+    batch = Batch([], [], [])
+    for raw in filter(str.strip, lines):
+        line = _undecorated(raw)
         host, own = labels.split(line)
         if own := own if len(own) == len(line) else _undecorated(own):
             batch.lines.append(own)
             batch.hosts.append(host)
+            batch.raw.append(raw)
     return batch
 
 

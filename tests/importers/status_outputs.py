@@ -1,5 +1,6 @@
 """Output as nvidia-smi, dcgmi and nvidia-imex-ctl print it, for hardware that we lack."""
 
+import json
 import textwrap
 import zlib
 
@@ -93,6 +94,52 @@ def imex(states, matrix, domain, name="192.0.2.{}"):
     ]
     rows = [f"   {number}    {row}" for number, row in enumerate(matrix)]
     return "\n".join(["Nodes:", *nodes, r" Nodes From\To  0 1", *rows, f"Domain State: {domain}\n"])
+
+
+def diag_json(status="Pass", *warnings, version=4):
+    result = {"entity_id": 2, "status": status}
+    if warnings:
+        modern = [{"error_id": 1, "warning": each} for each in warnings]
+        result["warnings"] = modern if version > 2 else ", ".join(warnings)
+    tests = [{"name": "pcie", "results": [{"entity_id": 1, "status": "Pass"}, result]}]
+    title = "DCGM Diagnostic" if version > 3 else "DCGM GPU Diagnostic"
+    return json.dumps({title: {"test_categories": [{"tests": tests}]}}, indent="\t") + "\n"
+
+
+def health_json(result="Healthy", message=""):
+    body = {"Overall Health": {"value": result}}
+    if message:
+        system = {"NVLINK system": {"overflow": textwrap.wrap(message, 30), "value": result}}
+        gpu = {"children": {"Errors": {"children": system}}, "value": result}
+        body = {"GPU": {"children": {"2": gpu}}, **body}
+    return json.dumps({"body": body, "header": ["Health Monitor Report"]}, indent=1) + "\n"
+
+
+def counters_json(section, label, count):
+    """Of GPU 2. The section is a link, or from Blackwell on `Error Detail`."""
+    body = {section: {"children": {label: {"value": str(count)}}}}
+    return json.dumps({"body": body, "header": ["NVLINK Error Counts", "GPU 2"]}) + "\n"
+
+
+def imex_json(states, domain):
+    cells = {
+        n: {"status": "CONNECTED" if s == "READY" else "INVALID"} for n, s in enumerate(states)
+    }
+    nodes = {
+        n: {"connections": cells, "host": f"192.0.2.{n}", "hostName": "N/A", "status": state}
+        for n, state in enumerate(states)
+    }
+    return json.dumps({"nodes": nodes, "status": domain}) + "\n"
+
+
+def tagged(tag, *outputs):
+    """Each task's lines behind its number, interleaved."""
+    lines = [
+        (number, f"{tag.format(task)}{line}\n")
+        for task, text in enumerate(outputs)
+        for number, line in enumerate(text.splitlines())
+    ]
+    return "".join(line for _, line in sorted(lines))
 
 
 def pdsh(**outputs):

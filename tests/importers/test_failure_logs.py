@@ -84,6 +84,25 @@ WORDINGS = [
     (f"{MANAGER}NVLink initialization failed for NodeId:0", "LinkDown node n1", "power-cycle"),
     (f"2026-01-15T02:00:01+00:00 n1 kernel: [5.1] {XID}", "LinkErrors node n1", "reset"),
     ("NCCL WARN NET/IB : Got completion with error 12, opcode 0", "Crash group", "NIC"),
+    ("NCCL WARN NET/OFI Request 0x7f completed with error. RC: 5", "Crash group", "NIC"),
+    ("NCCL WARN socketPollConnect: No route to host", "Crash group", "NCCL_SOCKET_IFNAME"),
+    ("NCCL WARN Bootstrap : no socket interface found", "SetupError group", "NCCL_SOCKET_IFNAME"),
+    ("Call to ibv_reg_mr failed with error Cannot allocate memory", "SetupError group", "ulimit"),
+    ("There are not enough slots available in the system", "SetupError group", "slots"),
+    ("NCCL WARN Cuda failure 800 'operation not permitted'", "SetupError group", "nvidia-imex"),
+    (
+        "p2p.cc:277 NCCL WARN Cuda failure 400 'invalid resource handle'",
+        "SetupError group",
+        "clique",
+    ),
+    (f"{MANAGER}Fabric Manager detected GPU NVL Fatal error on :", "LinkErrors group", "gpuGuid"),
+    ("n1: NVRM: Getting peer0's postRxDetLinkMask failed!", "FabricUnhealthy node n1", "reboot"),
+    ("NVRM: GPU 0000:04:01.0: RmInitAdapter failed! (0x11:0x45:2525)", "SetupError group", "NVRM"),
+    (
+        "n1: GPU 1 unsuccessfully wrote data to GPU 3 over NVLink in a peer-to-peer test: x",
+        "DataCorruption pair n1 GPU 1, n1 GPU 3",
+        "dcgmi diag",
+    ),
 ]
 
 

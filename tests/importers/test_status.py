@@ -6,13 +6,18 @@ from commval.errors import InputError
 from tests.importers.outputs import SLOW, sample, speeds, table
 from tests.importers.status_outputs import (
     counters,
+    counters_json,
     diag,
+    diag_json,
     health,
+    health_json,
     imex,
+    imex_json,
     link_status,
     nvlink,
     pdsh,
     query,
+    tagged,
 )
 from tests.judge.builders import outline
 
@@ -46,6 +51,12 @@ HEALTHY = {
     "dcgmi": link_status(UP, UP),
     "dcgmi with spare columns": link_status(UP + "_" * 18, UP + "_" * 18),
     "diag": diag(),
+    "diag as JSON": diag_json(),
+    "diag warns in JSON": diag_json("Warn", *down(2, [1])),
+    "health as JSON": health_json(),
+    "old errors as JSON": counters_json("Link 3", "Replay Error", 4),
+    "old totals": counters_json("Error Detail", "Rx Error", 4) * 2,
+    "IMEX as JSON": imex_json(["READY"] * 2, "UP"),
     "health": health(),
     "health warns": health("Warning", "Detected clocks event due to power violation in GPU 2."),
     "idle IMEX": health("Failure", "IMEX daemon status is -3 (not READY)"),
@@ -110,6 +121,30 @@ FAULTY = {
         f"LinkErrors {GPU_2}",
     ),
     "diag": (diag("PCIe", "Fail - GPU: 2", ", ".join(down(2, range(18)))), f"LinkDown {GPU_2}"),
+    **{
+        f"diag {n} as JSON": (diag_json("Fail", *down(2, [6, 7]), version=n), f"LinkDown {GPU_2}")
+        for n in (2, 3, 4)
+    },
+    "health as JSON": (health_json("Failure", *down(2, [6])), f"LinkDown {GPU_2}"),
+    **{
+        f"{section} grew in JSON": (
+            counters_json(section, label, 1) + counters_json(section, label, 5),
+            f"LinkErrors {GPU_2}",
+        )
+        for section, label in [("Link 3", "Replay Error"), ("Error Detail", "Rx Symbol Error")]
+    },
+    "diag, ECC": (
+        diag_json("Fail", "Detected 2 ecc_dbe_volatile_total for GPU 2"),
+        f"GpuFault {GPU_2}",
+    ),
+    "diag, too few links": (
+        diag_json("Fail", "GPU 2 Only 16 NvLinks are up out of the expected 18"),
+        f"LinkDown {GPU_2}",
+    ),
+    "health, registration": (
+        health("Failure", "GPU 2: Fabric State is Failed (4). Fabric Manager training failed."),
+        "FabricUnhealthy node unnamed-host",
+    ),
     "diag, memory": (
         diag("", "GPU2: Fail", "GPU 2 had uncorrectable memory errors and row remapping failed."),
         f"GpuFault {GPU_2}",
@@ -131,6 +166,17 @@ UNUSABLE = {
     "no bridge": (health("Failure", *down(0, range(12))), "fabric manager"),
     "nobody registered": (query({n: {"State": "In Progress"} for n in range(4)}), "fabricmanager"),
     "IMEX versions": (imex(["READY"] * 2, ["C !V!", "!V! C"], "DEGRADED"), "one version"),
+    "still training": (
+        query({n: {"State": "In Progress"} for n in range(4)}) + nvlink(DEAD),
+        "fabricmanager",
+    ),
+    "DCGM, not started": (
+        health("Failure", "GPU 2: Fabric State is Not Started (1)."),
+        "fabricman",
+    ),
+    "IMEX as JSON": (imex_json(["READY", "UNAVAILABLE"], "DEGRADED"), "nvidia-imex"),
+    "diag as JSON": (diag_json("Fail"), "DCGM"),
+    "diag did not run": ('{"DCGM Diagnostic": {"runtime_error": "No GPU"}}\n', "DCGM"),
     "IMEX node lost": (LOST, "nvidia-imex"),
     "IMEX list": ("No matching network interface found for any IP addresses\n", "nodes_config"),
     "manager's version": (MISMATCH, "driver's version"),
@@ -174,6 +220,56 @@ def test_the_query_tells_which_gpu_an_xid_is_of(analyze):
 def test_hosts_stay_apart(analyze, text):
     group = analyze(text)
     assert (group.nodes, outline(group)) == (["elm", "oak"], ["LinkDown gpu oak GPU 2"])
+
+
+@pytest.mark.parametrize(
+    ("tag", "host"),
+    [
+        ("{:2}: ", "host-of-task-1"),
+        ("[1,{}]<stdout>:", "host-of-task-1"),
+        ("[{}] ", "host-of-task-1"),
+        ("[pod/driver-{}/main] 2026-01-15T02:00:01.123456789Z ", "driver-1"),
+    ],
+)
+def test_a_launchers_tasks_stay_apart(analyze, analyze_all, tag, host):
+    sick = nvlink(DEAD, machine="b")
+    links = tagged(tag, nvlink(machine="a"), sick, nvlink(machine="c"))
+    assert outline(analyze(links)) == [f"LinkDown gpu {host} GPU 2"]
+    assert outline(analyze(tagged(tag, "", FATAL))) == [f"LinkErrors node {host}"]
+    assert analyze_all(table() + links)[-1].verdict == "Failed"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(nvlink(DEAD), "LinkDown gpu {} GPU 2"), (FATAL, "LinkErrors node {}")],
+    ids=["links", "Xid"],
+)
+def test_tasks_on_one_host_are_not_many_hosts(analyze, text, expected):
+    assert outline(analyze(tagged("{}: ", *[text] * 8))) == [expected.format("host-of-task-0")]
+
+
+@pytest.mark.parametrize("heading", ["{} | CHANGED | rc=0 >>\n", "[1] 12:00:01 [SUCCESS] {}\n"])
+def test_ansible_and_pssh_name_their_hosts(analyze, heading):
+    text = heading.format("oak") + link_status(UP, "D" * 18) + heading.format("elm")
+    assert outline(analyze(text + link_status(UP, UP))) == ["LinkDown gpu oak GPU 1"]
+
+
+def test_interleaved_json_is_each_hosts_own(analyze):
+    text = pdsh(n1=diag_json(), n2=diag_json("Fail", *down(2, [6])), n3=diag_json())
+    assert outline(analyze(text)) == ["LinkDown gpu n2 GPU 2"]
+
+
+def test_a_host_that_is_still_starting_is_not_blamed_and_hides_no_fault(analyze):
+    starting = query({n: {"State": "In Progress"} for n in range(4)}) + nvlink(DEAD)
+    (finding,) = analyze(pdsh(n1=query(), n2=starting)).findings
+    assert (finding.kind, finding.suspects, "on n2" in finding.message) == ("SetupError", [], True)
+    group = analyze(pdsh(n1=query() + nvlink(DEAD), n2=starting))
+    assert outline(group) == ["LinkDown gpu n1 GPU 2", "SetupError group"]
+
+
+def test_xml_is_answered_with_what_to_give_instead(analyze):
+    group = analyze('<?xml version="1.0" ?>\n<nvidia_smi_log>\n</nvidia_smi_log>\n')
+    assert (group.verdict, "without -x" in group.notes[0]) == ("Inconclusive", True)
 
 
 def test_hosts_without_names_stay_apart_by_their_uuids(analyze):

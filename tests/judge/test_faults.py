@@ -172,6 +172,16 @@ def test_otherwise_wrong_data_from_our_kernels_fails(otherwise):
 
 
 MESSAGES = {
+    "rack-link-fatal": "Fabric Manager detected GPU NVL Fatal error on :",
+    "dcgm-wrong-copy": "GPU 1 unsuccessfully wrote data to GPU 3 over NVLink "
+    "in a peer-to-peer test",
+    "dcgm-fabric-failed": "Fabric Manager (Cluster UUID: 0): Training completed with an error",
+    "link-discovery-failed": "NVRM: Failed to update Rx Detect Link mask!",
+    "gpu-not-started": "NVRM: GPU 0000:04:01.0: RmInitAdapter failed!",
+    "launch-refused": "all_reduce_perf: error while loading shared libraries: libnccl.so.2",
+    "no-network-interface": "NCCL WARN NET/Socket : no interface found",
+    "locked-memory": "Call to ibv_create_cq failed with error Cannot allocate memory",
+    "peer-unreachable": "NCCL WARN socketStartConnect: Connect to 192.0.2.1<4000> failed",
     "gpu-ecc": "RuntimeError: CUDA error: uncorrectable ECC error encountered",
     "smi-memory": "nvidia-smi shows for GPU 1: SRAM Threshold Exceeded: Yes",
     "dcgm-memory": "Detected 2 volatile double-bit ECC error(s) in GPU 1.",

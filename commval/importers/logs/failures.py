@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
-from commval.importers.host_labels import unfolded
+from commval.importers.host_labels import is_placeholder, unfolded, writer_of
 from commval.importers.logs.routine import match_routine, routines
 from commval.judge import Signature, match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.words import clipped
@@ -59,13 +59,16 @@ class Failures:
         self._symptoms: dict[str, str] = {}
         self._xids: dict[bool, dict[object, LoggedXid]] = {True: {}, False: {}}
         """Apart by whether they may blame, so that no flood of harmless ones hides a fault."""
+        self._first_writers: dict[str, str] = {}
         self._unexplained = ""
         self._notes: dict[str, str] = {}
         self.recognised = False
         """Whether any line was the driver's or one of its services'."""
 
-    def feed(self, line: str, keywords: Sequence[str] = _KEYWORDS, host: str = "") -> bool:
-        """`host` is the line's label. Returns whether the line has a known meaning."""
+    def feed(
+        self, line: str, keywords: Sequence[str] = _KEYWORDS, host: str = "", raw: str = ""
+    ) -> bool:
+        """`host` is the line's label, and `raw` its prefixes. True if it has a known meaning."""
         folded = line.lower()
         hits = [keyword for keyword in keywords if keyword in folded]
         if not hits:
@@ -74,6 +77,8 @@ class Failures:
             start = max(0, min(map(folded.index, hits)) - _CONTEXT_BEFORE)
             line = line[start : start + _LONGEST_EXCERPT]
         line = line.strip()
+        if raw and not host and _XID in hits:
+            host = self._kernels_host(line, writer_of(raw))
         if _XID in hits and (xid := next(xids_in(line), None)):
             self._add_xid(xid, _host(line, host))
         elif signature := match_message(line):
@@ -88,6 +93,14 @@ class Failures:
             return False
         self.recognised = True
         return True
+
+    def _kernels_host(self, line: str, writer: str) -> str:
+        """Several tasks on one host print the same kernel log."""
+        if not (writer and ("NVRM: " in line or "nvswitch" in line)) or _host(line, ""):
+            return ""
+        if is_placeholder(writer) and len(self._first_writers) < _MOST_XIDS:
+            return self._first_writers.setdefault(line, writer)
+        return self._first_writers.get(line, writer)
 
     def note(self, topic: str, text: str) -> None:
         self._notes.setdefault(topic, clipped(text, _CONTEXT_BEFORE))

@@ -14,6 +14,10 @@
   pattern: 'IMEX (?:daemon|domain) status is'
   note: DCGM finds IMEX not ready, which is normal on a node without a multi-node job
 
+- keywords: [<nvidia_smi_log>]
+  pattern: '<nvidia_smi_log>'
+  note: nvidia-smi's XML is not read, so give nvidia-smi -q without -x
+
 - keywords: [successfully configured all]
   pattern: 'Successfully configured all the available'
   clears: [fabric-manager-version, fabric-manager-no-switch, fabric-manager-failed, switch-training]

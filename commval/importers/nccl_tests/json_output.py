@@ -28,6 +28,7 @@ class NcclTestsJson:
         }
     )
     containers = frozenset({_RESULT, _DEVICE})
+    subtrees = frozenset[str]()
 
     def __init__(self, runs: Runs, on_error: Callable[[str], None]) -> None:
         self._runs = runs

@@ -30,6 +30,7 @@ class NvbandwidthJson:
         }
     )
     containers = frozenset({_TEST, _ROW})
+    subtrees = frozenset[str]()
 
     def __init__(self, runs: Runs, on_error: Callable[[str], None]) -> None:
         self._runs = runs

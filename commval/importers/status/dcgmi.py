@@ -1,4 +1,4 @@
-"""The text of `dcgmi nvlink`, `dcgmi health` and `dcgmi diag`."""
+"""The tables of `dcgmi nvlink`, `dcgmi health` and `dcgmi diag`."""
 
 import re
 from collections import defaultdict
@@ -22,6 +22,11 @@ _TABLES = {
 }
 # diag cuts its messages at this width, even within a word. health breaks them between words.
 _DIAG_WIDTH = 45
+# Without those that a failing peer raises too.
+_OWN_TOTALS = (
+    "Malformed Packet Error", "Buffer Overrun Error", "Rx Error", "Rx General Error",
+    "Link Integrity Error", "Rx Symbol Error", "Effective Error",
+)  # fmt: skip
 _LONGEST_MESSAGE = 16_000
 _LINKS_OF_A_BRIDGE = 4
 
@@ -36,7 +41,13 @@ class Dcgmi:
         self._message = ""
         self._counters: Counters = {}
         self._link: int | None = None
+        self._totals_of: int | None = None
+        self._first_totals: dict[tuple[int, str], int] = {}
         self._down: dict[int, set[int]] = defaultdict(set)
+
+    @staticmethod
+    def is_title(name: str) -> bool:
+        return name in _TABLES
 
     def feed(self, line: str, raw: str) -> bool:
         """`raw` is the line with its runs of spaces."""
@@ -45,7 +56,8 @@ class Dcgmi:
         if self._gpu is not None and _STATES.fullmatch(line):
             self._read_states(self._gpu, line.split())
         elif line.startswith("|"):
-            return self._read_row(raw)
+            left, _, right = raw.strip().strip("|").partition("|")
+            return self.add_row(left.strip(" ->"), right)
         elif line.startswith(("NvSwitches", "physicalId")):
             self._gpu = None
         return gpu is not None
@@ -69,9 +81,8 @@ class Dcgmi:
                 links[link] = links.get(link, True) and state == "U"
         self._gpu = None
 
-    def _read_row(self, raw: str) -> bool:
-        left, _, right = raw.strip().strip("|").partition("|")
-        name, said = left.strip(" ->"), right.strip()
+    def add_row(self, name: str, right: str) -> bool:
+        said = right.strip()
         if name in _TABLES:
             self.finish()
             self._table, self._test = _TABLES[name], name
@@ -100,20 +111,23 @@ class Dcgmi:
     def _end_test(self) -> None:
         message, self._message = " ".join(self._message.split()), ""
         failed, self._failed = self._failed, False
+        self.add_result(self._table, self._test, message, failed=failed)
+
+    def add_result(self, table: str, test: str, message: str, *, failed: bool) -> None:
         if not failed:
-            if message and self._table == "health":
+            if message and table == "health":
                 self._failures.note("dcgm-warning", f"DCGM warns: {message}")
             return
         if not message:
             # A heading repeats the result of what follows, and diag may give no reason.
-            if self._table == "diag":
-                self._failures.unexplained(f"dcgmi diag failed the test {self._test}.")
+            if table == "diag":
+                self._failures.unexplained(f"dcgmi diag failed the test {test}.")
             return
         for gpu, link in _LINK_DOWN.findall(message):
             self._down[int(gpu)].add(int(link))
         for part in _NEXT_MESSAGE.split(message):
             if not _LINK_DOWN.search(part) and not self._report(part):
-                self._failures.unexplained(f"dcgmi {self._table} failed {self._test}: {part}")
+                self._failures.unexplained(f"dcgmi {table} failed {test}: {part}")
 
     def _report(self, message: str) -> bool:
         return self._failures.feed(message, host=self._host or UNNAMED_HOST)
@@ -123,6 +137,23 @@ class Dcgmi:
             number = int(numbered[2])
             self._link = number if numbered[1] == "Link" else None
             if numbered[1] == "GPU":
+                self._totals_of = number
                 self._counters = begin(self._machines.gpu(self._host, number).counters, {})
         elif self._link is not None and said.isdecimal():
             add_counter(self._counters, self._link, name, int(said[:20]))
+        elif self._totals_of is not None and said.isdecimal():
+            self._read_total(self._totals_of, name, int(said[:20]))
+
+    def _read_total(self, gpu: int, label: str, count: int) -> None:
+        """From Blackwell on, dcgmi sums each counter over a GPU's links."""
+        if label not in _OWN_TOTALS:
+            return
+        first = self._first_totals.setdefault((gpu, label), count)
+        if count > first:
+            self._report(f"dcgmi shows for GPU {gpu}: {label} rose from {first:,} to {count:,}")
+        elif count:
+            self._failures.note(
+                "dcgm-totals",
+                f"dcgmi shows error counters above zero, such as {label} {count:,} on GPU {gpu} "
+                f"of {self._host or UNNAMED_HOST}. Only growth between two readings is a fault.",
+            )

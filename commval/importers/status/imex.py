@@ -29,25 +29,30 @@ class ImexCtl:
         self._nodes: dict[int, tuple[str, str]] = {}
         self._broken: dict[str, set[int]] = {}
         self._in_matrix = False
-        self._state = ""
+        self.state = ""
 
     def feed(self, line: str) -> bool:
         if node := _NODE.match(line):
-            if int(node[1]) in self._nodes:
-                self._reset()
-            known = node[4] if node[4] not in (None, "N/A") else None
-            self._nodes[int(node[1])] = known or node[2], node[3]
+            self.add_node(int(node[1]), node[2], node[4], node[3])
         elif line.startswith("Nodes From"):
             self._in_matrix = True
         elif self._in_matrix and (row := _ROW.fullmatch(line)):
             for column, cell in enumerate(row[2].split()):
-                if cell != "C" and self._works(int(row[1])) and self._works(column):
-                    self._broken.setdefault(cell, set()).update((int(row[1]), column))
+                self.add_connection(int(row[1]), column, cell)
         elif domain := _DOMAIN.match(line):
-            self._state, self._in_matrix = domain[1], False
+            self.state, self._in_matrix = domain[1], False
         else:
             return False
         return True
+
+    def add_node(self, number: int, address: str, name: str | None, state: str) -> None:
+        if number in self._nodes:
+            self._reset()
+        self._nodes[number] = name if name and name != "N/A" else address, state
+
+    def add_connection(self, source: int, target: int, cell: str) -> None:
+        if cell != "C" and self._works(source) and self._works(target):
+            self._broken.setdefault(cell, set()).update((source, target))
 
     def finish(self) -> None:
         absent = {number: node for number, node in self._nodes.items() if not self._works(number)}
@@ -62,8 +67,8 @@ class ImexCtl:
             f"{listed(map(self._name, sorted(ends)))} {_CELLS.get(cell, 'are not connected')}"
             for cell, ends in self._broken.items()
         ]
-        if not problems and not spare and self._state not in ("", "UP"):
-            problems = [f"its state is {self._state}"]
+        if not problems and not spare and self.state not in ("", "UP"):
+            problems = [f"its state is {self.state}"]
         if problems:
             self._failures.feed(f"nvidia-imex-ctl shows that {listed(problems)}")
         elif spare:

@@ -28,8 +28,8 @@
   nextStep: *reset-gpu
 
 - name: dcgm-memory
-  keywords: [double-bit, remapping failed, remap limit, faulty memory, memory mismatch, uncontained error, sram threshold count]
-  pattern: '(?:volatile double-bit ECC error\(s\) in|double-bit ECC error has occurr?ed on|faulty memory elements on|memory mismatch was detected on|SRAM Threshold Count exceeded on) GPU (?P<gpu>\d{1,3})|GPU (?P<gpu2>\d{1,3}) (?:had uncorrectable memory errors and row remapping failed|exceeded uncorrectable row remap limit)|GPU had an uncontained error'
+  keywords: [double-bit, remapping failed, remap limit, faulty memory, memory mismatch, uncontained error, sram threshold count, ecc_dbe, nan-value, miscompare, remappings are pending, together with a dbe]
+  pattern: '(?:volatile double-bit ECC error\(s\) in|double-bit ECC error has occurr?ed on|(?:faulty|NaN-value) memory elements on|\d ecc_dbe_volatile_\w{1,12} for|together with a DBE were detected on|memory mismatch was detected on|SRAM Threshold Count exceeded on) GPU (?P<gpu>\d{1,3})|GPU (?P<gpu2>\d{1,3}) (?:had uncorrectable memory errors and row remapping failed|exceeded uncorrectable row remap limit|had memory errors and row remappings are pending)|GPU had an uncontained error|miscompare failure in the L1 cache'
   kind: GpuFault
   pointsAtReporter: true
   message: DCGM found errors in a GPU's memory.
@@ -60,6 +60,14 @@
   message: An NVSwitch, or one of its links, had a fatal error.
   nextStep: Drain the node, reset all its GPUs and NVSwitches or power-cycle it, and restart the fabric manager. If the SXid returns, have the baseboard replaced.
 
+# A rack's fabric manager runs on a switch tray, so its host is not the one at fault.
+- name: rack-link-fatal
+  keywords: [nvl fatal error]
+  pattern: 'Fabric Manager detected \w{1,16} NVL Fatal error'
+  kind: LinkErrors
+  message: The rack's fabric manager saw a fatal NVLink error.
+  nextStep: Find the tray whose nvidia-smi -q shows the gpuGuid that follows this line as its GPU Fabric GUID, drain it and reset its GPUs. If many trays are named at once, check the switches.
+
 - name: switch-training
   keywords: [nvlink initialization failed, nvswitch failure detected, number of nvswitches]
   pattern: 'NVLink initialization failed for|NVSwitch failure detected|number of NVSwitches don''t match'
@@ -69,20 +77,47 @@
   nextStep: Drain the node and power-cycle it. In a virtual machine, check that it was given every NVSwitch. If the fabric manager fails again, have the baseboard checked.
 
 - name: dcgm-link-down
-  keywords: [is currently down]
-  pattern: 'GPU (?P<gpu>\d{1,3})''s NvLink link \d{1,2} is currently down'
+  keywords: [is currently down, nvlinks are up]
+  pattern: 'GPU (?P<gpu>\d{1,3})''s NvLink link \d{1,2} is currently down|(?:GPU (?P<gpu2>\d{1,3}):? ?)?Only \d{1,3} NvLinks are up out of the expected'
   kind: LinkDown
   pointsAtReporter: true
   message: DCGM found an NVLink down.
   nextStep: &reset-link Drain the node and reset the GPU. If the fault returns, reseat the tray, then have it replaced.
 
 - name: dcgm-link-errors
-  keywords: [nvlink errors, exceeds minimum threshold, detected xid]
-  pattern: 'NvLink errors on GPU (?P<gpu>\d{1,3})''s NVLink \(should be 0\)|NvLink errors found occurr?ing per second on GPU (?P<gpu2>\d{1,3})|BER \S{1,16} exceeds minimum threshold on GPU (?P<gpu3>\d{1,3})|Detected XID 74 for GPU (?P<gpu4>\d{1,3})'
+  keywords: [nvlink errors, exceeds minimum threshold, detected xid, dcgmi shows for]
+  pattern: 'NvLink errors on GPU (?P<gpu>\d{1,3})''s NVLink \(should be 0\)|NvLink errors found occurr?ing per second on GPU (?P<gpu2>\d{1,3})|BER \S{1,16} exceeds minimum threshold on GPU (?P<gpu3>\d{1,3})|(?:Detected XID 74|dcgmi shows) for GPU (?P<gpu4>\d{1,3})'
   kind: LinkErrors
   pointsAtReporter: true
   message: DCGM counted NVLink errors.
   nextStep: *reset-link
+
+- name: dcgm-wrong-copy
+  keywords: [in a peer-to-peer test]
+  pattern: 'GPU (?P<gpu>\d{1,3}) (?:was unsuccessfully written to by|unsuccessfully wrote data to) GPU (?P<peer>\d{1,3}) over NVLink'
+  kind: DataCorruption
+  pointsAtReporter: true
+  message: DCGM copied data between two GPUs over NVLink, and it arrived wrong.
+  nextStep: Drain the node, power-cycle it, and run dcgmi diag -r 2 again. If the fault returns, have the tray replaced.
+
+- name: dcgm-fabric-failed
+  keywords: [fabric state is, training completed with]
+  pattern: 'Fabric State is Failed|Fabric Manager \(Cluster UUID.{0,120}Training completed with an error'
+  kind: FabricUnhealthy
+  pointsAtReporter: true
+  spreads: true
+  message: DCGM found that a GPU's registration with the fabric failed.
+  nextStep: Read the fabric manager's log before pulling anything. Then drain the node and reset its GPUs.
+
+- name: link-discovery-failed
+  keywords: [postrxdetlinkmask failed, rx detect link mask]
+  pattern: 'postRxDetLinkMask failed|Failed to update Rx Detect Link mask'
+  kind: FabricUnhealthy
+  pointsAtReporter: true
+  spreads: true
+  aftermath: true
+  message: The driver could not find out which of a GPU's NVLinks are connected.
+  nextStep: Look for an earlier Xid in the node's kernel log. Drain the node and reboot it, then check nvidia-smi nvlink --status.
 
 - name: p2p-disabled
   keywords: [p2p is disabled between nvlink]
@@ -112,8 +147,8 @@
   nextStep: Drain the node, look for Xid 74 or 144-150 in its kernel log, and reset the GPU. If it returns, reseat the tray.
 
 - name: no-imex-channel
-  keywords: [not_permitted, is available but not, no imex channel]
-  pattern: 'CUDA_ERROR_NOT_PERMITTED.{0,200}cuMemCreate|cuMemCreate.{0,200}NOT_PERMITTED|is available but not (?:working|supported)|[Nn]o IMEX channel'
+  keywords: [not_permitted, is available but not, no imex channel, cuda failure 800]
+  pattern: 'CUDA_ERROR_NOT_PERMITTED.{0,200}cuMemCreate|cuMemCreate.{0,200}NOT_PERMITTED|is available but not (?:working|supported)|[Nn]o IMEX channel|NCCL WARN Cuda failure 800 '
   kind: SetupError
   message: There is no working IMEX channel, so GPUs cannot share memory across nodes.
   nextStep: In Kubernetes, install NVIDIA's DRA driver and leave computeDomain on. Elsewhere, start nvidia-imex on every node and give the job /dev/nvidia-caps-imex-channels/channel0.
@@ -126,8 +161,8 @@
   nextStep: Put all the pods in one ComputeDomain, or give every node's job the same channel.
 
 - name: different-domains
-  keywords: [invalid_handle]
-  pattern: 'CUDA_ERROR_INVALID_HANDLE.{0,200}cuMemImport|cuMemImport.{0,200}INVALID_HANDLE'
+  keywords: [invalid_handle, invalid resource handle, cumemsetaccess]
+  pattern: 'CUDA_ERROR_INVALID_HANDLE.{0,200}cuMemImport|cuMemImport.{0,200}INVALID_HANDLE|p2p\.cc:\d.{0,80}Cuda failure (?:400 )?''invalid resource handle|INVALID_VALUE.{0,60}cuMemSetAccess.{0,300}Multinode'
   kind: SetupError
   aftermath: true
   message: A memory handle could not be imported, as happens between different NVLink domains.
@@ -142,8 +177,8 @@
   nextStep: Run again. If it stays, check that the fabric manager runs, and read its log.
 
 - name: no-fabric-manager
-  keywords: [not yet initialized, system_not_ready, systemnotready]
-  pattern: 'system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady'
+  keywords: [not yet initialized, system_not_ready, systemnotready, fabric state is, '): training ']
+  pattern: 'system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady|Fabric State is (?:Not Started|In Progress)|Fabric Manager \(Cluster UUID.{0,120}\): training (?:not started|in progress)'
   kind: SetupError
   aftermath: true
   message: The fabric manager is not running, or has not finished.
@@ -243,6 +278,35 @@
   message: The node's driver does not fit the CUDA libraries in use.
   nextStep: Use an image whose CUDA version the driver supports, or reboot the node if its driver was just updated.
 
+- name: gpu-not-started
+  keywords: [rminitadapter failed]
+  pattern: 'RmInitAdapter failed'
+  kind: SetupError
+  aftermath: true
+  message: The driver could not start a GPU, which a wrong driver or passthrough set-up causes as well as a broken GPU.
+  nextStep: Read the first NVRM lines of the kernel log, check that the driver and its firmware support this GPU, and power-cycle the node. If only this GPU stays away, have the tray checked.
+
+- name: launch-refused
+  keywords: [not enough slots, attempt to run as root, loading shared libraries]
+  pattern: 'not enough slots available|detected an attempt to run as root|error while loading shared libraries'
+  kind: SetupError
+  message: The launcher could not start the test.
+  nextStep: Mend what the message names, which is the hosts' slots, --allow-run-as-root or LD_LIBRARY_PATH on every host, and run again.
+
+- name: no-network-interface
+  keywords: [no socket interface, no interface found]
+  pattern: 'Bootstrap ?: no socket interface found|NET/Socket ?: no interface found'
+  kind: SetupError
+  message: NCCL found no network interface to start up over.
+  nextStep: Set NCCL_SOCKET_IFNAME to an interface that every host has, or unset it.
+
+- name: locked-memory
+  keywords: [cannot allocate memory]
+  pattern: 'ibv_(?:reg_mr|create_cq|create_qp)\w{0,12} failed.{0,40}Cannot allocate memory'
+  kind: SetupError
+  message: The NIC could not pin memory, usually because the limit on locked memory is too low.
+  nextStep: Set ulimit -l unlimited for the job, or give its containers the capability IPC_LOCK.
+
 - name: built-for-another-gpu
   keywords: [no kernel image, nokernelimage, no_binary_for_gpu]
   pattern: 'no kernel image is available|cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU'
@@ -288,10 +352,10 @@
   nextStep: NVLS needs Hopper or newer behind NVSwitch, and at least 3 GPUs before NCCL 2.28.7. Unset NCCL_ALGO, or leave nvls-allreduce out.
 
 - name: network-error
-  keywords: [got completion, async fatal event, ibv_modify_qp]
-  pattern: 'NET/IB ?: .{0,40}(?:Got completion (?:from peer|with error)|async fatal event)|ibv_modify_qp failed with.{0,40}(?:timed out|unreachable|No such device)'
+  keywords: [got completion, async fatal event, ibv_modify_qp, completed with error]
+  pattern: 'NET/IB ?: .{0,40}(?:Got completion (?:from peer|with error)|async fatal event)|ibv_modify_qp failed with.{0,40}(?:timed out|unreachable|No such device)|NET/OFI .{0,80}completed with error'
   kind: Crash
-  message: A transfer over InfiniBand or RoCE failed. Status 12 means that the peer stopped answering.
+  message: A transfer over InfiniBand, RoCE or EFA failed. Status 12 means that the peer stopped answering.
   nextStep: Check whether the peer's rank ended first. If not, check the network path to it, which is the NIC (HCA) named and the peer's, their cables and switch ports, and on RoCE the GID index. NVLink is not involved.
 
 - name: contained-error
@@ -300,6 +364,13 @@
   kind: Crash
   message: CUDA contained an error in an access to a peer's memory, which a peer that died also causes.
   nextStep: Look for a rank that ended earlier, and for Xid errors in the nodes' kernel logs. Then run again.
+
+- name: peer-unreachable
+  keywords: [socketstartconnect, socketpollconnect]
+  pattern: 'NCCL WARN socket(?:Start|Poll)Connect'
+  kind: Crash
+  message: A rank could not connect to another over TCP.
+  nextStep: Check whether that rank ended first. If not, set NCCL_SOCKET_IFNAME to a network that joins all hosts, and check firewalls and network policies.
 
 - name: peer-went-away
   keywords: [closed by, reset by, process exited]

@@ -9,7 +9,7 @@ from commval.judge.advice.next_steps import CHECK_SWITCHES, REPORT_A_BUG, pull
 from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.checks.faults import known_cause
-from commval.judge.checks.late_start import started_late
+from commval.judge.checks.late_start import UNFINISHED, started_late, still_starting
 from commval.judge.observation import Observation, Untested
 from commval.judge.roster import subject
 from commval.judge.run import GroupRun
@@ -17,7 +17,6 @@ from commval.judge.words import listed, sentence
 from commval.report.model import FindingKind
 
 _COMPLETED = 3
-_UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
 _TRUE, _FALSE = 1, 2
 # (shift, the value that is bad, what it means) for the two-bit fields of the health mask.
 _MASK_FLAGS = (
@@ -45,6 +44,10 @@ def check_fabric(run: GroupRun) -> Iterator[Observation]:
     if late := _joined_late(run):
         yield from started_late(run, late, "Fabric registration had not finished")
     readings = _settled_readings(run, late)
+    if starting := still_starting(run):
+        where = f"No GPU has joined the fabric on {listed(run.roster.nodes_of(starting))}."
+        yield known_cause(signatures()["no-fabric-manager"], where, *run.health_keys)
+        readings = [each for each in readings if each.rank not in starting]
     if not readings:
         return
     if mistake := _set_up_mistake(run, readings):
@@ -84,7 +87,7 @@ def _unhealthy(run: GroupRun, readings: list[GpuHealth]) -> Iterator[CandidateFi
 def _joined_late(run: GroupRun) -> set[int]:
     evidence = run.evidence
     joined = {each.rank for each in evidence.health_after if each.fabric_state == _COMPLETED}
-    joining = {each.rank for each in evidence.health_before if each.fabric_state in _UNFINISHED}
+    joining = {each.rank for each in evidence.health_before if each.fabric_state in UNFINISHED}
     return joined & joining & run.roster.ranks.keys()
 
 
@@ -152,7 +155,7 @@ def _mixed_versions(run: GroupRun) -> Iterator[CandidateFinding]:
 
 
 def _set_up_mistake(run: GroupRun, readings: list[GpuHealth]) -> CandidateFinding | None:
-    if all(reading.fabric_state in _UNFINISHED for reading in readings):
+    if all(reading.fabric_state in UNFINISHED for reading in readings):
         return known_cause(signatures()["no-fabric-manager"], "", *run.health_keys)
     clusters = {_cluster(reading) for reading in readings} - {None}
     if not run.needs_fabric or len(clusters) == 1:
@@ -174,8 +177,8 @@ def _cluster(reading: GpuHealth) -> str | None:
 
 
 def _problems(reading: GpuHealth) -> list[str]:
-    if reading.fabric_state in _UNFINISHED:
-        return [_UNFINISHED[reading.fabric_state]]
+    if reading.fabric_state in UNFINISHED:
+        return [UNFINISHED[reading.fabric_state]]
     if reading.fabric_state != _COMPLETED:
         return []
     mask = reading.health_mask or 0

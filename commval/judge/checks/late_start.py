@@ -1,4 +1,4 @@
-"""GPUs that were not ready at the first reading, and were by the last, have no fault."""
+"""GPUs that were only not ready yet have no fault."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,6 +6,20 @@ from commval.judge.candidate import blameless
 from commval.judge.observation import Note, Observation
 from commval.judge.run import GroupRun
 from commval.report.model import FindingKind
+
+UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
+
+
+def still_starting(run: GroupRun) -> set[int]:
+    """In a file, the GPUs of hosts where none has registered yet. Nobody waited for them.
+
+    One GPU that lags behind its host's others is a fault, and so is any after a live run's wait.
+    """
+    if not run.plan.imported:
+        return set()
+    waiting = {each.rank for each in run.evidence.health_after if each.fabric_state in UNFINISHED}
+    hosts = run.roster.by_node.values()
+    return {rank for ranks in hosts if waiting.issuperset(ranks) for rank in ranks}
 
 
 def started_late(run: GroupRun, ranks: Collection[int], what: str) -> Iterator[Observation]:

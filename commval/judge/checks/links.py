@@ -8,7 +8,7 @@ from commval.baselines.gpus import nvlink_of
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
 from commval.judge.candidate import NOBODY, Blame, CandidateFinding, blameless, finding
-from commval.judge.checks.late_start import started_late
+from commval.judge.checks.late_start import started_late, still_starting
 from commval.judge.observation import Note, Observation
 from commval.judge.readings import first_and_last
 from commval.judge.roster import subject
@@ -27,6 +27,8 @@ _ROUNDING = 0.99
 def check_links(run: GroupRun) -> Iterator[Observation]:
     readings = first_and_last(run)
     yield from _unlisted(run, readings.keys())
+    starting = still_starting(run)
+    readings = {rank: pair for rank, pair in readings.items() if rank not in starting}
     if not readings:
         return
     last = {rank: pair[1] for rank, pair in readings.items()}
