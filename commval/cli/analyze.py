@@ -10,8 +10,6 @@ from commval.errors import InputError
 
 if TYPE_CHECKING:
     from commval.api.workload import Threshold
-    from commval.importers import Expectations
-    from commval.report.model import GroupReport
 
 _BOUND = "[COLLECTIVE:]SIZE="
 
@@ -45,9 +43,9 @@ def analyze(
         ),
     ] = None,
 ) -> None:
-    """Judge nccl-tests or nvbandwidth output, or a failure log."""
+    """Judge the output of test and status tools, or a log."""
     from commval.api.model import Backend
-    from commval.importers import Expectations
+    from commval.importers import Expectations, analyze_files
     from commval.judge import build_report, compare_groups, load_baselines
 
     expected = Expectations(
@@ -59,7 +57,7 @@ def analyze(
         require_baseline=require_baseline,
         one_clique=one_clique,
     )
-    groups = compare_groups(_judge_files(list(dict.fromkeys(files)), expected))
+    groups = compare_groups(analyze_files(files, expected))
     finish(build_report(groups, backend=Backend.CUDA), output)
 
 
@@ -77,15 +75,3 @@ def _threshold(option: str, field: str, text: str) -> "Threshold":
         return validate(Threshold, bound)
     except InputError as error:
         raise InputError(f"{option} {text!r}: {error}") from None
-
-
-def _judge_files(files: list[Path], expected: "Expectations") -> list["GroupReport"]:
-    from commval import limits
-    from commval.importers import analyze_file
-
-    reports: list[GroupReport] = []
-    for path in files:
-        reports += analyze_file(path, expected)
-        if len(reports) > limits.GROUPS:
-            raise InputError(f"the files are over the limit of {limits.GROUPS:,} groups")
-    return reports

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from commval.api.baseline import Baseline
-from commval.api.model import Backend, Profile
+from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.workload import Threshold
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
@@ -18,7 +19,6 @@ from commval.importers.status import evidence as status
 from commval.importers.workloads import Workload
 from commval.judge import judge_group
 from commval.report.model import Finding, GroupReport, Verdict
-from commval.units import format_size
 
 _NO_DATA = Fault(
     kind=FaultKind.GAP,
@@ -38,9 +38,14 @@ class Expectations:
     """Whether NVLink should join all ranks. None: deduce it."""
 
 
-def judge_imported(name: str, group: Group, expected: Expectations) -> GroupReport:
+class Judged(NamedTuple):
+    report: GroupReport
+    thresholds: list[Threshold]
+    """Those that fit one of its cases."""
+
+
+def judge_imported(name: str, group: Group, expected: Expectations) -> Judged:
     workloads = _workloads(group)
-    _require_thresholds(workloads, expected.thresholds)
     one_clique = _one_clique(group) if expected.one_clique is None else expected.one_clique
     if group.machines:
         # Hosts that someone asked for their status need not be one clique.
@@ -67,7 +72,7 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> GroupRepo
     if renamed or group.hosts in ([], [UNNAMED_HOST]):
         for finding in report.findings:
             finding.reproduce = None
-    return report
+    return Judged(report, [each for workload in plan.workloads for each in workload.thresholds])
 
 
 def findings_of(report: GroupReport) -> list[Finding]:
@@ -94,26 +99,12 @@ def _one_clique(group: Group) -> bool | None:
 
 
 def _judges(threshold: Threshold, workload: Workload) -> bool:
+    if workload.type is WorkloadType.MNNVL_BANDWIDTH and not threshold.min_bus_bandwidth_gbps:
+        return False  # A matrix holds no times.
     return workload.takes_thresholds and any(
         case.size_bytes == threshold.size and threshold.collective in (None, case.collective)
         for case in workload.cases
     )
-
-
-def _require_thresholds(workloads: list[Workload], thresholds: Sequence[Threshold]) -> None:
-    """A bound for a size that never ran would pass without having been tried."""
-    for threshold in thresholds:
-        concerned = [
-            workload
-            for workload in workloads
-            if workload.takes_thresholds
-            and any(threshold.collective in (None, case.collective) for case in workload.cases)
-        ]
-        if concerned and not any(_judges(threshold, workload) for workload in concerned):
-            concerned[0].add_gap(
-                f"A threshold names the size {format_size(threshold.size)}, which did not run.",
-                "Run that size, or name one that the file holds.",
-            )
 
 
 def _plan(

@@ -1,6 +1,6 @@
 import pytest
 
-from commval.importers import Expectations, analyze_file
+from commval.importers import Expectations, analyze_files
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +10,7 @@ def analyze_all(tmp_path_factory):
 
     def analyze_all(content, **expected):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return analyze_file(path, Expectations(**expected))
+        return analyze_files([path], Expectations(**expected))
 
     return analyze_all
 

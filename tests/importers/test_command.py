@@ -52,7 +52,7 @@ def test_each_file_is_a_group_and_groups_judge_each_other(command, tmp_path):
         (["--min-bandwidth", "8Gi=800"], 0),
         (["--min-bandwidth", "8G=900"], 1),
         (["--min-bandwidth", "allreduce:1Gi=700"], 1),
-        (["--min-bandwidth", "alltoall:1Gi=700"], 0),
+        (["--min-bandwidth", "alltoall:1Gi=700"], 3),
         (["--min-bandwidth", "2Gi=1"], 3),
         (["--max-latency", "1Gi=100"], 1),
         (["--require-baseline"], 3),
@@ -60,6 +60,40 @@ def test_each_file_is_a_group_and_groups_judge_each_other(command, tmp_path):
 )
 def test_bounds(command, options, code):
     assert command("-", *options, stdin=table(hosts=2))[0] == code
+
+
+@pytest.fixture
+def two_files(tmp_path):
+    (tmp_path / "table").write_text(table(hosts=2))
+    (tmp_path / "matrix").write_text(
+        copies(("multinode_device_to_device_memcpy_read_ce", pair_cells()))
+    )
+    return tmp_path / "table", tmp_path / "matrix"
+
+
+@pytest.mark.parametrize(
+    "bound", [("--min-bandwidth", "8Gi=800"), ("--min-bandwidth", "512Mi=600")]
+)
+def test_a_bound_that_fits_one_file_does_not_spoil_another(command, two_files, bound):
+    code, out, _ = command(*two_files, *bound, "-o", "json")
+    notes = [" ".join(group.get("notes", [])) for group in json.loads(out)["groups"]]
+    assert (code, sum(" ".join(bound) in each for each in notes)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        ("--min-bandwidth", "2Gi=1"),
+        ("--min-bandwidth", "alltoall:8Gi=1"),
+        ("--max-latency", "512Mi=9"),
+    ],
+)
+def test_a_bound_that_fits_no_file_passes_none(command, two_files, bound):
+    code, out, _ = command(*two_files, "--min-bandwidth", "8Gi=800", *bound, "-o", "json")
+    assert code == 3
+    for group in json.loads(out)["groups"]:
+        (finding,) = group["findings"]
+        assert finding["message"].endswith(f"judged nothing: {' '.join(bound)}.")
 
 
 def test_a_users_baseline(command, tmp_path):
