@@ -64,7 +64,7 @@ def test_bounds(command, options, code):
 
 @pytest.fixture
 def two_files(tmp_path):
-    (tmp_path / "table").write_text(table(hosts=2))
+    (tmp_path / "table").write_text(table({8 * GIB: HEALTHY[8 * GIB]}, hosts=2))
     (tmp_path / "matrix").write_text(
         copies(("multinode_device_to_device_memcpy_read_ce", pair_cells()))
     )
