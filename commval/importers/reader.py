@@ -83,10 +83,12 @@ class _Reader:
         self._raw = ""
         self._json: dict[str, JsonStream] = {}
         """By host, since a parallel shell mixes the lines of their documents."""
-        self._keywords: list[str] = []
+        self._lines: list[str] = []
+        self._keywords: list[str] | None = None
+        """Those in the batch's lines. Nobody looks for them inside a JSON document."""
 
     def feed(self, batch: Batch) -> None:
-        self._keywords = keywords_in(batch.lines)
+        self._lines, self._keywords = batch.lines, None
         for line, host, raw in zip(batch.lines, batch.hosts, batch.raw, strict=True):
             if not batch.continued:
                 self._host, self._raw = host, raw
@@ -152,6 +154,8 @@ class _Reader:
         host = self._host
         if whole_line and self._status.feed(line, host, self._raw):
             return
+        if self._keywords is None:
+            self._keywords = keywords_in(self._lines)
         if self._keywords:
             self._failures.feed(line, self._keywords, host, self._raw)
         tables = self._tables_of(host, line) if host else self._tables

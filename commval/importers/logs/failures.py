@@ -30,6 +30,7 @@ _READ_DCGM = "Mend what DCGM names, and run it again. Keep jobs off the node unt
 _XID = "xid ("
 _ROUTINE = tuple(word for row in routines() for word in row.keywords)
 _KEYWORDS = tuple(dict.fromkeys((*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _WARNING, _XID)))
+_LONGEST_WORDS = {keyword: max(keyword.split(), key=len) for keyword in _KEYWORDS}
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 # A rank knows its host better than whatever collected its output.
 _RANKS_HOST = [
@@ -50,7 +51,9 @@ class _Failure:
 def keywords_in(lines: list[str]) -> list[str]:
     """Searching many lines at once is far quicker than each by itself, and most hold nothing."""
     folded = "\n".join(lines).lower()
-    return [keyword for keyword in _KEYWORDS if keyword in folded]
+    # A log repeats its words, so they are far less to search than its lines.
+    words = " ".join(set(folded.split()))
+    return [each for each, word in _LONGEST_WORDS.items() if word in words and each in folded]
 
 
 class Failures:
@@ -81,7 +84,7 @@ class Failures:
             host = self._kernels_host(line, writer_of(raw))
         if _XID in hits and (xid := next(xids_in(line), None)):
             self._add_xid(xid, _host(line, host))
-        elif signature := match_message(line):
+        elif signature := match_message(line, tuple(hits)):
             self._add(signature, line, _host(line, host))
         elif routine := match_routine(line):
             self._clear(routine.clears, _host(line, host))

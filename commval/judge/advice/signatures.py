@@ -1,7 +1,7 @@
 """Failure messages that have a known cause. The table is signatures.yaml."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import yaml
@@ -41,6 +41,7 @@ def signatures() -> dict[str, Signature]:
     }
 
 
+@cache
 def signature_keywords() -> tuple[str, ...]:
     """Text whose lower case holds none of these matches no signature."""
     return tuple(dict.fromkeys(word for row in signatures().values() for word in row.keywords))
@@ -64,10 +65,20 @@ def match_signature(text: str) -> Signature | None:
     )
 
 
-def match_message(text: str) -> Signature | None:
-    """The first signature of the table that occurs in `text`. Xids have a check of their own."""
-    lowered = text.lower()
-    for row in signatures().values():
-        if any(word in lowered for word in row.keywords) and row.pattern.search(text):
+def match_message(text: str, keywords: tuple[str, ...] | None = None) -> Signature | None:
+    """The first signature of the table that occurs in `text`. Xids have a check of their own.
+
+    `keywords` are those in the text, if the caller has already looked.
+    """
+    if keywords is None:
+        lowered = text.lower()
+        keywords = tuple(word for word in signature_keywords() if word in lowered)
+    for row in _with_any(keywords):
+        if row.pattern.search(text):
             return row
     return None
+
+
+@lru_cache(maxsize=1024)
+def _with_any(keywords: tuple[str, ...]) -> list[Signature]:
+    return [row for row in signatures().values() if not set(keywords).isdisjoint(row.keywords)]
