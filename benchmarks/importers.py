@@ -81,7 +81,8 @@ def write(path: Path, shape: Shape, size: int) -> None:
 def measure(path: Path, shape: Shape, size: int) -> tuple[float, float]:
     """CPU seconds and peak MiB."""
     write(path, shape, size)
-    command = [sys.executable, "-m", "commval", "analyze", str(path)]
+    # The JSON lists no GPUs, so only a bound lets it pass.
+    command = [sys.executable, "-m", "commval", "analyze", str(path), "--min-bandwidth", "8Gi=750"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -86,6 +86,7 @@ WORDINGS = [
     ("NCCL WARN NET/IB : Got completion with error 12, opcode 0", "Crash group", "NIC"),
     ("NCCL WARN NET/OFI Request 0x7f completed with error. RC: 5", "Crash group", "NIC"),
     ("NCCL WARN socketPollConnect: No route to host", "Crash group", "NCCL_SOCKET_IFNAME"),
+    ("NCCL WARN Connect to 192.0.2.1<4000> failed", "Crash group", "NCCL_SOCKET_IFNAME"),
     ("NCCL WARN Bootstrap : no socket interface found", "SetupError group", "NCCL_SOCKET_IFNAME"),
     ("Call to ibv_reg_mr failed with error Cannot allocate memory", "SetupError group", "ulimit"),
     ("There are not enough slots available in the system", "SetupError group", "slots"),

@@ -133,6 +133,11 @@ FAULTY = {
         )
         for section, label in [("Link 3", "Replay Error"), ("Error Detail", "Rx Symbol Error")]
     },
+    "diag, cut down": (
+        diag("Error", "GPU 2 has uncorrectable memory errors and row")
+        + f"| |  {'remappings are pending':46}|\n",
+        f"GpuFault {GPU_2}",
+    ),
     "diag, ECC": (
         diag_json("Fail", "Detected 2 ecc_dbe_volatile_total for GPU 2"),
         f"GpuFault {GPU_2}",
@@ -265,6 +270,14 @@ def test_a_host_that_is_still_starting_is_not_blamed_and_hides_no_fault(analyze)
     assert (finding.kind, finding.suspects, "on n2" in finding.message) == ("SetupError", [], True)
     group = analyze(pdsh(n1=query() + nvlink(DEAD), n2=starting))
     assert outline(group) == ["LinkDown gpu n1 GPU 2", "SetupError group"]
+
+
+def test_a_pending_remapping_is_a_note(analyze):
+    text = query().replace(
+        "    Uncorrectable Error", "    Pending : Yes\n    Uncorrectable Error", 1
+    )
+    group = analyze(table() + text)
+    assert (group.verdict, "at its next reset" in " ".join(group.notes)) == ("Passed", True)
 
 
 def test_xml_is_answered_with_what_to_give_instead(analyze):

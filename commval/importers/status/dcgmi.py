@@ -91,6 +91,8 @@ class Dcgmi:
         elif self._table == "counters":
             self._read_counter(name, said)
         elif name.startswith(("Warning", "Error", "Info")):
+            # A paste may leave out the row that says which test failed.
+            self._failed |= name == "Error" and self._table == "diag"
             self._message += ". " * bool(self._message)
             self._add(right)
         elif result := _RESULT.match(said) if name or re.match(r"\w+\d: ", said) else None:

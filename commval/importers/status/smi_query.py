@@ -24,6 +24,7 @@ _FLAGS = {"true": 1, "degraded": 1, "false": 2, "full": 2}
 _MISCONFIGURED = 2 << 8
 _FABRIC = ("Fabric", "Health")
 _UNCORRECTED = re.compile(r"[SD]RAM Uncorrectable(?: Parity| SEC-DED)?")
+_MENDING = ("Remapped Rows", "Retired Pages")
 _ALARMS = ("Remapping Failure Occurred", "SRAM Threshold Exceeded", "Reset Required")
 
 
@@ -94,6 +95,11 @@ class SmiQuery:
             block.uuid = value[:80]
         elif self._section in _FABRIC and block.fabric is not None:
             _read_fabric(block.fabric, key, value)
+        if value == "Yes" and self._section in _MENDING and key.startswith("Pending"):
+            where = " of ".join(filter(None, [block.pci_address or "A GPU", self._host]))
+            self._failures.note(
+                "smi-pending", f"{where} takes bad memory out of use at its next reset."
+            )
         if (
             (key in _ALARMS and value == "Yes")
             or (key == "GPU Recovery Action" and value.lower() not in (*_NOT_SHOWN, "none"))

@@ -29,7 +29,7 @@
 
 - name: dcgm-memory
   keywords: [double-bit, remapping failed, remap limit, faulty memory, memory mismatch, uncontained error, sram threshold count, ecc_dbe, nan-value, miscompare, remappings are pending, together with a dbe]
-  pattern: '(?:volatile double-bit ECC error\(s\) in|double-bit ECC error has occurr?ed on|(?:faulty|NaN-value) memory elements on|\d ecc_dbe_volatile_\w{1,12} for|together with a DBE were detected on|memory mismatch was detected on|SRAM Threshold Count exceeded on) GPU (?P<gpu>\d{1,3})|GPU (?P<gpu2>\d{1,3}) (?:had uncorrectable memory errors and row remapping failed|exceeded uncorrectable row remap limit|had memory errors and row remappings are pending)|GPU had an uncontained error|miscompare failure in the L1 cache'
+  pattern: '(?:volatile double-bit ECC error\(s\) in|double-bit ECC error has occurr?ed on|(?:faulty|NaN-value) memory elements on|\d ecc_dbe_volatile_\w{1,12} for|together with a DBE were detected on|memory mismatch was detected on|SRAM Threshold Count exceeded on) GPU (?P<gpu>\d{1,3})|GPU (?P<gpu2>\d{1,3}) (?:had uncorrectable memory errors and row remapping failed|exceeded uncorrectable row remap limit|ha[ds] (?:uncorrectable )?memory errors and row remappings are pending)|GPU had an uncontained error|miscompare failure in the L1 cache'
   kind: GpuFault
   pointsAtReporter: true
   message: DCGM found errors in a GPU's memory.
@@ -366,8 +366,8 @@
   nextStep: Look for a rank that ended earlier, and for Xid errors in the nodes' kernel logs. Then run again.
 
 - name: peer-unreachable
-  keywords: [socketstartconnect, socketpollconnect]
-  pattern: 'NCCL WARN socket(?:Start|Poll)Connect'
+  keywords: [socketstartconnect, socketpollconnect, connect to]
+  pattern: 'NCCL WARN (?:socket(?:Start|Poll)Connect|(?:Net ?: )?Connect to \S{1,80} failed)'
   kind: Crash
   message: A rank could not connect to another over TCP.
   nextStep: Check whether that rank ended first. If not, set NCCL_SOCKET_IFNAME to a network that joins all hosts, and check firewalls and network policies.
