@@ -4,9 +4,10 @@ import re
 
 from commval import limits
 
-_NAME = r"[A-Za-z0-9][A-Za-z0-9.-]{0,252}+"
+_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}+"
 _LABEL = re.compile(rf"({_NAME}):(?:[ \t]|$)")
-# Much else ends in a colon. A word without a digit is a host only before a line that we know.
+# Much else ends in a colon. A word without a digit, or with an underscore as in mlx5_0, is a host
+# only before a line that we know.
 _OPENING = re.compile(
     r"\s{0,64}(?:# (?:nThread|nccl-tests|Collective test|Using dev)|nvbandwidth Version|GPU \d"
     r"|=+NVSMI|\+-{8}|Fabric$|Connectivity Table|.{0,80}(?:NVRM: |SXid \(|\] \[tid \d))"
@@ -56,7 +57,8 @@ class HostLabels:
             return True
         if _NOT_A_HOST.fullmatch(word):
             return False
-        if not any(map(str.isdigit, word)) and not _OPENING.match(line, label.end()):
+        looks_like_one = "_" not in word and any(map(str.isdigit, word))
+        if not looks_like_one and not _OPENING.match(line, label.end()):
             return False
         if len(self._known) < limits.GROUPS:
             self._known.add(word)

@@ -87,6 +87,9 @@ WORDINGS = [
     ("NCCL WARN NET/OFI Request 0x7f completed with error. RC: 5", "Crash group", "NIC"),
     ("NCCL WARN socketPollConnect: No route to host", "Crash group", "NCCL_SOCKET_IFNAME"),
     ("NCCL WARN Connect to 192.0.2.1<4000> failed", "Crash group", "NCCL_SOCKET_IFNAME"),
+    (f"gpu_node_3: {XID}", "LinkErrors node gpu_node_3", "reset"),
+    (f"mlx5_0: link is up\n{XID}", "LinkErrors group", "reset"),
+    ("[CUDA_ERROR_NOT_SUPPORTED] in expression cuMulticastCreate(", "NotTested group", "NVLS"),
     ("NCCL WARN Bootstrap : no socket interface found", "SetupError group", "NCCL_SOCKET_IFNAME"),
     ("Call to ibv_reg_mr failed with error Cannot allocate memory", "SetupError group", "ulimit"),
     ("There are not enough slots available in the system", "SetupError group", "slots"),
@@ -112,6 +115,10 @@ def test_other_wordings_name_their_part_and_cause(analyze, log, expected, advice
     group = analyze(f"{log}\nn1: Test NCCL failure common.cu:1 'remote process exited'\n")
     assert outline(group) == [expected]
     assert advice in group.findings[0].next_step
+
+
+def test_a_rank_that_aborts_is_a_crash(analyze):
+    assert outline(analyze("[n1:186363] *** Process received signal ***\n")) == ["Crash group"]
 
 
 def test_a_flood_of_harmless_xids_hides_no_fatal_one(analyze):

@@ -113,6 +113,10 @@ FAULTY = {
     "remapping": (query({2: {"Remapping Failure Occurred": "Yes"}}), f"GpuFault {GPU_2}"),
     "ECC": (query({2: {"DRAM Uncorrectable": "2"}}), f"GpuFault {GPU_2}"),
     "needs a reset": (query({2: {"GPU Recovery Action": "Reset"}}), f"GpuFault {GPU_2}"),
+    "fields need a reset": (
+        query({2: {"DRAM Correctable": "GPU requires reset"}}),
+        f"GpuFault {GPU_2}",
+    ),
     "dcgmi": (link_status(UP, UP, "D" * 18), f"LinkDown {GPU_2}"),
     "dcgmi, a switch": (link_status(*["DD" + "U" * 16] * 4), "LinkDown group"),
     "health": (health("Failure", *down(2, [6, 7])), f"LinkDown {GPU_2}"),
@@ -280,8 +284,9 @@ def test_a_pending_remapping_is_a_note(analyze):
     assert (group.verdict, "at its next reset" in " ".join(group.notes)) == ("Passed", True)
 
 
-def test_xml_is_answered_with_what_to_give_instead(analyze):
-    group = analyze('<?xml version="1.0" ?>\n<nvidia_smi_log>\n</nvidia_smi_log>\n')
+@pytest.mark.parametrize("text", ["<nvidia_smi_log>\n", "index, fabric.state\n0, Completed\n"])
+def test_xml_and_csv_are_answered_with_what_to_give_instead(analyze, text):
+    group = analyze(text)
     assert (group.verdict, "without -x" in group.notes[0]) == ("Inconclusive", True)
 
 

@@ -24,6 +24,7 @@ _SYMPTOMS = (
     " in expression ", "error: testcase", "error: invalid arguments", "nccl error", "cuda error",
     "segmentation fault", "traceback (most recent", ": test failure", "exited on signal",
     "mpirun detected that", "prterun detected that", "mpi_abort was invoked", "srun: error",
+    "*** process received signal",
 )  # fmt: skip
 _WARNING = "nccl warn"
 _READ_DCGM = "Mend what DCGM names, and run it again. Keep jobs off the node until it passes."

@@ -59,6 +59,8 @@ class SmiQuery:
             self._read(key, value.strip()) if colon else self._enter(line)
         elif key == "Attached GPUs" and value.strip().isdecimal():
             self._attached = int(value[:6])
+        elif self._block is not None and value.strip(" []") == "GPU requires reset":
+            self._block.alarms["Reset Required"] = "Yes"
         elif self._block is not None:
             self._read(key, value.strip()) if colon else self._enter(line)
             return False

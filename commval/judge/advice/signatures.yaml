@@ -339,7 +339,7 @@
 
 - name: no-multicast
   keywords: [multicast]
-  pattern: '[Nn]o multicast|not support multicast|cuMulticast.{0,200}NOT_SUPPORTED'
+  pattern: '[Nn]o multicast|not support multicast|cuMulticast.{0,200}NOT_SUPPORTED|NOT_SUPPORTED.{0,200}cuMulticast'
   kind: NotTested
   message: These GPUs offer no multicast, so NVLS could not be tested.
   nextStep: NVLS needs Hopper or newer behind NVSwitch. If this machine has both, check the fabric manager; if not, leave nvls-allreduce out.
