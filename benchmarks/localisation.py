@@ -4,7 +4,8 @@
 
 Only the pair matrix and its rechecks reach the judge: NVML is left out, as it would give dead
 links away. Faulty racks get one matrix, and healthy ones the standard profile's four, which is
-the harder case for each. Exits 1 if a target is missed.
+the harder case for each. Realistic noise is the simulator's, loaded spread included.
+Exits 1 if a target is missed.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -22,6 +24,7 @@ from commval.judge import judge_group
 from commval.report.model import FindingKind, GroupReport
 from lab.simulated_rack import (
     LINKS,
+    REALISTIC,
     Noise,
     SlowGpu,
     SlowPair,
@@ -34,6 +37,9 @@ TRAYS, GPUS = 18, 4
 ONE_LINK = 1 / LINKS
 NAMED_TARGET = 0.99
 FALSE_ALARM_TARGET = 0.001
+NOISY_ALARM_TARGET = 0.005
+NOISY = replace(REALISTIC, measurement=0.02, spread=0.01)
+NOISY_SHAPES = [(1, 2), (1, 3), (1, 4), (1, 8), (2, 4), (4, 4), (9, 4), (18, 4)]
 SECONDS_TARGET = {72: 0.05, 576: 2.0}
 
 Random = np.random.Generator
@@ -116,8 +122,8 @@ def named_parts(report: GroupReport) -> list[Part]:
     return sorted(parts, key=repr)
 
 
-def matrix_plan(matrices: int) -> Plan:
-    plan = rack_plan()
+def matrix_plan(matrices: int, nodes: int = TRAYS, gpus: int = GPUS) -> Plan:
+    plan = rack_plan(nodes=nodes, ranks_per_node=gpus)
     pairwise = next(each for each in plan.workloads if each.type is WorkloadType.MNNVL_BANDWIDTH)
     pairwise.cases = pairwise.cases[:matrices]
     return plan.model_copy(update={"workloads": [pairwise]})
@@ -171,6 +177,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--faulty-runs", type=int, default=500, help="for each scenario")
     parser.add_argument("--healthy-runs", type=int, default=5000, help="for each noise level")
+    parser.add_argument("--noisy-runs", type=int, default=2000, help="for each shape")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     random, met = np.random.default_rng(options.seed), []
@@ -184,18 +191,28 @@ def main() -> int:
         for worse, title in ((False, "one dead link's loss"), (True, "2 to 17 links' loss")):
             print(f"Named exactly, at {title} (target {NAMED_TARGET:.0%})")
             for name, draw in scenarios(worse=worse).items():
-                right = runs - misses(plan, draw, runs, random, Noise())
+                right = runs - misses(plan, draw, runs, random, REALISTIC)
                 show(f"{name:22}{right:6} of {runs}", right / runs >= NAMED_TARGET)
+
+    def healthy(title: str, plan: Plan, noise: Noise, runs: int, target: float) -> None:
+        wrong = misses(plan, lambda _: [], runs, random, noise)
+        bound = f"under {upper_bound(wrong, runs):.3%} with 95% confidence"
+        show(f"{title:22}{wrong:6} of {runs}, {bound}", wrong / runs <= target)
+
     if runs := options.healthy_runs:
-        plan = matrix_plan(4)
         print(f"Healthy racks with a finding (target {FALSE_ALARM_TARGET:.1%})")
-        for noise in (0.0005, 0.005, 0.02):
-            wrong = misses(plan, lambda _: [], runs, random, Noise(measurement=noise))
-            bound = f"under {upper_bound(wrong, runs):.3%} with 95% confidence"
-            show(
-                f"{noise:6.2%} noise{wrong:16} of {runs}, {bound}",
-                wrong / runs <= FALSE_ALARM_TARGET,
-            )
+        for title, within_node in (
+            ("realistic", 1),
+            ("trays 5% faster", 1.05),
+            ("5% slower", 0.95),
+        ):
+            noise = replace(REALISTIC, within_node=within_node)
+            healthy(title, matrix_plan(4), noise, runs, FALSE_ALARM_TARGET)
+    if runs := options.noisy_runs:
+        print(f"The same with 2% noise and a lasting 1% spread (target {NOISY_ALARM_TARGET:.1%})")
+        for nodes, gpus in NOISY_SHAPES:
+            plan = matrix_plan(4, nodes, gpus)
+            healthy(f"{nodes} x {gpus} GPUs", plan, NOISY, runs, NOISY_ALARM_TARGET)
     print("Time to judge a group")
     for gpus, target in SECONDS_TARGET.items():
         seconds = seconds_to_judge(gpus)

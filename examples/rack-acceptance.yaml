@@ -1,4 +1,4 @@
-# Accepts new GB200 racks. Each needs all 18 trays, and its speed must be judged by something.
+# Accepts new GB200 racks. Each needs all 18 trays, and must reach the shipped baselines and floors.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:
@@ -10,4 +10,3 @@ spec:
       matchLabels:
         nvidia.com/gpu.product: NVIDIA-GB200
     expectedNodes: 18
-  requireBaseline: true

@@ -1,13 +1,14 @@
-"""Evidence of a GB200 rack that does not exist, healthy or with chosen faults.
+"""Evidence of a rack that does not exist, healthy or with chosen faults.
 
     plan = rack_plan()
     evidence = rack_evidence(plan, SlowGpu(rank=30), seed=1)
 
-Pair copies follow one model: a pair runs at the speed of its slower end, times noise, and now and
-then a measurement is slow in passing. Rechecks are drawn from the same model, for the cells that
-the real ranks would choose.
+It runs at published speeds. A pair runs at the speed of its slower end, times noise, and now and
+then a measurement is slow in passing. Under load each GPU has a lasting share of its own. Pairs
+are measured alone and again from the same model, as the real ranks would choose them.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from commval.api.model import Backend, WorkloadType
 from commval.api.spec import ValidationSpec
+from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
 from commval.catalogue.plan import Plan, build_plan
 from commval.evidence.model import (
@@ -31,10 +33,11 @@ from commval.evidence.model import (
     RankInfo,
     WorkloadEvidence,
 )
-from commval.judge import cells_to_recheck, pair_matrix
-from commval.units import MIB
+from commval.judge import PairSchedule
+from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from lab import published_speeds
 
-PAIR_GBPS = 800.0
+PAIR_GBPS = 798.0
 LINKS = 18
 _START = datetime(2026, 1, 15, 2, 0, tzinfo=UTC)
 _COUNTERS = ("malformed", "receive", "remote", "integrity", "symbol", "recovery_failed")
@@ -47,6 +50,7 @@ class SlowGpu:
     deficit: float = 1 / LINKS
     sending: bool = True
     receiving: bool = True
+    only_loaded: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,15 +81,20 @@ RackFault = SlowGpu | SlowPair | DeadLinks | Corrupts
 
 @dataclass(frozen=True)
 class Noise:
-    measurement: float = 0.005
+    measurement: float = 0.003
     """The standard deviation of each measurement."""
-    spread: float = 0.005
+    spread: float = 0.002
     """The standard deviation between GPUs, which lasts; sending and receiving differ."""
     passing: float = 0.001
     """The share of measurements that are 5% to 50% slow, once."""
+    under_load: tuple[float, float] = (1, 1)
+    """The lowest and highest lasting share of a GPU while all copy. Half lie on each side of 1."""
+    within_node: float = 1
+    """The speed of a pair within a node, over that of the rest."""
 
 
-USUAL_NOISE = Noise()
+# Published matrices of pairs alone span up to 0.7%, so this is about three times as noisy.
+REALISTIC = Noise(under_load=(0.94, 1.08))
 
 
 def slow_tray(tray: int, deficit: float = 1 / LINKS, gpus: int = 4) -> list[SlowGpu]:
@@ -106,16 +115,21 @@ def rack_plan(
 
 
 def rack_evidence(
-    plan: Plan, *faults: RackFault, seed: int = 0, speed: float = 1.0, noise: Noise = USUAL_NOISE
+    plan: Plan,
+    *faults: RackFault,
+    seed: int = 0,
+    speed: float = 1.0,
+    noise: Noise = REALISTIC,
+    model: str = "GB200",
 ) -> Evidence:
     """What the plan's ranks would report. `speed` scales the whole rack."""
-    rack = _Rack(plan, faults, np.random.default_rng(seed), speed, noise)
+    rack = _Rack(plan, faults, np.random.default_rng(seed), speed, noise, model)
     reads_nvml = any(each.type is WorkloadType.FABRIC_HEALTH for each in plan.workloads)
     ranks = range(plan.world_size)
     return Evidence(
-        ranks=[_rank_info(plan, rank) for rank in ranks],
-        health_before=[_health(rank, faults) for rank in ranks] if reads_nvml else [],
-        health_after=[_health(rank, faults) for rank in ranks] if reads_nvml else [],
+        ranks=[_rank_info(plan, rank, model) for rank in ranks],
+        health_before=[_health(rank, faults, model) for rank in ranks] if reads_nvml else [],
+        health_after=[_health(rank, faults, model) for rank in ranks] if reads_nvml else [],
         workloads=[
             WorkloadEvidence(
                 index=workload.index,
@@ -145,23 +159,36 @@ class _Rack:
         random: np.random.Generator,
         speed: float,
         noise: Noise,
+        model: str,
     ) -> None:
+        self._model = model.split()[0]
         self._plan, self._random, self._noise = plan, random, noise
         self._corrupting = [fault.rank for fault in faults if isinstance(fault, Corrupts)]
-        send, receive = 1 + noise.spread * random.standard_normal((2, plan.world_size))
+        size = plan.world_size
+        alone = 1 + noise.spread * random.standard_normal((2, size))
+        loaded = alone * np.interp(
+            random.random(size), [0, 0.5, 1], np.insert(np.array(noise.under_load, float), 1, 1)
+        )
+        node = np.arange(size) // plan.ranks_per_node
+        paths = speed * np.where(np.equal.outer(node, node), noise.within_node, 1.0)
         for fault in faults:
             if isinstance(fault, DeadLinks):
                 fault = SlowGpu(fault.rank, fault.count / LINKS)
             if isinstance(fault, SlowGpu):
-                send[fault.rank] *= 1 - fault.deficit * fault.sending
-                receive[fault.rank] *= 1 - fault.deficit * fault.receiving
-        shares = speed * np.minimum.outer(send, receive)
-        for fault in faults:
-            if isinstance(fault, SlowPair):
-                shares[fault.source, fault.destination] *= 1 - fault.deficit
-                shares[fault.destination, fault.source] *= 1 - fault.deficit * fault.both_ways
-        self._true_gbps = PAIR_GBPS * shares
-        self._slowest_share = max(float(shares.min()), 1e-3)
+                left = 1 - fault.deficit * np.array([fault.sending, fault.receiving])
+                loaded[:, fault.rank] *= left
+                alone[:, fault.rank] *= 1 if fault.only_loaded else left
+            elif isinstance(fault, SlowPair):
+                paths[fault.source, fault.destination] *= 1 - fault.deficit
+                paths[fault.destination, fault.source] *= 1 - fault.deficit * fault.both_ways
+        self._alone, self._loaded = (paths * np.minimum.outer(*ends) for ends in (alone, loaded))
+        # Published figures are those of whole racks, so they hold their healthy spread already.
+        self._slowest_share = max(
+            min(
+                speed, float(self._alone.min()) * (1 + 3 * noise.spread) / min(1, noise.within_node)
+            ),
+            1e-3,
+        )
 
     def result(self, workload: WorkloadType, case: Case) -> CaseResult:
         plan, size = self._plan, case.size_bytes
@@ -183,10 +210,13 @@ class _Rack:
             if rank != sender
         ]
         if pairwise:
-            result.matrix = self._matrix()
-        if size and workload not in (WorkloadType.MNNVL_MEMORY, WorkloadType.TP_CYCLE):
-            # A curve through the published allreduce figures of 72 GPUs.
-            best = PAIR_GBPS if pairwise else 890 / (1 + (180 * MIB / size) ** 0.75)
+            best = published_speeds.pair_gbps(self._model, case)
+            result.matrix = self._matrix(best, size)
+            self._add_speed(result, case, best * float(np.median(self._loaded)) or 1e-3)
+        elif size and workload not in (WorkloadType.MNNVL_MEMORY, WorkloadType.TP_CYCLE):
+            best = published_speeds.collective_gbps(self._model, case, plan.world_size)
+            if not plan.one_clique:
+                best = min(best, published_speeds.network_gbps(case, plan.ranks_per_node))
             self._add_speed(result, case, best * self._slowest_share)
         return result
 
@@ -211,38 +241,42 @@ class _Rack:
         steady = 1 + self._noise.measurement * random.standard_normal(shape)
         return (true_gbps * steady * passing).round(2)
 
-    def _again(self, source: int, destination: int, *, loaded: bool) -> PairSample:
-        true_gbps = np.full(3, self._true_gbps[source, destination])
-        return PairSample(
-            source=source,
-            destination=destination,
-            loaded_gbps=self._measured(true_gbps).tolist() if loaded else [],
-            alone_gbps=self._measured(true_gbps).tolist(),
-        )
+    def _matrix(self, best: float, size: int) -> PairMatrix:
+        plan = self._plan
+        nodes = [plan.nodes[rank // plan.ranks_per_node] for rank in range(plan.world_size)]
+        coarse = plan.backend is Backend.CPU or size < BANDWIDTH_BOUND_BYTES
+        schedule = PairSchedule(self._measured(best * self._loaded), nodes, coarse=coarse)
+        listed = Counter(schedule.survey())
+        alone = self._repeated(best * self._alone, list(listed), max(listed.values()))
+        survey = [
+            PairSample(source=source, destination=destination, alone_gbps=values)
+            for (source, destination), values in zip(listed, alone, strict=True)
+        ]
+        pairs = schedule.rechecks(survey)
+        again = (self._repeated(best * shares, pairs, 3) for shares in (self._loaded, self._alone))
+        rechecks = [
+            PairSample(source=source, destination=destination, loaded_gbps=loaded, alone_gbps=alone)
+            for (source, destination), loaded, alone in zip(pairs, *again, strict=True)
+        ]
+        return schedule.matrix(survey, rechecks)
 
-    def _matrix(self) -> PairMatrix:
-        gbps, backend, ranks = (
-            self._measured(self._true_gbps),
-            self._plan.backend,
-            len(self._true_gbps),
-        )
-        ordinary = [(rank, (rank + ranks // 2) % ranks) for rank in range(0, ranks, -(-ranks // 8))]
-        return pair_matrix(
-            gbps,
-            backend,
-            rechecks=[self._again(*pair, loaded=True) for pair in cells_to_recheck(gbps, backend)],
-            samples=[self._again(*pair, loaded=False) for pair in ordinary],
-        )
+    def _repeated(
+        self, true_gbps: NDArray[np.float64], pairs: list[tuple[int, int]], times: int
+    ) -> list[list[float]]:
+        values: list[list[float]] = self._measured(
+            np.outer([true_gbps[pair] for pair in pairs], np.ones(times))
+        ).tolist()
+        return values
 
 
-def _rank_info(plan: Plan, rank: int) -> RankInfo:
+def _rank_info(plan: Plan, rank: int, model: str) -> RankInfo:
     tray, index = divmod(rank, plan.ranks_per_node)
     info = RankInfo(rank=rank, node=plan.nodes[tray], local_rank=index)
     if plan.backend is Backend.CUDA:
         info.versions = dict(_VERSIONS)
         info.gpu = GpuInfo(
             index=index,
-            name="NVIDIA GB200",
+            name=f"NVIDIA {model}",
             uuid=f"GPU-00000000-0000-4000-8000-{rank:012x}",
             pci_address=f"{index + 8:08x}:01:00.0",
             serial=f"SIMULATED{rank:04}",
@@ -254,7 +288,8 @@ def _rank_info(plan: Plan, rank: int) -> RankInfo:
     return info
 
 
-def _health(rank: int, faults: Sequence[RackFault]) -> GpuHealth:
+def _health(rank: int, faults: Sequence[RackFault], model: str) -> GpuHealth:
+    nvlink = nvlink_of(model)
     dead = sum(each.count for each in faults if isinstance(each, DeadLinks) and each.rank == rank)
     return GpuHealth(
         rank=rank,
@@ -266,7 +301,12 @@ def _health(rank: int, faults: Sequence[RackFault]) -> GpuHealth:
         health_summary=1,
         imex_channel=True,
         links=[
-            LinkState(link=link, active=link < LINKS - dead, counters=dict.fromkeys(_COUNTERS, 0))
+            LinkState(
+                link=link,
+                active=link < LINKS - dead,
+                rate_gbps=nvlink.link_gbps if nvlink and link < LINKS - dead else None,
+                counters=dict.fromkeys(_COUNTERS, 0),
+            )
             for link in range(LINKS)
         ],
     )

@@ -17,6 +17,8 @@ class NvLink:
     """The advertised rate, which some drivers show instead."""
     has_floors: bool = True
     """Whether healthy figures are published for this generation. They differ in each."""
+    usually_switched: bool = False
+    """False for generations whose four-GPU boards have no NVSwitch."""
 
     @property
     def gbps(self) -> float:
@@ -24,7 +26,7 @@ class NvLink:
 
 
 _HOPPER = NvLink(18, 26.562, 25)
-_BLACKWELL = NvLink(18, 53.125, 50)
+_BLACKWELL = NvLink(18, 53.125, 50, usually_switched=True)
 _MODELS = {
     "A100": NvLink(12, 25, 25, has_floors=False),
     **dict.fromkeys(("H100", "H200"), _HOPPER),

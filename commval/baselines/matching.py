@@ -1,8 +1,7 @@
 """Finds the healthy figure for a case. A figure for anything else is no figure."""
 
-import re
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,13 +10,12 @@ import yaml
 from commval import limits
 from commval.api.baseline import Baseline, BaselineFile
 from commval.api.model import WorkloadType
+from commval.baselines.gpus import is_model
 from commval.catalogue.case import Case
 from commval.errors import InputError
 from commval.loading.documents import read_documents
 from commval.loading.problems import validate
 
-# An H100 PCIe or NVL card has other links than the H100 of an HGX board.
-_VARIANTS = {"PCIE", "NVL", "MIG"}
 _ALIGNMENT = 16
 
 
@@ -40,14 +38,6 @@ def load_baselines(path: Path) -> list[Baseline]:
     if not baselines:
         raise InputError(f"{path}: holds no baselines; make some with `commval baseline REPORT`")
     return baselines
-
-
-@lru_cache(maxsize=1024)
-def is_model(gpu_name: str, model: str) -> bool:
-    """Whether the GPU is of that model, word for word: a GH200 is no H200."""
-    have, want = (set(re.findall(r"[A-Z0-9]+", text.upper())) for text in (gpu_name, model))
-    want.discard("NVIDIA")
-    return bool(want) and want <= have and have & _VARIANTS <= want
 
 
 def rounds_to(size: int, nominal: int, ranks: int) -> bool:
@@ -74,17 +64,14 @@ def for_group(
 def for_case(
     baselines: Iterable[Baseline], workload: WorkloadType, case: Case, moved: int, ranks: int
 ) -> list[Baseline]:
-    # NCCL with NVLS forced is the same call, whichever workload makes it.
-    workloads = (workload, WorkloadType.ALLREDUCE) if case.algorithm == "NVLS" else (workload,)
     sizes = [moved] if was_cut(moved, case.size_bytes, ranks) else [moved, case.size_bytes]
     return [
         baseline
         for baseline in baselines
         if not case.no_baseline
-        and baseline.workload in workloads
+        and is_about(baseline, workload, case)
         and any(rounds_to(each, baseline.size, ranks) for each in sizes)
         and (baseline.algorithm or "").upper() == (case.algorithm or "").upper()
-        and baseline.collective in _collectives(case)
         and baseline.case in (None, case.name)
         and baseline.dtype in (None, case.dtype)
         and baseline.mode in (None, case.mode)
@@ -93,6 +80,11 @@ def for_case(
     ]
 
 
-def _collectives(case: Case) -> tuple[str | None, ...]:
-    """A figure that names no collective is for allreduce, never for whichever runs."""
-    return (None, case.collective) if case.collective == "allreduce" else (case.collective,)
+def is_about(baseline: Baseline, workload: WorkloadType, case: Case) -> bool:
+    """Whether it is for this workload and collective, at whatever size or shape."""
+    # NCCL with NVLS forced is the same call, whichever workload makes it.
+    forced = case.algorithm == "NVLS" == (baseline.algorithm or "").upper()
+    workloads = (workload, WorkloadType.ALLREDUCE) if forced else (workload,)
+    # A figure that names no collective is for allreduce, never for whichever runs.
+    collectives = (None, case.collective) if case.collective == "allreduce" else (case.collective,)
+    return baseline.workload in workloads and baseline.collective in collectives

@@ -34,6 +34,60 @@ baselines:
      busBandwidthGBps: 337, source: *aiconfigurator}
   - {gpu: H200, ranks: 8, workload: allreduce, collective: alltoall, size: 512Mi, ncclVersion: 2.29.2,
      busBandwidthGBps: 311, source: *aiconfigurator}
+  - {gpu: B200, ranks: 8, workload: allreduce, collective: allreduce, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 704, source: *aiconfigurator}
+  - {gpu: B200, ranks: 8, workload: allreduce, collective: allgather, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 617, source: *aiconfigurator}
+  - {gpu: B200, ranks: 8, workload: allreduce, collective: reducescatter, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 613, source: *aiconfigurator}
+  - {gpu: B200, ranks: 8, workload: allreduce, collective: alltoall, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 563, source: *aiconfigurator}
+  - {gpu: B300, ranks: 8, workload: allreduce, collective: allreduce, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 704, source: *aiconfigurator}
+  - {gpu: B300, ranks: 8, workload: allreduce, collective: allgather, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 621, source: *aiconfigurator}
+  - {gpu: B300, ranks: 8, workload: allreduce, collective: reducescatter, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 614, source: *aiconfigurator}
+  - {gpu: B300, ranks: 8, workload: allreduce, collective: alltoall, size: 512Mi, ncclVersion: 2.29.2,
+     busBandwidthGBps: 580, source: *aiconfigurator}
+  # The lowest figure over the source's NCCL versions.
+  - {gpu: B200, ranks: 4, workload: allreduce, collective: allreduce, size: 512Mi,
+     busBandwidthGBps: 617, source: &versions "ai-dynamo/aiconfigurator, comm/nccl"}
+  - {gpu: B200, ranks: 4, workload: allreduce, collective: allgather, size: 512Mi,
+     busBandwidthGBps: 547, source: *versions}
+  - {gpu: B200, ranks: 4, workload: allreduce, collective: reducescatter, size: 512Mi,
+     busBandwidthGBps: 546, source: *versions}
+  - {gpu: B200, ranks: 4, workload: allreduce, collective: alltoall, size: 512Mi,
+     busBandwidthGBps: 453, source: *versions}
+  - {gpu: B300, ranks: 4, workload: allreduce, collective: allreduce, size: 512Mi,
+     busBandwidthGBps: 636, source: *versions}
+  - {gpu: B300, ranks: 4, workload: allreduce, collective: allgather, size: 512Mi,
+     busBandwidthGBps: 571, source: *versions}
+  - {gpu: B300, ranks: 4, workload: allreduce, collective: reducescatter, size: 512Mi,
+     busBandwidthGBps: 556, source: *versions}
+  - {gpu: B300, ranks: 4, workload: allreduce, collective: alltoall, size: 512Mi,
+     busBandwidthGBps: 502, source: *versions}
+
+  - {gpu: GB300, ranks: 8, workload: allreduce, collective: allreduce, size: 512Mi,
+     busBandwidthGBps: 699, source: &pedia "yangwhale/gpu-tpu-pedia, gpu/a4x-max"}
+  - {gpu: GB300, ranks: 4, workload: allreduce, collective: allreduce, size: 16Gi,
+     busBandwidthGBps: 682, source: *pedia}
+  - {gpu: GB300, ranks: 8, workload: allreduce, collective: allreduce, size: 16Gi,
+     busBandwidthGBps: 841, source: *pedia}
+  - {gpu: GB300, ranks: 8, workload: allreduce, collective: allgather, size: 16Gi,
+     busBandwidthGBps: 684, source: *pedia}
+  - {gpu: GB300, ranks: 8, workload: allreduce, collective: reducescatter, size: 16Gi,
+     busBandwidthGBps: 693, source: *pedia}
+  - {gpu: GB300, ranks: 8, workload: allreduce, collective: alltoall, size: 16Gi,
+     busBandwidthGBps: 684, source: *pedia}
+  - {gpu: GB300, ranks: 16, workload: allreduce, collective: allreduce, size: 16Gi,
+     busBandwidthGBps: 915, source: *pedia}
+  - {gpu: GB300, ranks: 64, workload: allreduce, collective: allreduce, size: 16Gi,
+     busBandwidthGBps: 932, source: "NVIDIA/cluster-readiness-engine, README"}
+  - {gpu: B200, ranks: 4, workload: allreduce, collective: allreduce, size: 8Gi,
+     busBandwidthGBps: 673, source: &stas "stas00/ml-engineering, network"}
+  - {gpu: B200, ranks: 8, workload: allreduce, collective: allreduce, size: 8Gi,
+     busBandwidthGBps: 838, source: *stas}
 
   - {gpu: GB200, ranks: 72, workload: allreduce, collective: allreduce, size: 512Mi,
      busBandwidthGBps: 586, source: "coreweave/nccl-tests, README"}
@@ -56,6 +110,8 @@ baselines:
   # One pair at a time, one way: the lowest figure of each source, at nvbandwidth's default size.
   - {gpu: GB200, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
      busBandwidthGBps: 798, source: "oracle-quickstart/oci-hpc-oke, README"}
+  - {gpu: GB300, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
+     busBandwidthGBps: 768, source: "oracle-quickstart/oci-gpu-quickstarts"}
   # A board of four H100s has no switch, and a third of the links between each pair.
   - {gpu: H100, ranks: 8, workload: mnnvl-bandwidth, engine: copy-engine, size: 512Mi,
      busBandwidthGBps: 376, source: "NVIDIA/nccl, issue 1264"}

@@ -112,7 +112,7 @@ class PairMatrix(Model):
     rechecks: list[PairSample] | None = None
     """Slow cells measured again. None if nothing could be, as in an imported file."""
     samples: list[PairSample] = []
-    """Ordinary pairs measured alone, which is what published figures describe."""
+    """A survey of pairs measured alone, which is what published figures describe."""
     send_median_gbps: list[float] = []
     """Of a summarised matrix: each rank's median as a source."""
     receive_median_gbps: list[float] = []
@@ -121,6 +121,8 @@ class PairMatrix(Model):
     """Of a summarised matrix: (source, destination, GB/s)."""
     noise_percent: float | None = None
     """Of a summarised matrix: the standard deviation of one cell."""
+    within_node_ratio: float | None = None
+    """Of a summarised matrix: how much faster than the rest a pair within a node is."""
     unmeasured_cells: int = 0
     """Of a summarised matrix: the pairs that have no figure."""
 

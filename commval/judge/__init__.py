@@ -11,20 +11,19 @@ from commval.judge.advice.xids import xid_rule, xids_in
 from commval.judge.group import build_report, judge_group, untested_group
 from commval.judge.peers import Peers, SpeedSummary, compare_groups, speed_summary
 from commval.judge.shrink import shrink_report
-from commval.judge.stats.matrix import cells_to_recheck, pair_matrix
+from commval.judge.stats.schedule import PairSchedule
 
 __all__ = [
+    "PairSchedule",
     "Peers",
     "Signature",
     "SpeedSummary",
     "build_report",
-    "cells_to_recheck",
     "compare_groups",
     "judge_group",
     "load_baselines",
     "match_message",
     "match_signature",
-    "pair_matrix",
     "shrink_report",
     "signature_keywords",
     "speed_summary",

@@ -11,6 +11,7 @@ from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.isolation import narrow_by_trials
 from commval.judge.advice.reproduce import reproduce
+from commval.judge.baseline_use import unmatched_baselines
 from commval.judge.candidate import CandidateFinding, CaseKey
 from commval.judge.checks.corruption import check_corruption
 from commval.judge.checks.coverage import check_coverage, untrustworthy
@@ -21,8 +22,9 @@ from commval.judge.checks.links import check_links
 from commval.judge.checks.slow_parts import check_slow_parts
 from commval.judge.checks.speed import check_speed
 from commval.judge.checks.transport import check_transport
+from commval.judge.checks.trends import check_trends
 from commval.judge.checks.xids import check_xids
-from commval.judge.observation import Measured, Note, Observation, ShownMatrix, Untested
+from commval.judge.observation import Measured, Note, Observation, ShownMatrix, Unjudged, Untested
 from commval.judge.run import GroupRun
 from commval.report.model import (
     Finding,
@@ -47,6 +49,7 @@ CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
     check_speed,
     check_transport,
     check_xids,
+    check_trends,
 ]
 
 _OTHER_GPUS = "the other GPUs in the group"
@@ -75,6 +78,7 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
         narrow_by_trials(run, candidates)
         candidates = boil_down(candidates)
     doubt_own_kernels(run, candidates, untested.keys())
+    candidates += _unexplained([each for each in seen if isinstance(each, Unjudged)], candidates)
 
     measurements = {each.key: each.measurement for each in seen if isinstance(each, Measured)}
     for shown in (each for each in seen if isinstance(each, ShownMatrix)):
@@ -85,6 +89,22 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     report = _report(run, candidates, measurements, untested)
     report.notes = sorted({each.text for each in seen if isinstance(each, Note)})
     return report
+
+
+def _unexplained(doubts: list[Unjudged], known: list[CandidateFinding]) -> list[CandidateFinding]:
+    left = []
+    for doubt in (each.candidate for each in doubts):
+        cause = next((each for each in known if _accounts_for(each, doubt)), None)
+        if cause is None:
+            left.append(doubt)
+        else:
+            cause.cases |= doubt.cases
+    return sorted(left, key=lambda each: each.finding.message)
+
+
+def _accounts_for(cause: CandidateFinding, doubt: CandidateFinding) -> bool:
+    failed = cause.cases if cause.kind.verdict is Verdict.FAILED else set()
+    return all({key, (key[0], None)} & cause.excuses or key in failed for key in doubt.cases)
 
 
 def _reasons(untested: Iterable[Untested]) -> dict[CaseKey, str]:
@@ -159,7 +179,7 @@ def _report(
         verdict=worst(
             [Verdict.PASSED]
             + [finding.kind.verdict for finding in findings]
-            + [workload.verdict for workload in workloads]
+            + [workload.verdict for workload in workloads if workload.applies]
         ),
         backend=plan.backend,
         drill=drill,
@@ -168,6 +188,7 @@ def _report(
         nodes=plan.nodes,
         workloads=workloads,
         findings=findings,
+        unmatched_baselines=unmatched_baselines(run),
         ranks=evidence.ranks,
         health_before=evidence.health_before,
         health_after=evidence.health_after,
@@ -205,9 +226,10 @@ def _workload(
 ) -> WorkloadReport:
     entries = [entry for entry in run.evidence.workloads if entry.index == plan.index]
     own = [verdict for (index, _), verdict in verdicts.items() if index == plan.index]
+    has_work = not plan.cases or any(case.not_applicable is None for case in plan.cases)
     return WorkloadReport(
         type=plan.type,
-        verdict=worst([Verdict.PASSED, *own]),
+        verdict=worst([Verdict.PASSED if has_work else Verdict.INCONCLUSIVE, *own]),
         measurements=[each for (index, _), each in measurements.items() if index == plan.index],
         not_applicable=[
             SkippedCase(case=case.name, reason=case.not_applicable)

@@ -8,11 +8,12 @@ from statistics import median
 from commval.api.baseline import Baseline
 from commval.api.model import Backend, WorkloadType
 from commval.errors import InputError
-from commval.judge.checks.speed import HEALTHY_SHARE, NO_BASELINE
+from commval.judge.advice.slowness import asks_for_a_bound
+from commval.judge.bounds import HEALTHY_SHARE
 from commval.judge.roster import common_gpu_model
 from commval.judge.run import HEADLINE_BANDWIDTH_BYTES
 from commval.judge.words import clipped, counted, figure, listed
-from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
+from commval.report.model import GroupReport, Measurement, Verdict, WorkloadReport
 
 _MOST_IN_A_SPEC = 1024
 _TOLD_APART_BY_OPTIONS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
@@ -33,11 +34,7 @@ def why_not_known_good(group: GroupReport) -> str | None:
     if group.share_gpu:
         return "its ranks shared a GPU"
     # The run that a first baseline comes from cannot have had one.
-    reasons = [
-        finding.message
-        for finding in group.findings
-        if not (finding.kind is FindingKind.NOT_TESTED and finding.message.startswith(NO_BASELINE))
-    ]
+    reasons = [finding.message for finding in group.findings if not asks_for_a_bound(finding)]
     if reasons or (group.verdict is not Verdict.PASSED and not group.findings):
         return f"it is {group.verdict}" + (f": {reasons[0]}" if reasons else "")
     if common_gpu_model(group.ranks) is None:

@@ -16,6 +16,13 @@ class Untested:
 
 
 @dataclass(frozen=True)
+class Unjudged:
+    """A doubt about speed, which goes unsaid where a set-up mistake or a failure explains it."""
+
+    candidate: CandidateFinding
+
+
+@dataclass(frozen=True)
 class Note:
     """What a reader should know that changes no verdict."""
 
@@ -36,4 +43,4 @@ class ShownMatrix:
     matrix: PairMatrix
 
 
-Observation = CandidateFinding | Untested | Note | Measured | ShownMatrix
+Observation = CandidateFinding | Untested | Unjudged | Note | Measured | ShownMatrix

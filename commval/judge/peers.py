@@ -1,12 +1,16 @@
-"""Compares a group with the others of its shape, where no threshold or baseline applies."""
+"""What only all the groups together show: one that is slower than its like, and idle baselines."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from statistics import median_low
+from typing import NamedTuple
 
 from commval.api.model import Backend, Model, WorkloadType
 from commval.judge.advice.causes import explains, order
 from commval.judge.advice.reproduce import reproduce
-from commval.judge.checks.speed import HEALTHY_SHARE, Bound, too_slow
+from commval.judge.advice.slowness import asks_for_a_bound, shortfall
+from commval.judge.baseline_use import idle_baselines
+from commval.judge.bounds import HEALTHY_SHARE, Bound
 from commval.judge.roster import common_gpu_model
 from commval.judge.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.words import counted
@@ -17,10 +21,14 @@ from commval.report.model import (
     Measurement,
     Verdict,
     WorkloadReport,
+    worst,
 )
 
-# A small message's time is mostly the host's, and healthy hosts differ.
-_LATENCY_FACTOR = 2.0
+# A small message's time is mostly the host's, and healthy hosts scatter by 30%.
+_LATENCY_FACTOR = 4.0
+# Like hosts differ by 13% over a network.
+_NETWORK_SHARE = 0.75
+_NETWORK = "over the network"
 
 
 class SpeedSummary(Model):
@@ -29,6 +37,9 @@ class SpeedSummary(Model):
     shape: str = ""
     bandwidths: dict[str, float] = {}
     latencies: dict[str, float] = {}
+    unmatched_baselines: list[int] | None = None
+    idle_baselines: list[int] | None = None
+    """Those of them that hold this group up, unless another group matches them."""
 
     def figures(self) -> Iterator[tuple[tuple[str, str, bool], float]]:
         """Each value, under its shape, its case, and whether it is a latency."""
@@ -39,8 +50,11 @@ class SpeedSummary(Model):
 
 def speed_summary(report: GroupReport) -> SpeedSummary:
     summary = SpeedSummary(shape=_shape(report))
-    for key, _, _, value, latency in _comparable(report):
+    for key, _, _, value, latency in sorted(_comparable(report), key=_speed, reverse=True):
         (summary.latencies if latency else summary.bandwidths)[key] = float(f"{value:.6g}")
+    if (unmatched := report.unmatched_baselines) is not None:
+        summary.unmatched_baselines = [each.index for each in unmatched]
+        summary.idle_baselines = [each.index for each in unmatched if not each.spare]
     return summary
 
 
@@ -49,16 +63,22 @@ class Peers:
 
     def __init__(self, summaries: Iterable[SpeedSummary], *, fewest: int = 2) -> None:
         values: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
+        unmatched = []
         for summary in summaries:
+            if summary.unmatched_baselines is not None:
+                unmatched.append(set(summary.unmatched_baselines))
             for key, value in summary.figures():
                 values[key].append(value)
         self._bounds = {
-            key: _bound(seen, latency=key[2]) for key, seen in values.items() if len(seen) >= fewest
+            key: _bound(seen, key[0], latency=key[2])
+            for key, seen in values.items()
+            if len(seen) >= fewest
         }
+        self._never_matched = set.intersection(*unmatched) if unmatched else set()
 
     def worsens(self, summary: SpeedSummary) -> bool:
-        """Whether `judge` may fail this group, so that only those reports need be loaded."""
-        return any(
+        """Whether `judge` may worsen this group, so that only those reports need be loaded."""
+        return not self._never_matched.isdisjoint(summary.idle_baselines or ()) or any(
             _misses(value, self._bounds.get(key), key[2]) for key, value in summary.figures()
         )
 
@@ -69,7 +89,7 @@ class Peers:
             _, case, latency = key
             if (bound := self._bounds.get(key)) and _misses(value, bound, latency):
                 workload, _, name = case.rpartition("/")[0].partition("/")
-                found = too_slow(f"{workload} ({name})", value, bound, latency=latency)
+                found = shortfall(f"{workload} ({name})", value, bound, latency=latency)
                 found.workloads = [WorkloadType(workload)]
                 slow.append(found)
         by_workload: dict[tuple[WorkloadType, FindingKind], Finding] = {}
@@ -95,15 +115,22 @@ class Peers:
                 continue
             if latency:
                 shown.max_latency_us = bound.value
-            else:
-                shown.min_bus_bandwidth_gbps = bound.value
-            shown.judged_by = "; ".join(filter(None, [shown.judged_by, bound.source]))
+            elif bound.value > (shown.min_bus_bandwidth_gbps or 0):
+                shown.min_bus_bandwidth_gbps, shown.is_floor = bound.value, False
+            sources = [*(shown.judged_by or "").split("; "), bound.source]
+            shown.judged_by = "; ".join(dict.fromkeys(filter(None, sources)))
             if _misses(value, bound, latency):
-                found = too_slow(f"{workload.type} ({shown.case})", value, bound, latency=latency)
+                found = shortfall(f"{workload.type} ({shown.case})", value, bound, latency=latency)
                 slow.append((found, workload, shown))
         slow.sort(key=lambda item: _share(item[0]))
         for found, workload, shown in slow:
             _record(report, found, workload, shown)
+        unmatched = report.unmatched_baselines or []
+        idle = [each for each in unmatched if each.index in self._never_matched and not each.spare]
+        for found in idle_baselines(idle):
+            if found not in report.findings:
+                report.findings.append(found)
+            report.verdict = worst([report.verdict, found.kind.verdict])
         return report
 
 
@@ -114,17 +141,37 @@ def compare_groups(reports: Iterable[GroupReport]) -> list[GroupReport]:
 
 
 def _shape(report: GroupReport) -> str:
-    path = "one clique" if report.one_clique else "the network"
+    path = "over one clique" if report.one_clique else _NETWORK
     gpus = f"{len(report.ranks)} × {common_gpu_model(report.ranks)}"
     # Releases differ in speed by more than the margin, through no fault of the hardware.
     nccl = report.ranks[0].versions.get("nccl") if report.ranks else None
-    return f"{gpus} on {len(report.nodes)} nodes, over {path}, with NCCL {nccl}"
+    caveats = {each.caveat for workload in report.workloads for each in workload.measurements}
+    unusual = "".join(f"; {caveat}" for caveat in sorted(filter(None, caveats)))
+    return f"{gpus} on {len(report.nodes)} nodes, {path}, with NCCL {nccl}{unusual}"
 
 
-def _comparable(
-    report: GroupReport,
-) -> Iterator[tuple[str, WorkloadReport, Measurement, float, bool]]:
-    """Each headline figure that is sound and that nothing has judged, and if it is a latency."""
+class _Figure(NamedTuple):
+    key: str
+    workload: WorkloadReport
+    shown: Measurement
+    value: float
+    latency: bool
+
+
+def _speed(figure: _Figure) -> float:
+    return -figure.value if figure.latency else figure.value
+
+
+def _comparable(report: GroupReport) -> list[_Figure]:
+    figures = list(_sound_headlines(report))
+    if report.one_clique:
+        return figures
+    # A network's speed hangs on its set-up. Hosts that were fast in one run are not at fault.
+    return list({each.key: each for each in sorted(figures, key=_speed)}.values())
+
+
+def _sound_headlines(report: GroupReport) -> Iterator[_Figure]:
+    """Those that no threshold or baseline has judged."""
     if report.backend is not Backend.CUDA or report.share_gpu:
         return
     badly_set_up = any(each.kind is FindingKind.SETUP_ERROR for each in report.findings)
@@ -135,21 +182,23 @@ def _comparable(
         for shown in workload.measurements:
             if not shown.headline or shown.verdict is Verdict.FAILED or shown.case in untested:
                 continue
-            if shown.min_bus_bandwidth_gbps is not None or shown.max_latency_us is not None:
+            if shown.max_latency_us or (shown.min_bus_bandwidth_gbps and not shown.is_floor):
                 continue
             latency = shown.size_bytes < BANDWIDTH_BOUND_BYTES
             value = shown.time_us if latency else shown.bus_bandwidth_gbps
             if value and value > 0 and not (latency and shown.host_throttled):
                 key = f"{workload.type}/{shown.case}/{shown.size_bytes}"
-                yield key, workload, shown, value, latency
+                yield _Figure(key, workload, shown, value, latency)
 
 
-def _bound(values: list[float], *, latency: bool) -> Bound:
-    fast = sorted(values, reverse=not latency)[(len(values) - 1) // 8]
-    groups = f"the fastest of {counted(len(values), 'group')} of this shape"
+def _bound(values: list[float], shape: str, *, latency: bool) -> Bound:
+    groups = f"{counted(len(values), 'group')} of this shape"
     if latency:
-        return Bound(round(fast * _LATENCY_FACTOR, 6), f"{_LATENCY_FACTOR:g} times {groups}")
-    return Bound(round(fast * HEALTHY_SHARE, 6), f"{HEALTHY_SHARE:.0%} of {groups}")
+        most = round(median_low(values) * _LATENCY_FACTOR, 6)
+        return Bound(most, f"{_LATENCY_FACTOR:g} times the median of {groups}")
+    fast = sorted(values, reverse=True)[(len(values) - 1) // 8]
+    share = _NETWORK_SHARE if _NETWORK in shape else HEALTHY_SHARE
+    return Bound(round(fast * share, 6), f"{share:.0%} of the fastest of {groups}")
 
 
 def _misses(value: float, bound: Bound | None, latency: bool) -> bool:
@@ -173,12 +222,12 @@ def _editable(report: GroupReport) -> GroupReport:
     return report.model_copy(update={"workloads": workloads, "findings": findings})
 
 
-def cause_of(shortfall: Finding, findings: Iterable[Finding]) -> Finding | None:
+def cause_of(slow: Finding, findings: Iterable[Finding]) -> Finding | None:
     causes = (
         each
         for each in findings
-        if explains(each, shortfall)
-        or (each.kind in (shortfall.kind, FindingKind.TRANSPORT_FALLBACK) and not each.suspects)
+        if explains(each, slow)
+        or (each.kind in (slow.kind, FindingKind.TRANSPORT_FALLBACK) and not each.suspects)
     )
     return next(causes, None)
 
@@ -192,4 +241,8 @@ def _record(
         found.reproduce = reproduce(found, [shown], report.nodes, ranks_per_node)
         report.findings = sorted([*report.findings, found], key=order)
     cause.workloads = list(dict.fromkeys([*cause.workloads, workload.type]))
+    # That the speed "may be no fault" is now answered.
+    report.findings = [
+        each for each in report.findings if not (asks_for_a_bound(each) and each.measured)
+    ]
     report.verdict = workload.verdict = shown.verdict = Verdict.FAILED

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from commval.api.model import Backend, WorkloadType
+from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import CaseResult, Evidence, Fault
@@ -17,9 +19,12 @@ HEADLINE_BANDWIDTH_BYTES = 1 * MIB
 """From here up, a headline case is about bandwidth, and `requireBaseline` wants it judged."""
 BANDWIDTH_BOUND_BYTES = 16 * MIB
 """Below this, a transfer's time says as much about the host as about the link."""
+LARGE_BYTES = 256 * MIB
+"""A run that times this much is a test of speed, and passes only if something judged it."""
+_LARGEST_BOARD_WITHOUT_SWITCH = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedCase:
     workload: WorkloadPlan
     case: Case
@@ -34,6 +39,27 @@ class PlannedCase:
     @property
     def title(self) -> str:
         return f"{self.workload.type} ({self.case.name})"
+
+    @cached_property
+    def worst(self) -> CaseResult:
+        """A burn-in is as good as its worst round."""
+        return max(self.results, key=lambda r: (-(r.bus_bandwidth_gbps or 0), r.time_us or 0))
+
+    @property
+    def moved_bytes(self) -> int:
+        return (self.worst.size_bytes if self.results else 0) or self.case.size_bytes
+
+    @property
+    def series(self) -> object:
+        """What the cases of one sweep over sizes have in common."""
+        case = self.case
+        copy = case.direction, case.engine, case.both_ways
+        call = case.collective, case.dtype, case.mode, case.algorithm, case.group_size
+        return self.workload.index, copy, call
+
+    @property
+    def forces_nvls(self) -> bool:
+        return not self.case.own_kernel and (self.case.algorithm or "").upper() == "NVLS"
 
     @property
     def uses_nccl(self) -> bool:
@@ -80,6 +106,19 @@ class GroupRun:
     @property
     def everything(self) -> set[CaseKey]:
         return {(index, None) for index in (*self.types, OUTSIDE_WORKLOADS)}
+
+    @cached_property
+    def behind_switch(self) -> bool:
+        """Whether anything shows it. Without a switch, a GPU's links are split among its peers."""
+        readings = [*self.evidence.health_before, *self.evidence.health_after]
+        gpus = [self.roster.suspect(rank).gpu or 0 for rank in self.roster.ranks]
+        if self.needs_fabric or any(each.fabric_state for each in readings):
+            return True
+        if (nvlink := nvlink_of(self.roster.gpu_model)) is None:
+            return False
+        # NVML's silence speaks against a switch, but a file's does not.
+        presumed = nvlink.usually_switched and self.plan.imported
+        return presumed or max(gpus) >= _LARGEST_BOARD_WITHOUT_SWITCH
 
     def nccl_settings(self, harmful: Harmful) -> list[str]:
         return in_force(harmful, (info.nccl_settings for info in self.evidence.ranks))

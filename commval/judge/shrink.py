@@ -56,10 +56,17 @@ def _drop_healthy_readings(report: GroupReport) -> None:
 
 
 def _summarise_matrices(report: GroupReport) -> None:
+    nodes = [info.node for info in sorted(report.ranks, key=lambda info: info.rank)]
     for measurement in _measurements(report):
         if (matrix := measurement.matrix) and matrix.gbps:
-            levels = read_levels(matrix, len(matrix.gbps), coarse=report.backend is Backend.CPU)
+            levels = read_levels(matrix, nodes, coarse=report.backend is Backend.CPU)
             measurement.matrix = summarised(matrix, levels) if levels else None
+
+
+def _drop_pair_samples(report: GroupReport) -> None:
+    for measurement in _measurements(report):
+        if matrix := measurement.matrix:
+            matrix.samples, matrix.rechecks = [], matrix.rechecks and []
 
 
 def _drop_ordinary_cases(report: GroupReport) -> None:
@@ -67,7 +74,7 @@ def _drop_ordinary_cases(report: GroupReport) -> None:
         kept = [m for m in workload.measurements if m.headline or m.verdict is not Verdict.PASSED]
         # A workload with no measurement would read as one that never ran.
         workload.measurements = kept or workload.measurements[:1]
-        workload.not_applicable = []
+        workload.not_applicable = [] if workload.applies else workload.not_applicable[:1]
 
 
 def _drop_matrices(report: GroupReport) -> None:
@@ -100,6 +107,7 @@ def _clip_findings(report: GroupReport) -> None:
 _STEPS: list[tuple[str, Callable[[GroupReport], None]]] = [
     ("each rank's times", _drop_rank_times),
     ("NVML readings of nodes that no finding names", _drop_healthy_readings),
+    ("pairs measured alone or again", _drop_pair_samples),
     ("whole matrices", _summarise_matrices),
     ("passing cases other than the headline ones", _drop_ordinary_cases),
     ("matrix summaries", _drop_matrices),

@@ -119,7 +119,12 @@ class Measurement(Model):
     """For a pair matrix: the median of the pairs that were measured alone."""
     host_throttled: bool = False
     min_bus_bandwidth_gbps: float | None = None
+    is_floor: bool = False
+    """Whether that minimum is only a floor from the link rate, which peers may tighten."""
+    min_alone_bandwidth_gbps: float | None = None
     max_latency_us: float | None = None
+    caveat: str | None = None
+    """How it was set up unlike the shipped baselines, which therefore do not judge it."""
     judged_by: str | None = None
     """Where the bounds came from. Absent where speed was not judged."""
     requested_algorithm: str | None = None
@@ -145,6 +150,19 @@ class WorkloadReport(Model):
     started_at: datetime | None = None
     ended_at: datetime | None = None
 
+    @property
+    def applies(self) -> bool:
+        """If not, it has passed nothing, and holds nothing up either."""
+        return bool(self.measurements or self.not_tested or not self.not_applicable)
+
+
+class UnmatchedBaseline(Model):
+    index: int
+    """Its place among the user's baselines."""
+    description: str
+    spare: bool
+    """Whether it is for a workload or collective that did not run, while others matched."""
+
 
 class GroupReport(Model):
     name: str
@@ -160,6 +178,8 @@ class GroupReport(Model):
     findings: list[Finding] = []
     notes: list[str] = []
     """What a reader should know that changes no verdict."""
+    unmatched_baselines: list[UnmatchedBaseline] | None = None
+    """The user's baselines that match no case of this group. Another group may use them."""
     ranks: list[RankInfo] = []
     health_before: list[GpuHealth] = []
     health_after: list[GpuHealth] = []

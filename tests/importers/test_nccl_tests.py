@@ -27,7 +27,8 @@ COLLECTIVES = {"reduce": None, "gather": None, "scatter": None}
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_the_collective_is_named_or_deduced(analyze, program, form):
     group = analyze(table(program=program, hosts=2, **form))
-    assert group.verdict == "Passed"
+    has_a_floor = program.startswith("all") or program == "reduce_scatter"
+    assert group.verdict == ("Passed" if has_a_floor else "Inconclusive")
     assert speeds(group) == list(HEALTHY.items())
     expected = COLLECTIVES.get(program, program.replace("_", ""))
     assert {case.collective for case in cases(group)} == {expected}
@@ -132,7 +133,8 @@ def test_cycles_are_averaged(analyze):
 )
 def test_a_baseline_judges_only_the_run_that_it_describes(analyze, text):
     group = analyze(text)
-    assert (group.verdict, {case.judged_by for case in cases(group)}) == ("Passed", {None})
+    assert group.verdict != "Failed"
+    assert not any("baseline" in (case.judged_by or "") for case in cases(group))
 
 
 def test_the_network_is_a_fault_only_within_a_known_clique(analyze):
@@ -147,7 +149,7 @@ def test_the_network_is_a_fault_only_within_a_known_clique(analyze):
 
 def test_cards_without_nvlink_may_use_shared_memory(analyze):
     log = [INFO + "Channel 00 : 0[0] -> 1[1] via SHM/direct/direct"]
-    assert kinds(analyze(table(hosts=1, log=log, model="NVIDIA L40S"))) == []
+    assert kinds(analyze(table({1 << 20: 20.0}, hosts=1, log=log, model="NVIDIA L40S"))) == []
 
 
 def test_ring_where_nvls_was_forced_is_a_fallback(analyze):
@@ -221,8 +223,8 @@ def test_a_harmless_setting_does_not_let_a_slow_rack_pass(analyze, setting):
 @pytest.mark.parametrize(
     ("command", "verdicts"),
     [
-        ("$ mpirun -x NCCL_NVLS_ENABLE=0 all_reduce_perf", ["Passed", "Failed"]),
-        ("+ export NCCL_MAX_NCHANNELS='4'", ["Passed", "Passed"]),
+        ("$ mpirun -x NCCL_NVLS_ENABLE=0 all_reduce_perf", ["Inconclusive", "Failed"]),
+        ("+ export NCCL_MAX_NCHANNELS='4'", ["Inconclusive", "Inconclusive"]),
         ("# export NCCL_MAX_NCHANNELS=4", ["Failed", "Failed"]),
     ],
 )

@@ -156,7 +156,7 @@ def test_a_board_of_four_h100s_is_not_held_to_the_figure_of_a_switched_one(analy
         test = ("device_to_device_memcpy_read_ce", cells)
         return analyze(copies(test, ranks=gpus, one_host=True, model="NVIDIA H100 80GB HBM3"))
 
-    assert (board(4).verdict, board(8).verdict) == ("Passed", "Failed")
+    assert (board(4).verdict, board(8).verdict) == ("Inconclusive", "Failed")
 
 
 def test_unnamed_gpus_at_pcie_speed_are_not_compared(analyze):

@@ -126,7 +126,8 @@ def test_log_lines_may_cut_a_row_wherever_the_tool_pauses(
             "[1,0]<stdout>:",
         ]
     )
-    lines = table(figures, program=program, hosts=2, host=host, **form).split("\n")
+    whole = table(figures, program=program, hosts=2, host=host, **form)
+    lines = whole.split("\n")
     half = r" +\S+" * (8 if form["per_iteration"] else 4)
     stamp = r"  \S+ \S+" * form["timestamps"]
     for number, line in enumerate(lines):
@@ -134,7 +135,7 @@ def test_log_lines_may_cut_a_row_wherever_the_tool_pauses(
             first, second = data.draw(interruptions), data.draw(interruptions)
             lines[number] = row[1] + first + row[2] + second + row[3]
     group = analyze("\n".join(lines))
-    assert (speeds(group), kinds(group)) == (list(figures.items()), [])
+    assert (speeds(group), kinds(group)) == (list(figures.items()), kinds(analyze(whole)))
 
 
 @settings(repeatable, max_examples=200)

@@ -67,7 +67,7 @@ def test_an_algorithm_that_cannot_run_is_one_finding(analyze):
 
 def test_a_log_alone_shows_the_path_and_never_passes(analyze):
     group = analyze(sample("nccl-debug-socket.txt"))
-    assert (group.verdict, kinds(group)) == ("Inconclusive", ["NotTested"])
+    assert (group.verdict, kinds(group)) == ("Inconclusive", ["SetupError", "NotTested"])
     assert [(c.transports, c.algorithm) for c in cases(group)] == [(["NET/Socket"], "RING")]
     assert "NCCL's log shows MNNVL 0." in group.notes
 

@@ -4,9 +4,9 @@ from commval.catalogue.plan import build_plan
 from commval.evidence.model import Fault, WorkloadEvidence
 from commval.judge import judge_group
 from commval.loading.loader import parse_spec
-from lab.simulated_rack import Noise, rack_evidence
+from lab.simulated_rack import REALISTIC, Noise, rack_evidence
 
-STILL = Noise(measurement=0.001, spread=0.001, passing=0)
+STILL = Noise(measurement=0.001, spread=0.001, passing=0, under_load=REALISTIC.under_load)
 
 
 class Group:
@@ -14,6 +14,7 @@ class Group:
 
     def __init__(self, *workloads, nodes=3, gpus=4, faults=(), speed=1.0, **options):
         shape = {key: options.pop(key) for key in ("one_clique", "share_gpu") if key in options}
+        hardware = {key: options.pop(key) for key in ("model", "noise") if key in options}
         name = options.pop("name", "rack")
         spec = {"profile": "quick", **options}
         if workloads:
@@ -21,7 +22,9 @@ class Group:
         self.spec = parse_spec(spec)
         names = [f"n{number}" for number in range(nodes)]
         self.plan = build_plan(self.spec, group=name, nodes=names, ranks_per_node=gpus, **shape)
-        self.evidence = rack_evidence(self.plan, *faults, speed=speed, noise=STILL)
+        self.evidence = rack_evidence(
+            self.plan, *faults, speed=speed, **{"noise": STILL, **hardware}
+        )
 
     def entry(self, workload) -> WorkloadEvidence:
         return next(each for each in self.evidence.workloads if each.type == workload)

@@ -79,7 +79,7 @@ def cut_off():
         (lambda: Group(backend="cpu"), "rehearsal"),
         (drilled, "drill"),
         (lambda: Group(nodes=1, share_gpu=True), "shared a GPU"),
-        (lambda: Group(sweep("512Mi"), speed=0.7, name="slow"), "disagree on allreduce: slow"),
+        (lambda: Group(sweep("512Mi"), speed=0.85, name="slow"), "disagree on allreduce: slow"),
     ],
 )
 def test_it_refuses_runs_that_are_not_known_good(baseline, bad, words):

@@ -141,7 +141,9 @@ def test_the_network_is_a_fallback_whatever_its_speed(speed):
 
 
 def test_across_cliques_the_network_is_the_right_path():
-    assert over_the_network(one_clique=False).found() == []
+    group = over_the_network(one_clique=False)
+    group.results("allreduce")[0].bus_bandwidth_gbps = 800
+    assert group.found() == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Slow and corrupting parts, from the pair matrix."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,11 +10,25 @@ from hypothesis import strategies as st
 from benchmarks import localisation as benchmark
 from commval import limits
 from commval.evidence.model import Mismatch, PairMatrix, PairSample
-from commval.judge import cells_to_recheck, judge_group
-from lab.simulated_rack import Corrupts, Noise, SlowGpu, SlowPair, rack_evidence, slow_tray
-from tests.judge.builders import Group, outline
+from commval.judge import PairSchedule, judge_group
+from lab.simulated_rack import (
+    REALISTIC,
+    Corrupts,
+    Noise,
+    SlowGpu,
+    SlowPair,
+    rack_evidence,
+    slow_tray,
+)
+from tests.judge.builders import STILL, Group, outline
 
-PAIRS = {"type": "mnnvl-bandwidth", "directions": ["write"], "engines": ["kernel"]}
+# Under the size that has floors, so that only the GPUs' differences count.
+PAIRS = {
+    "type": "mnnvl-bandwidth",
+    "directions": ["write"],
+    "engines": ["kernel"],
+    "sizes": ["32Mi"],
+}
 
 
 def slow(faults, nodes=18, gpus=4, **options):
@@ -94,32 +110,89 @@ def test_the_finding_says_which_way(fault, words):
     assert found.suspects[0].rank == 5
     assert found.reproduce == (
         "mpirun -np 12 -H n1:4,n0:4,n2:4 "
-        "nvbandwidth -b 512 -t multinode_device_to_device_memcpy_write_sm"
+        "nvbandwidth -b 32 -t multinode_device_to_device_memcpy_write_sm"
     )
 
 
 @pytest.mark.parametrize("fault", [SlowPair(1, 9, 0.3), SlowGpu(5, 0.3)])
-def test_slowness_counts_only_if_three_more_measurements_agree(fault):
+def test_slowness_counts_only_if_more_measurements_agree(fault):
     group = slow([fault])
     for sample in matrix_of(group).rechecks:
-        sample.loaded_gbps[1] = 800
+        sample.loaded_gbps[1], sample.alone_gbps[:2] = 800, (717, 717)
     assert group.found() == []
 
 
 @pytest.mark.parametrize("fault", [SlowPair(1, 9, 0.3), SlowGpu(5, 0.3)])
-def test_slow_only_under_load_is_still_a_finding(fault):
+def test_far_too_slow_only_under_load_is_still_a_finding(fault):
     group = slow([fault])
-    for sample in matrix_of(group).rechecks:
-        sample.alone_gbps = [800] * 3
+    for sample in (*matrix_of(group).samples, *matrix_of(group).rechecks):
+        sample.alone_gbps = [717] * 3
     (found,) = group.judge().findings
     assert "only while all GPUs copy at once" in found.message
 
 
-def test_a_matrix_that_cannot_be_rechecked_is_taken_at_its_word():
-    group = slow([SlowPair(1, 9)])
-    matrix_of(group).rechecks = None
-    (found,) = group.judge().findings
-    assert (found.scope, "only once" in found.message) == ("pair", True)
+@pytest.mark.parametrize("nodes", [1, 2, 18])
+def test_the_spread_of_a_healthy_rack_under_load_blames_nobody(nodes):
+    """The worst of it: most GPUs at 108% of the published median, and the rest at 94%."""
+    faults = [SlowGpu(rank, 1 - 94 / 108, only_loaded=True) for rank in range(4 * nodes // 3)]
+    assert slow(faults, nodes, noise=Noise(0.003, 0.002, 0)).found() == []
+
+
+def test_a_gpu_that_looks_ordinary_under_load_is_found_alone():
+    group = slow([SlowGpu(5), SlowGpu(5, -1 / 17, only_loaded=True)], noise=Noise(0.001, 0.001, 0))
+    assert group.found() == ["LowBandwidth gpu n1 GPU 1"]
+
+
+def imported(faults, nodes=18, gpus=4, seed=0, matrices=1, **noise):
+    """Another tool's matrices: one pair at a time, and nothing measured again."""
+    workload = PAIRS | {"directions": ["write", "read"][:matrices]}
+    group = Group(workload, nodes=nodes, gpus=gpus)
+    group.evidence = rack_evidence(
+        group.plan, *faults, seed=seed, noise=replace(Noise(0.001, 0.001, 0), **noise)
+    )
+    for result in group.results("mnnvl-bandwidth"):
+        result.matrix = PairMatrix(gbps=result.matrix.gbps, loaded=False)
+    return group
+
+
+@pytest.mark.parametrize("make", [imported, lambda *a, **n: slow(*a, noise=replace(STILL, **n))])
+@pytest.mark.parametrize("nodes", [2, 3, 18])
+@pytest.mark.parametrize("within_node", [0.95, 1.05])
+def test_pairs_within_a_tray_may_differ_from_the_rest(make, nodes, within_node):
+    assert make([], nodes, within_node=within_node).found() == []
+    gpu, pair = (make([f], nodes, within_node=within_node) for f in (SlowGpu(5), SlowPair(4, 5)))
+    assert gpu.found() == ["LowBandwidth gpu n1 GPU 1"]
+    assert pair.found() == ["LowBandwidth pair n1 GPU 0, n1 GPU 1"]
+
+
+def test_pairs_within_every_tray_may_not_be_far_slower():
+    assert slow([], noise=replace(STILL, within_node=0.5)).found() == ["LowBandwidth group"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "matrices", "expected"),
+    [
+        ([SlowPair(1, 9, 0.1, both_ways=False)], 1, []),
+        ([SlowPair(1, 9, 0.1, both_ways=False), SlowPair(1, 20, 0.1, both_ways=False)], 1, []),
+        ([SlowPair(1, 9, 0.5, both_ways=False)], 1, ["pair n0 GPU 1, n2 GPU 1"]),
+        ([SlowPair(1, 9, both_ways=False)], 2, ["pair n0 GPU 1, n2 GPU 1"]),
+        ([SlowPair(1, 9)], 1, ["pair n0 GPU 1, n2 GPU 1"]),
+        ([SlowPair(1, other, both_ways=False) for other in (9, 20, 30)], 1, ["gpu n0 GPU 1"]),
+    ],
+)
+def test_a_cell_measured_once_counts_if_it_is_far_off_or_borne_out(faults, matrices, expected):
+    report = imported(faults, matrices=matrices).judge()
+    assert outline(report) == [f"LowBandwidth {part}" for part in expected]
+    assert any("blames nothing" in note for note in report.notes) == (not expected)
+
+
+@pytest.mark.parametrize(("nodes", "gpus"), [(1, 2), (1, 3), (1, 4), (1, 8), (2, 4)])
+def test_a_small_imported_matrix_fails_by_a_dead_link_and_not_by_noise(nodes, gpus):
+    for seed in range(30):
+        noisy = imported([], nodes, gpus, seed, matrices=2, measurement=0.02, spread=0.01)
+        assert noisy.judge().verdict != "Failed", seed
+    if gpus > 2:
+        assert imported([SlowGpu(1)], nodes, gpus).found() == ["LowBandwidth gpu n0 GPU 1"]
 
 
 def test_a_part_that_is_slow_in_several_matrices_is_one_finding():
@@ -132,13 +205,19 @@ def test_a_noisy_matrix_raises_nothing_and_says_what_it_hides():
     assert (report.verdict, "too noisy" in report.notes[0]) == ("Passed", True)
 
 
-def test_rechecks_are_few_and_cover_strays_beside_many_slow_gpus():
-    cells = np.full((72, 72), 800.0)
-    assert cells_to_recheck(cells, "cuda") == []
+def test_strays_are_measured_again_beside_many_slow_gpus():
+    cells, nodes = np.full((72, 72), 800.0), [f"n{rank // 4}" for rank in range(72)]
+    assert PairSchedule(cells, nodes, coarse=False).rechecks([]) == []
     cells[:40, :], cells[:, :40], cells[60, 70] = 400, 400, 700
-    chosen = cells_to_recheck(cells, "cuda")
-    assert (60, 70) in chosen
-    assert len(set(chosen)) == len(chosen) <= limits.RECHECKED_CELLS
+    assert (60, 70) in PairSchedule(cells, nodes, coarse=False).rechecks([])
+
+
+@pytest.mark.parametrize("ranks", [2, 8, 12, 72])
+def test_every_gpu_is_measured_alone_in_both_directions(ranks):
+    nodes = [f"n{rank // 4}" for rank in range(ranks)]
+    survey = PairSchedule(np.full((ranks, ranks), 800.0), nodes, coarse=False).survey()
+    assert {source for source, _ in survey} == {end for _, end in survey} == set(range(ranks))
+    assert len(survey) <= max(128, 2 * ranks + 8)
 
 
 @settings(max_examples=40, deadline=None)
@@ -154,7 +233,7 @@ def test_on_cpu_noise_is_no_finding_and_a_tenfold_slowdown_is(ranks, seed, drill
     cells = [measure(source, ranks) for source in range(ranks)]
     rechecks = [
         PairSample(source=source, destination=destination, loaded_gbps=measure(source, 3))
-        for source, destination in cells_to_recheck(cells, group.plan.backend)
+        for source, destination in PairSchedule(cells, ["n0"] * ranks, coarse=True).rechecks([])
     ]
     group.results("mnnvl-bandwidth")[0].matrix = PairMatrix(gbps=cells, rechecks=rechecks)
     part = "gpu n0 GPU 1" if ranks > 2 else "pair n0 GPU 0, n0 GPU 1"
@@ -164,13 +243,15 @@ def test_on_cpu_noise_is_no_finding_and_a_tenfold_slowdown_is(ranks, seed, drill
 @pytest.mark.parametrize("worse", [False, True])
 def test_the_benchmarks_scenarios(worse):
     plan, random = benchmark.matrix_plan(1), np.random.default_rng(7)
-    for name, draw in benchmark.scenarios(worse=worse).items():
-        assert benchmark.misses(plan, draw, 5, random, Noise()) == 0, name
+    scenarios = benchmark.scenarios(worse=worse).items()
+    missed = {name: benchmark.misses(plan, draw, 5, random, REALISTIC) for name, draw in scenarios}
+    # A slow pair of the two GPUs that are fastest under load can hide, about once in 500 tries.
+    assert sum(missed.values()) <= 1, missed
 
 
 def test_the_benchmark_counts_a_fault_that_goes_unnamed():
     plan, random = benchmark.matrix_plan(1), np.random.default_rng(7)
-    assert benchmark.misses(plan, lambda _: [SlowGpu(5, 0.001)], 3, random, Noise()) == 3
+    assert benchmark.misses(plan, lambda _: [SlowGpu(5, 0.001)], 3, random, REALISTIC) == 3
     assert benchmark.upper_bound(0, 3000) == pytest.approx(0.001, rel=0.01)
 
 
@@ -228,8 +309,8 @@ def test_a_drill_is_marked_and_asks_nobody_to_pull_a_tray():
 def test_a_small_noisy_group_is_rarely_blamed(gpus):
     """With so few cells, the luckiest GPU must not be taken for the healthy one."""
     plan, random = slow([], 1, gpus).plan, np.random.default_rng(7)
-    assert benchmark.misses(plan, lambda _: [], 60, random, Noise(measurement=0.02)) <= 1
-    assert benchmark.misses(plan, lambda _: [SlowGpu(1)], 20, random, Noise()) == 0
+    assert benchmark.misses(plan, lambda _: [], 60, random, benchmark.NOISY) == 0
+    assert benchmark.misses(plan, lambda _: [SlowGpu(1)], 20, random, REALISTIC) == 0
 
 
 def test_a_tray_that_is_slow_alone_too_is_not_said_to_be_slow_only_under_load():
@@ -237,9 +318,11 @@ def test_a_tray_that_is_slow_alone_too_is_not_said_to_be_slow_only_under_load():
     assert (found.scope, "only while" in found.message) == ("node", False)
 
 
-def test_a_matrix_too_uneven_to_show_anything_does_not_pass():
-    halves = [SlowPair(one, other, 0.9) for one in range(4) for other in range(4, 8)]
-    group = Group("mnnvl-bandwidth", nodes=1, gpus=8, faults=halves)
-    for info in group.evidence.ranks:
-        info.gpu.name = "NVIDIA B200"
-    assert group.found() == ["NotTested group"]
+@pytest.mark.parametrize(
+    ("model", "expected"), [("B200", "LowBandwidth group"), ("H100 NVL", "NotTested group")]
+)
+def test_two_halves_that_are_slow_with_each_other_name_no_gpu(model, expected):
+    group = slow(between(range(4), range(4, 8), 0.9), nodes=1, gpus=8, model=model)
+    if model == "H100 NVL":
+        group.set_health(fabric_state=0, cluster_uuid=None)
+    assert group.found() == [expected]

@@ -1,9 +1,10 @@
-"""Thresholds, then baselines, then the other groups."""
+"""Thresholds, then baselines, then the other groups. Floors have a file of their own."""
 
 import pytest
 
 from commval.api.baseline import Baseline
-from commval.baselines.matching import is_model, shipped_baselines
+from commval.baselines.gpus import is_model
+from commval.baselines.matching import shipped_baselines
 from commval.judge import Peers, SpeedSummary, compare_groups, speed_summary
 from lab.simulated_rack import DeadLinks, SlowGpu, rack_evidence
 from tests.judge.builders import Group, outline, sweep, workload_of
@@ -114,7 +115,22 @@ def test_a_threshold_outranks_a_users_baseline_which_outranks_a_shipped_one():
 def test_a_baseline_for_anything_else_judges_nothing(other):
     assert Group(sweep(), baselines=[own()]).found() == ["LowBandwidth group"]
     report = Group(sweep(), baselines=[own(**other)]).judge()
-    assert (report.verdict, shown(report).judged_by) == ("Passed", None)
+    assert shown(report).is_floor
+    (alone,) = compare_groups([report])
+    assert outline(alone) == ["NotTested group"]
+    assert "match nothing that ran" in alone.findings[0].message
+
+
+def test_a_baseline_that_one_group_matches_holds_up_no_other():
+    baselines = [own(busBandwidthGBps=800)]
+    reports = [Group(sweep(), nodes=nodes, baselines=baselines).judge() for nodes in (3, 2)]
+    assert [each.verdict for each in compare_groups(reports)] == ["Passed", "Passed"]
+    assert compare_groups(reports[1:])[0].verdict == "Inconclusive"
+
+
+def test_a_file_of_baselines_may_cover_more_workloads_than_this_run():
+    baselines = [own(busBandwidthGBps=800), own(workload="moe-alltoall")]
+    assert compare_groups([Group(sweep(), baselines=baselines).judge()])[0].verdict == "Passed"
 
 
 def test_a_small_baseline_does_not_judge_the_neighbouring_size():
@@ -222,7 +238,7 @@ def racks(*speeds, workload=None, **options):
         ([1], []),
         ([1, 0.92], []),
         ([1, 0.88], [1]),
-        ([1, 0.6, 0.6, 0.6], [1, 2, 3]),
+        ([1, 0.8, 0.8, 0.8], [1, 2, 3]),
         ([1.2, *[1] * 11], []),
     ],
 )
@@ -230,18 +246,18 @@ def test_groups_are_compared_with_the_fastest_of_their_shape(speeds, failed):
     compared = compare_groups(racks(*speeds))
     assert [n for n, report in enumerate(compared) if report.verdict == "Failed"] == failed
     assert all(outline(compared[n]) == ["LowBandwidth group"] for n in failed)
-    assert (shown(compared[0]).judged_by is None) == (len(speeds) == 1)
+    assert ("the fastest of" in shown(compared[0]).judged_by) == (len(speeds) > 1)
 
 
 @pytest.mark.parametrize(
     "other", [{"nodes": 2}, {"one_clique": False}, {"workload": sweep(minBusBandwidthGBps=1)}]
 )
 def test_another_shape_or_a_threshold_is_not_compared(other):
-    assert compare_groups([*racks(1, 1), *racks(0.5, **other)])[-1].verdict == "Passed"
+    assert compare_groups([*racks(1, 1), *racks(0.85, **other)])[-1].verdict == "Passed"
 
 
 def test_a_group_on_another_nccl_is_not_blamed_for_being_slower():
-    (older,) = racks(0.5)
+    (older,) = racks(0.85)
     for rank in older.ranks:
         rank.versions["nccl"] = "2.26.2"
     assert compare_groups([*racks(1, 1), older])[-1].verdict == "Passed"
@@ -251,9 +267,14 @@ def test_rehearsals_are_not_compared():
     assert {each.verdict for each in compare_groups(racks(1, 0.1, backend="cpu"))} == {"Passed"}
 
 
-def test_latency_may_be_twice_that_of_the_other_groups():
-    compared = compare_groups(racks(1, 0.6, 0.4, workload=sweep("1Ki")))
-    assert [outline(each) for each in compared] == [[], [], ["HighLatency group"]]
+def test_latency_may_scatter_widely_between_groups():
+    compared = compare_groups(racks(1.9, 1.3, 1, 0.7, 0.2, workload=sweep("1Ki")))
+    assert [outline(each) for each in compared] == [[], [], [], [], ["HighLatency group"]]
+
+
+def test_groups_on_a_network_may_differ_more():
+    compared = compare_groups(racks(1.13, 1, 0.98, 0.75, one_clique=False))
+    assert [each.verdict for each in compared] == ["Passed", "Passed", "Passed", "Failed"]
 
 
 def test_a_known_cause_absorbs_being_slower_than_the_others():
@@ -318,7 +339,7 @@ def test_shipped_baselines_describe_only_nccls_defaults(name, value, limits):
     group = Group(sweep(), nodes=18, speed=0.6)
     group.evidence.ranks[3].nccl_settings[f"NCCL_{name}"] = value
     report = group.judge()
-    assert outline(report) == ([] if limits else ["LowBandwidth group"])
+    assert outline(report) == ["NotTested group" if limits else "LowBandwidth group"]
     assert any(f"NCCL_{name}={value}" in note for note in report.notes) == limits
     group.plan.baselines = [Baseline.model_validate(own(ranks=72))]
     assert group.found() == ["LowBandwidth group"]

@@ -43,6 +43,12 @@ def test_one_dead_link_colours_its_gpus_row_and_column(faulty):
     assert len(picture.bands) == 18
 
 
+def test_the_spread_of_a_healthy_rack_under_load_stays_pale(healthy):
+    picture = heatmap(healthy, workload(healthy, "mnnvl-bandwidth").measurements[0])
+    assert picture.lowest < 0.92 * picture.reference
+    assert len(picture.cells) < 5
+
+
 def test_the_heatmap_groups_ranks_by_node_and_puts_the_source_in_the_row():
     ranks = [RankInfo(rank=rank, node="ab"[rank % 2], local_rank=rank // 2) for rank in range(4)]
     gbps = [[None if i == j else 800.0 for j in range(4)] for i in range(4)]

@@ -89,10 +89,8 @@ def test_a_fabric_state_alone_pulls_nothing(faulty):
         assert text.splitlines()[1].startswith(f"{action} tray-07: FabricUnhealthy")
 
 
-@pytest.mark.parametrize(
-    ("least", "shown"), [(None, "vs peers"), (900, "min 900.0 GB/s"), (700, "some pairs")]
-)
-def test_a_failed_matrix_says_what_it_fell_short_of(faulty, least, shown):
+@pytest.mark.parametrize(("least", "shown"), [(None, ""), (900, "floor 900.0 GB/s"), (700, "")])
+def test_a_failed_case_shows_only_a_bound_that_it_missed(faulty, least, shown):
     case = next(case for each in faulty.workloads for case in each.measurements if case.matrix)
     changes = {
         "verdict": Verdict.FAILED,

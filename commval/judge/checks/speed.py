@@ -1,279 +1,200 @@
-"""Judges each case's speed against the spec's thresholds, else against a baseline."""
+"""Holds each case to its bounds. Large transfers that nothing can judge do not pass."""
 
-from dataclasses import dataclass
-from statistics import median
+from collections import defaultdict
+from collections.abc import Iterator
 
-from commval.api.baseline import Baseline
-from commval.api.workload import Threshold
-from commval.baselines import matching as baselines
-from commval.evidence.model import CaseResult, PairMatrix
-from commval.judge.candidate import CandidateFinding, blameless, finding
-from commval.judge.nccl_settings import LIMITING
-from commval.judge.observation import Measured, Note, Observation, Untested
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, HEADLINE_BANDWIDTH_BYTES, GroupRun, PlannedCase
-from commval.judge.words import counted, figure, listed
-from commval.report.model import Finding, FindingKind, Measurement, Verdict
+from commval.baselines.floors import at_least
+from commval.judge.advice.slowness import GIVE_A_BASELINE, shortfall
+from commval.judge.bounds import (
+    THRESHOLD,
+    Bound,
+    Bounds,
+    CaseBounds,
+    concerns,
+    thresholds_for,
+    was_cut,
+)
+from commval.judge.candidate import CandidateFinding, blameless
+from commval.judge.measurement import measurement
+from commval.judge.observation import Measured, Note, Observation, Unjudged, Untested
+from commval.judge.run import (
+    BANDWIDTH_BOUND_BYTES,
+    HEADLINE_BANDWIDTH_BYTES,
+    LARGE_BYTES,
+    GroupRun,
+    PlannedCase,
+)
+from commval.judge.words import counted, listed
+from commval.report.model import Finding, FindingKind, Measurement
 from commval.units import format_size
 
-HEALTHY_SHARE = 0.9
-THRESHOLD = "the spec's threshold"
-NO_BASELINE = "requireBaseline is set, and no threshold or baseline judges"
-_DRIFT_ROUNDS = 4
-_SLOW_GROUP = (
-    "Pull no compute tray yet. Check the switches, the GPUs' clocks and temperatures, and the "
-    "NCCL version and settings. Only mnnvl-bandwidth can single out a GPU, so see that it ran."
-)
-_SLOW_HOST = "Check the hosts' CPU load, limits and pinning before the fabric. "
+_LIFT_THRESHOLD = "Remove that cause and run again, or take the threshold out of the spec."
 
 
-@dataclass(frozen=True)
-class Bound:
-    value: float
-    source: str
+def check_speed(run: GroupRun) -> Iterator[Observation]:
+    cases = [_Judged(run, *each) for each in Bounds(run).of_all_cases().items()]
+    for case in cases:
+        yield Measured(case.planned.key, case.shown)
+        yield from case.seen
+    yield from _unused_thresholds(run)
+    yield from _under_tentative_floors(run, cases)
+    lacking = [each.planned for each in cases if each.lacks_a_baseline]
+    if run.plan.require_baseline and lacking:
+        what = f"{counted(len(lacking), 'headline case')}: {listed(each.title for each in lacking)}"
+        message = f"requireBaseline is set, and no threshold or baseline judges {what}."
+        next_step = f"Add thresholds, or put {GIVE_A_BASELINE} into the spec."
+        yield blameless(FindingKind.NOT_TESTED, message, next_step, *(e.key for e in lacking))
+    elif run.on_gpus and not run.interrupted and (run.roster.ranks or run.plan.imported):
+        yield from _nothing_to_judge_by(run, cases)
 
 
-def too_slow(what: str, measured: float, bound: Bound, *, latency: bool = False) -> Finding:
-    unit, side = ("µs", "above") if latency else ("GB/s", "below")
-    return finding(
-        FindingKind.HIGH_LATENCY if latency else FindingKind.LOW_BANDWIDTH,
-        f"{what} {'took' if latency else 'reached'} {figure(measured)} {unit}, "
-        f"{side} {figure(bound.value)} {unit} ({bound.source}).",
-        (_SLOW_HOST if latency else "") + _SLOW_GROUP,
-        measured=measured,
-        expected=bound.value,
-        unit=unit,
-        expected_from=bound.source,
-    )
+class _Judged:
+    """One case against its bounds."""
 
-
-class Speeds:
-    def __init__(self, run: GroupRun) -> None:
-        self._run = run
-        self._baselines: list[Baseline] = []
-        # An importer has already seen to its own runs' settings.
-        self._limits = [] if run.plan.imported else run.nccl_settings(LIMITING)
-        if run.has_own_gpus and run.roster.gpu_model:
-            self._baselines = baselines.for_group(
-                [*run.plan.baselines, *baselines.shipped_baselines()],
-                run.roster.gpu_model,
-                run.roster.size,
-                run.plan.one_clique,
-            )
-        self._without_baseline: list[PlannedCase] = []
+    def __init__(self, run: GroupRun, planned: PlannedCase, bounds: CaseBounds) -> None:
+        self._run, self.planned = run, planned
+        self.shown: Measurement = measurement(planned)
         self.seen: list[Observation] = []
-        self.measurements = {
-            planned.key: self._measure(planned) for planned in run.cases.values() if planned.results
-        }
-        self._require_baselines()
-        self._unused_thresholds()
-
-    def _measure(self, planned: PlannedCase) -> Measurement:
-        # A burn-in is as good as its worst round.
-        result = max(planned.results, key=_slowness)
-        shown = _measurement(planned, result)
-        matching = baselines.for_case(
-            self._baselines,
-            planned.workload.type,
-            planned.case,
-            shown.size_bytes,
-            self._run.roster.size,
+        self.applied: list[Bound] = []
+        self.has_unmet_threshold = False
+        self.tentative_misses: list[tuple[str, Finding]] = []
+        shown = self.shown
+        if was_cut(run, planned):
+            self._ran_smaller()
+        if bounds.bandwidth and self._hold(shown.bus_bandwidth_gbps, bounds.bandwidth):
+            shown.min_bus_bandwidth_gbps = bounds.bandwidth.value
+            shown.is_floor = bounds.bandwidth.is_floor
+        if bounds.latency and self._hold(shown.time_us, bounds.latency, latency=True):
+            shown.max_latency_us = bounds.latency.value
+        alone = shown.alone_bandwidth_gbps
+        if bounds.alone and self._hold(alone, bounds.alone, what="A pair alone in "):
+            shown.min_alone_bandwidth_gbps = bounds.alone.value
+        sources = (
+            each.source + (", for pairs alone" if each is bounds.alone else "")
+            for each in self.applied
         )
-        if planned.uses_nccl and self._limits and matching:
-            matching = [each for each in matching if each in self._run.plan.baselines]
-            self.seen.append(
-                Note(f"No shipped baseline describes NCCL under {listed(self._limits)}.")
-            )
-        loaded = result.matrix is not None and result.matrix.loaded
-        alike = [
-            baseline for baseline in matching if not result.matrix or baseline.loaded == loaded
-        ]
-        floor, ceiling = self._thresholds(planned, shown)
-        floor, ceiling = floor or _floor(alike), ceiling or _ceiling(alike)
-        sources = []
-        if floor and self._judge(planned, result, shown.bus_bandwidth_gbps, floor):
-            shown.min_bus_bandwidth_gbps = floor.value
-            sources.append(floor.source)
-        if ceiling and self._judge(planned, result, shown.time_us, ceiling, latency=True):
-            shown.max_latency_us = ceiling.value
-            sources.append(ceiling.source)
-        # Published pair figures are for one pair at a time, and judge only such measurements.
-        alone = _floor([baseline for baseline in matching if not baseline.loaded])
-        if loaded and alone and not floor and shown.alone_bandwidth_gbps is not None:
-            self._judge(planned, result, shown.alone_bandwidth_gbps, alone, what="A pair alone in ")
-            sources.append(f"{alone.source}, for pairs alone")
         shown.judged_by = "; ".join(dict.fromkeys(sources)) or None
-        if not sources and _is_headline_bandwidth(planned, shown):
-            self._without_baseline.append(planned)
-        self._drift(planned, shown)
-        return shown
+        if bounds.caveat and run.has_own_gpus and self.is_large:
+            shown.caveat = bounds.caveat
+            self.seen.append(Note(f"No shipped baseline applies where {bounds.caveat}."))
 
-    def _thresholds(
-        self, planned: PlannedCase, shown: Measurement
-    ) -> tuple[Bound | None, Bound | None]:
-        case = planned.case
-        thresholds = [each for each in planned.workload.thresholds if self._is_for(each, planned)]
-        asked, moved = case.requested_size_bytes or case.size_bytes, shown.size_bytes
-        if baselines.was_cut(moved, asked, self._run.roster.size):
-            why = "for lack of memory" if self._run.on_gpus else "in this rehearsal"
-            reason = f"only {format_size(moved)} of {format_size(asked)} ran {why}"
-            if thresholds:
-                self._unmet(planned, reason)
-            elif self._run.on_gpus and case.headline:
-                self.seen.append(Note(f"In {planned.workload.type}, {reason}."))
-            return None, None
-        floors = [each.min_bus_bandwidth_gbps for each in thresholds]
-        ceilings = [each.max_latency_us for each in thresholds]
-        floor = max(filter(None, floors), default=None)
-        ceiling = min(filter(None, ceilings), default=None)
-        return (
-            Bound(floor, THRESHOLD) if floor else None,
-            Bound(ceiling, THRESHOLD) if ceiling else None,
+    @property
+    def is_large(self) -> bool:
+        timed = self.shown.bus_bandwidth_gbps is not None
+        return timed and at_least(self.shown.size_bytes, LARGE_BYTES)
+
+    @property
+    def lacks_a_baseline(self) -> bool:
+        case = self.planned.case
+        size = case.requested_size_bytes or case.size_bytes
+        is_bandwidth = (
+            self.shown.bus_bandwidth_gbps is not None and size >= HEADLINE_BANDWIDTH_BYTES
         )
+        return case.headline and is_bandwidth and all(each.is_floor for each in self.applied)
 
-    def _is_for(self, threshold: Threshold, planned: PlannedCase) -> bool:
-        case = planned.case
-        if threshold.collective not in (None, case.collective):
-            return False
-        asked = case.requested_size_bytes or case.size_bytes
-        return baselines.rounds_to(asked, threshold.size, self._run.roster.size)
+    def _ran_smaller(self) -> None:
+        case = self.planned.case
+        asked = format_size(case.requested_size_bytes or case.size_bytes)
+        why = "for lack of memory" if self._run.on_gpus else "in this rehearsal"
+        reason = f"only {format_size(self.shown.size_bytes)} of {asked} ran {why}"
+        if thresholds_for(self._run, self.planned):
+            self._unmet(reason)
+        elif self._run.on_gpus and case.headline:
+            self.seen.append(Note(f"In {self.planned.workload.type}, {reason}."))
 
-    def _judge(
-        self,
-        planned: PlannedCase,
-        result: CaseResult,
-        measured: float | None,
-        bound: Bound,
-        *,
-        latency: bool = False,
-        what: str = "",
+    def _hold(
+        self, measured: float | None, bound: Bound, *, latency: bool = False, what: str = ""
     ) -> bool:
         """Returns whether the speed could be judged."""
         if measured is None:
-            excuse = "no speed was reported"
+            excuse: str | None = "no speed was reported"
         elif measured <= bound.value if latency else measured >= bound.value:
-            return True
-        elif self._run.on_gpus and self._run.plan.share_gpu:
-            excuse = "the ranks share a GPU"
-        elif result.host_throttled and (latency or planned.case.size_bytes < BANDWIDTH_BOUND_BYTES):
-            excuse = "the host's CPU was throttled"
+            excuse = None
+        elif not (excuse := self._excuse(latency=latency)):
+            found = shortfall(what + self.planned.title, measured, bound, latency=latency)
+            if bound.tentative:
+                self.tentative_misses.append((bound.tentative, found))
+            else:
+                self.seen.append(CandidateFinding(found, {self.planned.key}))
+        if excuse is None:
+            self.applied.append(bound)
+        elif bound.source == THRESHOLD:
+            self._unmet(excuse)
+        return excuse is None
+
+    def _excuse(self, *, latency: bool) -> str | None:
+        if self._run.on_gpus and self._run.plan.share_gpu:
+            return "the ranks share a GPU"
+        is_small = self.planned.case.size_bytes < BANDWIDTH_BOUND_BYTES
+        if self.shown.host_throttled and (latency or is_small):
             self.seen.append(Note("Latency was not judged where the host's CPU was throttled."))
-        else:
-            found = too_slow(what + planned.title, measured, bound, latency=latency)
-            self.seen.append(CandidateFinding(found, {planned.key}))
-            return True
-        if bound.source == THRESHOLD:
-            self._unmet(planned, excuse)
-        return False
+            return "the host's CPU was throttled"
+        return None
 
-    def _unmet(self, planned: PlannedCase, reason: str) -> None:
-        self.seen.append(Untested(planned.key, f"its threshold was not judged: {reason}"))
-        message = f"A threshold of {planned.workload.type} could not be judged: {reason}."
-        next_step = "Remove that cause and run again, or take the threshold out of the spec."
-        self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, planned.key))
+    def _unmet(self, reason: str) -> None:
+        key, self.has_unmet_threshold = self.planned.key, True
+        message = f"A threshold of {self.planned.workload.type} could not be judged: {reason}."
+        self.seen.append(Untested(key, f"its threshold was not judged: {reason}"))
+        self.seen.append(blameless(FindingKind.NOT_TESTED, message, _LIFT_THRESHOLD, key))
 
-    def _drift(self, planned: PlannedCase, shown: Measurement) -> None:
-        speeds = [each.bus_bandwidth_gbps for each in planned.results if each.bus_bandwidth_gbps]
-        if len(speeds) < 2:
-            return
-        third = -(-len(speeds) // 3)
-        first, last = median(speeds[:third]), median(speeds[-third:])
-        if first <= 0:
-            return
-        shown.drift_percent = round(min(100 * (last / first - 1), 1e6), 2)
-        steady = self._run.has_own_gpus and shown.size_bytes >= BANDWIDTH_BOUND_BYTES
-        if steady and len(speeds) >= _DRIFT_ROUNDS and last < first * HEALTHY_SHARE:
-            bound = Bound(first * HEALTHY_SHARE, f"{HEALTHY_SHARE:.0%} of its first rounds")
-            found = too_slow(f"In the last rounds, {planned.title}", last, bound)
-            found.next_step = f"Speed fell as the run went on, so check the cooling. {_SLOW_GROUP}"
-            self.seen.append(CandidateFinding(found, {planned.key}))
 
-    def _require_baselines(self) -> None:
-        if not self._run.plan.require_baseline or not (cases := self._without_baseline):
-            return
+def _unused_thresholds(run: GroupRun) -> Iterator[CandidateFinding]:
+    for workload in run.plan.workloads:
+        cases = [case for case in workload.cases if case.not_applicable is None]
+        for threshold in workload.thresholds:
+            if not any(concerns(run, threshold, case) for case in cases):
+                what = " ".join(filter(None, [threshold.collective, format_size(threshold.size)]))
+                message = f"{workload.type} has a threshold for {what}, which did not run."
+                next_step = "Run that size, or take the threshold out of the spec."
+                yield blameless(FindingKind.NOT_TESTED, message, next_step, (workload.index, None))
+
+
+def _under_tentative_floors(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudged]:
+    by_doubt: dict[str, list[tuple[Finding, PlannedCase]]] = defaultdict(list)
+    for case in cases:
+        for doubt, found in case.tentative_misses:
+            by_doubt[doubt].append((found, case.planned))
+    for doubt, missed in by_doubt.items():
+        worst, _ = min(missed, key=lambda each: (each[0].measured or 0) / (each[0].expected or 1))
+        slow = list(dict.fromkeys(planned for _, planned in missed))
+        more = f" {counted(len(slow) - 1, 'other case')} fell short too." if slow[1:] else ""
+        worst.kind = FindingKind.NOT_TESTED
+        worst.message += f"{more} That may be no fault, since {doubt}."
+        worst.next_step = f"If this speed is expected here, {_how_to_give_a_bound(run, slow)}"
+        yield Unjudged(CandidateFinding(worst, {planned.key for planned in slow}, topic=doubt))
+
+
+def _nothing_to_judge_by(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudged]:
+    large = [each for each in cases if each.is_large]
+    if run.roster.size == 1:  # nothing crossed a link, which is a finding already
+        return
+    if not large or any(each.applied or each.has_unmet_threshold for each in large):
+        return
+    planned = [each.planned for each in large]
+    if run.plan.share_gpu:
+        message = "The ranks shared a GPU, so their speed says nothing about NVLink."
+        next_step = "Give each rank a GPU of its own."
+    else:
+        model = run.roster.gpu_model
+        gpus = f"{run.roster.size} × {model}" if model else "GPUs of no one known model"
+        largest = max(planned, key=lambda each: (each.case.headline, each.moved_bytes))
         message = (
-            f"{NO_BASELINE} "
-            f"{counted(len(cases), 'headline case')}: {listed(each.title for each in cases)}."
+            f"No threshold, baseline or floor applies to {largest.title} or any other large "
+            f"transfer on {gpus}, so a slow group would look the same."
         )
-        next_step = (
-            "Add thresholds, or put the output of `commval baseline` for a known-good run "
-            "of the same shape into the spec."
-        )
-        keys = (planned.key for planned in cases)
-        self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
-
-    def _unused_thresholds(self) -> None:
-        for workload in self._run.plan.workloads:
-            cases = [PlannedCase(workload, case, [], None) for case in workload.cases]
-            for threshold in workload.thresholds:
-                if not any(self._is_for(threshold, planned) for planned in cases):
-                    size = format_size(threshold.size)
-                    message = f"{workload.type} has a threshold for {size}, which did not run."
-                    next_step = "Run that size, or take the threshold out of the spec."
-                    key = (workload.index, None)
-                    self.seen.append(blameless(FindingKind.NOT_TESTED, message, next_step, key))
+        next_step = f"To judge it, {_how_to_give_a_bound(run, [largest])}"
+    keys = (each.key for each in planned)
+    yield Unjudged(blameless(FindingKind.NOT_TESTED, message, next_step, *keys))
 
 
-def _slowness(result: CaseResult) -> tuple[float, float]:
-    return -(result.bus_bandwidth_gbps or 0), result.time_us or 0
+def _how_to_give_a_bound(run: GroupRun, cases: list[PlannedCase]) -> str:
+    def bound(planned: PlannedCase) -> str:
+        collective, size = planned.case.collective, format_size(planned.case.size_bytes)
+        if run.plan.imported:
+            return f"--min-bandwidth {f'{collective}:' if collective else ''}{size}=GBPS"
+        named = f"collective: {collective}, " if collective else ""
+        return f"{{size: {size}, {named}minBusBandwidthGBps: GBPS}} on {planned.workload.type}"
 
-
-def _is_headline_bandwidth(planned: PlannedCase, shown: Measurement) -> bool:
-    size = planned.case.requested_size_bytes or planned.case.size_bytes
-    has_figure = shown.bus_bandwidth_gbps is not None
-    return planned.case.headline and has_figure and size >= HEADLINE_BANDWIDTH_BYTES
-
-
-def _source(baseline: Baseline, healthy: float, unit: str) -> str:
-    version = f", NCCL {baseline.nccl_version}" if baseline.nccl_version else ""
-    speed = f"{figure(healthy)} {unit}"
-    return f"{HEALTHY_SHARE:.0%} of the baseline of {speed} from {baseline.source}{version}"
-
-
-def _floor(matching: list[Baseline]) -> Bound | None:
-    for baseline in matching:
-        if healthy := baseline.bus_bandwidth_gbps:
-            return Bound(round(healthy * HEALTHY_SHARE, 6), _source(baseline, healthy, "GB/s"))
-    return None
-
-
-def _ceiling(matching: list[Baseline]) -> Bound | None:
-    for baseline in matching:
-        if healthy := baseline.time_us:
-            return Bound(round(healthy / HEALTHY_SHARE, 6), _source(baseline, healthy, "µs"))
-    return None
-
-
-def _alone(matrix: PairMatrix | None) -> float | None:
-    speeds = [speed for sample in matrix.samples for speed in sample.alone_gbps] if matrix else []
-    return median(speeds) if speeds else None
-
-
-def _measurement(planned: PlannedCase, result: CaseResult) -> Measurement:
-    case = planned.case
-    return Measurement(
-        case=case.name,
-        verdict=Verdict.PASSED,
-        size_bytes=result.size_bytes or case.size_bytes,
-        collective=case.collective,
-        dtype=case.dtype,
-        mode=case.mode,
-        direction=case.direction,
-        engine=case.engine,
-        group_size=case.group_size,
-        headline=case.headline and not case.no_baseline,
-        time_us=result.time_us,
-        spread_us=result.spread_us,
-        rank_times_us=result.rank_times_us if case.headline else [],
-        algorithm_bandwidth_gbps=result.algorithm_bandwidth_gbps,
-        bus_bandwidth_gbps=result.bus_bandwidth_gbps,
-        alone_bandwidth_gbps=_alone(result.matrix),
-        host_throttled=result.host_throttled,
-        requested_algorithm=case.algorithm,
-        algorithm=result.algorithm,
-        transports=result.transports,
-    )
-
-
-def check_speed(run: GroupRun) -> list[Observation]:
-    found = Speeds(run)
-    return [*found.seen, *(Measured(*each) for each in found.measurements.items())]
+    bounds = listed(map(bound, cases))
+    bounds = bounds if run.plan.imported else f"the threshold {bounds}"
+    return f"give the least that should pass as {bounds}, or use {GIVE_A_BASELINE}."

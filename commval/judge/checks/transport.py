@@ -34,11 +34,11 @@ def check_transport(run: GroupRun) -> Iterator[Observation]:
                     _fallback(run, planned.key, what, result, nvls=False),
                     over_nccl,
                 )
-            elif _forces_nvls(planned) and result.algorithm and "NVLS" not in result.algorithm:
+            elif planned.forces_nvls and result.algorithm and "NVLS" not in result.algorithm:
                 what = f"{planned.title} ran {result.algorithm}, although NVLS was forced"
                 candidate, excuses = _fallback(run, planned.key, what, result, nvls=True), set()
             elif _lost_rdma(run, result):
-                candidate, excuses = _without_rdma(planned), over_nccl
+                candidate, excuses = _without_rdma(run, planned), over_nccl
             else:
                 continue
             candidate.excuses = {planned.key, *excuses}
@@ -50,10 +50,6 @@ def check_transport(run: GroupRun) -> Iterator[Observation]:
         message = "NCCL's log did not show which path or algorithm it used."
         next_step = "Check that the ranks can write to /tmp, and remove any NCCL_DEBUG_* settings."
         yield blameless(FindingKind.NOT_TESTED, message, next_step, *unproven)
-
-
-def _forces_nvls(planned: PlannedCase) -> bool:
-    return not planned.case.own_kernel and (planned.case.algorithm or "").upper() == "NVLS"
 
 
 def _wrong_path(run: GroupRun, planned: PlannedCase, result: CaseResult) -> str | None:
@@ -70,15 +66,26 @@ def _wrong_path(run: GroupRun, planned: PlannedCase, result: CaseResult) -> str 
 def _lost_rdma(run: GroupRun, result: CaseResult) -> bool:
     """Between racks the network is the right path, but TCP is only if the user chose it."""
     on_sockets = any(name.startswith("NET/Socket") for name in result.transports)
-    return on_sockets and not run.plan.imported and not run.nccl_settings(TCP_ON_PURPOSE)
+    return on_sockets and not run.nccl_settings(TCP_ON_PURPOSE)
 
 
-def _without_rdma(planned: PlannedCase) -> CandidateFinding:
+def _without_rdma(run: GroupRun, planned: PlannedCase) -> CandidateFinding:
+    if run.plan.share_gpu:
+        next_step = "Give each rank a GPU of its own."
+    elif run.plan.imported:
+        next_step = (
+            "Give the job its RDMA devices and NCCL's network plugin. "
+            "To test TCP on purpose, run it with NCCL_NET=Socket."
+        )
+    else:
+        next_step = (
+            "Give the workers their RDMA devices in resources. "
+            "To test TCP on purpose, set NCCL_NET=Socket in env."
+        )
     found = finding(
         FindingKind.SETUP_ERROR,
         f"{planned.title} ran over TCP sockets, so the RDMA network was not tested.",
-        "Give the workers their RDMA devices in resources. "
-        "To test TCP on purpose, set NCCL_NET=Socket in env.",
+        next_step,
     )
     return CandidateFinding(found, {planned.key}, topic="no RDMA")
 
@@ -94,7 +101,7 @@ def _unproven(run: GroupRun) -> list[CaseKey]:
         planned.key
         for planned in over_nccl
         if planned.workload.index not in proven
-        or (_forces_nvls(planned) and not all(result.algorithm for result in planned.results))
+        or (planned.forces_nvls and not all(result.algorithm for result in planned.results))
     ]
 
 

@@ -1,43 +1,87 @@
 """Statistics of a pair matrix: how fast each GPU sends and receives, and which cells stray.
 
 The model is that a pair runs at the speed of its slower end. A GPU's level is its median with
-the *fast* GPUs only, so that slow partners, however many, do not drag it down.
+the GPUs on other nodes that are no slower, so that slow ones, however many, do not drag it down.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations
-from statistics import median
+from functools import cached_property
+from statistics import median_high
 
 import numpy as np
 from numpy.typing import NDArray
 
-from commval import limits
-from commval.api.model import Backend
-from commval.evidence.model import PairMatrix, PairSample
+from commval.evidence.model import PairMatrix
 from commval.judge.stats.endpoints import Pair
+from commval.judge.stats.healthy import (
+    FINE_RATIO,
+    MAD_TO_SIGMA,
+    TINY,
+    Floats,
+    Healthy,
+    fastest_quarter,
+    healthy,
+)
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Rows = Sequence[Sequence[float | None]] | Floats
 
-FINE_RATIO = 0.97
-"""Slower than this share of the reference is slow. One dead link of 18 leaves 0.944."""
+LOADED_RATIO = 0.8
+"""While all copy at once, a healthy rack's GPUs lie between 94% and 108% of its median."""
 COARSE_RATIO = 1 / 3
-"""The same where the host's scheduling shows in the figures."""
-RECHECKED_SIGMAS = 3.0
-ONCE_SIGMAS = 6.0
+"""Where the host's scheduling shows in the figures."""
 
-_MAD_TO_SIGMA = 1.4826
+_RECHECKED_SIGMAS = 3.0
+_ONCE_SIGMAS = 6.0
+# A fast GPU is held back by its partners, so levels spread less than the GPUs do.
+_LEVEL_SIGMAS = 7.0
 _MEDIAN_ERROR = 1.2533
-_MIN_CELLS_FOR_NOISE = 12
-_SMALL_GROUP = 16
-_MOST_NOISE_OF_REPEATS = 0.025
+_FEWEST_CELLS_FOR_NOISE = 6
+_FEW_GPUS = 8
 _SUMMARY_CELLS = 256
-_RECHECKS_PER_GPU = 4
 _DIGITS = 5
-_TINY = 1e-9
+_MOST_GBPS = 1e9
+
+
+class Topology:
+    """Pairs within a node may differ a little from the rest, so they are a kind of their own."""
+
+    def __init__(self, nodes: Sequence[str]) -> None:
+        self.size = len(nodes)
+        by_node: dict[str, list[int]] = {}
+        for rank, node in enumerate(nodes):
+            by_node.setdefault(node, []).append(rank)
+        # Telling a slow GPU from a slow pair takes two partners.
+        splits = all(self.size - len(ranks) >= 2 for ranks in by_node.values())
+        self.ranks_by_node = [each for each in by_node.values() if splits and len(each) > 1]
+        self._node = list(range(self.size))
+        for ranks in self.ranks_by_node:
+            for rank in ranks:
+                self._node[rank] = ranks[0]
+
+    @cached_property
+    def within_node(self) -> Flags:
+        same: Flags = np.equal.outer(self._node, self._node)
+        return same
+
+    def has(self, pair: Pair) -> bool:
+        return pair[0] != pair[1] and all(0 <= rank < self.size for rank in pair)
+
+    def is_within_node(self, pair: Pair) -> bool:
+        return self._node[pair[0]] == self._node[pair[1]]
+
+    def partners(self, rank: int, best_first: Iterable[int], count: int) -> list[int]:
+        """The first few on other nodes, from as many nodes as there are."""
+        by_node: dict[int, int] = {}
+        spare = []
+        for other in best_first:
+            if len(by_node) == count:
+                break
+            if self._node[other] != self._node[rank]:
+                spare += [other] if by_node.setdefault(self._node[other], other) != other else []
+        return [*by_node.values(), *spare][:count]
 
 
 @dataclass(frozen=True)
@@ -46,41 +90,51 @@ class Levels:
     receive: Floats
     noise: float
     """The relative standard deviation of one cell."""
+    within_node: float
+    """How much faster than its ends' levels a pair within a node is."""
     cells: Floats | dict[Pair, float]
     """The whole matrix, or its worst cells."""
+    topology: Topology
     coarse: bool
+    loaded: bool
     unmeasured: int
 
-    @property
-    def reference(self) -> float:
-        """What the fastest quarter of the GPUs reach."""
-        return min(_fastest_quarter(self.send), _fastest_quarter(self.receive))
+    @cached_property
+    def healthy(self) -> Healthy:
+        """What a GPU's level is held to."""
+        top = min(fastest_quarter(self.send), fastest_quarter(self.receive))
+        noise = self.noise * _MEDIAN_ERROR / math.sqrt(max(1, len(self.send) - 1))
+        if self.coarse:
+            return Healthy(top, COARSE_RATIO)
+        if self.loaded:
+            return Healthy(top, min(LOADED_RATIO, math.exp(-_ONCE_SIGMAS * noise)))
+        if len(self.send) > _FEW_GPUS or isinstance(self.cells, dict):
+            return healthy(np.concatenate([self.send, self.receive]), top, noise, _LEVEL_SIGMAS)
+        # So few levels show their spread poorly. The cells are more.
+        cells = self.cells[~self.topology.within_node]
+        noise = _noise_of_three(cells) if len(self.send) == 3 else self.noise
+        return healthy(cells, top, noise, _LEVEL_SIGMAS)
 
     @property
-    def usual(self) -> float:
-        """What rechecks are held to. Among few GPUs the fastest is often just the luckiest."""
-        if len(self.send) > _SMALL_GROUP:
-            return self.reference
-        senders, receivers = self.slow_sides()
-        fast = np.concatenate([self.send[~senders], self.receive[~receivers]])
-        return min(self.reference, float(np.nanmedian(fast)))
+    def recheck_ratio(self) -> float:
+        """A cell under this share of what its ends reach is worth measuring again."""
+        return self._cell_ratio(_RECHECKED_SIGMAS)
 
     @property
-    def gpu_ratio(self) -> float:
-        return self.ratio(ONCE_SIGMAS * _MEDIAN_ERROR / math.sqrt(max(1, len(self.send) - 1)))
-
-    def ratio(self, sigmas: float) -> float:
-        return COARSE_RATIO if self.coarse else min(FINE_RATIO, math.exp(-sigmas * self.noise))
+    def once_ratio(self) -> float:
+        """The same for a cell that cannot be measured again."""
+        return min(self._cell_ratio(_ONCE_SIGMAS), self.healthy.ratio)
 
     def slow_sides(self) -> tuple[Flags, Flags]:
         """Slow senders and slow receivers. Of two GPUs, neither can be singled out."""
-        floor = self.reference * self.gpu_ratio if len(self.send) > 2 else -math.inf
-        return self.send < floor, self.receive < floor
+        least = self.healthy.least_gbps if len(self.send) > 2 else -math.inf
+        return self.send < least, self.receive < least
 
-    def expected(self, source: int, destination: int) -> float:
+    def expected(self, pair: Pair) -> float:
         if len(self.send) == 2:
-            return self.reference
-        return float(np.fmin(self.send[source], self.receive[destination]))
+            return float(np.fmax(*self.send))
+        reach = float(np.fmin(self.send[pair[0]], self.receive[pair[1]]))
+        return reach * self.within_node if self.topology.is_within_node(pair) else reach
 
     def stray_cells(self, ratio: float) -> dict[Pair, float]:
         """Cells under `ratio` of what their ends reach, worst first, bar those of slow GPUs."""
@@ -88,77 +142,49 @@ class Levels:
         if isinstance(self.cells, dict):
             candidates = self.cells
         else:
-            reach = np.fmin.outer(self.send, self.receive) if len(senders) > 2 else self.reference
-            low = (self.cells < reach * ratio) & ~senders[:, None] & ~receivers
+            reach = np.fmin.outer(self.send, self.receive)
+            reach[self.topology.within_node] *= self.within_node
+            low = (self.cells < reach * ratio) | (len(senders) == 2) & np.isfinite(self.cells)
             candidates = {(s, d): float(self.cells[s, d]) for s, d in np.argwhere(low).tolist()}
         shares = {
-            (s, d): value / max(self.expected(s, d), _TINY)
-            for (s, d), value in candidates.items()
-            if not senders[s] and not receivers[d]
+            pair: value / max(self.expected(pair), TINY)
+            for pair, value in candidates.items()
+            if not senders[pair[0]] and not receivers[pair[1]]
         }
         worst_first = sorted(shares, key=shares.__getitem__)
         return {pair: candidates[pair] for pair in worst_first if shares[pair] < ratio}
 
+    def _cell_ratio(self, sigmas: float) -> float:
+        return COARSE_RATIO if self.coarse else min(FINE_RATIO, math.exp(-sigmas * self.noise))
 
-def read_levels(matrix: PairMatrix, size: int, *, coarse: bool) -> Levels | None:
-    """None unless it is a matrix of `size` ranks with something measured in it."""
+
+def read_levels(matrix: PairMatrix, nodes: Sequence[str], *, coarse: bool) -> Levels | None:
+    """`nodes` is by rank. None unless it is a matrix of those ranks with something measured."""
+    size, topology = len(nodes), Topology(nodes)
     if matrix.gbps:
         if len(matrix.gbps) != size or any(len(row) != size for row in matrix.gbps):
             return None
-        levels = _levels(matrix.gbps, coarse, _noise_of_repeats(matrix))
+        levels = levels_of(as_cells(matrix.gbps), topology, coarse=coarse, loaded=matrix.loaded)
     elif len(matrix.send_median_gbps) == len(matrix.receive_median_gbps) == size:
         cells = {(s, d): value for s, d, value in matrix.worst_cells}
-        if not all(0 <= s < size and 0 <= d < size and s != d for s, d in cells):
+        if not all(map(topology.has, cells)):
             return None
-        send, receive = np.array([matrix.send_median_gbps, matrix.receive_median_gbps])
+        medians = [matrix.send_median_gbps, matrix.receive_median_gbps]
+        send, receive = np.clip(medians, 0, _MOST_GBPS)
         noise = abs(matrix.noise_percent or 0) / 100
-        levels = Levels(send, receive, noise, cells, coarse, matrix.unmeasured_cells)
+        within = float(np.clip(matrix.within_node_ratio or 1, TINY, 1 / TINY))
+        unmeasured = matrix.unmeasured_cells
+        levels = Levels(
+            send, receive, noise, within, cells, topology, coarse, matrix.loaded, unmeasured
+        )
     else:
         return None
-    return levels if size > 1 and levels.reference > _TINY else None
-
-
-def cells_to_recheck(gbps: Rows, backend: Backend) -> list[Pair]:
-    """The (source, destination) cells to measure again: a few of each slow GPU, and strays."""
-    levels = _levels(gbps, backend is Backend.CPU)
-    senders, receivers = levels.slow_sides()
-    fast_senders = np.flatnonzero(~senders).tolist()
-    fast_receivers = np.flatnonzero(~receivers).tolist()
-    of_gpus = [
-        [(rank, partner) for partner in _spread(fast_receivers, rank)]
-        for rank in np.flatnonzero(senders).tolist()
-    ] + [
-        [(partner, rank) for partner in _spread(fast_senders, rank)]
-        for rank in np.flatnonzero(receivers).tolist()
-    ]
-    # A GPU's level already rests on many cells, while a stray counts only once it is rechecked.
-    # So GPUs get all their few rechecks or none, and never more than half of the budget.
-    chosen = list(chain.from_iterable(of_gpus[: limits.RECHECKED_CELLS // 2 // _RECHECKS_PER_GPU]))
-    chosen += levels.stray_cells(levels.ratio(RECHECKED_SIGMAS))
-    return chosen[: limits.RECHECKED_CELLS]
-
-
-def pair_matrix(
-    gbps: Rows,
-    backend: Backend,
-    *,
-    rechecks: Iterable[PairSample] = (),
-    samples: Iterable[PairSample] = (),
-) -> PairMatrix:
-    """A live run's matrix as evidence: whole for small groups, summarised for large ones."""
-    matrix = PairMatrix(rechecks=list(rechecks), samples=list(samples))
-    cells = _cells(gbps)
-    if len(cells) > limits.WHOLE_MATRIX_RANKS:
-        return summarised(matrix, _levels(cells, backend is Backend.CPU))
-    best = max(float(np.nan_to_num(cells).max()), _TINY)
-    rounded = cells.round(_DIGITS - math.ceil(math.log10(best)))
-    matrix.gbps = np.where(np.isnan(cells), np.array(None), rounded).tolist()
-    return matrix
+    return levels if size > 1 and levels.healthy.gbps > TINY else None
 
 
 def summarised(matrix: PairMatrix, levels: Levels) -> PairMatrix:
     """All that the judge reads from a matrix, in a size that grows with the ranks alone."""
-    strays = list(levels.stray_cells(levels.ratio(RECHECKED_SIGMAS)).items())[:_SUMMARY_CELLS]
+    strays = list(levels.stray_cells(levels.recheck_ratio).items())[:_SUMMARY_CELLS]
     return matrix.model_copy(
         update={
             "gbps": [],
@@ -166,53 +192,58 @@ def summarised(matrix: PairMatrix, levels: Levels) -> PairMatrix:
             "receive_median_gbps": [_rounded(v) for v in np.nan_to_num(levels.receive).tolist()],
             "worst_cells": [(s, d, _rounded(value)) for (s, d), value in strays],
             "noise_percent": _rounded(100 * levels.noise),
+            "within_node_ratio": _rounded(levels.within_node),
             "unmeasured_cells": levels.unmeasured,
         }
     )
 
 
-def _cells(gbps: Rows) -> Floats:
+def as_cells(gbps: Rows) -> Floats:
     cells = np.array(gbps, dtype=np.float64)
     np.fill_diagonal(cells, np.nan)
-    cells[np.isinf(cells) | (cells < 0)] = np.nan
+    cells[(cells > _MOST_GBPS) | (cells < 0)] = np.nan
     return cells
 
 
-def _levels(gbps: Rows, coarse: bool, least_noise: float = 0.0) -> Levels:
-    cells = _cells(gbps)
+def levels_of(cells: Floats, topology: Topology, *, coarse: bool, loaded: bool) -> Levels:
     unmeasured = int(np.isnan(cells).sum()) - len(cells)
+    if coarse:
+        topology = Topology([""] * len(cells))
+    between = np.where(topology.within_node, np.nan, cells)
     # A first guess that holds with most partners slow: nearly the best cell of each GPU.
-    sends, receives = _near_best(cells), _near_best(cells.T)
+    sends, receives = _near_best(between), _near_best(between.T)
 
     def with_fast_above(ratio: float) -> Levels:
-        send = _medians(cells, receives >= ratio * _fastest_quarter(receives))
-        receive = _medians(cells.T, sends >= ratio * _fastest_quarter(sends))
-        noise = max(least_noise, _noise(cells, send, receive))
-        return Levels(send, receive, noise, cells, coarse, unmeasured)
+        send = _medians(between, _no_slower(receives, sends, ratio))
+        receive = _medians(between.T, _no_slower(sends, receives, ratio))
+        reach = np.fmin.outer(send, receive)
+        noise, within = _noise(between, reach), _within_node(cells, reach, topology)
+        return Levels(send, receive, noise, within, cells, topology, coarse, loaded, unmeasured)
 
     levels = with_fast_above(COARSE_RATIO if coarse else FINE_RATIO)
     # Under noise, that takes the lucky GPUs for the fast ones.
-    return with_fast_above(levels.gpu_ratio) if levels.gpu_ratio < FINE_RATIO else levels
+    ratio = levels.recheck_ratio if loaded else levels.healthy.ratio
+    return with_fast_above(ratio) if ratio < FINE_RATIO and not coarse else levels
 
 
-def _noise_of_repeats(matrix: PairMatrix) -> float:
-    """A small matrix has too few cells to show its noise, but its repeats differ by it."""
-    if len(matrix.gbps) > _SMALL_GROUP:
-        return 0.0
-    steps = [
-        abs(math.log(one) - math.log(other))
-        for sample in matrix.rechecks or []
-        for one, other in combinations(sample.loaded_gbps[:8], 2)
-        if min(one, other) > _TINY
-    ]
-    # Capped, because a failing link is erratic too.
-    return (
-        min(_MAD_TO_SIGMA * median(steps) / math.sqrt(2), _MOST_NOISE_OF_REPEATS) if steps else 0.0
-    )
+def _no_slower(partners: Floats, own: Floats, ratio: float) -> Flags:
+    """For each GPU, the partners that do not hold it back."""
+    fast: Flags = partners >= ratio * np.fmin(own, fastest_quarter(partners))[:, None]
+    return fast
+
+
+def _within_node(cells: Floats, reach: Floats, topology: Topology) -> float:
+    """Of two middle nodes the faster, so that of two nodes a slow one stands out."""
+    ratios = []
+    for ranks in topology.ranks_by_node:
+        block = np.ix_(ranks, ranks)
+        shares = (cells[block] / np.fmax(reach[block], TINY))[cells[block] > TINY]
+        ratios += [median_high(shares.tolist())] if len(shares) else []
+    return min(median_high(ratios), 1 / TINY) if ratios else 1.0
 
 
 def _near_best(rows: Floats) -> Floats:
-    """Far enough from the best to pass over the GPUs on the same tray."""
+    """Far enough from the best to pass over a lucky cell."""
     return _from_the_top(rows, np.isfinite(rows).sum(axis=1) // 12)
 
 
@@ -230,26 +261,20 @@ def _from_the_top(rows: Floats, places: NDArray[np.intp]) -> Floats:
     return picked
 
 
-def _fastest_quarter(levels: Floats) -> float:
-    best_first = -np.sort(-levels[np.isfinite(levels)])
-    return float(best_first[(len(best_first) - 1) // 8]) if len(best_first) else 0.0
-
-
-def _noise(cells: Floats, send: Floats, receive: Floats) -> float:
-    reach = np.fmin.outer(send, receive)
-    usable = (cells > _TINY) & (reach > _TINY)
-    if usable.sum() < max(_MIN_CELLS_FOR_NOISE, 2 * len(cells)):
+def _noise(cells: Floats, reach: Floats) -> float:
+    usable = (cells > TINY) & (reach > TINY)
+    if usable.sum() < max(_FEWEST_CELLS_FOR_NOISE, 2 * len(cells)):
         return 0.0
     residuals = np.log(cells[usable]) - np.log(reach[usable])
     # Each level is one of the cells, whose residual is then zero whatever the noise.
     deviations = np.sort(np.abs(residuals - np.median(residuals)))[len(cells) :]
-    return _MAD_TO_SIGMA * float(np.median(deviations))
+    return MAD_TO_SIGMA * float(np.median(deviations))
 
 
-def _spread(partners: list[int], rank: int) -> list[int]:
-    """A few partners from all over the group."""
-    others = [partner for partner in partners if partner != rank]
-    return others[:: max(1, len(others) // _RECHECKS_PER_GPU)][:_RECHECKS_PER_GPU]
+def _noise_of_three(cells: Floats) -> float:
+    """Six cells leave nothing over from six levels. One slow GPU explains only the widest gap."""
+    gaps = np.sort(np.diff(np.sort(np.log(cells[cells > TINY]))))
+    return 2 * float(gaps[-2]) if len(gaps) > 1 else 0.0
 
 
 def _rounded(value: float) -> float:

@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, product
 from statistics import median
 
-from commval.evidence.model import PairMatrix, RankInfo
+from commval.evidence.model import PairMatrix, PairSample, RankInfo
 from commval.report.model import GroupReport, Measurement
-from commval.report.render.wording import parts_of
+from commval.report.render.wording import is_rehearsal, parts_of
 
 # Fixed steps, so that noise stays pale and one dead link of 18 (5.6%) stands out.
 _DEFICITS = (0.015, 0.035, 0.08, 0.2, 0.5)
@@ -19,6 +19,7 @@ LEGEND = (
     ("#bd2f26", "to 50%"),
     ("#5c1220", "more"),
 )
+_LOADED_MARGIN = 0.2
 _SIDE = 430
 _LARGEST_CELL = 84
 _CELL_WITH_FIGURE = 34
@@ -46,6 +47,24 @@ class Cell:
     dark: bool
 
 
+class AloneShortfalls:
+    """Healthy GPUs differ under load by more than a dead link costs, but not when alone."""
+
+    def __init__(self, matrix: PairMatrix) -> None:
+        self._again = _alone_by_pair(matrix.rechecks or [])
+        ends: dict[tuple[int, int], list[float]] = {}
+        for pair, gbps in (_alone_by_pair(matrix.samples) | self._again).items():
+            for end in enumerate(pair):
+                ends.setdefault(end, []).append(gbps)
+        # A pair runs at the speed of its slower end, so an end is as fast as its best pair.
+        self.ends = {end: max(speeds) for end, speeds in ends.items()}
+        self.reference = _high(sorted(self.ends.values()) or [0])
+
+    def of(self, source: int, destination: int) -> float:
+        reach = min(self.ends[0, source], self.ends[1, destination])
+        return _shortfall(self._again.get((source, destination), reach), self.reference)
+
+
 @dataclass
 class Heatmap:
     measurement: Measurement
@@ -58,6 +77,7 @@ class Heatmap:
     bands: list[Band]
     gpus: list[tuple[float, str]]
     """Each GPU's middle and index, where there is room to print it."""
+    alone: "AloneShortfalls | None"
     areas: dict[str, str] = field(default_factory=dict)
     """One SVG path for each colour, which keeps 5,184 cells small."""
     cells: list[Cell] = field(default_factory=list)
@@ -85,7 +105,7 @@ def heatmap(group: GroupReport, measurement: Measurement) -> Heatmap | None:
     roomy = cell >= 12
     picture = Heatmap(
         measurement,
-        reference=values[len(values) * 9 // 10],
+        reference=_high(values),
         lowest=values[0],
         cell=cell,
         side=starts[-1] + cell,
@@ -94,6 +114,7 @@ def heatmap(group: GroupReport, measurement: Measurement) -> Heatmap | None:
         gpus=[
             (at + cell / 2, str(_index(r))) for at, r in zip(starts, ranks, strict=True) if roomy
         ],
+        alone=None if is_rehearsal(group) else _alone(measurement.matrix, len(gbps)),
     )
     _paint(picture, gbps, list(zip(starts, ranks, strict=True)))
     return picture
@@ -109,6 +130,20 @@ def _settled(matrix: PairMatrix) -> list[list[float | None]]:
         ]
         for i, row in enumerate(matrix.gbps)
     ]
+
+
+def _alone(matrix: PairMatrix | None, ranks: int) -> AloneShortfalls | None:
+    """None unless every GPU was measured alone, in both directions."""
+    alone = AloneShortfalls(matrix) if matrix and matrix.loaded else None
+    return alone if alone and alone.ends.keys() >= set(product((0, 1), range(ranks))) else None
+
+
+def _alone_by_pair(samples: list[PairSample]) -> dict[tuple[int, int], float]:
+    return {(e.source, e.destination): median(e.alone_gbps) for e in samples if e.alone_gbps}
+
+
+def _high(ascending: list[float]) -> float:
+    return ascending[len(ascending) * 9 // 10]
 
 
 def _index(rank: RankInfo) -> int:
@@ -142,9 +177,11 @@ def _paint(
     size = picture.cell
     areas: dict[str, list[str]] = {}
     for y, source in axis:
-        row = [(x, end, gbps[source.rank][end.rank]) for x, end in axis]
+        speeds = gbps[source.rank]
+        steps = [_step(picture, source.rank, *each) for each in enumerate(speeds)]
+        row = [(x, end, speeds[end.rank], steps[end.rank]) for x, end in axis]
         # Neighbours of one colour on one node are drawn as one rectangle.
-        for (_, step), run in groupby(row, lambda c: (c[1].node, _step(c[2], picture.reference))):
+        for (_, step), run in groupby(row, lambda c: (c[1].node, c[3])):
             if step is None:
                 continue
             cells = list(run)
@@ -154,15 +191,22 @@ def _paint(
             if picture.with_figures or (step > 1 and len(picture.cells) < _MOST_TOOLTIPS):
                 picture.cells += [
                     Cell(x, y, f"{_name(source)} → {_name(end)}", value or 0, dark=step > 2)
-                    for x, end, value in cells
+                    for x, end, value, _ in cells
                 ]
     picture.areas = {colour: "".join(rectangles) for colour, rectangles in areas.items()}
 
 
-def _step(value: float | None, reference: float) -> int | None:
+def _step(picture: Heatmap, source: int, destination: int, value: float | None) -> int | None:
     if value is None:
         return None
-    return bisect_right(_DEFICITS, 1 - value / reference if reference else 1)
+    shortfall = _shortfall(value, picture.reference)
+    if picture.alone and shortfall < _LOADED_MARGIN:
+        shortfall = picture.alone.of(source, destination)
+    return bisect_right(_DEFICITS, shortfall)
+
+
+def _shortfall(value: float, reference: float) -> float:
+    return 1 - value / reference if reference else 1
 
 
 def _name(rank: RankInfo) -> str:

@@ -189,7 +189,7 @@ def _workloads(page: _Page, group: GroupReport) -> None:
 
 def _has_news(workload: WorkloadReport) -> bool:
     """A workload that never started is already explained by a finding."""
-    return bool(workload.measurements) or workload.verdict is not Verdict.INCONCLUSIVE
+    return bool(workload.measurements) or wording.workload_outcome(workload) != Verdict.INCONCLUSIVE
 
 
 def _workload_summary(workload: WorkloadReport, shown: int) -> str:

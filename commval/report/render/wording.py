@@ -136,23 +136,27 @@ def prominence(measurement: Measurement) -> tuple[int, bool, bool, int]:
 
 
 def bound(measurement: Measurement) -> str:
-    """What a measurement was held to."""
-    least = measurement.min_bus_bandwidth_gbps
-    median_holds = least is not None and (measurement.bus_bandwidth_gbps or 0) >= least
-    if measurement.matrix and measurement.verdict is Verdict.FAILED and median_holds:
-        # Its figure is the median pair. Beside a minimum that it meets, "Failed" would read wrong.
-        return "some pairs"
-    parts = []
+    """What a measurement was held to. Beside "Failed", only a bound that it missed reads right."""
+    least, most = measurement.min_bus_bandwidth_gbps, measurement.max_latency_us
+    alone = measurement.min_alone_bandwidth_gbps
+    bounds: dict[str, bool] = {}
     if least is not None:
-        parts.append(f"min {figure(least)} GB/s")
-    if measurement.max_latency_us is not None:
-        parts.append(f"max {duration_us(measurement.max_latency_us)}")
-    if parts or not has_speed(measurement):
-        return ", ".join(parts)
+        text = f"{'floor' if measurement.is_floor else 'min'} {figure(least)} GB/s"
+        bounds[text] = (measurement.bus_bandwidth_gbps or 0) < least
+    if alone is not None:
+        # It says more than a loose bound under load that was met.
+        bounds = {text: missed for text, missed in bounds.items() if missed}
+        bounds[f"min {figure(alone)} GB/s alone"] = (measurement.alone_bandwidth_gbps or 0) < alone
+    if most is not None:
+        bounds[f"max {duration_us(most)}"] = (measurement.time_us or 0) > most
+    if measurement.verdict is not Verdict.PASSED:
+        return ", ".join(text for text, missed in bounds.items() if missed)
+    if bounds or not has_speed(measurement):
+        return ", ".join(bounds)
     return "vs peers" if measurement.judged_by else NOT_JUDGED
 
 
-def speed_coverage(groups: Iterable[GroupReport]) -> str | None:
+def speed_coverage(groups: Sequence[GroupReport]) -> str | None:
     """A pass must not be read as a claim about speed that nothing was compared with."""
     timed = [
         measurement
@@ -161,11 +165,11 @@ def speed_coverage(groups: Iterable[GroupReport]) -> str | None:
         for measurement in workload.measurements
         if has_speed(measurement)
     ]
-    unjudged = sum(bound(measurement) == NOT_JUDGED for measurement in timed)
-    if not unjudged:
+    unjudged = sum(measurement.judged_by is None for measurement in timed)
+    if not unjudged or any(group.verdict is Verdict.FAILED for group in groups):
         return None
     if unjudged == len(timed):
-        return "Speed was not judged: no threshold or baseline applies."
+        return "Speed was not judged: no threshold, baseline or floor applies."
     return f"Speed was judged in {len(timed) - unjudged:,} of {count(len(timed), 'timed case')}."
 
 
@@ -298,5 +302,4 @@ def vendor_details(rank: RankInfo) -> dict[str, str]:
 
 def workload_outcome(workload: WorkloadReport) -> str:
     """A workload with nothing to run has held nothing up, but has not passed anything either."""
-    idle = workload.not_applicable and not workload.measurements
-    return "Skipped" if idle and workload.verdict is Verdict.PASSED else workload.verdict
+    return workload.verdict if workload.applies else "Skipped"

@@ -9,6 +9,7 @@ from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
 from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
+from commval.judge.advice.slowness import asks_for_a_bound
 from commval.report.model import FindingKind, GroupReport, Verdict
 from commval_workloads.supervisor.diagnosis import some
 from commval_workloads.supervisor.hosts import Host
@@ -133,10 +134,13 @@ class _TrialRunner:
 def _trial(number: int, symptom: Symptom, nodes: list[str], report: GroupReport) -> IsolationTrial:
     failed: bool | None = None
     [outcome] = report.workloads
+    # A subset often has no bound of its own. It is held to the other subsets.
+    doubts = [each for each in report.findings if not asks_for_a_bound(each)]
+    lacks_only_a_bound = report.findings and not any(each.workloads for each in doubts)
     if same := [finding for finding in report.findings if finding.kind is symptom.kind]:
         failed, detail = True, same[0].message
-    elif outcome.verdict is not Verdict.PASSED:
-        detail = report.findings[0].message if report.findings else "It could not be tested."
+    elif outcome.verdict is not Verdict.PASSED and (outcome.not_tested or not lacks_only_a_bound):
+        detail = doubts[0].message if doubts else "It could not be tested."
     elif not outcome.measurements:
         detail = "No failing case can run on so few ranks."
     elif symptom.kind in _SPEED and not any(m.judged_by for m in outcome.measurements):

@@ -1,4 +1,4 @@
-"""Copies between every directed pair of GPUs, and measures the slow pairs again."""
+"""Copies between every directed pair of GPUs, under load, and then chosen pairs alone."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from commval.api.model import Backend, Direction, Engine
+from commval.api.model import Direction, Engine
 from commval.evidence.model import PairSample
-from commval.judge import cells_to_recheck, pair_matrix
+from commval.judge import PairSchedule
+from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from commval.judge.stats.alone import AGREEING
 from commval_workloads.backends import base
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Bits
@@ -19,8 +21,6 @@ from commval_workloads.context import Context
 from commval_workloads.results import gbps
 
 _TIMED_COPIES = 3
-_MEASUREMENTS_AGAIN = 3
-_SAMPLED_PAIRS = 8
 
 Pair = tuple[int, int]  # source and destination
 Matrix = NDArray[np.float64]  # GB/s by pair, with NaN on the diagonal
@@ -135,27 +135,18 @@ def run(context: Context) -> None:
     account.size_bytes = copier.size
     account.times_us = [copier.loaded(shift) or 0.0 for shift in range(1, context.ranks)]
 
-    context.set_up("choose pairs to measure again")
-    backend = Backend(context.backend.device.type)
-    times, matrix, chosen = context.world.gather(account.times_us), None, None
-    if times is not None:
-        matrix = _matrix(copier, times)
-        slow = cells_to_recheck(matrix, backend)
-        chosen = slow, [pair for pair in _ordinary_pairs(matrix) if pair not in slow]
-    slow, ordinary = context.world.broadcast(chosen) or ([], [])
-
-    again = _measure_again(context, copier, slow, ordinary)
-    if matrix is not None:
-        rechecks, samples = ([again[pair] for pair in each] for each in (slow, ordinary))
-        account.matrix = pair_matrix(matrix, backend, rechecks=rechecks, samples=samples)
-
-
-def _ordinary_pairs(matrix: Matrix) -> list[Pair]:
-    """For sources spread over the world, the pair of middling speed."""
-    ranks = len(matrix)
-    count = min(ranks, _SAMPLED_PAIRS)
-    sources = [index * ranks // count for index in range(count)]
-    return [(source, int(np.argsort(matrix[source])[(ranks - 1) // 2])) for source in sources]
+    context.set_up("choose pairs to measure alone")
+    times, schedule = context.world.gather(account.times_us), None
+    nodes = context.world.gather(context.backend.identify().node)
+    if times is not None and nodes is not None:
+        coarse = context.backend.device.type == "cpu" or copier.size < BANDWIDTH_BOUND_BYTES
+        schedule = PairSchedule(_matrix(copier, times), nodes, coarse=coarse)
+    pairs = context.world.broadcast(schedule.survey() if schedule else [])
+    survey = _measure_pairs(context, copier, pairs, under_load_too=False)
+    pairs = context.world.broadcast(schedule.rechecks(survey) if schedule else [])
+    rechecks = _measure_pairs(context, copier, pairs, under_load_too=True)
+    if schedule:
+        account.matrix = schedule.matrix(survey, rechecks)
 
 
 def _matrix(copier: _Copier, times_by_issuer: list[list[float]]) -> Matrix:
@@ -168,24 +159,24 @@ def _matrix(copier: _Copier, times_by_issuer: list[list[float]]) -> Matrix:
     return matrix
 
 
-def _measure_again(
-    context: Context, copier: _Copier, slow: list[Pair], ordinary: list[Pair]
-) -> dict[Pair, PairSample]:
-    """On rank 0: the slow pairs, loaded and alone, and the ordinary ones alone."""
+def _measure_pairs(
+    context: Context, copier: _Copier, pairs: list[Pair], *, under_load_too: bool
+) -> list[PairSample]:
+    """On rank 0: a sample for each pair. Under load too, each is measured several times."""
     issued = {
         pair: PairSample(source=pair[0], destination=pair[1])
-        for pair in slow + ordinary
+        for pair in pairs
         if copier.issuer(pair) == context.rank
     }
-    shifts = {pair: (pair[1] - pair[0]) % context.ranks for pair in slow}
-    # Whole passes, not repeats in a row, so that one passing disturbance cannot spoil all three.
-    for again in range(_MEASUREMENTS_AGAIN):
+    shifts = {pair: (pair[1] - pair[0]) % context.ranks for pair in pairs if under_load_too}
+    # Whole passes, not repeats in a row, so that one passing disturbance cannot spoil them all.
+    for _ in range(AGREEING if under_load_too else 1):
         loaded = {shift: copier.loaded(shift) for shift in sorted(set(shifts.values()))}
-        for pair in slow:
-            if pair in issued and (time := loaded[shifts[pair]]):
+        for pair, shift in shifts.items():
+            if pair in issued and (time := loaded[shift]):
                 issued[pair].loaded_gbps.append(gbps(copier.size, time))
-        for pair in slow if again else slow + ordinary:
+        for pair in pairs:
             if time := copier.alone(pair):
                 issued[pair].alone_gbps.append(gbps(copier.size, time))
     context.set_up("gather the pairs")
-    return {pair: s for each in context.world.gather(issued) or [] for pair, s in each.items()}
+    return [sample for each in context.world.gather(issued) or [] for sample in each.values()]
