@@ -8,6 +8,7 @@ from typing import NamedTuple
 from commval.api.baseline import Baseline
 from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.workload import Threshold
+from commval.baselines.matching import rounds_to
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
 from commval.importers import caveats, copies
@@ -98,11 +99,12 @@ def _one_clique(group: Group) -> bool | None:
     return caveats.one_clique(group.devices, [sweep.log for sweep in group.sweeps])
 
 
-def _judges(threshold: Threshold, workload: Workload) -> bool:
+def _judges(threshold: Threshold, workload: Workload, ranks: int) -> bool:
     if workload.type is WorkloadType.MNNVL_BANDWIDTH and not threshold.min_bus_bandwidth_gbps:
         return False  # A matrix holds no times.
     return workload.takes_thresholds and any(
-        case.size_bytes == threshold.size and threshold.collective in (None, case.collective)
+        rounds_to(case.size_bytes, threshold.size, ranks)
+        and threshold.collective in (None, case.collective)
         for case in workload.cases
     )
 
@@ -112,6 +114,7 @@ def _plan(
 ) -> Plan:
     failing_hosts = [host for failure in group.failures for host in failure.nodes]
     failing_hosts += [xid.node for xid in group.xids if xid.node]
+    ranks = len(group.devices)
     return Plan(
         group=name,
         backend=Backend.CUDA,
@@ -126,7 +129,7 @@ def _plan(
                 index=index,
                 type=workload.type,
                 cases=workload.cases,
-                thresholds=[each for each in expected.thresholds if _judges(each, workload)],
+                thresholds=[each for each in expected.thresholds if _judges(each, workload, ranks)],
             )
             for index, workload in enumerate(workloads)
         ],

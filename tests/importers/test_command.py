@@ -96,6 +96,15 @@ def test_a_bound_that_fits_no_file_passes_none(command, two_files, bound):
         assert finding["message"].endswith(f"judged nothing: {' '.join(bound)}.")
 
 
+@pytest.mark.parametrize(("gpu", "code"), [("GB200", 0), ("GB20", 3)])
+def test_a_baseline_must_fit_some_file(command, two_files, tmp_path, gpu, code):
+    figure = {"gpu": gpu, "workload": "allreduce", "ranks": 8, "size": "8Gi", "source": "ours"}
+    path = tmp_path / "baselines.json"
+    path.write_text(json.dumps({"baselines": [figure | {"busBandwidthGBps": 800}]}))
+    exit_code, out, _ = command(*two_files, "--baseline", path, "-o", "json")
+    assert (exit_code, out.count("match nothing that ran")) == (code, 2 * bool(code))
+
+
 def test_a_users_baseline(command, tmp_path):
     figure = {"gpu": "GB200", "workload": "allreduce", "ranks": 8, "size": GIB, "source": "ours"}
     path = tmp_path / "baselines.json"

@@ -284,3 +284,10 @@ def test_the_network_that_nccl_chose_is_the_path_only_where_one_is_needed(analyz
         return cases(analyze(table(model="NVIDIA H200", log=log, **shape)))[0].transports
 
     assert (transports(hosts=2), transports(hosts=1)) == (["NET/Socket"], [])
+
+
+def test_a_threshold_finds_a_rounded_size_that_is_no_power_of_two(analyze):
+    text = table({10 * GIB // 72 // 16 * 16 * 72: 500.0}, program="all_gather")
+    bound = [Threshold(size=10 * GIB, min_bus_bandwidth_gbps=400)]
+    group = analyze(text, thresholds=bound)
+    assert (group.verdict, cases(group)[0].min_bus_bandwidth_gbps) == ("Passed", 400)

@@ -3,26 +3,32 @@ import re
 
 import pytest
 
+from commval.judge import compare_groups
+from commval.report.model import worst
 from tests.importers.outputs import MIB, SAMPLES, cases, kinds, sample, speeds
 
 EXPECTED = json.loads((SAMPLES / "written/expected.json").read_text())
 FIELD = json.loads((SAMPLES / "field/expected.json").read_text())
-LOGS_AND_STATUS = (
-    "dcgmi", "fabric-out-of-sync", "gpu-error", "ib-error", "imex", "nvls-setup-error",
-    "nvls-slots", "p2p-disabled", "ptx-version", "shm-segment", "smi-fabric", "smi-nvlink",
-    "sxid-fatal", "xid-nonfatal", "xid-unnamed",
-)  # fmt: skip
 
 
-@pytest.mark.parametrize("name", [f"{stem}.txt" for stem in LOGS_AND_STATUS])
-def test_field_samples_get_their_answers(analyze, name):
-    group, expected = analyze(sample(name)), FIELD[name]
-    (finding,) = group.findings
-    assert group.verdict in expected["verdicts"]
-    assert re.search(expected.get("advice", ""), finding.next_step, re.IGNORECASE)
-    if "suspects" in expected:
-        named = [each.model_dump(exclude_none=True, exclude={"rank"}) for each in finding.suspects]
-        assert named == [{"node": "unnamed-host", **each} for each in expected["suspects"]]
+def test_every_field_sample_has_an_answer():
+    assert {path.name for path in (SAMPLES / "field").glob("*.txt")} == FIELD.keys()
+
+
+@pytest.mark.parametrize("name", FIELD)
+def test_field_samples_get_their_answers(analyze_all, name):
+    groups, expected = compare_groups(analyze_all(sample(name))), FIELD[name]
+    findings = [finding for group in groups for finding in group.findings]
+    assert worst(group.verdict for group in groups) in expected["verdicts"]
+    if "advice" in expected:
+        (finding,) = findings
+        assert re.search(expected["advice"], finding.next_step, re.IGNORECASE)
+    named = [
+        each.model_dump(exclude_none=True, exclude={"rank"})
+        for f in findings
+        for each in f.suspects
+    ]
+    assert named == [{"node": "unnamed-host", **each} for each in expected.get("suspects", named)]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

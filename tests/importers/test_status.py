@@ -142,6 +142,10 @@ FAULTY = {
         + f"| |  {'remappings are pending':46}|\n",
         f"GpuFault {GPU_2}",
     ),
+    "a pasted apostrophe": (
+        diag_json("Fail", down(2, [6])[0].replace("'", "\u2019")),
+        f"LinkDown {GPU_2}",
+    ),
     "diag, ECC": (
         diag_json("Fail", "Detected 2 ecc_dbe_volatile_total for GPU 2"),
         f"GpuFault {GPU_2}",

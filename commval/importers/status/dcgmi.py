@@ -12,7 +12,7 @@ _GPU_ID = re.compile(r"gpuId (\d{1,3}):")
 _STATES = re.compile(r"[UDX_](?: [UDX_]){0,63}")
 _NUMBERED = re.compile(r"(GPU|Link) (\d\d?)")
 _RESULT = re.compile(r"(?:\w{1,16}: )?(Pass|Skip|Fail|Warn|Healthy|Error)")
-_LINK_DOWN = re.compile(r"GPU (\d{1,3})'s NvLink link (\d\d?) is currently down")
+_LINK_DOWN = re.compile(r"GPU (\d{1,3}).s NvLink link (\d\d?) is currently down")
 _NEXT_MESSAGE = re.compile(r"(?<=[.,]) (?=GPU \d|Detected |NvSwitch )")
 _TABLES = {
     "Diagnostic": "diag",

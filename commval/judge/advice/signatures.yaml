@@ -78,7 +78,7 @@
 
 - name: dcgm-link-down
   keywords: [is currently down, nvlinks are up]
-  pattern: 'GPU (?P<gpu>\d{1,3})''s NvLink link \d{1,2} is currently down|(?:GPU (?P<gpu2>\d{1,3}):? ?)?Only \d{1,3} NvLinks are up out of the expected'
+  pattern: 'GPU (?P<gpu>\d{1,3}).s NvLink link \d{1,2} is currently down|(?:GPU (?P<gpu2>\d{1,3}):? ?)?Only \d{1,3} NvLinks are up out of the expected'
   kind: LinkDown
   pointsAtReporter: true
   message: DCGM found an NVLink down.
@@ -86,7 +86,7 @@
 
 - name: dcgm-link-errors
   keywords: [nvlink errors, exceeds minimum threshold, detected xid, dcgmi shows for]
-  pattern: 'NvLink errors on GPU (?P<gpu>\d{1,3})''s NVLink \(should be 0\)|NvLink errors found occurr?ing per second on GPU (?P<gpu2>\d{1,3})|BER \S{1,16} exceeds minimum threshold on GPU (?P<gpu3>\d{1,3})|(?:Detected XID 74|dcgmi shows) for GPU (?P<gpu4>\d{1,3})'
+  pattern: 'NvLink errors on GPU (?P<gpu>\d{1,3}).s NVLink \(should be 0\)|NvLink errors found occurr?ing per second on GPU (?P<gpu2>\d{1,3})|BER \S{1,16} exceeds minimum threshold on GPU (?P<gpu3>\d{1,3})|(?:Detected XID 74|dcgmi shows) for GPU (?P<gpu4>\d{1,3})'
   kind: LinkErrors
   pointsAtReporter: true
   message: DCGM counted NVLink errors.
