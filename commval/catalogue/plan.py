@@ -1,5 +1,7 @@
 """What one group must run: the ranks' instructions and the judge's checklist."""
 
+from pydantic import Field
+
 from commval import limits
 from commval.api.baseline import Baseline
 from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
@@ -43,6 +45,9 @@ class Plan(Model):
     burn_in_seconds: int = 0
     require_baseline: bool = False
     baselines: list[Baseline] = []
+    env_names: list[str] | None = Field(default=None, exclude=True)
+    """The spec's variables, whose values no report may show. They travel beside the plan, which
+    an older image would refuse if it held them."""
 
     @property
     def world_size(self) -> int:
@@ -99,4 +104,5 @@ def build_plan(
         burn_in_seconds=spec.burn_in_seconds,
         require_baseline=spec.require_baseline,
         baselines=spec.baselines,
+        env_names=[variable.name for variable in spec.env] or None,
     )

@@ -22,6 +22,7 @@ from commval.units import KIB, format_size
 MARKER = "@@commval"
 PLAN_VARIABLE = "COMMVAL_PLAN"
 NODE_VARIABLE = "COMMVAL_NODE_NAME"
+ENV_NAMES_VARIABLE = "COMMVAL_ENV_NAMES"
 
 # A line stays under PIPE_BUF, so that no other writer can get into the middle of it.
 _CHUNK_CHARACTERS = 3968
@@ -157,8 +158,11 @@ class _Reader:
 
 
 def plan_environment(plan: Plan) -> dict[str, str]:
-    """The launcher's variables. The values are base64, so nothing expands them."""
-    return to_environment(PLAN_VARIABLE, plan.model_dump_json(exclude_none=True).encode())
+    """The launcher's variables. The values are base64 or names, so nothing expands them."""
+    variables = to_environment(PLAN_VARIABLE, plan.model_dump_json(exclude_none=True).encode())
+    if plan.env_names:
+        variables[ENV_NAMES_VARIABLE] = " ".join(plan.env_names)
+    return variables
 
 
 def plan_from_environment(environment: Mapping[str, str]) -> Plan:
@@ -173,10 +177,12 @@ def plan_from_environment(environment: Mapping[str, str]) -> Plan:
             f"version {EVIDENCE_VERSION}. {_SAME_VERSION}"
         )
     try:
-        return Plan.model_validate_json(payload)
+        plan = Plan.model_validate_json(payload)
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f"This image cannot read the plan's {field}. {_SAME_VERSION}") from error
+    plan.env_names = environment.get(ENV_NAMES_VARIABLE, "").split() or None
+    return plan
 
 
 def to_environment(prefix: str, payload: bytes) -> dict[str, str]:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from commval_workloads.control import wire
 from commval_workloads.control.environment import load_environment
 from commval_workloads.control.position import POSITION_BYTES, Phase, read_position
+from commval_workloads.control.redaction import RedactedLines, Redactor
 
 ORDERS_VARIABLE = "COMMVAL_MINDER"
 RUN_VARIABLE = "COMMVAL_RUN"
@@ -28,6 +29,7 @@ FDS_VARIABLE = "COMMVAL_RANK_FDS"
 _PR_SET_PDEATHSIG = 1
 _TAIL_BYTES = 3000
 _READ_BYTES = 1 << 16
+_LAST_READS = 4
 _OPEN_FILES = 1 << 16
 
 
@@ -74,7 +76,11 @@ class Minder:
         self._parent = os.getppid()
         self._log_room = orders.log_bytes
         self._tail = self._sent_tail = b""
-        self._unfinished = {"output": b"", "messages": b""}
+        self._unfinished_message = b""
+        environment = _rank_environment(orders)
+        # All that a rank says passes through here, and only this host may know the values.
+        self._redact = Redactor(environment)
+        self._output = RedactedLines(self._redact)
         position_fd = os.memfd_create("commval-position")
         os.ftruncate(position_fd, POSITION_BYTES)
         self._memory = mmap.mmap(position_fd, POSITION_BYTES)
@@ -83,7 +89,7 @@ class Minder:
         _allow_more_files()
         self._rank = subprocess.Popen(
             orders.command,
-            env={**_rank_environment(orders), FDS_VARIABLE: f"{position_fd} {messages_end}"},
+            env={**environment, FDS_VARIABLE: f"{position_fd} {messages_end}"},
             stdin=subprocess.DEVNULL,
             stdout=output_end,
             stderr=output_end,
@@ -109,7 +115,7 @@ class Minder:
             self._relay(0.01 if closing else next_beat - now)
             if has_died or (status := self._rank.poll()) is None:
                 continue
-            self._relay(0)
+            self._relay_the_rest()
             self._beat()
             if status == 0 and read_position(self._memory).phase == Phase.FINISHED:
                 return
@@ -130,28 +136,29 @@ class Minder:
             if not data:
                 self._pipes.unregister(key.fd)
             if key.data == "output":
-                self._relay_output(data)
+                self._relay_output(self._output.feed(data))
                 continue
-            *lines, self._unfinished["messages"] = (self._unfinished["messages"] + data).split(
-                b"\n"
-            )
-            for message in map(json.loads, lines):
+            *lines, self._unfinished_message = (self._unfinished_message + data).split(b"\n")
+            for message in map(self._redact.in_fields, map(json.loads, lines)):
                 if message["event"] == "error":
                     self._beat()
                     message["tail"] = self._tail_text()
                 self._send(message)
 
+    def _relay_the_rest(self) -> None:
+        """Bounded, since a child of the rank may live on and keep writing."""
+        for _ in range(_LAST_READS):
+            self._relay(0)
+        self._relay_output(self._output.feed(b""))
+
     def _relay_output(self, data: bytes) -> None:
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
-        if self._log_room <= 0:
+        if self._log_room <= 0 or not data:
             return
         kept, self._log_room = data[: self._log_room], self._log_room - len(data)
         if self._log_room <= 0:
             kept += b"\n(the rest of this rank's output is left out)\n"
-        text = self._unfinished["output"] + kept
-        lines, _, self._unfinished["output"] = (text if data else text + b"\n").rpartition(b"\n")
-        if lines:
-            self._send({"event": "output", "text": lines.decode(errors="replace")})
+        self._send({"event": "output", "text": kept.removesuffix(b"\n").decode(errors="replace")})
 
     def _tail_text(self) -> str:
         return self._tail.decode(errors="replace")
