@@ -15,6 +15,7 @@ class DrillKind(StrEnum):
     SLOW = "slow"
     HANG = "hang"
     CRASH = "crash"
+    LINKDOWN = "linkdown"
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ def run(
     inject: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KIND:rank=N", help="A drill: bitflip, slow (,factor=F), hang or crash."
+            metavar="KIND:rank=N",
+            help="A drill: bitflip, slow (,factor=F), hang, crash or linkdown.",
         ),
     ] = None,
     baseline: Annotated[

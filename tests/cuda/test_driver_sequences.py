@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 
+from commval_workloads import readiness
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
 from commval_workloads.backends.cuda.window import multicast_window
-from commval_workloads.errors import CapabilityMissing, DeviceError, RankError, SetupError
+from commval_workloads.errors import CapabilityMissing, DeviceError, NotReady, RankError, SetupError
 from tests.cuda.fake_driver import MIB
 
 NODES = {"posix": ["a", "a", "a"], "fabric": ["a", "a", "b"]}
@@ -120,7 +121,7 @@ def test_after_a_lasting_fault_every_release_is_still_tried(fake_driver, vmm_of,
     [
         (800, SetupError, "CUDA_ERROR_NOT_PERMITTED (800): the ranks have no IMEX channel"),
         (801, CapabilityMissing, "CUDA_ERROR_NOT_SUPPORTED"),
-        (802, SetupError, "Fabric Manager"),
+        (802, NotReady, "Fabric Manager"),
         (2, SetupError, "out of memory"),
         (220, DeviceError, "CUDA_ERROR_NVLINK_UNCORRECTABLE"),
     ],
@@ -145,3 +146,18 @@ def test_ranks_must_ask_for_the_same_size(fake_driver, vmm_of):
     outcomes = driver.run(lambda b: CudaPeerMemory(vmm_of(b, "posix"), b).allocate(1 + b.rank))
     assert all(isinstance(error, RankError) and "differ" in str(error) for error in outcomes)
     assert driver.leaks() == []
+
+
+@pytest.mark.parametrize(("timeout_s", "outcome"), [(180, type(None)), (0, NotReady)])
+def test_a_fabric_manager_that_stalls_is_waited_for(
+    fake_driver, vmm_of, monkeypatch, timeout_s, outcome
+):
+    monkeypatch.setattr(readiness, "RETRY_PAUSE_S", 0)
+    driver, binds = fake_driver(NODES["fabric"]), itertools.count()
+    driver.refuse = lambda rank, name, _: (
+        (rank, name) == (1, "cuMulticastBindMem") and next(binds) < 8 and 802
+    )
+    outcomes = driver.run(
+        lambda b: readiness.until_ready(b, timeout_s, lambda: use_multicast(vmm_of(b, "fabric"), b))
+    )
+    assert ([type(each) for each in outcomes], driver.leaks()) == ([outcome] * 3, [])

@@ -20,11 +20,13 @@ def rack(fake_driver, vmm_of, monkeypatch, tmp_path):
     monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
     (tmp_path / "channel0").touch()
 
-    def wait(timeout_s=6, cliques=None):
+    def wait(timeout_s=6, cliques=None, waited_s=0):
         def on_rank(world):
             world.barrier()
             clique = cliques[NODES[world.rank]] if cliques else ""
-            return fabric.wait_for_fabric(vmm_of(world, "fabric"), world, NODES, timeout_s, clique)
+            return fabric.wait_for_fabric(
+                vmm_of(world, "fabric"), world, NODES, timeout_s, clique, waited_s
+            )
 
         outcomes = driver.run(on_rank)
         assert driver.leaks() == []
@@ -111,3 +113,9 @@ def test_nodes_in_no_clique_need_no_fabric(rack):
 def test_a_clique_needs_a_cluster_and_a_channel(cluster, channel, clique):
     health = GpuHealth(rank=0, cluster_uuid=cluster, clique_id=7, imex_channel=channel)
     assert fabric.own_clique(health) == clique
+
+
+def test_time_spent_waiting_for_the_gpus_counts(rack):
+    cut(rack, lambda pair: "c" in pair)
+    assert "after 180 s" in str(rack.wait(180, waited_s=176))
+    assert rack.now() == 4

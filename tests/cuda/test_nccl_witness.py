@@ -8,6 +8,7 @@ import torch
 
 from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.cuda import nccl
+from commval_workloads.control.redaction import hiding
 
 
 class FakeNccl:
@@ -39,6 +40,7 @@ def test_each_call_is_proven_by_its_own_lines(can_reload, capsys):
     library.reload()
     library.log("INIT", "INFO MNNVL 1 cliqueId 7ffe cliqueSize 72 cliqueRank 0")
     library.log("INIT", "INFO Channel 00/0 : 3[3] -> 4[0] via P2P/MNNVL")
+    library.log("INIT", "INFO NVLS multicast support is not available on dev 0")
     library.log("INIT", "WARN Failed to bind NVLink SHARP")
 
     def prove(*algorithms):
@@ -53,6 +55,7 @@ def test_each_call_is_proven_by_its_own_lines(can_reload, capsys):
     first, second, silent = prove("NVLS", "RING", None)
     assert [proof.algorithm for proof in (first, second, silent)] == ["NVLS", "RING", None]
     assert (first.transports, first.mnnvl_clique_size) == (("P2P/MNNVL",), 72)
+    assert first.nvls_available is False
     assert "via P2P/MNNVL" in first.excerpt
     assert "Algo NVLS" in first.excerpt
     assert "NCCL WARN Failed to bind" in first.excerpt
@@ -87,3 +90,13 @@ def test_the_nccl_in_torch_can_reload_its_logging():
     if not torch.distributed.is_nccl_available():
         pytest.skip("this torch has no NCCL")
     assert nccl.find_log_reloader() is not None
+
+
+def test_a_value_from_the_spec_is_hidden_before_a_warning_is_cut():
+    os.environ.update(hiding(["TOKEN"], []), TOKEN="correct-horse-battery")
+    library = FakeNccl()
+    with closing(nccl.NcclWitness(library.reload)) as witness:
+        library.reload()
+        library.log("INIT", f"WARN {'.' * 990}correct-horse-battery")
+        [proof] = witness.prove([CollectiveCall("allreduce", 64, torch.float32, int)], int)
+    assert proof.excerpt.endswith(".${TOKEN}")

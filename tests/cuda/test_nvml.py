@@ -4,24 +4,43 @@ import ctypes
 import os
 import queue
 import time
+import uuid
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pynvml
 import pytest
 
 from commval.evidence.model import GpuInfo, LinkState
-from commval.judge.advice.signatures import match_signature
-from commval_workloads.backends.cuda import fabric
+from commval_workloads.backends.cuda import fabric, monitor, visible
 from commval_workloads.backends.cuda.nvml import GpuMonitor
+from commval_workloads.backends.cuda.visible import Probe, visible_gpus
+from commval_workloads.errors import SetupError
+from commval_workloads.supervisor import local
+from tests.workloads.threads import options
 
 UUID = "GPU-0a0b0c0d-0000-4000-8000-000000000007"
-NOT_SUPPORTED, NOT_FOUND, TIMEOUT, GPU_IS_LOST, VERSION_MISMATCH = 3, 6, 10, 15, 25
+SECOND = "GPU-1b000000-0000-4000-8000-000000000000"
+THIRD = "GPU-1c000000-0000-4000-8000-000000000000"
+NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, TIMEOUT, GPU_IS_LOST, VERSION_MISMATCH = (
+    3,
+    4,
+    6,
+    10,
+    15,
+    25,
+)
 
 
 class FakeNvml:
     """A healthy GB200. A function returns an error code, or nothing for success."""
 
     def __init__(self):
+        self.name = b"NVIDIA GB200"
+        self.gpus = {UUID: "00000018:01:00.0"}  # in NVML's order
+        self.unreachable = {}
+        self._devices = [ctypes.c_int(index) for index in range(4)]
         self.cluster = bytes(15) + b"\x01"
         self.state = 3
         self.newest_fabric_layout = pynvml.nvmlGpuFabricInfo_v3
@@ -50,9 +69,27 @@ class FakeNvml:
     def nvmlShutdown(self):
         self.held.remove("library")
 
-    def nvmlDeviceGetHandleByUUID(self, uuid, device):
-        device.contents = device._type_()
-        return uuid.value.decode() != UUID and NOT_FOUND
+    def _uuid(self, device):
+        return list(self.gpus)[ctypes.cast(device, ctypes.POINTER(ctypes.c_int)).contents.value]
+
+    def nvmlDeviceGetCount_v2(self, count):
+        count.value = len(self.gpus)
+
+    def nvmlDeviceGetHandleByIndex_v2(self, index, device):
+        device.contents = device._type_.from_address(ctypes.addressof(self._devices[index.value]))
+        return self.unreachable.get(index.value)
+
+    def nvmlDeviceGetHandleByUUID(self, name, device):
+        if name.value.decode() not in self.gpus:
+            return NOT_FOUND
+        index = ctypes.c_uint(list(self.gpus).index(name.value.decode()))
+        return self.nvmlDeviceGetHandleByIndex_v2(index, device)
+
+    def nvmlDeviceGetUUID(self, device, text, size):
+        text.value = self._uuid(device).encode()
+
+    def nvmlDeviceGetName(self, device, text, size):
+        text.value = self.name
 
     def nvmlEventSetCreate(self, events):
         events.contents = events._type_()
@@ -73,7 +110,7 @@ class FakeNvml:
         return None
 
     def nvmlDeviceGetPciInfo_v3(self, device, info):
-        info.busId = "00000018:01:00.0"
+        info.busId = self.gpus[self._uuid(device)]
 
     def nvmlDeviceGetSerial(self, device, text, size):
         text.value = b"1650000000001"
@@ -107,7 +144,7 @@ class FakeNvml:
             answer.value.ullVal = (1 << 64) - 1
             if value is None:
                 answer.nvmlReturn = NOT_SUPPORTED
-            elif answer.fieldId in (91, 165):
+            elif answer.fieldId in (90, 91, 164, 165):
                 answer.valueType, answer.value.uiVal = 1, value
             else:
                 answer.valueType, answer.value.ullVal = 3, value
@@ -123,8 +160,19 @@ def nvml(monkeypatch, tmp_path):
     monkeypatch.setattr(pynvml, "_LoadNvmlLibrary", lambda: None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer", fake.function)
     monkeypatch.setattr(fabric, "IMEX_CHANNELS", tmp_path)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    fake.heard = []
+
+    def hear(*xid):
+        fake.heard.append(xid)
+
+    def of_rank(local_rank=0):
+        place = replace(options(), local_rank=local_rank)
+        return monitors.enter_context(closing(monitor.CudaMonitor(place, hear)))
+
     with ExitStack() as monitors:
-        fake.monitor = lambda: monitors.enter_context(closing(GpuMonitor(UUID)))
+        fake.monitor = lambda: monitors.enter_context(closing(GpuMonitor(UUID, hear)))
+        fake.of_rank = of_rank
         yield fake
 
 
@@ -159,6 +207,7 @@ def test_a_healthy_gpu(nvml, tmp_path):
     assert (health.rank, health.error, health.imex_channel) == (5, None, True)
     assert (health.fabric_state, health.fabric_status, health.health_summary) == (3, 0, 1)
     assert health.cluster_uuid == "00000000-0000-0000-0000-000000000001"
+    assert health.time.tzinfo
     assert (health.clique_id, health.health_mask) == (32766, 0xAA)
     assert [link.link for link in health.links if link.active] == list(range(18))
 
@@ -171,7 +220,7 @@ def test_faults_that_appear_during_a_run(nvml):
     assert health.links[3].counters == {"receive": 1 << 40, "recovery_total": 0}
 
 
-def test_xids_are_kept_and_printed_as_they_happen(nvml, capsys):
+def test_xids_are_kept_and_passed_on_as_they_happen(nvml):
     monitor = nvml.monitor()
     nvml.xids.put(149)
     nvml.xids.put(45)
@@ -180,7 +229,7 @@ def test_xids_are_kept_and_printed_as_they_happen(nvml, capsys):
         (149, True),
         (45, True),
     ]
-    assert match_signature(capsys.readouterr().err).name == "nvlink-xid"
+    assert nvml.heard == [(149, "00000018:01:00.0"), (45, "00000018:01:00.0")]
 
 
 def test_an_hgx_node_with_an_older_driver(nvml):
@@ -245,3 +294,98 @@ def test_pinning_stays_inside_the_cpuset(nvml, monkeypatch, nearby, pinned):
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cpus: calls.append(cpus))
     nvml.monitor().pin_to_nearby_cpus()
     assert calls == pinned
+
+
+def test_a_links_rate_is_its_own_or_else_the_common_one(nvml):
+    assert {link.rate_gbps for link in nvml.monitor().health(0).links} == {None}
+    nvml.fields |= {(90, 0): 53125, (164, 1): 26562, (165, 2): 0}
+    links = nvml.monitor().health(0).links
+    assert [link.rate_gbps for link in links[:3]] == [53.125, 26.562, None]
+    assert links[1].counters == links[0].counters
+
+
+@pytest.fixture
+def three_gpus(nvml):
+    """By bus, NVML's 2 comes first."""
+    nvml.gpus |= {SECOND: "00000019:01:00.0", THIRD: "00000008:01:00.0"}
+    return nvml
+
+
+@pytest.mark.parametrize(
+    ("listed", "indexes"),
+    [
+        (None, [2, 0, 1]),
+        ("2, 0", [1, 2]),
+        (f"{UUID},GPU-1c", [0, 2]),
+        ("1,7,0", [0]),
+        ("1,-1,0", [0]),
+        ("GPU-1", []),
+        ("", []),
+    ],
+)
+def test_gpus_are_numbered_as_cuda_would(three_gpus, monkeypatch, listed, indexes):
+    if listed is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    assert (visible_gpus(), three_gpus.held) == (indexes, [])
+
+
+def test_another_jobs_gpu_is_left_out_and_a_lost_one_is_reported(three_gpus):
+    three_gpus.unreachable = {0: NO_PERMISSION, 1: GPU_IS_LOST}
+    errors = [three_gpus.of_rank(rank).health().error for rank in range(3)]
+    assert errors == ["NVML: GPU is lost", None, "NVML lists no GPU for this rank"]
+
+
+def test_a_rank_knows_its_gpu_while_cuda_does_not_open(three_gpus, monkeypatch):
+    def refuse(*_):
+        raise SetupError("system not yet initialized")
+
+    monkeypatch.setattr(monitor, "call", refuse)
+    watched = three_gpus.of_rank(1)
+    with pytest.raises(SetupError):
+        watched.attach()
+    gpu = watched.identify().gpu
+    assert (gpu.index, gpu.uuid, gpu.name) == (1, UUID, "NVIDIA GB200")
+    assert len(watched.health().links) == 18
+
+
+def test_cuda_has_the_last_word_on_which_gpu_a_rank_has(three_gpus, monkeypatch):
+    answers = {
+        "cuDeviceGetCount": 3,
+        "cuDeviceGetUuid": SimpleNamespace(bytes=uuid.UUID(SECOND[4:]).bytes),
+        "cuDeviceGetName": b"NVIDIA GB200\0  ",
+    }
+    monkeypatch.setattr(monitor, "call", lambda name, *_: answers.get(name))
+    watched = three_gpus.of_rank(0)
+    assert watched.identify().gpu.uuid == THIRD
+    watched.attach()
+    gpu = watched.identify().gpu
+    assert (gpu.uuid, gpu.pci_address, gpu.name) == (SECOND, "00000019:01:00.0", "NVIDIA GB200")
+
+
+@pytest.mark.parametrize(
+    ("state", "fields", "joining"),
+    [
+        (3, {}, False),
+        (1, {}, True),
+        (2, {}, True),
+        (3, {(165, 7): 0}, True),
+        (3, {(91, 0): 17}, True),
+        (0, {(165, 7): 0}, False),
+    ],
+)
+def test_only_a_gpu_behind_a_switch_is_waited_for(nvml, state, fields, joining):
+    nvml.state, nvml.fields = state, nvml.fields | fields
+    assert nvml.of_rank().is_joining() is joining
+
+
+@pytest.mark.parametrize(
+    ("status", "starting"), [(802, True), (0, False), (803, False), (None, False)]
+)
+def test_only_error_802_is_waited_out_and_one_rank_asks(nvml, monkeypatch, status, starting):
+    monkeypatch.setattr(monitor, "probe_cuda", lambda: Probe(status))
+    assert [nvml.of_rank(rank).driver_is_starting() for rank in (0, 1)] == [starting, False]
+
+
+def test_commval_run_counts_gpus_that_cuda_does_not_open_yet(three_gpus, monkeypatch):
+    monkeypatch.setattr(visible, "probe_cuda", lambda timeout_s: Probe(802))
+    assert local._count_gpus.__wrapped__() == 3

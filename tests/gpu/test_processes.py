@@ -55,3 +55,16 @@ def test_nvml_finds_each_ranks_gpu(results):
     listed = subprocess.check_output(query, text=True).splitlines()
     assert {f"{gpu['uuid']}, {gpu['pciAddress']}" for gpu in results["gpus"]} <= set(listed)
     assert [health.get("error") for health in results["health"]] == [None] * results["ranks"]
+
+
+def test_nvml_foresees_the_gpu_that_cuda_gives(results):
+    assert results["foreseen"] == results["gpus"]
+
+
+def test_nccl_connects_nothing_inside_a_transfer(results):
+    steps = results["steps that connected"]
+    assert steps == [["connect"]] * results["ranks"]
+
+
+def test_subgroups_are_freed_after_graphs_and_can_be_made_again(results):
+    assert results["pairs"] == {"right": [True, True], "left": 1}

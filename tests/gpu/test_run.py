@@ -1,6 +1,8 @@
 """`commval run --backend cuda`, as a user calls it. COMMVAL_TEST_HOSTFILE adds a whole rack."""
 
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -23,6 +25,11 @@ def findings(group):
     return [(str(finding.kind), finding.suspects) for finding in group.findings]
 
 
+def named(group):
+    with_suspects = (each for each in group.findings if each.suspects)
+    return [(each.kind, [suspect.rank for suspect in each.suspects]) for each in with_suspects]
+
+
 @pytest.fixture
 def hostfile():
     if not (path := os.environ.get("COMMVAL_TEST_HOSTFILE")):
@@ -32,7 +39,10 @@ def hostfile():
 
 def test_data_moves_between_processes(gpu_count):
     group = run(OWN_KERNELS, *two_ranks(gpu_count))
-    assert (group.verdict, group.findings) == ("Passed", [])
+    # Nothing can judge the speed of ranks that share a GPU.
+    assert all(each == ("NotTested", []) for each in findings(group))
+    assert gpu_count < 2 or group.verdict == "Passed"
+    assert [(bool(w.measurements), w.not_tested) for w in group.workloads[1:]] == [(True, [])] * 3
     used = {name for w in group.workloads for each in w.measurements for name in each.transports}
     assert used == {"posix"}
 
@@ -45,10 +55,37 @@ def test_a_flipped_bit_is_caught_by_every_workload(gpu_count):
     assert {name for finding in corruption for name in finding.workloads} == set(workloads)
 
 
-def test_a_rank_that_hangs_is_named(gpu_count):
+@pytest.mark.parametrize("workload", ["moe-alltoall", "mnnvl-bandwidth"])
+def test_a_rank_that_hangs_is_named_and_not_waited_for_again(gpu_count, workload):
     flags = (*two_ranks(gpu_count), "--inject", "hang:rank=1")
-    [finding] = run(["moe-alltoall"], *flags, timeouts={"stall": "10s"}).findings
-    assert (finding.kind, [suspect.rank for suspect in finding.suspects]) == ("Hang", [1])
+    group = run([workload, "allreduce"], *flags, timeouts={"stall": "10s"})
+    assert named(group) == [("Hang", [1])]
+    assert [each.verdict for each in group.workloads] == ["Passed", "Failed", "Inconclusive"]
+
+
+def test_a_link_that_drops_names_its_rank(gpu_count):
+    flags = ["--ranks", "4", "--ranks-per-node", "2"] + ["--share-gpu"] * (gpu_count < 4)
+    group = run(OWN_KERNELS, *flags, "--inject", "linkdown:rank=2")
+    assert (group.verdict, named(group)) == ("Failed", [("LinkErrors", [2])])
+
+
+@pytest.mark.parametrize(("refusals", "verdict"), [(3, "Passed"), (1000, "Inconclusive")])
+def test_error_802_is_waited_out(gpu_count, tmp_path, refusals, verdict):
+    """Everything but the refusal is real."""
+    source, library = Path(__file__).with_name("late_driver.c"), tmp_path / "late_driver.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    settings = {"LD_PRELOAD": library, "REFUSALS": refusals, "TRIES": tmp_path / "tries"}
+    group = run(
+        ["mnnvl-memory"],
+        *two_ranks(gpu_count),
+        env=[{"name": name, "value": str(value)} for name, value in settings.items()],
+        timeouts={"fabric": "15s", "stall": "10s"},
+    )
+    assert (tmp_path / "tries").stat().st_size > 3
+    assert group.verdict == verdict
+    assert findings(group) == [("SetupError", [])] * (verdict != "Passed")
+    assert all("802" in finding.message for finding in group.findings)
+    assert [bool(info.gpu.uuid) for info in group.ranks] == [True, True]
 
 
 def test_fabric_handles_without_an_imex_channel(gpu_count):

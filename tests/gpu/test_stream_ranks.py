@@ -6,6 +6,8 @@ from functools import partial
 import pytest
 import torch
 
+from commval_workloads.backends.cuda import compiler
+from commval_workloads.backends.cuda.kernels import BarrierKernel
 from commval_workloads.backends.cuda.timing import CudaGraph
 from commval_workloads.errors import DeviceTimeout
 from tests.gpu.exercises import Experts, MixedPackets, Nvls, OneShot, TwoShot, run
@@ -105,3 +107,26 @@ def test_a_timeout_names_the_ranks_that_never_arrived(rig, kind, absent):
             with pytest.raises(DeviceTimeout, match=f"rank {absent[0]}") as caught:
                 exercise.wrong_items()
             assert list(caught.value.ranks) == absent
+
+
+def test_the_barrier_holds_all_streams_for_the_last_and_names_one_that_stays_away(rig):
+    teams = rig.teams(compiler.BARRIER, 8, 0, timeout_s=0.5)
+    barriers = [BarrierKernel(team, head_start=int) for team in teams]
+    source, seen = torch.zeros(2, 8, 16, dtype=torch.uint8, device=rig.device)
+    ones = torch.ones_like(source[0])
+    torch.cuda.synchronize()
+    for rank in rig.on_streams(range(8)):
+        if rank == 7:
+            rig.data.delay(50_000)
+            rig.data.copy(source[0], ones, "kernel")
+        barriers[rank].arrive()
+        rig.data.copy(seen[rank], source[0], "kernel")
+    torch.cuda.synchronize()
+    assert seen.all()
+
+    for barrier in rig.on_streams(barriers[:7]):
+        barrier.arrive()
+    torch.cuda.synchronize()
+    for team in teams[:7]:
+        with pytest.raises(DeviceTimeout, match="rank 7 did not arrive"):
+            team.raise_if_timed_out()

@@ -37,6 +37,8 @@ class Outcome:
     errors: list[Exception | None] = field(default_factory=list)
     marks: list[list[tuple]] = field(default_factory=list)
     segments_left: list[int] = field(default_factory=list)
+    groups_left: int = 0
+    """Rank 0's communicators, once the workloads are over."""
 
     def cases(self, workload=None):
         wanted = [workload] if workload else self.results

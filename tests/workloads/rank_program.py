@@ -4,11 +4,12 @@ import pickle
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
+import torch
 from mpi4py import MPI
 
-from commval_workloads.collectives import CollectiveLibrary
+from commval_workloads.collectives import CollectiveLibrary, Collectives
 from commval_workloads.drills import DataPath
 from commval_workloads.errors import RankError
 from commval_workloads.groups import MpiGroup
@@ -20,15 +21,15 @@ WORLD = MPI.COMM_WORLD
 
 
 class Marks(list):
-    def step(self, workload, case, name, *, moving):
-        self.append(("step", workload, case, name, moving))
+    def step(self, workload, case, name, *, moving, slow=False):
+        self.append(("step", workload, case, name, slow, moving))
 
     def waiting(self):
         self.append(("waiting",))
 
 
 @contextmanager
-def host_waits_noted(marks):
+def calls_noted(marks):
     def noted(wait):
         def note_and_wait(*arguments):
             last_step = next((mark for mark in reversed(marks) if mark[0] == "step"), None)
@@ -38,10 +39,19 @@ def host_waits_noted(marks):
 
         return note_and_wait
 
+    def called(send):
+        def note_and_send(*arguments):
+            marks.append(("peers used", send.__name__))
+            return send(*arguments)
+
+        return note_and_send
+
     waits = [(MpiGroup, name) for name in ("barrier", "allgather", "gather", "broadcast", "split")]
     with ExitStack() as stack:
         for owner, name in [*waits, (CollectiveLibrary, "connect")]:
             stack.enter_context(patch.object(owner, name, noted(getattr(owner, name))))
+        for name in ("alltoall", "sendrecv"):
+            stack.enter_context(patch.object(Collectives, name, called(getattr(Collectives, name))))
         yield
 
 
@@ -50,14 +60,16 @@ def play(scenario):
     nodes = scenario.nodes or [node for node in plan.nodes for _ in range(plan.ranks_per_node)]
     drill = scenario.drill if scenario.drill and scenario.drill.rank == WORLD.rank else None
     outcome = Outcome(plan)
-    session = Session(plan, WORLD, nodes[WORLD.rank], drill, marks)
+    session = Session(plan, WORLD, nodes[WORLD.rank], drill, marks, Mock())
     # Where a hang or a crash would strike.
     noted = patch.object(DataPath, "enter_transfer", lambda _: marks.append(("transfer",)))
-    with noted, host_waits_noted(marks), sabotaged(scenario.sabotage, WORLD.rank):
+    with noted, calls_noted(marks), sabotaged(scenario.sabotage, WORLD.rank):
         try:
             outcome.ranks = session.identify()
+            session.open()
             session.wait_for_fabric()
             outcome.results = {each.type: list(session.run(each)) for each in plan.workloads}
+            outcome.groups_left = len(torch.distributed.distributed_c10d._world.pg_names)
             session.close()
         except RankError as raised:
             error = raised

@@ -13,7 +13,7 @@ from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets,
 from commval_workloads.backends.cpu.memory import _MAP_FIXED, SharedSegment, _libc
 from commval_workloads.backends.layout import POOL_ALIGNMENT
 from commval_workloads.collectives import Collectives
-from commval_workloads.errors import CapabilityMissing
+from commval_workloads.errors import CapabilityMissing, NotReady
 
 VICTIM = 0
 _ALIGNING_CALL_BYTES = 16
@@ -153,6 +153,17 @@ def _no_multicast(*_):
     raise CapabilityMissing("no multicast")
 
 
+def _late_multicast():
+    real_pool, refusals = CpuBackend.multicast_pool, [NotReady("802")]
+
+    def pool(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return real_pool(*arguments)
+
+    return pool
+
+
 def _no_room(*_):
     raise CapabilityMissing("no room")
 
@@ -177,6 +188,8 @@ def sabotaged(name, rank):
             replace(CpuBackend, "capture", lambda *_: SimpleNamespace(replay=int, close=int))
         elif name == "no-multicast":
             replace(CpuBackend, "multicast_pool", _no_multicast)
+        elif name == "late-multicast":
+            replace(CpuBackend, "multicast_pool", _late_multicast())
         elif name == "no-room-in-one-group" and rank in (2, 3):
             replace(CpuBackend, "packet_allreduce", _no_room)
         elif name == "little-memory" and rank == 1:

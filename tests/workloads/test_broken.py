@@ -75,6 +75,7 @@ def outcomes(tmp_path_factory):
         ),
         "groups of 8": Scenario(edited(small(CUSTOM), group_size=8)),
         "no multicast": Scenario(small(NVLS, CUSTOM), sabotage="no-multicast"),
+        "late multicast": Scenario(small(NVLS), sabotage="late-multicast"),
         "little memory": Scenario(plan_for(RANKS), sabotage="little-memory"),
         "uneven": Scenario(small(MEMORY), nodes=["a", "a", "b", "b", "c"]),
     }
@@ -184,6 +185,10 @@ def test_a_missing_capability_is_reported_and_the_rest_runs(outcomes):
     (result,) = outcomes["no multicast"].cases(NVLS)
     assert (result.unsupported, result.checked) == ("no multicast", False)
     assert_passed(outcomes["no multicast"], CUSTOM)
+
+
+def test_a_bind_that_is_refused_at_first_is_tried_again(outcomes):
+    assert_passed(outcomes["late multicast"], NVLS)
 
 
 def test_sizes_are_cut_to_the_fullest_ranks_memory(outcomes):

@@ -58,6 +58,19 @@ def test_a_wait_on_the_hosts_network_is_not_announced_as_moving_data(standard):
     assert [mark for mark in standard.marks[0] if mark[0] == "host wait in a transfer"] == []
 
 
+@pytest.mark.parametrize("collective", ["alltoall", "sendrecv"])
+def test_peers_connect_in_a_slow_step_before_sizes_are_fitted(standard, collective):
+    marks = standard.marks[0]
+    first = marks.index(("peers used", collective))
+    before = [mark for mark in marks[:first] if mark[0] == "step"][-1]
+    after = next(mark for mark in marks[first:] if mark[0] == "step")
+    assert (before[3:], after[3]) == (("connect", True, False), "measure free memory")
+
+
+def test_only_the_worlds_communicator_outlives_a_workload(standard):
+    assert standard.groups_left == 1
+
+
 def test_no_segment_is_left(standard):
     assert set(standard.segments_left) == {0}
 

@@ -35,6 +35,14 @@ def test_one_ranks_fallback_shows_with_its_log_line():
     assert result.log_excerpt == "via P2P/MNNVL\nvia NET/IB"
 
 
+@pytest.mark.parametrize(
+    ("said", "available"), [([None, None], None), ([True, None], True), ([True, False], False)]
+)
+def test_one_gpu_without_multicast_keeps_all_from_it(said, available):
+    accounts = [Account(path=PathProof(nvls_available=each)) for each in said]
+    assert combine(CASE, accounts).nvls_available is available
+
+
 def test_repeats_add_up_and_keep_the_first():
     account = Account()
     for offset in (8, 4):
@@ -57,9 +65,9 @@ def test_cutting_a_flood_of_mismatches_singles_nobody_out(ranks):
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32])
 def test_bitflip_flips_one_bit_of_each_piece(dtype):
     data = torch.zeros(3, 8, dtype=dtype)
-    DataPath(Drill(DrillKind.SLOW, 0)).send(data, pieces=3)
+    DataPath(Drill(DrillKind.SLOW, 0), print, link_drops=False).send(data, pieces=3)
     assert not data.any()
-    DataPath(Drill(DrillKind.BITFLIP, 0)).send(data, pieces=3)
+    DataPath(Drill(DrillKind.BITFLIP, 0), print, link_drops=False).send(data, pieces=3)
     assert [sum(map(int.bit_count, row)) for row in data.view(torch.uint8).tolist()] == [1, 1, 1]
 
 
@@ -74,5 +82,5 @@ def test_bitflip_flips_one_bit_of_each_piece(dtype):
 )
 def test_slow_repeats_the_copy_by_its_factor(drill, copies):
     made = []
-    DataPath(drill).repeat(made.append, 1024)
+    DataPath(drill, print, link_drops=False).repeat(made.append, 1024)
     assert made == copies

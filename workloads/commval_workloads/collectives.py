@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
+from commval.api.model import Collective
 from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.hosts import gloo_interface, local_network_id, own_address
 from commval_workloads.errors import SetupError
@@ -28,6 +29,28 @@ class Collectives:
         self.members = members
         self.rank = members.index(dist.get_rank())
         self.size = len(members)
+        self._connected: set[Collective] = set()
+
+    def connect(self, collective: Collective | None, device: torch.device) -> None:
+        """NCCL connects on first use: rings and trees at any call, a peer at the first send."""
+        for each in (Collective.ALLREDUCE, collective):
+            if each in self._connected:
+                continue
+            output, source = torch.zeros(2, self.size, dtype=torch.uint8, device=device)
+            match each:
+                case Collective.ALLREDUCE:
+                    self.allreduce(output)
+                case Collective.ALLTOALL:
+                    self.alltoall(output, source)
+                case Collective.SENDRECV:
+                    self.sendrecv(output, source)
+                case _:
+                    continue
+            output.cpu()  # waits for it
+            self._connected.add(each)
+
+    def close(self) -> None:
+        dist.destroy_process_group(self._group)
 
     def allreduce(self, buffer: torch.Tensor) -> None:
         dist.all_reduce(buffer, group=self._group)
@@ -73,7 +96,7 @@ class TorchBootstrap:
 
 
 class CollectiveLibrary:
-    """Starts torch.distributed when first needed, and keeps each communicator for later cases.
+    """Starts torch.distributed when first needed, and keeps communicators for later cases.
 
     Every method is collective over the world.
     """
@@ -87,7 +110,7 @@ class CollectiveLibrary:
         self._bootstrap: TorchBootstrap | None = None
         self._started = False
 
-    def connect(self, tiling: Tiling) -> Collectives | None:
+    def connect(self, tiling: Tiling, collective: Collective | None = None) -> Collectives | None:
         """This rank's group of the tiling, ready for use; None if it is in none."""
         self._start()
         new = [members for members in tiling if members not in self._collectives]
@@ -98,12 +121,20 @@ class CollectiveLibrary:
             self._collectives[members] = Collectives(group, members) if inside else None
         mine = group_of(self._world.rank, tiling)
         collectives = None if mine is None else self._collectives[mine]
-        if collectives is not None and mine in new:
-            # NCCL connects on first use. A stall there is set-up, so keep it out of the transfers.
-            token = torch.zeros(1, device=self._device)
-            collectives.allreduce(token)
-            token.item()
+        if collectives is not None:
+            collectives.connect(collective, self._device)
         return collectives
+
+    @property
+    def subgroups(self) -> list[range]:
+        """The same on every rank."""
+        return [members for members in self._collectives if len(members) < self._world.size]
+
+    def close_subgroups(self) -> None:
+        """Each holds memory, and some of the switch's few multicast slots."""
+        for members in self.subgroups:
+            if collectives := self._collectives.pop(members):
+                collectives.close()
 
     def bootstrap(self) -> TorchBootstrap:
         self._start()

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import torch
 
-from commval.api.model import Mode
+from commval.api.model import Collective, Mode
 from commval.catalogue.case import Case
 from commval.evidence.model import Mismatch
 from commval_workloads.backends.base import Backend, Difference, Handle, PathProof
@@ -40,6 +40,7 @@ class Rig:
     handle: Handle
     data_path: DataPath
     progress: Progress
+    fabric_wait_s: float
     run_seed: int
     """New for each run, so that nothing an earlier one left in memory can pass for fresh data."""
 
@@ -56,6 +57,7 @@ class Context:
         self.backend = rig.backend
         self.library = rig.library
         self.handle = rig.handle
+        self.fabric_wait_s = rig.fabric_wait_s
         self.data_path = rig.data_path
         self.account = Account()
         self._rig = rig
@@ -82,10 +84,10 @@ class Context:
         self.world.barrier()
         self._announce(name, moving=moving)
 
-    def set_up(self, name: str) -> None:
-        """A step that needs the peers and moves no data follows."""
+    def set_up(self, name: str, *, slow: bool = False) -> None:
+        """A step that needs the peers and moves no data follows. See `Progress` for `slow`."""
         self.backend.synchronize()  # A transfer that is still under way belongs to its own step.
-        self.step(name)
+        self._announce(name, moving=False, slow=slow)
         self._rig.progress.waiting()
 
     def one_sided(self, name: str) -> None:
@@ -98,9 +100,9 @@ class Context:
         self.one_sided(name)
         self.wait_for_peers()
 
-    def _announce(self, name: str, *, moving: bool) -> None:
+    def _announce(self, name: str, *, moving: bool, slow: bool = False) -> None:
         self._step, self._moving = name, moving
-        self._rig.progress.step(self._workload, self.case.name, name, moving=moving)
+        self._rig.progress.step(self._workload, self.case.name, name, moving=moving, slow=slow)
 
     # Resources
 
@@ -128,9 +130,16 @@ class Context:
             raise CapabilityMissing(f"it needs {size} ranks, and only {self.ranks} take part")
         return tilings(self.ranks, size)
 
-    def connect_world(self) -> Collectives:
-        self.set_up("connect")
-        collectives = self.library.connect([range(self.ranks)])
+    def connect(self, tiling: Tiling, collective: Collective | None = None) -> Collectives | None:
+        """This rank's group, if any. Call it before `fit`: connections take memory."""
+        self.set_up("connect", slow=True)
+        collectives = self.library.connect(tiling, collective)
+        # A rank that is through early must not wait for the rest on a later step's clock.
+        self.world.barrier()
+        return collectives
+
+    def connect_world(self, collective: Collective | None = None) -> Collectives:
+        collectives = self.connect([range(self.ranks)], collective)
         assert collectives is not None
         return collectives
 

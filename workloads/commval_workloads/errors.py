@@ -18,6 +18,10 @@ class SetupError(RankError):
     """The job or the machine is set up wrongly: no IMEX channel, more ranks than GPUs."""
 
 
+class NotReady(SetupError):
+    """The fabric manager has not answered yet. That may pass."""
+
+
 class CapabilityMissing(RankError):
     """This hardware or driver cannot do what a case needs, such as multicast."""
 

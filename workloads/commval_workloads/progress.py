@@ -10,8 +10,18 @@ class Progress(Protocol):
     part of a transfer has not, and so is never confused with those that wait for it.
     """
 
-    def step(self, workload: str, case: str, name: str, *, moving: bool) -> None:
-        """This rank begins its own work. `moving`: whether a stall in it is a stalled transfer."""
+    def step(
+        self, workload: str, case: str, name: str, *, moving: bool, slow: bool = False
+    ) -> None:
+        """This rank begins its own work. `moving`: whether a stall in it is a stalled transfer.
+
+        `slow`: whether it is set-up that may take `slow_step_seconds`.
+        """
 
     def waiting(self) -> None:
         """This rank has done its own part of the step, and now depends on its peers."""
+
+
+def slow_step_seconds(stall_seconds: int, ranks: int) -> int:
+    """NCCL has been seen to take 0.7 s to connect one peer. This allows four times that."""
+    return max(stall_seconds, 60 + 3 * ranks)

@@ -1,10 +1,14 @@
 """A rank's entry point. Its minder starts it, with the job in its environment."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from commval_workloads.control.job import Line
 from commval_workloads.control.position import Phase
-from commval_workloads.errors import SetupError
+from commval_workloads.errors import RankError, SetupError
+
+if TYPE_CHECKING:
+    from commval_workloads.session import Session
 
 
 def run(line: Line) -> None:
@@ -26,12 +30,10 @@ def run(line: Line) -> None:
             f"{MPI.get_vendor()[0]}, is not mpirun's; point MPI4PY_LIBMPI at Open MPI's libmpi"
         )
 
-    session = Session(plan, MPI.COMM_WORLD, line.node, line.drill(), progress)
+    session = Session(plan, MPI.COMM_WORLD, line.node, line.drill(), progress, line.report_xid)
     line.report("ranks", session.identify())
-    # Before the wait, so that a fabric that never comes up still leaves NVML's word on why.
-    line.report("health-before", session.health())
-    progress.enter(Phase.FABRIC, "wait for the fabric")
-    session.wait_for_fabric()
+    if not line.job.health_only:
+        _start(line, session)
     for workload in plan.workloads:
         progress.enter(Phase.RUNNING, "begin", workload.index)
         for result in session.run(workload):
@@ -41,6 +43,23 @@ def run(line: Line) -> None:
     line.report("health-after", session.health())
     session.close()
     MPI.Finalize()
+
+
+def _start(line: Line, session: "Session") -> None:
+    """NVML is read between the steps, so that whichever fails leaves its word on why."""
+    line.report("health-before", session.health())
+    try:
+        session.wait_for_gpus(links=line.job.first)
+        line.report("health-before", session.health())
+        session.open()
+        line.report("ranks", session.identify())
+        line.report("health-before", session.health())
+        line.report("opened")
+        line.progress.enter(Phase.FABRIC, "wait for the fabric")
+        session.wait_for_fabric()
+    except RankError:
+        line.report("health-after", session.health())
+        raise
 
 
 def main() -> None:

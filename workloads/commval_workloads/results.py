@@ -34,6 +34,7 @@ class Account:
 def combine(case: Case, accounts: list[Account]) -> CaseResult:
     paths = [account.path for account in accounts]
     cliques = [path.mnnvl_clique_size for path in paths if path.mnnvl_clique_size is not None]
+    nvls = [path.nvls_available for path in paths if path.nvls_available is not None]
     excerpts: dict[tuple[str, ...], str] = {}  # one for each kind of path, so that a fallback shows
     for path in paths:
         excerpts.setdefault(path.transports, path.excerpt)
@@ -45,6 +46,7 @@ def combine(case: Case, accounts: list[Account]) -> CaseResult:
         transports=sorted({name for path in paths for name in path.transports}),
         algorithm=next((path.algorithm for path in paths if path.algorithm), None),
         mnnvl_clique_size=min(cliques, default=None),
+        nvls_available=all(nvls) if nvls else None,
         host_throttled=any(account.throttled for account in accounts),
         matrix=accounts[0].matrix,
         log_excerpt="\n".join(filter(None, excerpts.values())) or None,

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
 
@@ -15,9 +17,9 @@ import commval
 from commval.api.model import HandleType, WorkloadType
 from commval.catalogue.case import Case
 from commval.catalogue.plan import Plan, WorkloadPlan
-from commval.drill import Drill
+from commval.drill import Drill, DrillKind
 from commval.evidence.model import CaseResult, GpuHealth, RankInfo
-from commval_workloads.backends.base import Backend, BackendOptions, Handle
+from commval_workloads.backends.base import Backend, BackendOptions, Handle, Monitor, XidListener
 from commval_workloads.backends.bootstrap import together
 from commval_workloads.backends.hosts import throttled_periods
 from commval_workloads.collectives import CollectiveLibrary
@@ -25,12 +27,15 @@ from commval_workloads.context import Context, Rig
 from commval_workloads.drills import DataPath
 from commval_workloads.errors import CapabilityMissing, SetupError
 from commval_workloads.groups import MpiGroup
-from commval_workloads.progress import Progress
+from commval_workloads.progress import Progress, slow_step_seconds
+from commval_workloads.readiness import wait_for_gpus
 from commval_workloads.results import combine
 from commval_workloads.workloads import WORKLOADS
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+
+T = TypeVar("T")
 
 # The ranks' own deadlines are a backstop. The supervisor's comes first, as it sees all of them.
 # A kernel's timeout names the absent rank, so it falls while the supervisor is still listening.
@@ -39,7 +44,10 @@ _LIBRARY_GRACE_S = 120
 
 
 class Session:
-    """Call `identify` first. After an exception the ranks are out of step: report it and abort.
+    """Call `identify` first, and `open` before `run`.
+
+    A RankError before `run` is raised on all ranks, which can still read their `health`. After any
+    other exception they are out of step: report it and abort.
 
     `drill` is this rank's own, and None on all others.
     """
@@ -51,6 +59,7 @@ class Session:
         node: str,
         drill: Drill | None,
         progress: Progress,
+        on_xid: XidListener,
         open_backend: Callable[[BackendOptions], Backend] | None = None,
     ) -> None:
         self._plan = plan
@@ -58,28 +67,57 @@ class Session:
         self._node = node
         self._drill = drill
         self._progress = progress
-        self._open_backend = open_backend or self._open_planned_backend
+        self._on_xid = on_xid
+        self._open_backend = open_backend
+        self._drills: set[DrillKind] = set()
         self._opened: Rig | None = None
+        self._waited_s = 0.0
         self._cases_run = 0
 
     def identify(self) -> list[RankInfo]:
-        self._set_up("find the other ranks")
-        nodes, drills = zip(*self._world.allgather((self._node, bool(self._drill))), strict=True)
-        _require_even_nodes(nodes)
-        self._opened = self._open_rig(nodes)
-        info = self._rig.backend.identify()
+        """It opens no GPU, so the ranks are known even if theirs cannot be opened."""
+        info = self._monitor.identify()
         info.versions = _versions() | info.versions
-        info.drill = any(drills)
+        info.drill = bool(self._drills)
         return self._world.allgather(info)
 
+    def wait_for_gpus(self, *, links: bool) -> None:
+        timeout_s = self._plan.fabric_wait_seconds
+        self._waited_s = wait_for_gpus(
+            self._monitor, self._world, self._progress, timeout_s, links=links
+        )
+
+    def open(self) -> None:
+        plan, world, options = self._plan, self._world, self._options
+
+        def open_backend() -> Backend:
+            self._monitor.attach()
+            return (self._open_backend or self._backend_module().open_backend)(options)
+
+        backend = self._on_every_rank("open the device", open_backend)
+        timeout_s = slow_step_seconds(plan.stall_seconds, world.size) + _LIBRARY_GRACE_S
+        link_drops = DrillKind.LINKDOWN in self._drills
+        self._opened = Rig(
+            world=world,
+            backend=backend,
+            library=CollectiveLibrary(world, backend.collective_library, backend.device, timeout_s),
+            handle=_handle(plan.handle_type, options.nodes),
+            data_path=DataPath(self._drill, self._monitor.log_xid, link_drops=link_drops),
+            progress=self._progress,
+            fabric_wait_s=plan.fabric_wait_seconds,
+            run_seed=world.broadcast(secrets.randbits(64)),
+        )
+
     def wait_for_fabric(self) -> None:
+        """For what `wait_for_gpus` has left of the time."""
         self._set_up("wait for the fabric")
         if self._rig.handle == "fabric":
-            self._rig.backend.wait_for_fabric(self._plan.fabric_wait_seconds)
+            timeout_s, health = self._plan.fabric_wait_seconds, self._monitor.health()
+            self._rig.backend.wait_for_fabric(timeout_s, self._waited_s, health)
 
     def health(self) -> list[GpuHealth]:
         self._progress.step(WorkloadType.FABRIC_HEALTH, "", "read NVML", moving=False)
-        reading = self._rig.backend.health()
+        reading = self._monitor.health()
         self._progress.waiting()
         return [each for each in self._world.allgather(reading) if each is not None]
 
@@ -90,38 +128,35 @@ class Session:
                 result = self._run_case(workload.type, case)
                 if result is not None:
                     yield result
+        if self._rig.library.subgroups:
+            self._set_up("disconnect", slow=True)
+            self._rig.library.close_subgroups()
+            self._world.barrier()
 
     def close(self) -> None:
-        if self._opened is None:
-            return
-        self._set_up("shut down")
+        self._set_up("shut down", slow=True)
         self._world.barrier()
-        rig, self._opened = self._opened, None
-        rig.library.close()
-        rig.backend.close()
+        if rig := self._opened:
+            self._opened = None
+            rig.library.close()
+            rig.backend.close()
+        self._monitor.close()
 
     @property
     def _rig(self) -> Rig:
         if self._opened is None:
-            raise RuntimeError("the session is not open: call identify() first")
+            raise RuntimeError("the session is not open: call open() first")
         return self._opened
 
-    def _set_up(self, name: str) -> None:
-        self._progress.step("", "", name, moving=False)
-        self._progress.waiting()
-
-    def _open_planned_backend(self, options: BackendOptions) -> Backend:
-        name = self._plan.backend
-        try:
-            module = import_module(f"commval_workloads.backends.{name}")
-        except ImportError as error:
-            raise SetupError(f"{error}: install commval[{name}] for the {name} backend") from error
-        backend: Backend = module.open_backend(options)
-        return backend
-
-    def _open_rig(self, nodes: tuple[str, ...]) -> Rig:
+    @cached_property
+    def _options(self) -> BackendOptions:
+        self._set_up("find the other ranks")
         plan, world = self._plan, self._world
-        options = BackendOptions(
+        places = world.allgather((self._node, self._drill and self._drill.kind))
+        nodes = tuple(node for node, _ in places)
+        _require_even_nodes(nodes)
+        self._drills = {kind for _, kind in places if kind}
+        return BackendOptions(
             world=world,
             nodes=nodes,
             local_rank=nodes[: world.rank].count(self._node),
@@ -131,24 +166,37 @@ class Session:
             one_clique=plan.one_clique,
         )
 
-        def open_backend() -> Backend:
+    @cached_property
+    def _monitor(self) -> Monitor:
+        options = self._options
+
+        def open_monitor() -> Monitor:
+            name = self._plan.backend
             try:
-                return self._open_backend(options)
+                monitor: Monitor = self._backend_module().open_monitor(options, self._on_xid)
+            except ImportError as error:
+                message = f"{error}: install commval[{name}] for the {name} backend"
+                raise SetupError(message) from error
+            return monitor
+
+        return self._on_every_rank("open NVML", open_monitor)
+
+    def _backend_module(self) -> ModuleType:
+        return import_module(f"commval_workloads.backends.{self._plan.backend}")
+
+    def _set_up(self, name: str, *, slow: bool = False) -> None:
+        self._progress.step("", "", name, moving=False, slow=slow)
+        self._progress.waiting()
+
+    def _on_every_rank(self, name: str, action: Callable[[], T]) -> T:
+        def act() -> T:
+            try:
+                return action()
             finally:
                 self._progress.waiting()
 
-        self._progress.step("", "", "open the device", moving=False)
-        backend = together(world, open_backend)
-        timeout_s = plan.stall_seconds + _LIBRARY_GRACE_S
-        return Rig(
-            world=world,
-            backend=backend,
-            library=CollectiveLibrary(world, backend.collective_library, backend.device, timeout_s),
-            handle=_handle(plan.handle_type, nodes),
-            data_path=DataPath(self._drill),
-            progress=self._progress,
-            run_seed=world.broadcast(secrets.randbits(64)),
-        )
+        self._progress.step("", "", name, moving=False)
+        return together(self._world, act)
 
     def _run_case(self, workload: WorkloadType, case: Case) -> CaseResult | None:
         self._cases_run += 1
@@ -183,7 +231,7 @@ def _require_even_nodes(nodes: tuple[str, ...]) -> None:
         )
 
 
-def _handle(asked: HandleType, nodes: tuple[str, ...]) -> Handle:
+def _handle(asked: HandleType, nodes: Sequence[str]) -> Handle:
     across_nodes = len(set(nodes)) > 1
     wants_fabric = across_nodes if asked is HandleType.AUTO else asked is HandleType.FABRIC
     return "fabric" if wants_fabric else "posix"

@@ -6,6 +6,7 @@ sender and one receiver. A fault that does not recur stays without a peer.
 
 import torch
 
+from commval.api.model import Collective
 from commval_workloads.backends.patterns import Bits
 from commval_workloads.context import Context
 
@@ -16,7 +17,7 @@ _STAGE = "trace"
 def trace_collectives(context: Context) -> None:
     if not _is_needed(context):
         return
-    collectives = context.connect_world()
+    collectives = context.connect_world(Collective.ALLTOALL)
     outgoing, incoming = _outgoing(context), _pair_buffers(context)
     context.poison(incoming)
     context.collective(_STAGE)

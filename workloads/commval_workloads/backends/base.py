@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 Handle = Literal["fabric", "posix"]
 Engine = Literal["copy-engine", "kernel"]
 PacketAlgorithm = Literal["one-shot", "two-shot"]
+XidListener = Callable[[int, str | None], None]  # takes the Xid and the PCI address, on any thread
 
 
 @dataclass(frozen=True)
 class BackendOptions:
-    """For each backend's `open_backend(options) -> Backend`, which is local to the rank."""
+    """For each backend's `open_monitor` and `open_backend`, which are local to the rank."""
 
     world: Group
     nodes: Sequence[str]  # by world rank
@@ -66,6 +67,7 @@ class PathProof:
     algorithm: str | None = None
     mnnvl_clique_size: int | None = None
     excerpt: str = ""  # the log lines that say so
+    nvls_available: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,29 @@ class Stopwatch(Protocol):
         """Waits for the device."""
 
 
+class Monitor(Protocol):
+    """What is known of this rank's GPU even if it cannot be opened. Only `attach` raises."""
+
+    def identify(self) -> RankInfo: ...
+
+    def health(self) -> GpuHealth | None:
+        """A snapshot of this rank's GPU and links; None where there is no GPU."""
+
+    def is_joining(self) -> bool:
+        """Whether its registration with the fabric is unfinished, or a link is not up."""
+
+    def driver_is_starting(self) -> bool:
+        """Whether opening it now would be too early. One rank answers for its node."""
+
+    def attach(self) -> None:
+        """Just before `open_backend`: from here on, watch the GPU that CUDA really gives."""
+
+    def log_xid(self, xid: int) -> None:
+        """Where the driver's Xids come in, and a drill's."""
+
+    def close(self) -> None: ...
+
+
 class Backend(Protocol):
     @property
     def device(self) -> torch.device: ...
@@ -201,12 +226,7 @@ class Backend(Protocol):
     def collective_library(self) -> Literal["nccl", "gloo"]:
         """For torch.distributed, which starts after `open_backend` has set its environment."""
 
-    def identify(self) -> RankInfo: ...
-
-    def health(self) -> GpuHealth | None:
-        """A snapshot of this rank's GPU and links; None where there is no GPU."""
-
-    def wait_for_fabric(self, timeout_s: float) -> None:
+    def wait_for_fabric(self, timeout_s: float, waited_s: float, health: GpuHealth | None) -> None:
         """Collective. Retries a FABRIC exchange within each clique; SetupError names the late."""
 
     def free_bytes(self) -> int:

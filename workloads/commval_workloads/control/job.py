@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
@@ -27,6 +29,10 @@ class Job(Model):
     drill: str | None = None
     """By this launch's world rank."""
     node_environments: dict[str, dict[str, str]] = {}
+    first: bool = False
+    """Whether it is the run's first launch, which alone waits for links to come up."""
+    health_only: bool = False
+    """Read NVML, and open no GPU."""
 
     def to_environment(self) -> dict[str, str]:
         return to_environment(_JOB_VARIABLE, self.model_dump_json(exclude_none=True).encode())
@@ -39,6 +45,7 @@ class Line:
         position_fd, messages_fd = map(int, os.environ.pop(FDS_VARIABLE).split())
         os.set_inheritable(messages_fd, False)
         self._messages = os.fdopen(messages_fd, "w")
+        self._lock = threading.Lock()
         self.progress = PositionWriter(position_fd)
         self.job = Job.model_validate_json(from_environment(_JOB_VARIABLE, os.environ))
         self.rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
@@ -71,12 +78,17 @@ class Line:
             data = [item.model_dump(mode="json", exclude_defaults=True) for item in items]
             self._send(event=event, items=data, workload=workload)
 
+    def report_xid(self, xid: int, pci_address: str | None) -> None:
+        """Each rank speaks for itself, and at once: it may be about to die."""
+        self._send(event="xid", xid=xid, pci_address=pci_address)
+        sys.stderr.write(f"NVML reports Xid (PCI:{pci_address or 0}): {xid}, on {self.node}\n")
+
     def fail(self, error: BaseException) -> NoReturn:
         """Reports, then waits to be ended: leaving would give the other ranks errors too."""
         known = isinstance(error, RankError)
         self._send(
             event="error",
-            type=type(error).__name__,
+            type="SetupError" if isinstance(error, SetupError) else type(error).__name__,
             message=str(error) if known else f"{type(error).__name__}: {error}",
             ranks=error.ranks if isinstance(error, RankError) else [],
             trace="" if known else "".join(traceback.format_exception(error, limit=-6)),
@@ -90,4 +102,5 @@ class Line:
         os._exit(0)
 
     def _send(self, **message: object) -> None:
-        print(json.dumps(message), file=self._messages, flush=True)
+        with self._lock:
+            print(json.dumps(message), file=self._messages, flush=True)

@@ -5,7 +5,7 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
-_LAYOUT = struct.Struct("<QBi??200s100s")
+_LAYOUT = struct.Struct("<QBi??200s100s?")
 POSITION_BYTES = _LAYOUT.size
 NO_WORKLOAD = -1
 
@@ -26,6 +26,7 @@ class Position(NamedTuple):
     waiting: bool = False
     case: str = ""
     step: str = ""
+    slow: bool = False
 
 
 def read_position(memory: mmap.mmap) -> Position:
@@ -33,11 +34,11 @@ def read_position(memory: mmap.mmap) -> Position:
     seen = memory[:]
     while seen != (again := memory[:]):
         seen = again
-    steps, phase, workload, moving, waiting, *names = _LAYOUT.unpack(seen)
+    steps, phase, workload, moving, waiting, *names, slow = _LAYOUT.unpack(seen)
     if not steps:
         return Position()
     case, step = (name.rstrip(b"\0").decode(errors="ignore") for name in names)
-    return Position(steps, phase, workload, moving, waiting, case, step)
+    return Position(steps, phase, workload, moving, waiting, case, step, slow)
 
 
 class PositionWriter:
@@ -48,15 +49,17 @@ class PositionWriter:
         self._steps = 0
         self._phase = Phase.STARTING
         self._workload = NO_WORKLOAD
-        self._moving = False
+        self._moving = self._slow = False
         self._names = (b"", b"")
 
     def enter(self, phase: Phase, step: str, workload: int = NO_WORKLOAD) -> None:
         self._phase, self._workload = phase, workload
         self.step("", "", step, moving=False)
 
-    def step(self, workload: str, case: str, name: str, *, moving: bool) -> None:
-        self._names, self._moving = (case.encode(), name.encode()), moving
+    def step(
+        self, workload: str, case: str, name: str, *, moving: bool, slow: bool = False
+    ) -> None:
+        self._names, self._moving, self._slow = (case.encode(), name.encode()), moving, slow
         self._publish(waiting=False)
 
     def waiting(self) -> None:
@@ -66,5 +69,11 @@ class PositionWriter:
         self._steps += 1
         # pack_into would blank the memory first.
         self._memory[:] = _LAYOUT.pack(
-            self._steps, self._phase, self._workload, self._moving, waiting, *self._names
+            self._steps,
+            self._phase,
+            self._workload,
+            self._moving,
+            waiting,
+            *self._names,
+            self._slow,
         )

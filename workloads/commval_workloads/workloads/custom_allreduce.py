@@ -32,8 +32,7 @@ def run(context: Context) -> None:
     context.account.size_bytes = size
 
     for tiling in context.tilings():
-        context.set_up("connect")
-        collectives = context.library.connect(tiling)
+        collectives = context.connect(tiling)
         with closing(context.world.split(tiling)) as group:
             # What one group lacks must stop all, or they would wait in different calls.
             kernel = together(context.world, partial(_open_kernel, context, group, size))

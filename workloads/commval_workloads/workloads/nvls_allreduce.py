@@ -2,9 +2,11 @@
 
 import torch
 
+from commval_workloads.backends.base import MulticastPool
 from commval_workloads.backends.layout import VECTOR_BYTES, pool_offsets, round_up
 from commval_workloads.backends.patterns import Term, Total
 from commval_workloads.context import Context
+from commval_workloads.readiness import until_ready
 from commval_workloads.timing import Batch, time_batches
 from commval_workloads.trace import trace_peer_memory
 from commval_workloads.workloads import allreduce
@@ -25,8 +27,12 @@ def _run_kernel(context: Context) -> None:
     size = round_up(context.fit(context.case.size_bytes, lambda size: size), VECTOR_BYTES)
     sizes = [VECTOR_BYTES, size]
     offsets, pool_bytes = pool_offsets(sizes)
-    context.set_up("bind multicast memory")
-    pool = context.own(context.backend.multicast_pool(context.world, context.handle, pool_bytes))
+
+    def bind() -> MulticastPool:
+        context.set_up("bind multicast memory", slow=True)
+        return context.backend.multicast_pool(context.world, context.handle, pool_bytes)
+
+    pool = context.own(until_ready(context.world, context.fabric_wait_s, bind))
     token, buffer = (
         pool.local[offset : offset + nbytes].view(context.dtype)
         for offset, nbytes in zip(offsets, sizes, strict=True)

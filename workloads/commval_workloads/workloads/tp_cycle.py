@@ -138,8 +138,7 @@ def run(context: Context) -> None:
     sizes = context.case.number("attention"), context.case.number("dense")
     replicated = sizes[0] == sizes[1]
     for tiling in context.tilings():
-        context.set_up("connect")
-        attention, dense = (context.library.connect(subdivide(tiling, size)) for size in sizes)
+        attention, dense = (context.connect(subdivide(tiling, size)) for size in sizes)
         tile = group_of(context.rank, tiling)
         if tile is None or attention is None or dense is None:
             collectives = ["allreduce"] if replicated else ["allgather", "reducescatter"]

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from commval.evidence.model import RankInfo
+from commval.evidence.model import GpuHealth
 from commval_workloads.backends import base
 from commval_workloads.backends.bootstrap import Bootstrap, Group
 from commval_workloads.backends.compare import compare, join
@@ -49,14 +49,7 @@ class CpuBackend:
         self._timeout_s = options.device_timeout_s
         torch.set_num_threads(1)
 
-    def identify(self) -> RankInfo:
-        rank, options = self._options.world.rank, self._options
-        return RankInfo(rank=rank, node=options.nodes[rank], local_rank=options.local_rank)
-
-    def health(self) -> None:
-        return None
-
-    def wait_for_fabric(self, timeout_s: float) -> None:
+    def wait_for_fabric(self, timeout_s: float, waited_s: float, health: GpuHealth | None) -> None:
         """Shared memory needs no daemon."""
 
     def free_bytes(self) -> int:

@@ -1,6 +1,6 @@
 """The GPU backend: the driver's virtual memory API, NCCL, and kernels compiled by NVRTC."""
 
-from commval_workloads.backends.base import Backend, BackendOptions
+from commval_workloads.backends.base import Backend, BackendOptions, Monitor, XidListener
 
 
 def open_backend(options: BackendOptions) -> Backend:
@@ -8,3 +8,9 @@ def open_backend(options: BackendOptions) -> Backend:
     from commval_workloads.backends.cuda.backend import CudaBackend
 
     return CudaBackend(options)
+
+
+def open_monitor(options: BackendOptions, on_xid: XidListener) -> Monitor:
+    from commval_workloads.backends.cuda.monitor import CudaMonitor
+
+    return CudaMonitor(options, on_xid)

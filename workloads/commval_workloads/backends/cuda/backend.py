@@ -1,13 +1,12 @@
 """One rank's GPU, behind the interface that workloads are written against."""
 
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from typing import Literal
 
 import torch
 
-from commval.evidence.model import GpuHealth, RankInfo
+from commval.evidence.model import GpuHealth
 from commval_workloads.backends.base import (
     BackendOptions,
     CollectiveCall,
@@ -29,7 +28,7 @@ from commval_workloads.backends.cuda.kernels import (
 )
 from commval_workloads.backends.cuda.launch import Module, Modules
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
-from commval_workloads.backends.cuda.nvml import GpuMonitor
+from commval_workloads.backends.cuda.monitor import count_gpus
 from commval_workloads.backends.cuda.team import CONTROL_BYTES, Seat, Team, resident_blocks
 from commval_workloads.backends.cuda.timing import CudaGraph, EventStopwatch
 from commval_workloads.backends.cuda.vmm import Vmm
@@ -46,49 +45,25 @@ class CudaBackend:
     def __init__(self, options: BackendOptions) -> None:
         self._options = options
         self._teams: list[Team] = []
-        self._nccl_settings = nccl.user_settings()
-        gpus = _count_gpus(options)
+        gpus = count_gpus(options)
         self.device = torch.device("cuda", options.local_rank % gpus)
         # The nodes of a rehearsal may all be one machine.
         ranks_here = options.world.size if options.share_gpu else options.local_size
         self._sharers = -(-ranks_here // gpus)
         with ExitStack() as undo:
-            raw_uuid = bytes(call("cuDeviceGetUuid", self.device.index).bytes)
-            self._monitor = undo.enter_context(
-                closing(GpuMonitor(f"GPU-{uuid.UUID(bytes=raw_uuid)}"))
-            )
-            self._monitor.pin_to_nearby_cpus()
             _make_current(self.device)
             self._modules = undo.enter_context(closing(Modules(self.device)))
             self._data = DataKernels(self._modules.get(compiler.DATA))
             self._witness = undo.enter_context(closing(nccl.NcclWitness(nccl.find_log_reloader())))
+            nccl.connect_algorithms_at_once()
             if self._sharers > 1:
                 nccl.pose_as_own_host(options.world.rank)
             self._undo = undo.pop_all()
 
-    def identify(self) -> RankInfo:
-        options, index = self._options, self.device.index
-        versions = {
-            "cuda": torch.version.cuda,
-            "nccl": ".".join(map(str, torch.cuda.nccl.version())),  # type: ignore[no-untyped-call]
-            "driver": self._monitor.driver_version(),
-        }
-        return RankInfo(
-            rank=options.world.rank,
-            node=options.nodes[options.world.rank],
-            local_rank=options.local_rank,
-            gpu=self._monitor.identify(index, torch.cuda.get_device_name(index)),
-            versions={name: version for name, version in versions.items() if version},
-            nccl_settings=self._nccl_settings,
-        )
-
-    def health(self) -> GpuHealth:
-        return self._monitor.health(self._options.world.rank)
-
-    def wait_for_fabric(self, timeout_s: float) -> None:
-        options = self._options
-        clique = "" if options.one_clique else own_clique(self.health())
-        wait_for_fabric(Vmm(self.device, "fabric"), options.world, options.nodes, timeout_s, clique)
+    def wait_for_fabric(self, timeout_s: float, waited_s: float, health: GpuHealth | None) -> None:
+        options, vmm = self._options, Vmm(self.device, "fabric")
+        clique = "" if options.one_clique else own_clique(health)
+        wait_for_fabric(vmm, options.world, options.nodes, timeout_s, clique, waited_s)
 
     def free_bytes(self) -> int:
         torch.cuda.empty_cache()
@@ -185,17 +160,6 @@ class CudaBackend:
     def _vmm(self, handle: Handle) -> Vmm:
         torch.cuda.empty_cache()  # The driver cannot use what torch keeps for later.
         return Vmm(self.device, handle)
-
-
-def _count_gpus(options: BackendOptions) -> int:
-    call("cuInit", 0)
-    gpus = int(call("cuDeviceGetCount"))
-    if not gpus or (gpus < options.local_size and not options.share_gpu):
-        raise SetupError(
-            f"{options.nodes[options.world.rank]} runs {options.local_size} ranks but has {gpus} "
-            "GPU(s); for a rehearsal, --share-gpu lets ranks share one"
-        )
-    return gpus
 
 
 def _make_current(device: torch.device) -> None:

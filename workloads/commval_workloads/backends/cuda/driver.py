@@ -6,9 +6,11 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from commval_workloads.errors import CapabilityMissing, DeviceError, RankError, SetupError
+from commval_workloads.errors import CapabilityMissing, DeviceError, NotReady, RankError, SetupError
 
-__all__ = ["attribute", "call", "cu", "release"]
+__all__ = ["SYSTEM_NOT_READY", "attribute", "call", "cu", "release"]
+
+SYSTEM_NOT_READY = 802
 
 _log = logging.getLogger(__name__)
 
@@ -20,7 +22,7 @@ _MEANINGS: dict[int, tuple[type[RankError], str]] = {
     100: (SetupError, "this process sees no GPU"),
     800: (SetupError, "the ranks have no IMEX channel, or not the same one"),
     801: (CapabilityMissing, "this GPU or driver does not support it"),
-    802: (SetupError, "system not yet initialized; is Fabric Manager running?"),
+    SYSTEM_NOT_READY: (NotReady, "system not yet initialized; is Fabric Manager running?"),
     803: (SetupError, "libcuda and the kernel module are of different versions"),
     804: (SetupError, "this GPU does not support the forward-compatible driver"),
     919: (SetupError, "the GPU has not finished joining the fabric"),

@@ -20,9 +20,9 @@ def has_imex_channel() -> bool:
     return any(os.access(path, os.R_OK) for path in IMEX_CHANNELS.glob("channel*"))
 
 
-def own_clique(health: GpuHealth) -> str | None:
+def own_clique(health: GpuHealth | None) -> str | None:
     """Across racks, NCCL still shares memory inside each. Without a channel it says so itself."""
-    if not (health.cluster_uuid and health.imex_channel):
+    if not (health and health.cluster_uuid and health.imex_channel):
         return None
     return f"{health.cluster_uuid}.{health.clique_id}"
 
@@ -36,13 +36,18 @@ class _Failure:
 
 
 def wait_for_fabric(
-    vmm: Vmm, world: Bootstrap, nodes: Sequence[str], timeout_s: float, clique: str | None = ""
+    vmm: Vmm,
+    world: Bootstrap,
+    nodes: Sequence[str],
+    timeout_s: float,
+    clique: str | None = "",
+    waited_s: float = 0,
 ) -> None:
     """Collective. `nodes` is by rank. Handles must work between ranks that give the same `clique`.
 
-    A rank that gives None needs none.
+    A rank that gives None needs none. `waited_s` of the timeout have already passed.
     """
-    started, cliques = time.monotonic(), world.allgather(clique)
+    started, cliques = time.monotonic() - waited_s, world.allgather(clique)
     while failures := _try_exchange(vmm, world, nodes, cliques):
         waited = max(world.allgather(time.monotonic() - started))
         lasting = [failure for failure in failures if failure.lasting]

@@ -12,23 +12,20 @@ from pathlib import Path
 
 from commval.evidence.nccl_log import NcclLog
 from commval_workloads.backends.base import CollectiveCall, PathProof
+from commval_workloads.control.redaction import REPORTED_SETTINGS, Redactor
 
 _CONNECTIONS = "INIT"
 _CONNECTIONS_AND_CALLS = "INIT,TUNING"
 _FOLLOW_EVERY_S = 1.0
 
-# The rest may hold paths, addresses or credentials, and stay out of reports.
-_REPORTED_SETTINGS = (
-    "ALGO", "PROTO", "NET", "NET_PLUGIN", "TUNER_PLUGIN", "SOCKET_IFNAME", "IB_DISABLE", "IB_HCA",
-    "P2P_DISABLE", "P2P_LEVEL", "SHM_DISABLE", "CUMEM_ENABLE", "MNNVL_ENABLE", "MNNVL_CLIQUE_ID",
-    "NVLS_ENABLE", "COLLNET_ENABLE", "MIN_NCHANNELS", "MAX_NCHANNELS", "MIN_CTAS", "MAX_CTAS",
-    "BUFFSIZE", "NET_GDR_LEVEL", "CROSS_NIC", "HOSTID",
-)  # fmt: skip
-
 
 def user_settings() -> dict[str, str]:
-    names = (f"NCCL_{name}" for name in _REPORTED_SETTINGS)
-    return {name: os.environ[name] for name in names if name in os.environ}
+    return {name: os.environ[name] for name in REPORTED_SETTINGS if name in os.environ}
+
+
+def connect_algorithms_at_once() -> None:
+    """Otherwise NCCL connects each inside the first transfer whose size makes it the choice."""
+    os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")
 
 
 def pose_as_own_host(rank: int) -> None:
@@ -55,6 +52,7 @@ class NcclWitness:
 
     def __init__(self, reload_logging: Callable[[], object] | None) -> None:
         self._reload_logging = reload_logging
+        self._redact = Redactor(os.environ)
         self._verbose = os.environ.get("NCCL_DEBUG", "").upper() in ("INFO", "TRACE")
         self._folder = tempfile.TemporaryDirectory(prefix="commval-nccl-")
         self._paths = (Path(self._folder.name, f"{number}.log") for number in count())
@@ -98,6 +96,7 @@ class NcclWitness:
                 algorithm=next((choice.algorithm for choice in choices), None),
                 mnnvl_clique_size=0 if run.mnnvl is False else run.clique_size,
                 excerpt="\n".join(lines),
+                nvls_available=run.nvls_available,
             )
 
     @contextmanager
@@ -140,7 +139,9 @@ class NcclWitness:
                         self._take(raw.decode(errors="replace"))
 
     def _take(self, line: str) -> None:
+        before, level, warning = line.partition("NCCL WARN")
+        line = before + level + self._redact(warning)  # NcclLog cuts long warnings short.
         self._whole_run.feed(line)
         self._this_call.feed(line)
-        if self._verbose or "NCCL WARN" in line:
+        if self._verbose or level:
             sys.stderr.write(line)

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sys
 import threading
 import uuid
 from collections.abc import Callable
@@ -13,10 +12,13 @@ from typing import Any
 import pynvml
 
 from commval.evidence.model import GpuHealth, GpuInfo, LinkState, XidEvent
+from commval_workloads.backends.base import XidListener
 from commval_workloads.backends.cuda.fabric import has_imex_channel
 
 _LINK_COUNT = 91
 _LINK_STATE = 165
+_LINK_MBPS = 164
+_COMMON_MBPS = 90  # that of all active links, for drivers that give none for each
 _WORKING_LINK_STATES = (1, 2)  # active, or asleep until there is traffic
 _COUNTERS = {
     161: "replay", 162: "recovery", 163: "crc",
@@ -51,29 +53,35 @@ def _if_reported(function: Callable[..., Any], *arguments: object) -> Any:
 class GpuMonitor:
     """Never raises: what cannot be read is left out, and `health` says why."""
 
-    def __init__(self, gpu_uuid: str) -> None:
-        self._uuid = gpu_uuid
+    def __init__(self, gpu: str | int | None, on_xid: XidListener) -> None:
+        """`gpu` is a UUID, or NVML's own index."""
+        self.uuid = gpu if isinstance(gpu, str) else None
+        self._on_xid = on_xid
         self._undo = ExitStack()
-        self._device = None
+        self._device: Any = None
+        self._pci_address: str | None = None
         self._error: str | None = None
         self._xids: list[XidEvent] = []
         try:
             pynvml.nvmlInit()
             self._undo.callback(pynvml.nvmlShutdown)
-            # NVML numbers the GPUs differently from CUDA.
-            self._device = pynvml.nvmlDeviceGetHandleByUUID(gpu_uuid)
-            with suppress(pynvml.NVMLError):
-                self._watch_xids()
+            if gpu is None:
+                self._error = "NVML lists no GPU for this rank"
+            else:
+                self._open(gpu)
         except pynvml.NVMLError as error:
             self._error = f"NVML: {error}"
 
+    def name(self) -> str | None:
+        name: str | None = self._ask(pynvml.nvmlDeviceGetName)
+        return name
+
     def identify(self, index: int, name: str) -> GpuInfo:
-        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         return GpuInfo(
             index=index,
             name=name,
-            uuid=self._uuid,
-            pci_address=pci.busId if pci else None,
+            uuid=self.uuid,
+            pci_address=self._pci_address,
             serial=self._ask(pynvml.nvmlDeviceGetSerial),
             vbios=self._ask(pynvml.nvmlDeviceGetVbiosVersion),
             **(self._ask(_place_in_rack) or {}),
@@ -91,7 +99,7 @@ class GpuMonitor:
             os.sched_setaffinity(0, nearby)
 
     def health(self, rank: int) -> GpuHealth:
-        facts: dict[str, Any] = {"error": self._error}
+        facts: dict[str, Any] = {"error": self._error, "time": datetime.now(UTC)}
         for read in (self._fabric, self._links) if self._device else ():
             try:
                 facts |= read()
@@ -99,10 +107,26 @@ class GpuMonitor:
                 facts["error"] = f"NVML: {error}"
         return GpuHealth(rank=rank, imex_channel=has_imex_channel(), xids=list(self._xids), **facts)
 
+    def log_xid(self, xid: int) -> None:
+        """Passes it on at once, since an Xid may end this rank before its next reading."""
+        self._on_xid(xid, self._pci_address)
+        self._xids.append(XidEvent(xid=xid, time=datetime.now(UTC)))
+
     def close(self) -> None:
         with suppress(pynvml.NVMLError):
             self._undo.close()
         self._device = None
+
+    def _open(self, gpu: str | int) -> None:
+        if isinstance(gpu, str):
+            self._device = pynvml.nvmlDeviceGetHandleByUUID(gpu)
+        else:
+            self._device = pynvml.nvmlDeviceGetHandleByIndex(gpu)
+            self.uuid = self._ask(pynvml.nvmlDeviceGetUUID)
+        if pci := self._ask(pynvml.nvmlDeviceGetPciInfo):
+            self._pci_address = pci.busId
+        with suppress(pynvml.NVMLError):
+            self._watch_xids()
 
     def _ask(self, function: Callable[..., Any], *arguments: object) -> Any:
         with suppress(pynvml.NVMLError):
@@ -120,8 +144,6 @@ class GpuMonitor:
         self._undo.callback(stop.set)
 
     def _note_xids(self, events: object, stop: threading.Event) -> None:
-        """Also prints each at once, since an Xid may end this rank before its next reading."""
-        pci = self._ask(pynvml.nvmlDeviceGetPciInfo)
         while len(self._xids) < _MAX_XIDS and not stop.is_set():
             try:
                 xid = pynvml.nvmlEventSetWait_v2(events, _XID_WAIT_MS).eventData
@@ -129,9 +151,7 @@ class GpuMonitor:
                 continue
             except pynvml.NVMLError:
                 return
-            address = pci.busId if pci else "0"
-            sys.stderr.write(f"NVML reports Xid (PCI:{address}): {xid}, on {self._uuid}\n")
-            self._xids.append(XidEvent(xid=xid, time=datetime.now(UTC)))
+            self.log_xid(xid)
 
     def _fabric(self) -> dict[str, Any]:
         for layout in ("c_nvmlGpuFabricInfo_v3_t", "c_nvmlGpuFabricInfoV_t"):
@@ -155,17 +175,19 @@ class GpuMonitor:
         return {}
 
     def _links(self) -> dict[str, Any]:
-        count = self._fields([_LINK_COUNT], 0).get(_LINK_COUNT, pynvml.NVML_NVLINK_MAX_LINKS)
+        common = self._fields([_LINK_COUNT, _COMMON_MBPS], 0)
         links = []
-        for link in range(count):
-            fields = self._fields([_LINK_STATE, *_COUNTERS], link)
+        for link in range(common.get(_LINK_COUNT, pynvml.NVML_NVLINK_MAX_LINKS)):
+            fields = self._fields([_LINK_STATE, _LINK_MBPS, *_COUNTERS], link)
+            mbps = fields.pop(_LINK_MBPS, None) or common.get(_COMMON_MBPS)
             state = fields.pop(_LINK_STATE, None)
             if state is None:
                 state = _if_reported(pynvml.nvmlDeviceGetNvLinkState, self._device, link)
             if state is not None:
                 counters = {_COUNTERS[field]: value for field, value in fields.items()}
                 active = state in _WORKING_LINK_STATES
-                links.append(LinkState(link=link, active=active, counters=counters))
+                rate = mbps / 1000 if mbps and active else None
+                links.append(LinkState(link=link, active=active, rate_gbps=rate, counters=counters))
         return {"links": links}
 
     def _fields(self, fields: list[int], link: int) -> dict[int, int]:
