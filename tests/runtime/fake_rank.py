@@ -5,6 +5,7 @@ and `from_launch` to say where and when. `racks` gives nodes their cluster UUIDs
 """
 
 import json
+import math
 import os
 import resource
 import signal
@@ -21,10 +22,17 @@ from commval_workloads.errors import DeviceError, DeviceTimeout, SetupError
 SCRIPT = json.loads(os.environ.get("FAKE_SCRIPT", "{}"))
 
 
+def launches():
+    path = Path(os.environ.get("FAKE_LAUNCHES", "/absent"))
+    return path.read_text().count("\n") if path.exists() else 0
+
+
 class Session:
-    def __init__(self, plan, comm, node, drill, progress):
+    def __init__(self, plan, comm, node, drill, progress, on_xid):
         self.plan, self.comm, self.node, self.drill = plan, comm, node, drill
-        self.progress = progress
+        self.progress, self.on_xid = progress, on_xid
+        self.noted = False
+        self.readings = 0
         self.local_rank = comm.rank % plan.ranks_per_node
 
     def identify(self):
@@ -41,17 +49,30 @@ class Session:
                 "shm": str(Path("/proc/self/maps").read_text().count("/dev/shm/vader")),
             },
         )
-        if self.comm.rank == 0 and "FAKE_LAUNCHES" in os.environ:
+        if self.comm.rank == 0 and "FAKE_LAUNCHES" in os.environ and not self.noted:
+            self.noted = True
             with Path(os.environ["FAKE_LAUNCHES"]).open("a") as launches:
                 cases = [case.name for workload in self.plan.workloads for case in workload.cases]
                 print(json.dumps({"nccl": seen, "cases": cases}), file=launches)
         return self.comm.allgather(info)
 
     def health(self):
+        self.comm.barrier()
+        self.readings += 1
         reading = GpuHealth(
-            rank=self.comm.rank, cluster_uuid=SCRIPT.get("racks", {}).get(self.node)
+            rank=self.comm.rank,
+            cluster_uuid=SCRIPT.get("racks", {}).get(self.node),
+            clique_id=100 * launches() + self.readings,  # tells the readings apart
         )
         return self.comm.allgather(reading) if self.plan.backend == "cuda" else []
+
+    def wait_for_gpus(self, *, links):
+        if self.comm.rank == 0:
+            print(f"may wait {self.plan.fabric_wait_seconds} s; for links: {links}", flush=True)
+
+    def open(self):
+        if launches() >= SCRIPT.get("no_cuda_from_launch", math.inf):
+            raise SetupError("cuInit failed with CUDA_ERROR_SYSTEM_NOT_READY (802)")
 
     def wait_for_fabric(self):
         if SCRIPT.get("do") == "late-fabric":
@@ -77,6 +98,7 @@ class Session:
                     transports=["gloo"],
                     mismatches=[Mismatch(rank=each, count=1) for each in seen_by],
                     log_excerpt=os.urandom(200_000).hex() if action == "shout" else None,
+                    unsupported=os.environ.get("TOKEN"),
                 )
 
     def close(self):
@@ -90,10 +112,8 @@ class Session:
         here = {"node": self.node, "local_rank": self.local_rank, "workload": workload.type}
         if any(SCRIPT.get(key, value) != value for key, value in here.items()):
             return SCRIPT.get("others") if SCRIPT.get("workload") == workload.type else None
-        if "from_launch" in SCRIPT:
-            launches = Path(os.environ["FAKE_LAUNCHES"]).read_text().count("\n")
-            if launches < SCRIPT["from_launch"]:
-                return None
+        if launches() < SCRIPT.get("from_launch", 0):
+            return None
         return SCRIPT.get("do") if self.comm.size >= SCRIPT.get("min_ranks", 0) else None
 
     def _act(self, action):
@@ -113,6 +133,23 @@ class Session:
                 os.kill(os.getppid(), signal.SIGKILL)
             case "nvlink-error":
                 raise DeviceError("cuCtxSynchronize failed with CUDA_ERROR_NVLINK_UNCORRECTABLE")
+            case "lose-link":
+                time.sleep(3)
+                self.on_xid(149, "00000018:01:00.0")
+                raise DeviceError("cuCtxSynchronize failed with CUDA_ERROR_NVLINK_UNCORRECTABLE")
+            case "lose-peer":
+                self.on_xid(145, "00000008:01:00.0")
+                os._exit(1 + self.comm.rank)
+            case "harmless-xid":
+                self.on_xid(63, None)
+            case "blab":
+                token = os.environ["TOKEN"]
+                for part in (token[:9], token[9:]):
+                    print(part, end="", flush=True)
+                    time.sleep(0.3)
+                # Each cut would fall inside the value.
+                print(f"\n{token}{'.' * 2990}", flush=True)
+                raise SetupError(f"rank 1 found no IMEX channel. {'.' * 3950}{token}")
             case "peer-gone":
                 raise RuntimeError("[pair.cc:547] Connection closed by peer [127.0.0.1]:4242")
             case "give-up":

@@ -4,6 +4,7 @@ import pytest
 
 from commval.evidence.model import FaultKind
 from commval_workloads.control.position import Phase, Position
+from commval_workloads.progress import slow_step_seconds
 from commval_workloads.supervisor.diagnosis import diagnose
 from commval_workloads.supervisor.watch import START_SECONDS, Watch
 from tests.runtime.rig import make_plan
@@ -21,6 +22,10 @@ def error(message, type_="RuntimeError", ranks=()):
 
 def death(status, tail=""):
     return {"event": "exit", "status": status, "tail": tail}
+
+
+def xid(number):
+    return {"event": "xid", "xid": number, "pci_address": None}
 
 
 def watch_until_over(positions, events=(), silent=(), others=WAITING):
@@ -68,10 +73,10 @@ def test_only_ranks_that_fell_behind_are_named(positions, others, behind):
     [({}, [2], [2]), ({4: WORKING}, [2], [2]), ({}, [0, 2], []), ({4: WORKING}, [0, 4], [4])],
 )
 def test_an_xid_during_a_stall_is_kept(positions, witnesses, named):
-    xid = "NVML reports Xid (PCI:00000009:01:00.0): 74, on GPU-1"
-    events = [(2, rank, {"event": "tail", "tail": xid}) for rank in witnesses]
+    line = "NVML reports Xid (PCI:00000009:01:00.0): 74, on GPU-1"
+    events = [(2, rank, {"event": "tail", "tail": line}) for rank in witnesses]
     fault = diagnose(watch_until_over(positions, events)[0], {}, None).fault
-    assert (fault.kind, fault.ranks, fault.log_excerpt) == (FaultKind.STALL, named, xid)
+    assert (fault.kind, fault.ranks, fault.log_excerpt) == (FaultKind.STALL, named, line)
 
 
 def test_kernels_get_the_time_to_name_a_gpu_that_never_began():
@@ -133,3 +138,31 @@ def test_only_the_first_line_of_what_mpirun_says_is_the_reason():
     fault = diagnose(Watch(make_plan(), 0), {}, said).fault
     assert fault.kind is FaultKind.SETUP
     assert fault.message == "mpirun could not start the ranks: ssh: Could not resolve hostname w-0"
+
+
+def test_connecting_has_a_clock_of_its_own_and_is_never_a_hang():
+    connecting = Position(10, Phase.RUNNING, 0, False, True, "case", "connect", slow=True)
+    watch, took = watch_until_over({4: connecting._replace(steps=9)}, others=connecting)
+    diagnosis = diagnose(watch, {}, None)
+    assert STALL < slow_step_seconds(STALL, 6) < took
+    assert (diagnosis.fault.transfer_began, diagnosis.traced) == (False, False)
+    assert slow_step_seconds(10, 72) > 4 * 50
+
+
+PEERS_LOST = [(2, rank, each) for rank in (0, 1, 2, 3, 5) for each in (xid(145), death(-6))]
+
+
+@pytest.mark.parametrize(
+    ("events", "named", "traced"),
+    [
+        ([*PEERS_LOST, (6, 4, xid(149)), (6, 4, death(-6))], [4], True),
+        ([*PEERS_LOST, (3, 4, xid(149))], [4], True),
+        (PEERS_LOST, [], False),
+        ([(2, 4, death(-9)), *PEERS_LOST], [4], False),
+        ([(2, 1, xid(149)), (30, 4, death(-9))], [4], False),
+        ([(2, 1, xid(63)), (2, 1, death(-6)), (2, 4, death(-6))], [1], False),
+    ],
+)
+def test_ranks_that_only_lost_a_peer_are_not_named(events, named, traced):
+    diagnosis = diagnose(watch_until_over({}, events)[0], {}, None)
+    assert (diagnosis.fault.ranks, diagnosis.traced) == (named, traced)

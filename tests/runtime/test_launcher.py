@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 from commval import limits
 from commval.drill import parse_drill
+from commval.evidence.framing import log_excerpt
 from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
@@ -31,6 +33,12 @@ ALLREDUCE = [{"type": "allreduce", "sizes": [1024]}]
 
 def all_faults(evidence):
     return evidence.faults + [fault for workload in evidence.workloads for fault in workload.faults]
+
+
+def readings(evidence):
+    """As the fake numbers them: 203 is the second launch's third."""
+    both = evidence.health_before, evidence.health_after
+    return tuple({reading.clique_id for reading in each} for each in both)
 
 
 def kinds(plan, evidence):
@@ -91,18 +99,22 @@ def test_a_plan_of_another_version_is_a_set_up_error(rig):
     ],
     ids=lambda value: "+".join(value.values()) if isinstance(value, dict) else "",
 )
-def test_the_rank_at_fault_is_named_and_the_run_goes_on(rig, script, kind, words):
+def test_the_rank_at_fault_is_named_and_only_a_hang_ends_the_run(rig, script, kind, words):
     stall = 3 if script in ({"do": "hang"}, {"do": "freeze"}) else 60
     evidence = rig.run(make_plan(stall=stall), script | RANK_3)
-    [fault] = all_faults(evidence)
+    [fault] = evidence.workloads[0].faults
     assert (fault.kind, fault.ranks, fault.nodes) == (kind, [3], ["tray-1"])
     assert words in fault.message
     assert (fault.case, fault.step) == ("allreduce float32 1Ki eager", "copy")
     assert fault.transfer_began
     assert script["do"] != "hang" or "hanging" in fault.log_excerpt
-    first, second = evidence.workloads
-    assert (first.type, first.faults, second.type) == ("allreduce", [fault], "tp-cycle")
-    assert second.cases
+    ran = [each.type for each in evidence.workloads if each.cases]
+    if kind is FaultKind.STALL:
+        [gap] = evidence.faults
+        assert (ran, gap.kind, len(rig.launches())) == ([], FaultKind.GAP, 1)
+        assert "did not test tp-cycle" in gap.message
+    else:
+        assert (ran, all_faults(evidence)) == (["tp-cycle"], [fault])
     assert evidence.complete
     assert not evidence.isolation
 
@@ -156,8 +168,59 @@ def test_a_fabric_that_never_comes_ends_the_run_and_keeps_the_health_readings(ri
     evidence = rig.run(make_plan(backend="cuda"), {"do": "no-fabric"})
     [fault] = evidence.faults
     assert (fault.kind, fault.nodes, fault.transfer_began) == (FaultKind.SETUP, ["tray-1"], False)
-    assert len(evidence.health_before) == 4
+    assert (len(evidence.health_before), len(evidence.health_after)) == (4, 4)
     assert len(rig.launches()) == 1
+
+
+def test_ranks_and_readings_are_reported_when_cuda_never_opens(rig):
+    evidence = rig.run(make_plan(1, backend="cuda"), {"no_cuda_from_launch": 1})
+    [fault] = evidence.faults
+    assert (fault.kind, len(evidence.ranks), len(rig.launches())) == (FaultKind.SETUP, 2, 1)
+    assert readings(evidence) == ({102}, {103})  # from after the wait, and after the refusal
+
+
+def test_the_last_reading_is_kept_when_cuda_no_longer_opens_and_the_wait_is_not_repeated(rig):
+    script = {"do": "exit", "local_rank": 1, "no_cuda_from_launch": 2}
+    evidence = rig.run(make_plan(1, backend="cuda"), script)
+    assert readings(evidence) == ({103}, {203})
+    waits = re.findall(r"may wait (\d+) s; for links: (\w+)", rig.log.read_text())
+    assert waits == [("180", "True"), ("20", "False")]
+
+
+def test_a_link_that_drops_names_its_gpu_though_that_speaks_last(rig):
+    plan = make_plan(backend="cuda")
+    script = {"do": "lose-link", "others": "lose-peer", "no_cuda_from_launch": 2}
+    evidence = rig.run(plan, script | RANK_3)
+    assert sorted((each.rank, each.node, each.xid, each.pci_address) for each in evidence.xids) == [
+        (0, "tray-0", 145, "00000008:01:00.0"),
+        (1, "tray-0", 145, "00000008:01:00.0"),
+        (2, "tray-1", 145, "00000008:01:00.0"),
+        (3, "tray-1", 149, "00000018:01:00.0"),
+    ]
+    assert readings(evidence) == ({103}, {201})
+    report = judge_group(plan, evidence)
+    assert [suspect.rank for each in report.findings for suspect in each.suspects] == [3]
+    assert report.verdict is Verdict.FAILED
+
+
+def test_an_xid_that_ends_nothing_is_kept_once(rig):
+    evidence = rig.run(make_plan(1), {"do": "harmless-xid", "local_rank": 1})
+    assert ([(each.rank, each.xid) for each in evidence.xids], all_faults(evidence)) == (
+        [(1, 63)],
+        [],
+    )
+
+
+def test_a_secret_that_only_the_workers_have_reaches_neither_evidence_nor_log(rig):
+    secret = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
+    plan = make_plan(1, env=[secret])
+    script = {"do": "blab", "local_rank": 1, "workload": "tp-cycle"}
+    evidence = rig.run(plan, script, TOKEN="qzqzqzqzqzqzqzqzqzqzqzqzqzqz")
+    [fault] = all_faults(evidence)
+    assert "${TOKEN}" in fault.message
+    assert "${TOKEN}" in fault.log_excerpt
+    assert evidence.workloads[0].cases[0].unsupported == "${TOKEN}"
+    assert "qzq" not in evidence.model_dump_json() + log_excerpt(rig.log.read_bytes(), MIB)
 
 
 def test_forced_nvls_gets_a_launch_of_its_own(rig):

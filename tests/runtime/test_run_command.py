@@ -97,6 +97,33 @@ def test_a_drill_names_its_rank(tmp_path, drill, ranks, kind, code):
 
 
 @pytest.mark.mpi
+def test_a_link_that_drops_names_its_rank_alone_and_the_rest_is_not_tested():
+    shape = ("--backend", "cpu", "--ranks", 4, "--ranks-per-node", 2)
+    [group] = report(QUICK, *shape, "--inject", "linkdown:rank=2", code=1)["groups"]
+    [finding] = group["findings"]
+    assert (finding["kind"], "Xid 149" in finding["message"]) == ("LinkErrors", True)
+    assert finding["suspects"] == [{"node": "node-1", "gpu": 0, "rank": 2}]
+    assert [each["verdict"] for each in group["workloads"]] == ["Failed"] + ["Inconclusive"] * 6
+
+
+@pytest.mark.mpi
+def test_a_drill_by_variable_and_a_secret_that_a_library_prints(tmp_path):
+    """Python warns of a bad PYTHONWARNINGS as it starts, and quotes it."""
+    env = [
+        {"name": "COMMVAL_INJECT", "value": "linkdown:rank=1"},
+        {"name": "PYTHONWARNINGS", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}},
+        {"name": "RETRIES", "value": "149"},
+    ]
+    spec = write_specs(tmp_path, {**only("allreduce"), "env": env})
+    result = report(spec, "--backend", "cpu", "--ranks", 2, code=1, PYTHONWARNINGS="qzqzqzqzqz")
+    [finding] = result["groups"][0]["findings"]
+    assert [suspect["rank"] for suspect in finding["suspects"]] == [1]
+    assert "${PYTHONWARNINGS}" in finding["logExcerpt"]
+    assert "): 149," in finding["logExcerpt"]
+    assert "qzq" not in json.dumps(result)
+
+
+@pytest.mark.mpi
 def test_hosts_by_ssh_and_several_documents(rig):
     for host in ("tray-a", "tray-b"):
         (rig.pods / host).mkdir(parents=True)

@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from commval.evidence.model import Fault, FaultKind
 from commval.judge import match_signature
@@ -21,6 +21,8 @@ class Diagnosis:
     fault: Fault
     workload: int
     """The index of the workload that it happened in, or NO_WORKLOAD."""
+    traced: bool = False
+    """Whether it is a hang or a GPU's failure whose source is known, so not worth meeting again."""
 
 
 def some(names: Sequence[object]) -> str:
@@ -34,6 +36,7 @@ def diagnose(watch: Watch, lost: Mapping[str, str], mpirun_said: str | None) -> 
     case = _Case(watch)
     return (
         case.lost_worker(lost)
+        or case.failed_gpu()
         or case.death()
         or (case.mpirun_quit(mpirun_said) if mpirun_said is not None else case.frozen())
         or case.error()
@@ -75,6 +78,9 @@ class _Case:
         self._watch = watch
         self._world = watch.plan.world_size
         self._endings = list(watch.endings.values())
+        echoing = watch.logged(echo=True)
+        self._bystanders = set(echoing) if len(echoing) > 1 else set()
+        self._own = [e for e in self._endings if e.is_own and e.rank not in self._bystanders]
 
     def lost_worker(self, lost: Mapping[str, str]) -> Diagnosis | None:
         if not lost:
@@ -86,8 +92,26 @@ class _Case:
         )
         return _placed(fault, self._watch.hindmost)
 
+    def failed_gpu(self) -> Diagnosis | None:
+        """When a link drops, all ranks end in no telling order. Only their Xids differ."""
+        watch = self._watch
+        culprits = watch.logged(echo=False)
+        ended = next((watch.endings[rank] for rank in culprits if rank in watch.endings), None)
+        if not culprits or not (ended or set(watch.logged(echo=True)) - set(culprits)):
+            return None
+        if ended is None or ended.timed_out:
+            kind, message = FaultKind.STALL, "The ranks got no further."
+        elif ended.status is None:
+            kind, message = FaultKind.ERROR, ended.message
+        else:
+            kind, message = FaultKind.EXIT, f"The process {_how_it_died(ended.status)}."
+        shown = ended.rank if ended else culprits[0]
+        ranks = culprits if len(culprits) < self._world else []
+        log = watch.ranks[shown].tail or (ended.log if ended else "")
+        return replace(self._about(kind, message, ranks, shown, log), traced=True)
+
     def death(self) -> Diagnosis | None:
-        deaths = [end for end in self._endings if end.status is not None and end.is_own]
+        deaths = [end for end in self._own if end.status is not None]
         if not deaths:
             return None
         first = deaths[0]
@@ -131,7 +155,7 @@ class _Case:
         return self._about(FaultKind.EXIT, message, stopped, stopped[0], next_step=next_step)
 
     def error(self) -> Diagnosis | None:
-        own = [end for end in self._endings if end.is_own]
+        own = self._own
         if not own:
             if any(end.timed_out for end in self._endings) or not self._endings:
                 return None
@@ -157,7 +181,7 @@ class _Case:
         elif self._endings:
             message = f"The ranks gave up waiting: {self._endings[0].message[:300] or 'timeout'}"
         else:
-            message = f"No rank made progress for {self._watch.plan.stall_seconds} s."
+            message = f"No rank made progress for {self._watch.step_seconds} s."
         tails = [state.tail for state in self._watch.ranks]
         witnesses = [rank for rank, tail in enumerate(tails) if _blames_hardware(tail)]
         one_node = len(self._nodes(witnesses)) == 1
@@ -165,7 +189,8 @@ class _Case:
         named = witnesses if one_node and len(witnesses) < self._world else behind
         shown = next(iter(named or witnesses), None)
         log = "" if shown is None else tails[shown]
-        return self._about(FaultKind.STALL, message, named, behind[0] if behind else None, log)
+        stall = self._about(FaultKind.STALL, message, named, behind[0] if behind else None, log)
+        return replace(stall, traced=stall.fault.transfer_began and len(stall.fault.nodes) == 1)
 
     def _never_arrived(self) -> list[int]:
         """A rank that timed out was itself waiting, whoever names it."""

@@ -13,14 +13,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from commval.evidence.model import Fault, FaultKind
+from commval.evidence.model import Fault, FaultKind, LoggedXid
 from commval.units import KIB, MIB
 from commval_workloads.control.job import Job
 from commval_workloads.control.minder import ORDERS_VARIABLE, RUN_VARIABLE, Orders
 from commval_workloads.control.position import NO_WORKLOAD
+from commval_workloads.control.redaction import RedactedLines
 from commval_workloads.control.wire import Decoder, Message
 from commval_workloads.supervisor.diagnosis import Diagnosis, diagnose, out_of_time
 from commval_workloads.supervisor.hosts import Host, Silence, ask_agents, is_this_machine
+from commval_workloads.supervisor.secrecy import guarded_environment, own_redactor
 from commval_workloads.supervisor.site import Budget, Site
 from commval_workloads.supervisor.watch import Watch
 
@@ -60,7 +62,13 @@ class Launch:
         self._run = secrets.token_hex(16)
         self._watch = Watch(self.job.plan, time.monotonic())
         self._decoder = Decoder()
+        self._mpirun_lines = RedactedLines(own_redactor(self.job.plan, self.site))
         self._mpirun_text = b""
+
+    @property
+    def xids(self) -> list[LoggedXid]:
+        """What every rank has told of, whether or not the launch ended well."""
+        return [xid for xid, _ in self._watch.xids.values()]
 
     def run(self) -> bool:
         """Returns whether every rank finished. If not, `on_fault` has been told why."""
@@ -76,6 +84,7 @@ class Launch:
                 _stop(process)
                 lost = {} if watch.finished and process.returncode == 0 else self._sweep()
         if not (watch.finished or plain):
+            self._hear_mpirun(b"")
             said = self._mpirun_text.decode(errors="replace") if quit_itself else None
             self.on_fault(diagnose(watch, lost, said))
         return watch.finished
@@ -117,7 +126,7 @@ class Launch:
             command=list(self.site.rank_command),
             in_worker=self.site.in_workers,
             defaults=defaults | self.site.mpirun.rank_defaults(),
-            overrides=self.site.environment,
+            overrides=guarded_environment(self.job.plan, self.site),
             beat_seconds=max(0.25, world / _BEATS_PER_SECOND),
             log_bytes=min(64 * KIB, _OUTPUT_BYTES // world),
             lifetime_seconds=self.budget.left + _SWEEP_SECONDS,
@@ -162,8 +171,9 @@ class Launch:
                 self.on_report(message)
 
     def _hear_mpirun(self, data: bytes) -> None:
-        self._mpirun_text = (self._mpirun_text + data)[-_MPIRUN_TEXT_BYTES:]
-        self.site.observer.output("mpirun", data.decode(errors="replace"))
+        if lines := self._mpirun_lines.feed(data):
+            self._mpirun_text = (self._mpirun_text + lines)[-_MPIRUN_TEXT_BYTES:]
+            self.site.observer.output("mpirun", lines.decode(errors="replace"))
 
     def _show_position(self) -> None:
         position = self._watch.hindmost

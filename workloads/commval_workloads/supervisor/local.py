@@ -3,7 +3,6 @@
 import os
 import socket
 import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -26,12 +25,6 @@ _MODULES = {
 # ssh would drop these from the user's shell.
 _FORWARDED = ("NCCL_", "GLOO_", "TORCH_NCCL_", "FI_", "UCX_")
 _FORWARDED_EXACTLY = ("LD_LIBRARY_PATH", "MPI4PY_LIBMPI")
-# In a process of its own: this one goes on to fork, and should hold no driver state.
-_COUNT_GPUS = """
-import ctypes
-driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-print(driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)), count.value)
-"""
 _NO_DEVICE = 100
 _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 _PRETEND = "node-"
@@ -168,21 +161,21 @@ def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[l
 
 @cache
 def _count_gpus() -> int:
+    from commval_workloads.backends.cuda.visible import probe_cuda, visible_gpus  # needs pynvml
+
     try:
-        counted = subprocess.run(
-            [sys.executable, "-I", "-c", _COUNT_GPUS], capture_output=True, text=True, timeout=120
-        )
+        status, count = probe_cuda(timeout_s=120)
     except subprocess.TimeoutExpired as error:
         raise InputError("the NVIDIA driver does not answer; check nvidia-smi") from error
-    if counted.returncode:
+    if status is None:
         why = "no NVIDIA driver is installed (libcuda.so.1 is missing)"
+    elif status in (0, _NO_DEVICE):
+        why = "the driver sees none"
     else:
-        status, count = map(int, counted.stdout.split())
-        if count:
-            return count
-        why = (
-            "the driver sees none" if status in (0, _NO_DEVICE) else f"cuInit gives error {status}"
-        )
+        # The ranks wait for CUDA, and report what NVML says if it never opens.
+        why, count = f"cuInit gives error {status}", len(visible_gpus())
+    if count:
+        return count
     raise InputError(
         f"the cuda backend found no GPU: {why}. Run this on a GPU machine, or rehearse "
         "with --backend cpu, which says nothing about GPUs"

@@ -27,6 +27,8 @@ from commval_workloads.supervisor.site import Budget, Site
 
 _FORCE_NVLS = {"NCCL_ALGO": "allreduce:NVLS"}
 _ENDS_THE_RUN = (FaultKind.DEADLINE, FaultKind.WORKER_LOST)
+# The fabric has had its `timeouts.fabric`. This is for it to get over the last launch's end.
+_FABRIC_WAIT_AGAIN_SECONDS = 20
 
 
 def batches(plan: Plan) -> list[tuple[dict[str, str], list[WorkloadPlan]]]:
@@ -56,34 +58,44 @@ class Pass:
     on_part: Callable[[Evidence], None]
     round: int = 0
     drill: Drill | None = None
+    first: bool = False
+    """Whether the run has had no launch yet."""
     health_after: list[GpuHealth] = field(default_factory=list, init=False)
     aborted: bool = field(default=False, init=False)
     """Whether something ended it that another launch would not get past."""
+    traced: bool = field(default=False, init=False)
+    """Whether it met a fault that every further launch would only wait for again."""
 
     def __post_init__(self) -> None:
         self._to_run: dict[int, WorkloadPlan] = {}
         self._launched: dict[int, WorkloadPlan] = {}
         self._results: list[CaseResult] = []
         self._started_at = datetime.now(UTC)
+        self._introduction = Evidence()
+        self._earlier_health: list[GpuHealth] = []
         self._health_is_fresh = False
 
     def run(self) -> None:
         planned = batches(self.plan)
+        left_out: list[WorkloadPlan] = []
         for environment, workloads in planned:
             self._to_run = {workload.index: workload for workload in workloads}
             # A plan of fabric-health alone has no cases, and still needs its readings.
             needs_launch = bool(workloads) or len(planned) == 1
-            while needs_launch and not self.aborted:
+            while needs_launch and not (self.aborted or self.traced):
                 self._launch(environment)
                 needs_launch = bool(self._to_run)
+            left_out += self._to_run.values()
+        if left_out and not self.aborted:
+            self.on_part(Evidence(faults=[_not_run(left_out)]))
 
     def read_health(self) -> None:
         """After a fault the links' counters matter most, and its launch never got to them."""
         if self.plan.backend is Backend.CUDA and not (self._health_is_fresh or self.aborted):
             self._to_run = {}
-            self._launch({})
+            self._launch({}, health_only=True)
 
-    def _launch(self, environment: dict[str, str]) -> None:
+    def _launch(self, environment: dict[str, str], *, health_only: bool = False) -> None:
         if not self.budget.left:
             self._record(Diagnosis(time_fault(self.budget), NO_WORKLOAD))
             return
@@ -91,28 +103,48 @@ class Pass:
         plan = self.plan.model_copy(
             update={"nodes": nodes, "workloads": list(self._to_run.values()), "baselines": []}
         )
+        if not self.first:
+            plan.fabric_wait_seconds = min(plan.fabric_wait_seconds, _FABRIC_WAIT_AGAIN_SECONDS)
         job = Job(
             plan=plan,
             drill=str(self.drill) if self.drill else None,
             node_environments=self.site.node_environments,
+            first=self.first,
+            health_only=health_only,
         )
         site = replace(self.site, environment=self.site.environment | environment)
         self._health_is_fresh, self._started_at = False, datetime.now(UTC)
-        self._launched = dict(self._to_run)
-        if Launch(site, self.hosts, job, self.budget, self._hear, self._record).run():
+        self._launched, self._earlier_health = dict(self._to_run), self.health_after
+        launch = Launch(site, self.hosts, job, self.budget, self._hear, self._record)
+        if launch.run():
             self._to_run = {}
+        self._introduce()
+        if launch.xids:
+            self.on_part(Evidence(xids=launch.xids))
+        self.first = False
+
+    def _introduce(self) -> None:
+        """Held back until the GPUs are open, or never will be: the first that is written stays."""
+        if self._introduction.ranks:
+            self.on_part(self._introduction)
+        self._introduction = Evidence()
 
     def _hear(self, message: Message) -> None:
         items = message["items"]
         match message["event"]:
             case "ranks":
-                self.on_part(Evidence(ranks=[RankInfo.model_validate(item) for item in items]))
+                self._introduction.ranks = list(map(RankInfo.model_validate, items))
             case "health-before":
-                self.on_part(Evidence(health_before=list(map(GpuHealth.model_validate, items))))
+                readings = list(map(GpuHealth.model_validate, items))
+                self._introduction.health_before = readings
+                if not self.first:  # It is the latest word on what the last launch left behind.
+                    self.health_after = with_earlier_xids(readings, self._earlier_health)
+            case "opened":
+                self._introduce()
                 self._started_at = datetime.now(UTC)
             case "health-after":
                 readings = list(map(GpuHealth.model_validate, items))
-                self.health_after = with_earlier_xids(readings, self.health_after)
+                self.health_after = with_earlier_xids(readings, self._earlier_health)
                 self._health_is_fresh = True
             case "cases":
                 self._results += map(CaseResult.model_validate, items)
@@ -122,6 +154,7 @@ class Pass:
     def _record(self, diagnosis: Diagnosis) -> None:
         fault, failed = diagnosis.fault, self._launched.get(diagnosis.workload)
         fault.time = datetime.now(UTC)
+        self.traced |= diagnosis.traced
         self.site.observer.note(describe(fault, failed))
         # Rank 0, which reports, may be in another workload than the rank at fault.
         current = next(iter(self._to_run.values()), None)
@@ -155,6 +188,16 @@ class Pass:
         )
         self._results, self._started_at = [], now
         self.on_part(Evidence(workloads=[evidence]))
+
+
+def _not_run(workloads: list[WorkloadPlan]) -> Fault:
+    names = some(list(dict.fromkeys(workload.type for workload in workloads)))
+    return Fault(
+        kind=FaultKind.GAP,
+        message=f"The run ended once its fault was traced, so it did not test {names}.",
+        next_step="Mend that fault, and run again.",
+        time=datetime.now(UTC),
+    )
 
 
 def describe(fault: Fault, workload: WorkloadPlan | None = None) -> str:

@@ -11,11 +11,13 @@ from commval.catalogue.plan import Plan
 from commval.evidence.model import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvidence
 from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
+from commval_workloads.control.redaction import Redactor
 from commval_workloads.supervisor.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path
 from commval_workloads.supervisor.passes import Pass, with_earlier_xids
 from commval_workloads.supervisor.roll_call import find_hosts
+from commval_workloads.supervisor.secrecy import own_redactor
 from commval_workloads.supervisor.site import Budget, Site
 from commval_workloads.supervisor.writer import EvidenceWriter
 
@@ -58,7 +60,7 @@ class Supervisor:
             try:
                 complete = self._test()
             except Exception as error:
-                self._stop_with(_own_failure(error))
+                self._stop_with(_own_failure(error, own_redactor(self._plan, self._site)))
                 complete = False
             self._writer.write(Evidence(ended_at=datetime.now(UTC), complete=complete))
         return self._writer.evidence
@@ -92,6 +94,7 @@ class Supervisor:
                 self._take,
                 round=number,
                 drill=self._site.drill,
+                first=number == 0,
             )
             current.run()
             current.read_health()
@@ -112,7 +115,8 @@ class Supervisor:
         if not part.workloads:
             # Every launch introduces its ranks anew.
             new_health = part.health_before and not known.health_before
-            if part.faults or new_health or (part.ranks and not known.ranks):
+            part.xids = [xid for xid in part.xids if xid not in known.xids]
+            if part.faults or part.xids or new_health or (part.ranks and not known.ranks):
                 self._writer.write(part)
             return
         for workload in part.workloads:
@@ -161,13 +165,14 @@ class Supervisor:
         self._writer.write(Evidence(faults=[fault]))
 
 
-def _own_failure(error: Exception) -> Fault:
+def _own_failure(error: Exception, redact: Redactor) -> Fault:
     """Even a bug here must leave the results so far, and blame no hardware."""
+    said = redact(f"{type(error).__name__}: {error}")
     return Fault(
         kind=FaultKind.SETUP,
-        message=f"The supervisor could not go on: {type(error).__name__}: {str(error)[:500]}",
+        message=f"The supervisor could not go on: {said[:500]}",
         next_step="Check its memory, process limit and temporary folder, or report this as a bug.",
-        log_excerpt="".join(traceback.format_exception(error))[-EXCERPT_CHARACTERS:],
+        log_excerpt=redact("".join(traceback.format_exception(error)))[-EXCERPT_CHARACTERS:],
     )
 
 
