@@ -481,7 +481,8 @@ spec:
                             allOf:
                             - pattern: '[1-9]'
                             default: 180s
-                            description: How long the ranks wait for the IMEX daemons of all nodes.
+                            description: How long the ranks wait for links, the fabric manager and the
+                              IMEX daemons.
                             maxLength: 24
                             maximum: 31622400
                             minimum: 1
@@ -735,7 +736,7 @@ spec:
                         maxItems: 64
                         type: array
                       env:
-                        description: Added to the ranks' environment.
+                        description: Added to the ranks' environment. Its values are kept out of reports.
                         items:
                           properties:
                             name:

@@ -115,7 +115,7 @@ class Timeouts(Model):
     stall: Duration = Field(default="60s", validate_default=True)
     """How long the ranks may go without progress."""
     fabric: Duration = Field(default="180s", validate_default=True)
-    """How long the ranks wait for the IMEX daemons of all nodes."""
+    """How long the ranks wait for links, the fabric manager and the IMEX daemons."""
 
 
 class OnFailure(Model):
@@ -181,7 +181,7 @@ class ValidationSpec(Model):
     tolerations: list[Toleration] = Field(default=[], max_length=64)
     """Added to the pods' tolerations."""
     env: list[EnvVar] = Field(default=[], max_length=128)
-    """Added to the ranks' environment."""
+    """Added to the ranks' environment. Its values are kept out of reports."""
     resources: Resources | None = None
     """The workers' resources beyond their GPUs, such as RDMA devices."""
     volumes: list[PassThrough] = Field(default=[], max_length=32)
