@@ -124,7 +124,9 @@ class Application:
             case do.GiveUp():
                 self._tell(judging.give_up(action))
             case do.Compare():
-                self._tell(judging.compare(action))
+                result = judging.compare(action)
+                if not all(finding.acted_on for finding in result.findings):
+                    self._tell(result)
             case do.Settle() if group.result:
                 self._settle(action, validation, group.result, store)
             case do.DeleteJob():

@@ -1,80 +1,23 @@
-"""From a log or a stored report to a result and a packed report. The helper process runs these.
-
-They take and give only what is small, and import nothing that talks to a cluster.
-"""
+"""A group's report, from its evidence and from what the operator saw happen to the run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
 
-from commval import limits
-from commval.api.model import WorkloadType
 from commval.catalogue.plan import Plan
-from commval.evidence.framing import read_evidence
 from commval.evidence.model import Evidence
-from commval.judge import Peers, judge_group, shrink_report
+from commval.judge import judge_group
 from commval.report.model import Finding, FindingKind, GroupReport
-from commval_operator.stored import (
-    CONFIG_MAP_BYTES,
-    Result,
-    Run,
-    StoredReport,
-    from_binary,
-    to_binary,
-    to_text,
-)
-from commval_operator.summary import after_comparison, summarise
+from commval_operator.stored import Run
 from commval_operator.wording import counted
 
-_QUICK_GZIP = 5
-"""Half the time of the usual level, for 5% more bytes."""
-_SLACK_BYTES = 16 * 1024
-"""For what is added to a result later, and for the version around a report."""
+
+def broke_off(evidence: Evidence) -> bool:
+    """Only such a run can have been ended by a lost node."""
+    faults = evidence.faults or any(workload.faults for workload in evidence.workloads)
+    return bool(faults) or not evidence.complete
 
 
-@dataclass(frozen=True)
-class Assessment:
-    result: Result
-    packed_report: str
-
-
-def assess_log(
-    packed_plan: str, log: bytes | None, causes: Sequence[Finding], run: Run, now: datetime
-) -> Assessment | None:
-    """None if the plan cannot be read."""
-    try:
-        plan = from_binary(Plan, packed_plan)
-    except ValueError:
-        return None
-    report = _judged(plan, log, causes, run)
-    result = summarise(report, run, now)
-    return Assessment(result, pack_report(report, result, run))
-
-
-def assess_against_peers(
-    packed_report: str, old: Result, run: Run | None, peers: Peers, vouched: Sequence[WorkloadType]
-) -> Assessment | None:
-    """None if the report cannot be read."""
-    try:
-        report = peers.judge(from_binary(StoredReport, packed_report).report)
-    except ValueError:
-        return None
-    result = after_comparison(old, report, vouched)
-    return Assessment(result, pack_report(report, result, run))
-
-
-def pack_report(report: GroupReport, result: Result, run: Run | None) -> str:
-    """Cut to fit a ConfigMap beside the result and the run."""
-    beside = to_text(result) + (to_text(run) if run else "")
-    room = min(limits.STORED_REPORT_BYTES, CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
-    encoded = to_binary(StoredReport(report=report), _QUICK_GZIP)
-    if len(encoded) * 3 // 4 <= room:
-        return encoded
-    return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
-
-
-def _judged(plan: Plan, log: bytes | None, causes: Sequence[Finding], run: Run) -> GroupReport:
-    evidence = Evidence() if log is None else read_evidence(log)
+def assess(plan: Plan, evidence: Evidence, causes: Sequence[Finding], run: Run) -> GroupReport:
+    """`causes` say what ended the run from outside, such as an evicted worker."""
     report = judge_group(plan, evidence, findings=[*causes, *run.findings])
     if causes:
         # That the log is cut off is only the consequence.

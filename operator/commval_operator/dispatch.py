@@ -1,7 +1,7 @@
 """Runs steps side by side, and remembers which are under way and which have failed.
 
 Each validation has threads of its own, so one whose logs hang or whose pods are slow to admit
-holds up no other. They share only the process that judges, which gives each call a time limit.
+holds up no other.
 """
 
 import logging

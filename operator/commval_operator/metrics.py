@@ -108,7 +108,8 @@ class _NodeSeries:
     def samples(self) -> Iterator[Sample]:
         for node, entry in self.entries.items():
             key = (self.namespace, entry.group, entry.backend, node)
-            yield table.NODE_PASSED, key, not entry.failures
+            if entry.failures or entry.last_pass:
+                yield table.NODE_PASSED, key, not entry.failures
             if entry.last_pass:
                 yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
 

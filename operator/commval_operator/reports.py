@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 
-from commval.api.model import WorkloadType
 from commval.errors import InputError
-from commval.judge import Peers, build_report, untested_group
-from commval.judge.advice.causes import order
+from commval.judge import build_report, untested_group
 from commval.loading.problems import did_you_mean
 from commval.report.model import Finding, FindingKind, GroupReport, Report, Verdict, worst
 from commval_operator import names, stored
@@ -15,7 +13,7 @@ from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.parsing import parse_validation
 from commval_operator.storage import StoredGroup, StoredRoster, parse_config_map
 from commval_operator.stored import Result, StoredReport, from_binary
-from commval_operator.wording import setup_error
+from commval_operator.wording import unreadable_report
 from commval_operator.world import Validation
 
 _POLL_SECONDS = 1
@@ -89,8 +87,6 @@ def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
                 results[name] = result
                 if result.verdict:
                     reports[name] = _stored_report(item, result)
-    if status.phase.is_final:
-        _show_comparison(reports, results)
     for name in members.keys() - results.keys():
         reports[name] = untested_group(name, backend, members[name], _why_absent(validation, name))
     if not reports or not members:
@@ -116,57 +112,19 @@ def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
 
 
 def _stored_report(item: Json, result: Result) -> GroupReport:
+    """The report as it was stored. Where the result knows more, the result has the last word."""
+    known = [finding.as_finding() for finding in result.findings]
     try:
         report = from_binary(StoredReport, item["binaryData"][stored.REPORT_KEY]).report
     except (KeyError, ValueError):
-        damaged = setup_error(
-            f"The report in ConfigMap {item['metadata']['name']} is damaged, or from a later "
-            "commval",
-            "Upgrade commval, or run the validation again.",
-        )
-        known = [finding.as_finding() for finding in result.findings]
-        report = untested_group(result.group, result.backend, result.nodes, [*known, damaged])
+        damaged = unreadable_report(item["metadata"]["name"])
+        findings = known if damaged in known else [*known, damaged]
+        report = untested_group(result.group, result.backend, result.nodes, findings)
         return report.model_copy(update={"drill": result.drill})
-    if result.compared:
-        _catch_up(report, result)
+    if result.verdict is not report.verdict:
+        report = report.model_copy(update={"verdict": result.verdict, "findings": known})
     report.notes += [f"{note}." for note in result.node_actions]
     return report
-
-
-def _catch_up(report: GroupReport, result: Result) -> None:
-    """A comparison made without the report has left it as it was."""
-    slow: set[WorkloadType] = set()
-    for finding in result.findings:
-        if finding.kind.verdict is Verdict.FAILED:
-            slow.update(_add_if_unshown(report, finding.as_finding()))
-    # A type may be listed twice. Where one entry already shows the failure, the other stands.
-    slow -= {each.type for each in report.workloads if each.verdict is Verdict.FAILED}
-    for workload in report.workloads:
-        if workload.type in slow:
-            workload.verdict = Verdict.FAILED
-
-
-def _add_if_unshown(report: GroupReport, failure: Finding) -> list[WorkloadType]:
-    """Returns the workloads that the report did not yet hold against it."""
-    cause = failure.kind, failure.suspects
-    alike = [each for each in report.findings if (each.kind, each.suspects) == cause]
-    shown = {name for each in alike for name in each.workloads}
-    gained = [name for name in failure.workloads if name not in shown]
-    if alike:
-        alike[0].workloads = [*alike[0].workloads, *gained]
-    elif not failure.suspects:
-        report.findings = sorted([*report.findings, failure], key=order)
-        report.verdict = Verdict.FAILED
-    return gained
-
-
-def _show_comparison(reports: dict[str, GroupReport], results: dict[str, Result]) -> None:
-    """The operator rewrites only the reports that comparison fails; the others show it here."""
-    peers = Peers(result.speed for result in results.values() if result.speed)
-    for name, report in reports.items():
-        speed = results[name].speed
-        if speed and not results[name].compared and not peers.worsens(speed):
-            reports[name] = peers.judge(report)
 
 
 def _why_absent(validation: Validation, group: str | None) -> list[Finding]:

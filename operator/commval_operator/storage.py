@@ -3,11 +3,12 @@
 import logging
 from dataclasses import dataclass
 
+from commval import limits
 from commval.api.model import Backend
 from commval.catalogue.plan import Plan
+from commval.judge import shrink_report
 from commval.report.model import GroupReport, Verdict
 from commval_operator import names, stored
-from commval_operator.assessment import pack_report
 from commval_operator.client import ApiError, Client, Json
 from commval_operator.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.manifests import child_metadata, owned_metadata
@@ -18,6 +19,7 @@ from commval_operator.stored import (
     Result,
     Roster,
     Run,
+    StoredReport,
     Stores,
     from_binary,
     from_text,
@@ -30,6 +32,8 @@ from commval_operator.world import Group, Meta, Record
 
 _log = logging.getLogger(__name__)
 _GROUP_KEY = "group"
+_SLACK_BYTES = 16 * 1024
+"""For what is added to a result later, and for the version around a report."""
 
 
 @dataclass(frozen=True)
@@ -194,25 +198,29 @@ class GroupStore:
             self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
 
     def save_result(
-        self, result: Result, report: GroupReport | str | None = None, run: Run | None = None
+        self, result: Result, report: GroupReport | None = None, run: Run | None = None
     ) -> None:
-        """The report may be given as `pack_report` gave it."""
         data: dict[str, str | None] = {stored.RESULT_KEY: to_text(result)}
         if run:
             data[stored.RUN_KEY] = to_text(run)
-        if isinstance(report, GroupReport):
-            report = pack_report(report, result, self._group.run)
-        binary = {stored.REPORT_KEY: report} if report else {}
+        binary = {stored.REPORT_KEY: self._packed(report, result)} if report else {}
         self._write(data, {**binary, stored.PLAN_KEY: None})
 
     def plan(self) -> Plan:
-        return from_binary(Plan, self.packed_plan())
+        """Raises ValueError if it is damaged, as does `report`."""
+        return from_binary(Plan, self._binary(stored.PLAN_KEY))
 
-    def packed_plan(self) -> str:
-        return self._binary(stored.PLAN_KEY)
+    def report(self) -> GroupReport:
+        return from_binary(StoredReport, self._binary(stored.REPORT_KEY)).report
 
-    def packed_report(self) -> str:
-        return self._binary(stored.REPORT_KEY)
+    def _packed(self, report: GroupReport, result: Result) -> str:
+        """Cut to fit the ConfigMap beside the result and the run."""
+        beside = to_text(result) + (to_text(self._group.run) if self._group.run else "")
+        room = min(limits.STORED_REPORT_BYTES, stored.CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
+        encoded = to_binary(StoredReport(report=report))
+        if len(encoded) * 3 // 4 <= room:
+            return encoded
+        return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
 
     def _binary(self, key: str) -> str:
         item = self._client.get(CONFIG_MAPS, self._validation.namespace, self._group.object_name)

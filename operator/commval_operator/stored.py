@@ -126,7 +126,6 @@ class FindingSummary(_Stored):
     measured: float | None = None
     expected: float | None = None
     unit: str | None = None
-    """These three say how much of its group's slowness a suspect explains."""
     acted_on: bool = False
     """It was settled before the groups were compared, and a repair may have answered it since."""
 
@@ -249,9 +248,9 @@ def from_text(model: type[_ModelT], text: str | bytes) -> _ModelT:
     return model.model_validate_json(text, extra="ignore")
 
 
-def to_binary(model: BaseModel, gzip_level: int = 6) -> str:
+def to_binary(model: BaseModel) -> str:
     """For a ConfigMap's binaryData."""
-    return base64.b64encode(gzip.compress(to_text(model).encode(), gzip_level, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(to_text(model).encode(), 6, mtime=0)).decode()
 
 
 def from_binary(model: type[_ModelT], encoded: str) -> _ModelT:

@@ -1,16 +1,13 @@
 """Boils a report down to the small result that stays in memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
 
 from commval.api.model import WorkloadType
 from commval.evidence.model import PairMatrix
-from commval.judge import Peers, speed_summary
-from commval.judge.peers import cause_of
-from commval.judge.stats.medians import row_medians
+from commval.judge import speed_summary
 from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
 from commval_operator.stored import Company, FindingSummary, Headline, Reach, Result, Run
 from commval_operator.wording import clipped
@@ -77,61 +74,6 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
     )
 
 
-def after_comparison(old: Result, report: GroupReport, vouched: Iterable[WorkloadType]) -> Result:
-    """`old`, with what the other groups have shown in `report`."""
-    new = summarise(report, None, old.completed_at)
-    passed = new.verdict is Verdict.PASSED
-    return old.model_copy(
-        update={
-            "verdict": new.verdict,
-            "findings": _marked_if_acted_on(new.findings, old),
-            "workloads": new.workloads,
-            "proven": [name for name in old.proven if name in new.proven],
-            # Two slow racks keep up with each other.
-            "speed_judged": sorted({*old.speed_judged, *vouched}) if passed else new.speed_judged,
-            "headlines": new.headlines,
-            "provisional": False,
-            "compared": True,
-        }
-    )
-
-
-def compared_without_report(old: Result, peers: Peers) -> Result:
-    """The result's own figures still show a slow group."""
-    slow = peers.shortfalls(old.speed) if old.speed else []
-    if not slow:
-        return old.model_copy(update={"compared": True})
-    failed = {name for finding in slow for name in finding.workloads}
-    known = [finding.as_finding() for finding in old.findings]
-    for shortfall in slow:
-        if cause := cause_of(shortfall, known):
-            cause.workloads = list(dict.fromkeys([*cause.workloads, *shortfall.workloads]))
-        else:
-            known.append(shortfall)
-    findings = _marked_if_acted_on(map(summarise_finding, known), old)
-    return old.model_copy(
-        update={
-            "verdict": Verdict.FAILED,
-            "findings": sorted(findings, key=lambda finding: -finding.kind.verdict.severity),
-            "workloads": old.workloads | dict.fromkeys(failed, False),
-            "proven": [name for name in old.proven if name not in failed],
-            "speed_judged": sorted({*old.speed_judged, *failed}),
-            "provisional": False,
-            "compared": True,
-        }
-    )
-
-
-def _marked_if_acted_on(findings: Iterable[FindingSummary], old: Result) -> list[FindingSummary]:
-    settled = [_cause(finding) for finding in old.findings] if old.settled else []
-    return [each.model_copy(update={"acted_on": _cause(each) in settled}) for each in findings]
-
-
-def _cause(finding: FindingSummary) -> object:
-    """A slow part stays the same finding when it comes to explain one more slow workload."""
-    return finding.kind, finding.suspects or finding.workloads
-
-
 def _exercised(report: GroupReport) -> set[WorkloadType]:
     """Cases that do not apply prove nothing, and nor do error counters without traffic."""
     moved_data = {workload.type for workload in report.workloads if workload.measurements}
@@ -193,7 +135,9 @@ def _rank_medians(matrix: PairMatrix) -> list[list[float]]:
         return [matrix.send_median_gbps, matrix.receive_median_gbps]
     cells = np.array(matrix.gbps, dtype=np.float64)
     cells[cells == 0] = np.nan
-    return [np.nan_to_num(row_medians(lines)).tolist() for lines in (cells, cells.T)]
+    # A rank without one measured cell counts as 0, and is left out by the caller.
+    sides = (np.where(np.isnan(c).all(axis=1, keepdims=True), 0, c) for c in (cells, cells.T))
+    return [np.nanmedian(side, axis=1).tolist() for side in sides]
 
 
 def _node_bandwidths(report: GroupReport) -> dict[str, float]:

@@ -26,3 +26,10 @@ def setup_error(message: str, next_step: str) -> Finding:
     return Finding(
         kind=FindingKind.SETUP_ERROR, message=sentence(clipped(message, 2000)), next_step=next_step
     )
+
+
+def unreadable_report(config_map: str) -> Finding:
+    return setup_error(
+        f"The report in ConfigMap {config_map} is damaged, or from a later commval",
+        "Upgrade commval, or run the validation again.",
+    )

@@ -79,6 +79,12 @@ class Cluster:
         )
 
     @property
+    def passed(self):
+        """When each node last passed, by its record."""
+        entries = (item for record in self._world().records for item in record.nodes.items())
+        return {node: entry.last_pass for node, entry in entries if entry.last_pass}
+
+    @property
     def quarantined(self):
         return [name for name, item in self._marks.items() if parse_node(item).quarantine]
 

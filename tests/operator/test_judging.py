@@ -1,18 +1,15 @@
-"""What the helper process cannot read or judge never hides a fault and blames no tray."""
-
-import os
-from dataclasses import replace
+"""What the operator cannot read or judge never hides a fault and blames no tray."""
 
 import pytest
 
 from commval.catalogue.plan import Plan
 from commval.evidence.framing import encode_evidence
+from commval.judge import Peers
+from commval.report.model import Verdict
 from commval_operator import judging, reports, stored
-from commval_operator.actions import Compare
-from commval_operator.helper import HelperError
-from commval_operator.world import Setback
+from commval_operator.wording import setup_error
 from lab.simulated_rack import Corrupts, SlowGpu
-from tests.operator.builders import after, rack
+from tests.operator.builders import rack
 from tests.operator.cluster import Cluster
 from tests.operator.stage import evidence_of, log_of
 
@@ -46,26 +43,16 @@ def test_a_damaged_plan_is_a_setup_error():
     assert "The plan in ConfigMap" in status.message
 
 
-def test_a_log_that_ends_the_helper_stores_nothing_and_is_judged_at_the_next_try(monkeypatch):
+def test_a_fault_of_ours_stores_nothing_and_the_log_is_judged_at_the_next_try(monkeypatch):
     cluster = Cluster(rack("a"))
     with_ended_launcher(cluster, SlowGpu(5))
     with monkeypatch.context() as patch:
-        patch.setattr(judging, "assess_log", Fatal())
-        with pytest.raises(HelperError, match="status 7"):
+        patch.setattr(judging, "assess", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
             cluster.operate()
     assert binaries(cluster, stored.REPORT_KEY) == []
     cluster.operate()
     assert (cluster.validations["v"].status.phase, cluster.quarantined) == ("Failed", ["a-01"])
-
-
-class Fatal:
-    """Ends the process that unpickles it."""
-
-    def __call__(self):
-        raise AssertionError("called in the operator's own process")
-
-    def __reduce__(self):
-        return os._exit, (7,)
 
 
 def reported(cluster, group):
@@ -84,36 +71,57 @@ def two_racks():
     return Cluster(rack("a", 5, product="Lab") + rack("b", 5, product="Lab"))
 
 
-def compared(speed, *faults, damaged):
-    cluster = two_racks()
-    cluster.start("v", PAIRS, SUMS, NVLS)
-    cluster.end("v", "a.1", *faults, speed=speed)
-    if damaged:
-        binaries(cluster, stored.REPORT_KEY)[0][stored.REPORT_KEY] = "AAAA"
-    cluster.end("v", "b.1")
-    status = cluster.validations["v"].status
-    causes = {(finding.kind, finding.group) for finding in status.findings}
-    shown = reported(cluster, "a.1")
-    found = [each for each in shown.findings if each.kind.verdict == "Failed"]
-    assert shown.verdict == ("Inconclusive" if damaged and not found else status.phase)
-    blamed = [(each.kind, each.suspects, sorted(each.workloads)) for each in found]
-    return status.phase, causes, cluster.failing, cluster.quarantined, blamed
-
-
+@pytest.mark.parametrize("trouble", ["damage", "a fault of ours"])
 @pytest.mark.parametrize(
     ("speed", "faults", "phase", "failing"),
     [
-        (1, [], "Passed", 0),
-        (0.6, [], "Failed", 5),
-        (1, [SlowGpu(3, 0.5)], "Failed", 1),
-        (0.6, [Corrupts(3)], "Failed", 5),
-        (0.4, [SlowGpu(3, 0.2)], "Failed", 5),
+        (1, [], "Inconclusive", []),
+        (0.6, [], "Inconclusive", []),
+        (1, [SlowGpu(3, 0.5)], "Failed", ["a-00"]),
+        (1, [Corrupts(3)], "Failed", ["a-00"]),
     ],
 )
-def test_a_rack_whose_report_is_damaged_is_compared_by_its_summary(speed, faults, phase, failing):
-    outcome = compared(speed, *faults, damaged=True)
-    assert outcome == compared(speed, *faults, damaged=False)
-    assert (outcome[0], len(outcome[2])) == (phase, failing)
+def test_a_rack_that_cannot_be_compared_keeps_its_failures_and_loses_its_pass(
+    monkeypatch, trouble, speed, faults, phase, failing
+):
+    cluster = two_racks()
+    cluster.start("v", *([PAIRS] if faults else []), SUMS, NVLS)
+    cluster.end("v", "a.1", *faults, speed=speed)
+    if trouble == "damage":
+        binaries(cluster, stored.REPORT_KEY)[0][stored.REPORT_KEY] = "AAAA"
+    else:
+        monkeypatch.setattr(Peers, "judge", lambda *_: 1 / 0)
+    cluster.end("v", "b.1")
+    shown = reported(cluster, "a.1")
+    assert (cluster.validations["v"].status.phase, shown.verdict) == (phase, phase)
+    assert cluster.failing == cluster.quarantined == failing
+    assert [node for node in cluster.passed if node.startswith("a-")] == []
+    if trouble == "damage":
+        assert sum("is damaged" in finding.message for finding in shown.findings) == 1
+
+
+def test_a_rack_that_keeps_up_has_the_others_figure_in_its_stored_report():
+    cluster = two_racks()
+    assert cluster.validate("v", SUMS).phase == "Passed"
+    for binary in binaries(cluster, stored.REPORT_KEY):
+        report = stored.from_binary(stored.StoredReport, binary[stored.REPORT_KEY]).report
+        assert "the fastest of 2 groups" in report.workloads[-1].measurements[-1].judged_by
+    assert len(cluster.passed) == 10
+
+
+def test_a_lone_pass_that_comparison_makes_inconclusive_clears_and_records_nothing(monkeypatch):
+    def doubt(_, report):
+        findings = [setup_error("No baseline matches", "Mend it.")]
+        return report.model_copy(update={"verdict": Verdict.INCONCLUSIVE, "findings": findings})
+
+    cluster = Cluster(rack("a", 5, product="Lab"))
+    cluster.validate("night", PAIRS, fault=Corrupts(3))
+    passed = cluster.passed
+    monkeypatch.setattr(Peers, "worsens", lambda *_: True)
+    monkeypatch.setattr(Peers, "judge", doubt)
+    assert cluster.validate("v", PAIRS).phase == reported(cluster, "a.1").verdict == "Inconclusive"
+    assert cluster.quarantined == cluster.failing == ["a-00"]
+    assert cluster.passed == passed
 
 
 def test_a_drill_whose_report_is_damaged_is_still_shown_as_a_drill():
@@ -128,60 +136,28 @@ def test_a_drill_whose_report_is_damaged_is_still_shown_as_a_drill():
     assert (shown.verdict, shown.drill) == ("Failed", True)
 
 
-def end_while_comparing_fails(cluster, monkeypatch):
-    monkeypatch.setattr(judging, "assess_against_peers", Fatal())
-    with pytest.raises(HelperError):
-        cluster.end("v", "b.1")
-    stuck = cluster.validations["v"]
-    setback = Setback(Compare, "failed", None, after(-61))
-    groups = {name: replace(group, setback=setback) for name, group in stuck.groups.items()}
-    cluster.validations["v"] = replace(stuck, groups=groups)
-    cluster.operate()
-
-
-@pytest.fixture(params=["with the report", "without the helper"])
-def compare(request, monkeypatch):
-    """Ends the last group, which sets off the comparison."""
-    if request.param == "with the report":
-        return lambda cluster: cluster.end("v", "b.1")
-    return lambda cluster: end_while_comparing_fails(cluster, monkeypatch)
-
-
-def test_a_comparison_that_keeps_failing_is_made_without_the_helper(monkeypatch):
-    cluster = two_racks()
-    cluster.start("v", SUMS)
-    cluster.end("v", "a.1", speed=0.6)
-    end_while_comparing_fails(cluster, monkeypatch)
-    assert (cluster.validations["v"].status.phase, len(cluster.failing)) == ("Failed", 5)
-    shown = reported(cluster, "a.1")
-    (allreduce,) = (each for each in shown.workloads if each.type == "allreduce")
-    assert (shown.verdict, allreduce.verdict) == ("Failed", "Failed")
-    assert [finding.kind for finding in shown.findings] == ["LowBandwidth"]
-    assert allreduce.measurements
-
-
-def test_a_failure_that_gains_a_workload_by_comparison_is_news_and_is_shown(compare):
+def test_a_failure_that_gains_a_workload_by_comparison_is_news_and_is_shown():
     cluster = two_racks()
     cluster.start("v", SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": 600}]}, NVLS)
     cluster.end("v", "a.1", speed=0.6)
     assert [each.workloads for each in reported(cluster, "a.1").findings] == [["allreduce"]]
-    compare(cluster)
+    cluster.end("v", "b.1")
     (finding,) = reported(cluster, "a.1").findings
     assert finding.workloads == ["allreduce", "nvls-allreduce"]
     assert [each.acted_on for each in result_of(cluster, "a.1").findings] == [False]
 
 
-def test_a_slow_part_that_gains_a_workload_by_comparison_is_no_news_and_is_shown(compare):
+def test_a_slow_part_that_gains_a_workload_by_comparison_is_no_news_and_is_shown():
     cluster = two_racks()
     cluster.start("v", PAIRS, NVLS)
     cluster.end("v", "a.1", SlowGpu(3, 0.5))
-    compare(cluster)
+    cluster.end("v", "b.1")
     (finding,) = reported(cluster, "a.1").findings
     assert finding.workloads == ["mnnvl-bandwidth", "nvls-allreduce"]
     assert [each.acted_on for each in result_of(cluster, "a.1").findings] == [True]
 
 
-def test_a_slow_workload_with_an_untested_case_fails_by_comparison(compare):
+def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     cluster = two_racks()
     cluster.start("v", SUMS | {"sizes": ["512Mi", "1Gi"]})
     plan = stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
@@ -196,5 +172,5 @@ def test_a_slow_workload_with_an_untested_case_fails_by_comparison(compare):
         return [each.verdict for each in shown if each.type == "allreduce"]
 
     assert verdicts() == ["Inconclusive"]
-    compare(cluster)
+    cluster.end("v", "b.1")
     assert verdicts() == ["Failed"]

@@ -1,23 +1,36 @@
-"""Which of a validation's results are judged again, once every group has one."""
+"""Once every group of a validation has a result, each is judged again against the others.
 
-from collections.abc import Mapping
+That can only make a verdict worse, so until then a pass is provisional and releases no node.
+"""
 
+from collections.abc import Iterable, Mapping
+
+from commval.api.model import WorkloadType
 from commval.judge import Peers
-from commval.report.model import Verdict
+from commval.report.model import GroupReport, Verdict, worst
 from commval_operator.actions import Compare
 from commval_operator.policy.records import Standings
-from commval_operator.stored import Result
+from commval_operator.stored import FindingSummary, Result
+from commval_operator.summary import summarise, summarise_finding
+from commval_operator.wording import unreadable_report
+from commval_operator.world import Validation
+
+
+def awaits_comparison(result: Result, validation: Validation) -> bool:
+    if (speed := result.speed) is None:
+        return False
+    has_peers = validation.roster is not None and len(validation.roster.groups) > 1
+    return (has_peers and any(speed.figures())) or Peers([speed]).worsens(speed)
 
 
 def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str, Compare]:
-    """For the groups that the others may fail, and those whose pass would clear a failure."""
+    """By group, for those that have yet to be compared."""
     speeds = {name: result.speed for name, result in results.items() if result.speed}
     peers = Peers(speeds.values())
     wanted = [
         name
         for name, speed in speeds.items()
-        if not results[name].compared
-        and (peers.worsens(speed) or _may_clear(results[name], standings))
+        if not results[name].compared and (results[name].provisional or peers.worsens(speed))
     ]
     if not wanted:
         return {}
@@ -31,7 +44,38 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
     return {name: Compare(peers, tuple(witnesses.vouch_for(speeds[name]))) for name in wanted}
 
 
-def _may_clear(result: Result, standings: Standings) -> bool:
-    return result.is_provisional_pass and (
-        result.company.any_in_quarantine or any(map(standings.is_failing, result.nodes))
+def after_comparison(old: Result, report: GroupReport, vouched: Iterable[WorkloadType]) -> Result:
+    """`old`, with what the other groups have shown in `report`."""
+    new = summarise(report, None, old.completed_at)
+    passed = new.verdict is Verdict.PASSED
+    return _compared(
+        old,
+        new.findings,
+        verdict=new.verdict,
+        workloads=new.workloads,
+        proven=[name for name in old.proven if name in new.proven],
+        # Two slow racks keep up with each other.
+        speed_judged=sorted({*old.speed_judged, *vouched}) if passed else new.speed_judged,
+        thorough=old.thorough and new.thorough,
+        headlines=new.headlines,
     )
+
+
+def not_compared(old: Result, config_map: str) -> Result:
+    """For a group whose report cannot be read. Its failures stand, and its pass does not."""
+    findings = [*old.findings, summarise_finding(unreadable_report(config_map))]
+    verdict = worst(finding.kind.verdict for finding in findings)
+    return _compared(old, findings, verdict=verdict, proven=[], thorough=False)
+
+
+def _compared(old: Result, findings: list[FindingSummary], **changes: object) -> Result:
+    settled = [_cause(finding) for finding in old.findings] if old.settled else []
+    marked = [each.model_copy(update={"acted_on": _cause(each) in settled}) for each in findings]
+    return old.model_copy(
+        update={**changes, "findings": marked, "provisional": False, "compared": True}
+    )
+
+
+def _cause(finding: FindingSummary) -> object:
+    """A slow part stays the same finding when it comes to explain one more slow workload."""
+    return finding.kind, finding.suspects or finding.workloads

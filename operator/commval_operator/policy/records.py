@@ -212,14 +212,16 @@ def updated_records(
         before = old.failures if old else []
         standing = combined(still_standing(before, result), failures.get(node, []))
         conclusive = node in failures or result.verdict is Verdict.PASSED
-        if not conclusive and (standing or not result.thorough):
+        # Its provisional pass is on record, and the comparison may have taken it back.
+        on_record = old is not None and old.last_pass == at
+        if not (conclusive or on_record) and (standing or not result.thorough):
             continue
         passes = [when for when in (old.last_pass, old.pass_before) if when] if old else []
         passes = [when for when in passes if when != at]
         # A pass alone or across racks must not make a tray's own rack look freshly validated.
         reach = max(result.reach, old.reach if old else None, key=_BY_NVLINK_TESTED.index)
         group = old.group if old and reach is not result.reach else result.group
-        passed = not standing and reach is result.reach
+        passed = not standing and reach is result.reach and (conclusive or result.thorough)
         last_pass, pass_before, *_ = [*([at] if passed else []), *passes, None, None]
         records[node] = NodeRecord(
             group=group,
