@@ -1,7 +1,7 @@
 """What the policies may ask for. Each action can be cut short or repeated without harm."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from commval.api.model import WorkloadType
 from commval.api.status import ScheduleStatus, ValidationStatus
@@ -65,8 +65,6 @@ class SaveRun:
     """A run that is stopping gets the time of the write, from which teardown's next wait counts."""
 
     run: Run
-    unless_within: timedelta | None = None
-    """A wait that began this recently will do, as etcd keeps another report for each write."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,6 @@ class Settle:
     records: dict[str, NodeRecord]
     last_try: bool = False
     """If the record or a node is refused, say so in the result instead of trying again."""
-    along_with: SaveRun | None = None
-    """Shares its write, as etcd keeps another copy of the whole report for each."""
 
 
 @dataclass(frozen=True)

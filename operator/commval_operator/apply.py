@@ -45,18 +45,12 @@ class Application:
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
-        self._node_notes: list[do.Announce] = []
 
     def run(self) -> None:
-        try:
-            for action in self.step.actions:
-                if not self._abandoned:
-                    self.reached = action
-                    self._apply(action)
-        finally:
-            # Last, as teardown's wait is already counting and the job may not be deleted yet.
-            for note in self._node_notes:
-                self._apply(note)
+        for action in self.step.actions:
+            if not self._abandoned:
+                self.reached = action
+                self._apply(action)
 
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
@@ -113,12 +107,10 @@ class Application:
                     self._plan = plan
             case do.Launch(run):
                 self._launch(validation, group, run, store)
-            case do.SaveRun(run, unless_within):
-                since = group.run.stopping_since if group.run else None
-                if since and unless_within and abs(self._clock() - since) <= unless_within:
-                    store.leave_as_is()
-                else:
-                    store.save_run(self._stamped(run))
+            case do.SaveRun(run):
+                if run.stopping_since:
+                    run = run.model_copy(update={"stopping_since": self._clock()})
+                store.save_run(run)
             case do.Judge():
                 self._tell(judging.judge(action))
             case do.GiveUp():
@@ -138,11 +130,6 @@ class Application:
             case _:
                 raise TypeError(f"{action} does not apply to a group")
         self.stored_group = store.written or self.stored_group
-
-    def _stamped(self, run: Run) -> Run:
-        if run.stopping_since is None:
-            return run
-        return run.model_copy(update={"stopping_since": self._clock()})
 
     def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
         meta, spec = validation.meta, validation.spec
@@ -179,11 +166,10 @@ class Application:
         done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         settled = result.model_copy(update={"settled": True, "node_actions": notes})
-        run = self._stamped(action.along_with.run) if action.along_with else None
-        store.save_result(settled, run=run)
+        store.save_result(settled)
         warning = bool(refusals) or result.verdict is not Verdict.PASSED
         for note in (refusals + done)[:_MAX_NODE_NOTES]:
-            self._node_notes.append(do.Announce("NodeAction", note, warning))
+            self._announce("NodeAction", note, warning)
 
     def _tell(self, result: Result) -> None:
         outcome = result.verdict or "Skipped"

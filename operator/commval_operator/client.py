@@ -8,10 +8,9 @@ import json
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import urllib3
@@ -22,21 +21,25 @@ from kubernetes.client.rest import RESTClientObject
 from commval import __version__
 from commval.errors import InputError
 from commval_operator.kinds import PODS, Kind
-from commval_operator.page import Page
 
 Json = dict[str, Any]
-_T = TypeVar("_T")
 
-_FIRST_PAGE = 150
-_PAGE_BYTES = 2 << 20
+_PAGE = 250
+"""Of objects. A worker pod of a 1,000-node group takes 160 KB."""
 _METADATA_PAGE = 2000
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
+_RETRY = urllib3.Retry(
+    3,
+    allowed_methods=["GET"],
+    status_forcelist=[429, 500, 502, 503, 504],
+    backoff_factor=0.1,
+    raise_on_status=False,
+)
+"""A listing is many reads, so each is retried. A write that fails is decided anew instead."""
 _JSON = "application/json"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-_METADATA_REPLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-_READ_ATTEMPTS = 4
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -88,7 +91,7 @@ class Client:
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
         try:
-            return self._read(kind.path(namespace, name), _decoded)
+            return self._json("GET", kind.path(namespace, name))
         except ApiError as error:
             if error.code != 404:
                 raise
@@ -102,34 +105,17 @@ class Client:
         labels: str | None = None,
         fields: str | None = None,
         metadata_only: bool = False,
-        cached_since: str | None = None,
     ) -> Iterator[Json]:
-        """Page by page, so that memory stays flat. A kind that is not installed raises 404.
-
-        With `cached_since`, one page from the server's cache, no older than that resourceVersion.
-        """
-        accept = _METADATA_ONLY if metadata_only else _JSON
-        limit, token = _METADATA_PAGE if metadata_only else _FIRST_PAGE, None
+        """Page by page, so that memory stays flat. A kind that is not installed raises 404."""
+        accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, _PAGE)
+        query = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
         while True:
-            query = {
-                "limit": limit,
-                "labelSelector": labels,
-                "fieldSelector": fields,
-                "continue": token,
-            }
-            if cached_since:
-                query |= {"limit": None, "resourceVersion": cached_since}
             given = urlencode({key: value for key, value in query.items() if value})
-            page, item = self._read(f"{kind.path(namespace)}?{given}", Page, accept), None
-            with _receiving():
-                for item in page.items():
-                    yield item
-            if not (token := page.token):
+            page = self._json("GET", f"{kind.path(namespace)}?{given}", accept=accept)
+            yield from page["items"] or []
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
                 return
-            if item:
-                # A worker of a 1,000-node group is twenty times the size of a rack's.
-                limit = max(1, _PAGE_BYTES // len(json.dumps(item)))
-            del page  # Or two pages would be in memory at once.
 
     def items_if_served(
         self, kind: Kind, namespace: str | None = None, *, labels: str | None = None
@@ -165,16 +151,7 @@ class Client:
     ) -> Json:
         """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
         path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
-        accept = _JSON if subresource else _METADATA_REPLY
-        return self._json("PATCH", path, changes, "application/merge-patch+json", accept)
-
-    def amend(self, kind: Kind, namespace: str, name: str, changes: Json) -> Json:
-        """Like `patch`, for maps of a built-in kind, and returns only the object's metadata.
-
-        The server applies a strategic patch without scanning a large object's JSON several times.
-        """
-        path, strategic = kind.path(namespace, name), "application/strategic-merge-patch+json"
-        return self._json("PATCH", path, changes, strategic, _METADATA_REPLY)
+        return self._json("PATCH", path, changes, "application/merge-patch+json")
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [
@@ -182,7 +159,7 @@ class Client:
             {"op": "add", "path": "/status", "value": status},
         ]
         path = f"{kind.path(namespace, name)}/status"
-        self._json("PATCH", path, operations, "application/json-patch+json", _METADATA_REPLY)
+        self._json("PATCH", path, operations, "application/json-patch+json")
 
     def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
         """Deletes the object, and in the background what it owns. Gone already is fine."""
@@ -196,7 +173,14 @@ class Client:
     def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
         """The log's last `max_bytes`."""
         path = f"{PODS.path(namespace, pod)}/log?container={container}"
-        response = self._send("GET", path, {"Accept": "*/*"}, None, _LOG_TIMEOUT)
+        response = self._send(
+            "GET",
+            path,
+            {"Accept": "*/*"},
+            timeout=_LOG_TIMEOUT,
+            retries=False,
+            preload_content=False,
+        )
         deadline, log = time.monotonic() + _LOG_SECONDS, bytearray()
         try:
             for chunk in response.stream(1 << 16):
@@ -209,82 +193,46 @@ class Client:
             raise ApiError(0, f"the log broke off: {error}") from None
         return bytes(log)
 
-    def _read(self, path: str, decode: Callable[[bytes], _T], accept: str = _JSON) -> _T:
-        """One observation is many reads, so each is retried rather than all of them."""
-
-        def once() -> _T:
-            response = self._send("GET", path, {"Accept": accept}, None, _TIMEOUT)
-            with _receiving():
-                return decode(response.data)
-
-        for attempt in range(1, _READ_ATTEMPTS):
-            try:
-                return once()
-            except ApiError as error:
-                if 0 < error.code < 500 and error.code != 429:
-                    raise
-                time.sleep(min(error.retry_after, 5) or 0.1 * attempt)
-        return once()
-
     def _json(
         self,
         method: str,
         path: str,
-        body: object,
+        body: object = None,
         content_type: str = _JSON,
         accept: str = _JSON,
     ) -> Json:
         headers = {"Accept": accept, "Content-Type": content_type}
-        payload = json.dumps(body, separators=(",", ":")).encode()
-        response = self._send(method, path, headers, payload, _TIMEOUT)
-        with _receiving():
-            return _decoded(response.data)
+        payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        response = self._send(method, path, headers, body=payload, timeout=_TIMEOUT, retries=_RETRY)
+        try:
+            reply: Json = json.loads(response.data)
+        except ValueError as error:
+            raise ApiError(0, f"the API server's reply broke off: {error}") from None
+        return reply
 
     def _send(
-        self,
-        method: str,
-        path: str,
-        headers: dict[str, str],
-        payload: bytes | None,
-        timeout: urllib3.Timeout,
+        self, method: str, path: str, headers: dict[str, str], **options: Any
     ) -> urllib3.BaseHTTPResponse:
         host, code = self._configuration.host, 0
+        headers["User-Agent"] = f"commval/{__version__}"
         # Asked each time, as tokens rotate.
         for setting in self._configuration.auth_settings().values():
             headers[setting["key"]] = setting["value"]
         try:
             response: urllib3.BaseHTTPResponse = self._pool.request(
-                method,
-                host.rstrip("/") + path,
-                body=payload,
-                headers=headers | {"User-Agent": f"commval/{__version__}"},
-                timeout=timeout,
-                retries=False,
-                preload_content=False,
+                method, host.rstrip("/") + path, headers=headers, redirect=False, **options
             )
             code = response.status
             if code >= 300:
                 raise _refusal(response)
         except urllib3.exceptions.HTTPError as error:
-            cause = error.__cause__ or type(error).__name__
+            last = getattr(error, "reason", None) or error
+            cause = last.__cause__ or type(last).__name__
             raise ApiError(0, f"cannot reach the API server at {host}: {cause}") from None
         finally:
             with self._lock:
                 self._requests[method, code] += 1
         return response
-
-
-@contextmanager
-def _receiving() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, urllib3.exceptions.HTTPError) as error:
-        raise ApiError(0, f"the API server's reply broke off: {error}") from None
-
-
-def _decoded(reply: bytes) -> Json:
-    item: Json = json.loads(reply)
-    return item
 
 
 def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:

@@ -56,6 +56,7 @@ class Controller:
         """The latest observation, for metrics."""
         self.observed_at: datetime | None = None
         """When every namespace was last read."""
+        self.probes = {"/healthz": self.why_not_alive, "/readyz": self.why_not_ready}
         self.passes = 0
         self._errors = 0
         self._has_news_left = False

@@ -1,6 +1,5 @@
 """The objects that the operator creates, as plain data."""
 
-from collections import deque
 from datetime import datetime
 
 from commval.api.model import Backend, Model
@@ -22,7 +21,6 @@ _SSH_PORT = 2222
 _CLAIM = "compute-domain-channel"
 _RANK_REQUESTS = {Backend.CUDA: (1000, 4096), Backend.CPU: (250, 768)}
 """Millicores and MiB. There is no CPU limit, as throttling would spoil the timings."""
-_RECENT_PLANS: deque[tuple[ValidationSpec, Plan]] = deque(maxlen=4)
 
 
 def _plain(model: Model) -> Json:
@@ -30,17 +28,10 @@ def _plain(model: Model) -> Json:
 
 
 def plan_for(spec: ValidationSpec, group: str, run: Run) -> Plan:
-    """Groups of one shape share their cases, which take long to build."""
     one_clique = run.reach is not Reach.NETWORK
-    shape = (len(run.nodes), run.ranks_per_node, one_clique)
-    for known, plan in _RECENT_PLANS.copy():
-        if known is spec and (len(plan.nodes), plan.ranks_per_node, plan.one_clique) == shape:
-            return plan.model_copy(update={"group": group, "nodes": run.nodes})
-    plan = build_plan(
+    return build_plan(
         spec, group=group, nodes=run.nodes, ranks_per_node=run.ranks_per_node, one_clique=one_clique
     )
-    _RECENT_PLANS.append((spec, plan))
-    return plan
 
 
 def owned_metadata(name: str, owner: Meta, kind: Kind) -> Json:

@@ -1,15 +1,16 @@
-"""The metrics' samples, from the controller's latest observation."""
+"""Turns the controller's latest snapshot into Prometheus samples, at each scrape."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import product
+from wsgiref.simple_server import WSGIServer
 
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from commval import __version__
-from commval.api.model import Backend
 from commval.api.status import Phase
 from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator import metric_table as table
@@ -17,8 +18,8 @@ from commval_operator import names
 from commval_operator.controller import Controller
 from commval_operator.metric_table import Metric
 from commval_operator.policy.records import Standings, counts
-from commval_operator.stored import FindingSummary, NodeRecord, Result, Roster, StandingFailure
-from commval_operator.world import Record, Validation, World
+from commval_operator.stored import FindingSummary, Result, Roster
+from commval_operator.world import Validation, World
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
@@ -71,20 +72,13 @@ def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
     return newest
 
 
-@dataclass(frozen=True)
-class _ResultSeries:
-    key: tuple[str, ...]
-    report: str
-    result: Result
-    is_rehearsal: bool
-
-    def samples(self) -> Iterator[Sample]:
-        key, result = self.key, self.result
+def _result_samples(world: World) -> Iterator[Sample]:
+    for key, (report, result) in _newest_results(world).items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
-        yield table.GROUP_REHEARSAL, key, self.is_rehearsal
+        yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
         kind = result.findings[0].kind if result.findings else ""
-        yield table.GROUP_INFO, (*key, self.report, kind, str(result.ranks)), 1
+        yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
         yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
         for workload, passed in result.workloads.items():
             yield table.WORKLOAD_PASSED, (*key, workload), passed
@@ -100,94 +94,58 @@ class _ResultSeries:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-@dataclass(frozen=True)
-class _NodeSeries:
-    namespace: str
-    entries: Mapping[str, NodeRecord]
-
-    def samples(self) -> Iterator[Sample]:
-        for node, entry in self.entries.items():
-            key = (self.namespace, entry.group, entry.backend, node)
-            if entry.failures or entry.last_pass:
-                yield table.NODE_PASSED, key, not entry.failures
-            if entry.last_pass:
-                yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
-
-
-@dataclass(frozen=True)
-class _FailureSeries:
-    """By the group that found them, as a rack's failure is one sample in all its nodes' records."""
-
-    failures: list[tuple[str, Backend, StandingFailure]]
-
-    def samples(self) -> Iterator[Sample]:
-        for node, backend, failure in self.failures:
+def _record_samples(world: World) -> Iterator[Sample]:
+    standings = Standings(world.records)
+    for node, entry in standings.newest.items():
+        key = (standings.namespaces[node], entry.group, entry.backend, node)
+        if entry.failures or entry.last_pass:
+            yield table.NODE_PASSED, key, not entry.failures
+        if entry.last_pass:
+            yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
+        for failure in entry.failures:
             named = failure.scope is not Scope.GROUP
             gpu = "" if failure.gpu is None else str(failure.gpu)
-            part = (failure.namespace, failure.group, backend, node if named else "", gpu)
+            part = (failure.namespace, failure.group, entry.backend, node if named else "", gpu)
             yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
             if named:
                 yield table.SUSPECT, (*part, failure.kind), 1
 
 
-Series = _ResultSeries | _NodeSeries | _FailureSeries
-"""What some samples come from. Equal ones give equal samples, and no two share a sample."""
-
-
-def result_series(world: World) -> dict[Hashable, Series]:
-    return {
-        key: _ResultSeries(key, report, result, not counts(result, world.settings))
-        for key, (report, result) in _newest_results(world).items()
-    }
-
-
-def record_series(records: Sequence[Record]) -> dict[Hashable, Series]:
-    standings, failures = Standings(records), defaultdict(list)
-    series: dict[Hashable, Series] = {}
-    for record in records:
-        entries = standings.held_by(record)
-        series["nodes", record.namespace, record.name] = _NodeSeries(record.namespace, entries)
-    for node, entry in standings.newest.items():
-        for each in entry.failures:
-            failures["failures", each.namespace, each.group].append((node, entry.backend, each))
-    return series | {key: _FailureSeries(found) for key, found in failures.items()}
-
-
-def families(
-    samples: Iterable[Sample], metrics: Sequence[Metric] = table.METRICS
-) -> Iterator[Family]:
-    """A sample that comes twice, as a rack's failure does for each of its nodes, counts once."""
-    values: dict[str, dict[tuple[str, ...], float]] = {metric.name: {} for metric in metrics}
-    for metric, labels, value in samples:
-        values[metric.name][labels] = value
-    for metric in metrics:
-        kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
-        family = kind(metric.name, metric.help, labels=metric.labels)
-        for labels, value in values.pop(metric.name).items():
-            family.add_metric(labels, float(value))
-        yield family
+def _samples(controller: Controller) -> Iterator[Sample]:
+    yield table.BUILD_INFO, (__version__,), 1
+    yield table.RECONCILES, (), controller.passes
+    yield table.ERRORS, (), controller.errors
+    for (method, code), count in controller.client.request_counts().items():
+        yield table.API_REQUESTS, (method, str(code)), count
+    if controller.observed_at:
+        yield table.LAST_RECONCILE, (), controller.observed_at.timestamp()
+    if world := controller.world:
+        phases = Counter((v.meta.namespace, v.status.phase) for v in world.validations)
+        for key in product(world.settings.namespaces, Phase):
+            yield table.VALIDATIONS, key, phases[key]
+        yield from _result_samples(world)
+        yield from _record_samples(world)
 
 
 class OperatorCollector(Collector):
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
 
-    def collect(self) -> Iterable[Family]:
-        return families(self._samples(), table.OPERATOR_METRICS)
+    def collect(self) -> Iterator[Family]:
+        # A sample that comes twice, as a rack's failure does for each of its nodes, counts once.
+        values: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for metric, labels, value in _samples(self._controller):
+            values[metric.name][labels] = value
+        for metric in table.METRICS:
+            kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=metric.labels)
+            for labels, value in values[metric.name].items():
+                family.add_metric(labels, float(value))
+            yield family
 
-    def _samples(self) -> Iterator[Sample]:
-        controller = self._controller
-        observed_at, world = controller.observed_at, controller.world
-        yield table.BUILD_INFO, (__version__,), 1
-        yield table.RECONCILES, (), controller.passes
-        yield table.ERRORS, (), controller.errors
-        for (method, code), count in controller.client.request_counts().items():
-            yield table.API_REQUESTS, (method, str(code)), count
-        if world is None:
-            return
-        if observed_at:
-            yield table.LAST_RECONCILE, (), observed_at.timestamp()
-        phases = Counter((v.meta.namespace, v.status.phase) for v in world.validations)
-        for namespace in world.settings.namespaces:
-            for phase in Phase:
-                yield table.VALIDATIONS, (namespace, phase), phases[namespace, phase]
+
+def serve_metrics(controller: Controller, address: str, port: int) -> WSGIServer:
+    registry = CollectorRegistry()
+    registry.register(OperatorCollector(controller))
+    ProcessCollector(registry=registry)
+    return start_http_server(port, address, registry)[0]

@@ -195,11 +195,7 @@ class NamespaceObserver:
 
     def _pods(self, only: list[str] | None, runs: dict[str, Run]) -> Iterator[Json]:
         selector = names.RUN_LABEL + (f" in ({','.join(only)})" if only else "")
-        expected = sum(len(runs[name].nodes) for name in only or () if name in runs)
-        # The API server's cache answers without scanning etcd, but in one piece.
-        cached = only and self._pod_version and expected <= _FEW_PODS_A_RUN * batch_size(len(runs))
-        since = str(self._pod_version) if cached else None
-        return self._client.items(kinds.PODS, self._namespace, labels=selector, cached_since=since)
+        return self._client.items(kinds.PODS, self._namespace, labels=selector)
 
     def _still_labelled(self, runs: dict[str, Run]) -> set[str]:
         """Of these runs, whose ComputeDomains are gone, those that a node's label still names."""
@@ -208,10 +204,7 @@ class NamespaceObserver:
             return set()
         few = len(by_uid) <= LARGEST_BATCH
         selector = names.DOMAIN_LABEL + (f" in ({','.join(by_uid)})" if few else "")
-        # The labels went on minutes ago, so a cache that lags only makes the wait longer.
-        nodes = self._client.items(
-            kinds.NODES, labels=selector, metadata_only=True, cached_since="0"
-        )
+        nodes = self._client.items(kinds.NODES, labels=selector, metadata_only=True)
         found = {node["metadata"]["labels"][names.DOMAIN_LABEL] for node in nodes}
         return {name for uid, name in by_uid.items() if uid in found}
 

@@ -185,10 +185,6 @@ class GroupStore:
     def save_run(self, run: Run) -> None:
         self._write({stored.RUN_KEY: to_text(run)}, {})
 
-    def leave_as_is(self) -> None:
-        group, uid = self._group, self._validation.uid
-        self.written = StoredGroup(uid, group.name, str(group.version), group.run, group.result)
-
     def end_run(self) -> None:
         group = self._group
         if group.result:
@@ -197,14 +193,9 @@ class GroupStore:
             namespace, version = self._validation.namespace, str(group.version)
             self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
 
-    def save_result(
-        self, result: Result, report: GroupReport | None = None, run: Run | None = None
-    ) -> None:
-        data: dict[str, str | None] = {stored.RESULT_KEY: to_text(result)}
-        if run:
-            data[stored.RUN_KEY] = to_text(run)
+    def save_result(self, result: Result, report: GroupReport | None = None) -> None:
         binary = {stored.REPORT_KEY: self._packed(report, result)} if report else {}
-        self._write(data, {**binary, stored.PLAN_KEY: None})
+        self._write({stored.RESULT_KEY: to_text(result)}, {**binary, stored.PLAN_KEY: None})
 
     def plan(self) -> Plan:
         """Raises ValueError if it is damaged, as does `report`."""
@@ -244,11 +235,7 @@ class GroupStore:
             "data": data,
             "binaryData": binary,
         }
-        reply = self._client.amend(
+        reply = self._client.patch(
             CONFIG_MAPS, self._validation.namespace, group.object_name, changes
         )
-        # The patch held only for the version that was read, so the rest is as it was then.
-        meta, given = parse_meta(reply), {key: text for key, text in data.items() if text}
-        run = _run(meta, given) if stored.RUN_KEY in data else group.run
-        result = _result(meta, group.name, given) if stored.RESULT_KEY in data else group.result
-        self.written = StoredGroup(self._validation.uid, group.name, meta.version, run, result)
+        self.written = _stored_group(reply)

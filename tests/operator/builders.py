@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 from commval.api.model import Backend, WorkloadType
 from commval.api.status import ValidationStatus
 from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind, Scope, Suspect, Verdict
 from commval_operator import names
+from commval_operator.metrics import OperatorCollector
 from commval_operator.policy.grouping import form_groups
 from commval_operator.settings import Settings
 from commval_operator.stored import FindingSummary, Reach, Result, Roster, Run
@@ -118,5 +123,10 @@ def world(nodes, *validations, busy=(), **fields):
     return World(validations=list(validations), **defaults | fields)
 
 
-def samples_of(series):
-    return [sample for each in series.values() for sample in each.samples()]
+def scrape(seen):
+    """By metric, each sample's labels and value, as Prometheus reads them."""
+    client = SimpleNamespace(request_counts=dict)
+    controller = SimpleNamespace(client=client, world=seen, passes=0, errors=0, observed_at=None)
+    text = generate_latest(OperatorCollector(controller)).decode()
+    families = text_string_to_metric_families(text)
+    return {family.name: [(s.labels, s.value) for s in family.samples] for family in families}

@@ -161,9 +161,6 @@ class Cluster:
     def patch(self, kind, namespace, name, changes):
         return merged(self._store(kind).get(name, {}), changes)
 
-    def amend(self, kind, namespace, name, changes):
-        return {"metadata": self.patch(kind, namespace, name, changes)["metadata"]}
-
     def delete(self, kind, namespace, name, **_):
         self._store(kind).pop(name, None)
 

@@ -78,7 +78,6 @@ def two_racks():
         (1, [], "Inconclusive", []),
         (0.6, [], "Inconclusive", []),
         (1, [SlowGpu(3, 0.5)], "Failed", ["a-00"]),
-        (1, [Corrupts(3)], "Failed", ["a-00"]),
     ],
 )
 def test_a_rack_that_cannot_be_compared_keeps_its_failures_and_loses_its_pass(

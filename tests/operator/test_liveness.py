@@ -44,7 +44,7 @@ class Cluster:
 def probed():
     cluster = Cluster()
     controller = Controller(cluster, SETTINGS, lambda: cluster.now)
-    server = serve_probes(controller, "127.0.0.1", 0)
+    server = serve_probes(controller.probes, "127.0.0.1", 0)
 
     def probes():
         url = f"http://127.0.0.1:{server.server_port}"

@@ -3,13 +3,12 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
 
-from commval_operator.actions import DeleteDomain, DeleteJob, Judge, SaveRun, Settle, Step
+from commval_operator.actions import DeleteDomain, Judge, SaveRun, Settle, Step
 from commval_operator.apply import Application
 from commval_operator.client import ApiError
 from commval_operator.controller import pause_after
@@ -19,14 +18,12 @@ from commval_operator.observe import NamespaceObserver
 from commval_operator.pacing import readings, rest_after_poll
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.policy.teardown import tear_down
-from commval_operator.reconcile import reconcile
 from commval_operator.storage import StoredGroup
 from commval_operator.world import Children, Domain, Job
 from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
-    finding,
     launcher,
     meta,
     rack,
@@ -34,7 +31,6 @@ from tests.operator.builders import (
     run,
     validation,
     with_group,
-    world,
 )
 from tests.operator.cluster import Cluster
 
@@ -119,49 +115,6 @@ def test_teardown_waits_from_the_deletion_however_old_the_last_poll_was():
         left = replace(seen, job=None, seen_at=after(seconds))
         later = replace(group, run=deletion.stored_group.run, children=left)
         assert list(map(type, tear_down(owner.spec, later))) == actions
-
-
-@pytest.mark.parametrize(("deleted_after", "since"), [(2, 0), (30, 0), (31, 31), (200, 200)])
-def test_a_domain_gets_most_of_a_wait_however_long_its_deletion_queued(deleted_after, since):
-    trays, client = rack("a"), Mock(wraps=Cluster([]))
-    stopping = run([t.name for t in trays]).model_copy(update={"stopping_since": NOW})
-    seen = Children(after(1), None, Domain("uid"))
-    owner = with_group(validation(trays), "a.1", run=stopping, children=seen)
-    group = owner.groups["a.1"]
-    step = Step(tear_down(owner.spec, group), owner, group)
-    deletion = Application(step, client, SETTINGS, lambda: after(deleted_after))
-    deletion.run()
-    assert deletion.stored_group.run.stopping_since == after(since)
-    assert len(client.mock_calls) == (2 if since else 1)
-    assert client.mock_calls[-1].args[0].name == "ComputeDomain"
-
-
-def settling(*findings):
-    trays = rack("a")
-    nodes, seen = [t.name for t in trays], Children(after(-280), Job(), Domain("uid"))
-    state = {"run": run(nodes), "result": result(*findings, nodes=nodes), "children": seen}
-    owner = with_group(validation(trays, onFailure={"action": "Taint"}), "a.1", **state)
-    (step,) = (each for each in reconcile(world(trays, owner)).steps if each.group)
-    assert list(map(type, step.actions)) == [Settle, DeleteJob]
-    client = Mock(wraps=Cluster(trays))
-    return Application(step, client, SETTINGS, lambda: NOW), client
-
-
-def test_one_write_settles_a_result_and_starts_the_wait_for_its_pods():
-    application, _ = settling()
-    application.run()
-    written = application.stored_group
-    assert (written.result.settled, written.run.stopping_since) == (True, NOW)
-
-
-@pytest.mark.parametrize("refused", [False, True])
-def test_events_of_node_actions_use_none_of_that_wait_and_outlast_a_refusal(refused):
-    application, client = settling(finding("a-03"))
-    client.delete.side_effect = ApiError(500, "no") if refused else None
-    with pytest.raises(ApiError) if refused else nullcontext():
-        application.run()
-    *_, deletion, event = client.mock_calls
-    assert (deletion[0], event.args[1]["reason"]) == ("delete", "NodeAction")
 
 
 def test_a_poll_that_a_queue_put_off_comes_when_the_queue_is_gone():

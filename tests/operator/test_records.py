@@ -6,7 +6,6 @@ import pytest
 
 from commval.api.spec import OnFailure
 from commval.report.model import FindingKind
-from commval_operator.metrics import families, record_series
 from commval_operator.policy.quarantine import node_changes
 from commval_operator.policy.records import Standings, updated_records
 from commval_operator.stored import Quarantine, Reach
@@ -21,7 +20,6 @@ from tests.operator.builders import (
     meta,
     node,
     result,
-    samples_of,
 )
 
 SETUP = finding(kind=FindingKind.SETUP_ERROR, workloads=())
@@ -115,17 +113,6 @@ def test_settling_twice_changes_nothing():
     results = [result(), result(finding("a"), at=1)]
     records = history(*results)
     assert updated_records(results[1], meta("v1"), Standings(records)) == records[1].nodes
-
-
-def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
-    samples = samples_of(record_series(history(result(finding()))))
-    series = {
-        family.name: [(s.labels, s.value) for s in family.samples] for family in families(samples)
-    }
-    assert [value for _, value in series["commval_node_passed"]] == [0, 0]
-    assert series["commval_suspect"] == []
-    ((labels, _),) = series["commval_failure_info"]
-    assert (labels["group"], labels["node"], labels["report"]) == ("rack", "", "v0")
 
 
 def changes(outcome, nodes, action="Taint", settings=SETTINGS, earlier=()):

@@ -44,7 +44,7 @@ def client_with(**listings):
     client.items.side_effect = items
     stamps = {"namespace": "ns", "name": "n", "uid": "u", "creationTimestamp": NOW.isoformat()}
     metadata = stamps | {"resourceVersion": "2", "labels": {}}
-    client.amend.side_effect = lambda *args: args[3] | {"metadata": metadata}
+    client.patch.side_effect = lambda *args: args[3] | {"metadata": metadata}
     return client
 
 
@@ -64,7 +64,7 @@ def test_a_record_that_is_always_refused_does_not_keep_the_turn(seconds, code, s
             application.run()
         return
     application.run()
-    saved = stored.from_text(stored.Result, client.amend.call_args.args[3]["data"]["result.json"])
+    saved = stored.from_text(stored.Result, client.patch.call_args.args[3]["data"]["result.json"])
     assert saved.settled
     assert saved.node_actions == ["rack: the record was not updated: exceeded quota"]
 

@@ -1,26 +1,19 @@
-"""The text of the results is kept between scrapes, and must never outlive them."""
+"""What Prometheus sees of results and records."""
 
-import re
-import socket
-import struct
-import threading
-import zlib
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import urllib3
-from prometheus_client import generate_latest
 
-from commval_operator import metric_text
+from commval.api.status import ValidationStatus
+from commval.judge import judge_group
 from commval_operator.controller import Controller
-from commval_operator.metric_table import RECORD_METRICS, RESULT_METRICS
-from commval_operator.metric_text import Compressor, ResultText
-from commval_operator.metrics import families, record_series, result_series
+from commval_operator.metrics import serve_metrics
 from commval_operator.policy.records import Standings, updated_records
-from commval_operator.server import serve_metrics
-from commval_operator.stored import Headline
+from commval_operator.summary import summarise
 from commval_operator.world import Record
+from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import (
     NOW,
     SETTINGS,
@@ -29,166 +22,113 @@ from tests.operator.builders import (
     meta,
     rack,
     result,
-    samples_of,
+    run,
+    scrape,
     validation,
     with_group,
     world,
 )
 
 
-def test_a_scrape_shows_each_change_and_repeats_no_work():
-    owner, kept = validation(rack("a")), ResultText()
-    passed, failed = (with_group(owner, "a.1", result=r) for r in (result(), result(finding("a"))))
-    record = Record("ns", "r", "1", updated_records(result(finding("a")), meta(), Standings([])))
-    ended = replace(owner, status=owner.status.model_copy(update={"completion_time": after(1)}))
-    worlds = [
-        None,
-        world([], passed),
-        world([], failed),
-        world([], failed, records=[record]),
-        world([], owner),
-        world([], ended),
-        world([]),
+def judged(*faults):
+    plan = rack_plan(nodes=2)
+    return judge_group(plan, rack_evidence(plan, *faults, noise=Noise(0, 0, 0)))
+
+
+def verdicts(*validations):
+    samples = scrape(world([], *validations))["commval_group_verdict"]
+    return {labels["group"]: labels["verdict"] for labels, value in samples if value}
+
+
+def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
+    runs = [
+        with_group(
+            replace(validation(rack("a"), name), schedule="nightly"),
+            "a.1",
+            result=summarise(report, run(), after(at)),
+        )
+        for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
     ]
-    before = b""
-    for each in worlds:
-        text = kept.of(each)
-        assert text == ResultText().of(each) != before
-        assert kept.of(each and replace(each, now=after(9))) is text
-        before = text
+    series = scrape(world([], *runs))
+    shown = [(s["validation"], s["verdict"]) for s, on in series["commval_group_verdict"] if on]
+    assert shown == [("nightly", "Failed")]
+    assert [labels["report"] for labels, _ in series["commval_group_info"]] == ["new"]
+    by_node = {s["node"]: value for s, value in series["commval_node_bandwidth_bytes_per_second"]}
+    assert by_node == {"tray-00": PAIR_GBPS * 1e9, "tray-01": PAIR_GBPS * 1e9 / 2}
+    pair_copy, seconds = series["commval_latency_seconds"][0]
+    assert seconds == pytest.approx(int(pair_copy["size_bytes"]) / 400e9, rel=1e-3)
 
 
-def test_a_validation_s_progress_alone_repeats_no_work():
-    running, kept = with_group(validation(rack("a")), "a.1", result=result()), ResultText()
-    status = running.status.model_copy(update={"message": "Further on"})
-    later = replace(running, meta=replace(running.meta, version="99"), status=status)
-    assert kept.of(world([], running)) is kept.of(world([], later))
+@pytest.mark.parametrize(
+    ("later_phase", "exported"), [("Running", {"a.1", "b.1"}), ("Passed", {"a.1"})]
+)
+def test_a_group_that_a_schedule_no_longer_has_leaves_the_metrics(later_phase, exported):
+    def nightly(name, nodes, at, phase):
+        made = validation(nodes, name)
+        roster = made.roster.model_copy(update={"created_at": after(at)})
+        for group in made.groups:
+            made = with_group(made, group, result=result(group=group, at=at))
+        return replace(
+            made, schedule="nightly", roster=roster, status=ValidationStatus(phase=phase)
+        )
+
+    runs = (
+        nightly("new", rack("a"), 9, later_phase),
+        nightly("old", rack("a") + rack("b"), 0, "Passed"),
+    )
+    assert verdicts(*runs).keys() == exported
 
 
-def fleet_with(*results):
-    owner = validation(rack("a") + rack("b"))
-    for each in results:
-        owner = with_group(owner, each.group, result=each)
-    records = [
-        Record("ns", each.group, "1", updated_records(each, meta(), Standings([])))
-        for each in results
+@pytest.mark.parametrize(("has_roster", "group"), [(True, "a.1"), (False, "target")])
+def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, group):
+    passed = with_group(validation(rack("a"), "old"), "a.1", result=result(group="a.1"))
+    refused = validation(rack("a"), "new", age=-9)
+    if not has_roster:
+        refused = replace(refused, roster=None, groups={})
+    ended = [
+        replace(each, schedule="n", status=ValidationStatus(phase=phase, completion_time=after(at)))
+        for each, phase, at in ((passed, "Passed", 1), (refused, "Inconclusive", 99))
     ]
-    return world([], owner, records=records)
+    assert verdicts(*ended)[group] == "Inconclusive"
 
 
-A_PASSED = result(group="a.1", nodes=["a-0", "a-1"])
-B_FAILED = result(finding("b-0"), group="b.1", nodes=["b-0", "b-1"])
+def record_of(outcome, *earlier, name="r"):
+    return Record("ns", name, "1", updated_records(outcome, meta(), Standings(earlier)))
 
 
-@pytest.fixture
-def written(monkeypatch):
-    """The group of each piece of text that is written."""
-    groups, write = [], metric_text._lines
-
-    def noting(series):
-        groups.extend({"a.1", "b.1"}.intersection(next(series.samples())[1]))
-        return write(series)
-
-    monkeypatch.setattr(metric_text, "_lines", noting)
-    return groups
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_repair_replaces_what_the_record_showed(moved):
+    failed = record_of(result(finding("a")))
+    mended = record_of(result(at=9), failed, name="moved" if moved else "r")
+    assert len(scrape(world([], records=[failed]))["commval_suspect"]) == 1
+    series = scrape(world([], records=[failed, mended] if moved else [mended]))
+    assert series["commval_suspect"] == []
+    assert [value for _, value in series["commval_node_passed"]] == [1, 1]
 
 
-def test_a_new_result_leaves_the_other_racks_text_alone(written):
-    kept = ResultText()
-    kept.of(fleet_with(A_PASSED))
-    assert set(written) == {"a.1"}
-    written.clear()
-    kept.of(fleet_with(A_PASSED, B_FAILED))
-    assert set(written) == {"b.1"}
+def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
+    twice = [record_of(result(finding()), name=name) for name in ("first", "second")]
+    series = scrape(world([], records=twice))
+    assert [value for _, value in series["commval_node_passed"]] == [0, 0]
+    assert series["commval_suspect"] == []
+    ((labels, _),) = series["commval_failure_info"]
+    assert (labels["group"], labels["node"], labels["report"]) == ("rack", "", "v")
 
 
-@pytest.mark.parametrize("name", ["a-0", 'a "b" \\n \n {0} é'])
-@pytest.mark.parametrize("gbps", [0.0, 1.5e-12, 0.001, 812.34, 1e300])
-def test_the_pieces_add_up_to_what_the_library_writes_in_one_go(name, gbps):
-    line = Headline(workload="allreduce", size_bytes=8, bandwidth_gbps=gbps, time_us=gbps)
-    odd = result(group="a.1", nodes=[name], node_bandwidth_gbps={name: gbps}, headlines=[line])
-    seen, kept = fleet_with(odd, B_FAILED), ResultText()
-    kept.of(fleet_with(B_FAILED))
-    samples = samples_of(result_series(seen) | record_series(seen.records))
-    whole = SimpleNamespace(collect=lambda: families(samples, RESULT_METRICS + RECORD_METRICS))
-    assert kept.of(seen) == generate_latest(whole)
-
-
-@pytest.mark.parametrize("homes", [["r"], ["r", "moved"]])
-def test_a_repair_replaces_what_the_record_showed(homes):
-    failed = Record("ns", "r", "1", updated_records(result(finding("a")), meta(), Standings([])))
-    mended = updated_records(result(at=9), meta(), Standings([failed]))
-    records = [*([failed] if len(homes) > 1 else []), Record("ns", homes[-1], "2", mended)]
-    kept = ResultText()
-    assert b"\ncommval_suspect{" in kept.of(world([], records=[failed]))
-    text = kept.of(world([], records=records))
-    assert b"\ncommval_suspect{" not in text
-    assert re.findall(rb"\ncommval_node_passed\S+ (\S+)", text) == [b"1.0", b"1.0"]
-
-
-def test_a_sample_that_several_records_hold_is_shown_once():
-    entries = updated_records(result(finding()), meta(), Standings([]))
-    records = [
-        Record("ns", name, "1", {node: entries[node] for node in nodes})
-        for name, nodes in (("first", "a"), ("second", "ab"))
-    ]
-    text = ResultText().of(world([], records=records))
-    assert text.count(b"\ncommval_failure_info{") == 1
-    assert text.count(b"\ncommval_node_passed{") == 2
-
-
-def test_a_compressed_text_is_one_gzip_member_with_nothing_stale():
-    compressor = Compressor()
-    for start, end in ((b"", b"0"), (b"a" * 99, b"1"), (b"a" * 99, b"2"), (b"b", b"2"), (b"", b"")):
-        assert zlib.decompress(compressor.gzip(start, end), wbits=31) == start + end
-
-
-@pytest.fixture
-def server():
-    client = SimpleNamespace(request_counts=dict)
-    server = serve_metrics(Controller(client, SETTINGS, lambda: NOW), "127.0.0.1", 0)
-    # So that closing waits for the requests under way.
-    server.daemon_threads = False
-    yield server
-    stop(server)
-
-
-def stop(server):
-    server.shutdown()
-    server.server_close()
-
-
-def scrape(server, **headers):
-    url = f"http://127.0.0.1:{server.server_port}/metrics"
-    return urllib3.request("GET", url, headers=headers, retries=False)
+def test_a_node_whose_only_pass_was_taken_back_is_not_shown_as_passed():
+    provisional = record_of(result(provisional=True))
+    doubted = result(verdict="Inconclusive", thorough=False, compared=True)
+    assert len(scrape(world([], records=[provisional]))["commval_node_passed"]) == 2
+    series = scrape(world([], records=[record_of(doubted, provisional)]))
+    assert series["commval_node_passed"] == series["commval_node_last_pass_timestamp_seconds"] == []
 
 
 @pytest.mark.parametrize(("accepted", "used"), [("gzip", "gzip"), ("identity", None)])
-def test_a_scrape_is_compressed_on_request(server, accepted, used):
-    reply = scrape(server, **{"Accept-Encoding": accepted})
+def test_it_is_served_before_anything_is_read_and_compressed_on_request(accepted, used):
+    controller = Controller(SimpleNamespace(request_counts=dict), SETTINGS, lambda: NOW)
+    with serve_metrics(controller, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.server_port}/metrics"
+        reply = urllib3.request("GET", url, headers={"Accept-Encoding": accepted}, retries=False)
+        server.shutdown()
     assert reply.headers.get("Content-Encoding") == used
     assert b"\ncommval_operator_build_info{" in reply.data
-
-
-def test_an_abandoned_scrape_leaves_the_log_alone(server, monkeypatch, capsys, caplog):
-    asked, abandoned = threading.Event(), threading.Event()
-
-    def slow_text(*_):
-        asked.set()
-        abandoned.wait(30)
-        return b""
-
-    monkeypatch.setattr(ResultText, "of", slow_text)
-    with socket.create_connection(server.server_address) as client:
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        client.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-        assert asked.wait(30)
-    abandoned.set()
-    stop(server)
-    assert (capsys.readouterr().err, caplog.messages) == ("", [])
-
-
-def test_a_scrape_that_fails_says_so_in_the_log(server, monkeypatch, capsys, caplog):
-    monkeypatch.setattr(ResultText, "of", lambda *_: 1 / 0)
-    assert scrape(server).status == 500
-    assert (capsys.readouterr().err, caplog.messages) == ("", ["Cannot serve the metrics"])

@@ -201,8 +201,6 @@ class Cluster(RuleBasedStateMachine):
             case do.Settle(records):
                 self.records.setdefault(step.group.name, {}).update(records)
                 slot.result = slot.result.model_copy(update={"settled": True})
-                if action.along_with:
-                    self.apply_to_group(action.along_with, step, slot)
             case do.DeleteJob():
                 assert slot.result or stopped or slot.run.stopping_since, "evidence was thrown away"
                 slot.job, slot.deleted_job_at = None, self.now

@@ -3,32 +3,23 @@
 import base64
 import json
 import random
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from commval import limits
-from commval.api.status import ValidationStatus
 from commval.catalogue.plan import Plan
 from commval.judge import judge_group
 from commval_operator import stored
-from commval_operator.metrics import families, result_series
 from commval_operator.names import record_name
 from commval_operator.storage import GroupStore, parse_config_map, store_records
 from commval_operator.summary import summarise
-from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
+from lab.simulated_rack import Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import (
     NOW,
-    after,
     rack,
-    result,
-    run,
-    samples_of,
     validation,
-    with_group,
-    world,
 )
 from tests.operator.cluster import Cluster
 
@@ -90,53 +81,6 @@ def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
     assert "Left out to fit" in kept.notes[-1]
 
 
-def result_samples(*validations):
-    return samples_of(result_series(world([], *validations)))
-
-
-def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
-    runs = [
-        with_group(
-            replace(validation(rack("a"), name), schedule="nightly"),
-            "a.1",
-            result=summarise(report, run(), after(at)),
-        )
-        for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
-    ]
-    series = {family.name: family.samples for family in families(result_samples(*runs))}
-    verdicts = [
-        (s.labels["validation"], s.labels["verdict"])
-        for s in series["commval_group_verdict"]
-        if s.value
-    ]
-    assert verdicts == [("nightly", "Failed")]
-    assert [s.labels["report"] for s in series["commval_group_info"]] == ["new"]
-    by_node = {s.labels["node"]: s.value for s in series["commval_node_bandwidth_bytes_per_second"]}
-    assert by_node == {"tray-00": PAIR_GBPS * 1e9, "tray-01": PAIR_GBPS * 1e9 / 2}
-    pair_copy = series["commval_latency_seconds"][0]
-    assert pair_copy.value == pytest.approx(int(pair_copy.labels["size_bytes"]) / 400e9, rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("later_phase", "exported"), [("Running", {"a.1", "b.1"}), ("Passed", {"a.1"})]
-)
-def test_a_group_that_a_schedule_no_longer_has_leaves_the_metrics(later_phase, exported):
-    def nightly(name, nodes, at, phase):
-        made = validation(nodes, name)
-        roster = made.roster.model_copy(update={"created_at": after(at)})
-        for group in made.groups:
-            made = with_group(made, group, result=result(group=group, at=at))
-        return replace(
-            made, schedule="nightly", roster=roster, status=ValidationStatus(phase=phase)
-        )
-
-    runs = (
-        nightly("new", rack("a"), 9, later_phase),
-        nightly("old", rack("a") + rack("b"), 0, "Passed"),
-    )
-    assert {labels[2] for _, labels, _ in result_samples(*runs)} == exported
-
-
 def test_a_record_is_written_to_the_config_map_of_its_own_group():
     written = []
     client = SimpleNamespace(ensure=lambda _, body: written.append(body) or True)
@@ -149,18 +93,3 @@ def test_a_record_is_written_to_the_config_map_of_its_own_group():
         record_name("a"): ["a-0", "a-1"],
         record_name("b"): ["b-0"],
     }
-
-
-@pytest.mark.parametrize(("has_roster", "group"), [(True, "a.1"), (False, "target")])
-def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, group):
-    passed = with_group(validation(rack("a"), "old"), "a.1", result=result(group="a.1"))
-    refused = validation(rack("a"), "new", age=-9)
-    if not has_roster:
-        refused = replace(refused, roster=None, groups={})
-    ended = [
-        replace(each, schedule="n", status=ValidationStatus(phase=phase, completion_time=after(at)))
-        for each, phase, at in ((passed, "Passed", 1), (refused, "Inconclusive", 99))
-    ]
-    samples = result_samples(*ended)
-    shown = {key[2]: key[4] for m, key, on in samples if m.name == "commval_group_verdict" and on}
-    assert shown[group] == "Inconclusive"

@@ -1,9 +1,8 @@
 """Each node's lasting record: a failure stands until the workload that failed passes again."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 
 from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator.settings import Settings
@@ -21,23 +20,16 @@ class Standings:
     def __init__(self, records: Sequence[Record], unread: Iterable[str] = ()) -> None:
         self.unread = list(unread)
         self.newest: dict[str, NodeRecord] = {}
-        self.homes: dict[str, Record] = {}
-        """The record that holds each node's newest entry."""
-        self._in_several: set[str] = set()
-        """Few nodes are in more than one record, and each pass looks closely at only those."""
-        for record in records:
-            news = record.nodes
-            if known := self.newest.keys() & news.keys():
-                self._in_several |= known
-                news = {n: each for n, each in news.items() if each.tested_at > self.tested_at(n)}
-            self.newest.update(news)
-            self.homes.update(dict.fromkeys(news, record))
-        for record in records:
-            for node in self._shared_by(record):
-                if record.nodes[node].failures and self._was_overlooked(record, node):
-                    entry = self.newest[node]
-                    failures = combined(record.nodes[node].failures, entry.failures)
-                    self.newest[node] = entry.model_copy(update={"failures": failures})
+        self.namespaces: dict[str, str] = {}
+        """Where each node's newest entry is."""
+        entries = [(record, *item) for record in records for item in record.nodes.items()]
+        for record, node, entry in entries:
+            if entry.tested_at > self.tested_at(node):
+                self.newest[node], self.namespaces[node] = entry, record.namespace
+        for record, node, entry in entries:
+            if entry.failures and self._was_overlooked(record, node):
+                failures = combined(entry.failures, self.newest[node].failures)
+                self.newest[node] = self.newest[node].model_copy(update={"failures": failures})
 
     def of(self, node: str) -> NodeRecord | None:
         return self.newest.get(node)
@@ -55,34 +47,17 @@ class Standings:
         return any(failure.too_slow for failure in self.failures_of(node))
 
     def nodes_of(self, group: str) -> list[str]:
-        return self._by_group.get(group, [])
-
-    def held_by(self, record: Record) -> Mapping[str, NodeRecord]:
-        """The newest entries of the nodes whose home it is."""
-        if self._in_several.isdisjoint(record.nodes):
-            return record.nodes
-        return {node: self.newest[node] for node in record.nodes if self.homes[node] is record}
+        return [node for node, entry in self.newest.items() if entry.group == group]
 
     def superseded(self, record: Record) -> tuple[str, ...]:
         return tuple(
             node
-            for node in self._shared_by(record)
-            if record.nodes[node].tested_at < self.tested_at(node)
-            and not self._was_overlooked(record, node)
+            for node, entry in record.nodes.items()
+            if entry.tested_at < self.tested_at(node) and not self._was_overlooked(record, node)
         )
-
-    def _shared_by(self, record: Record) -> list[str]:
-        return sorted(self._in_several.intersection(record.nodes))
 
     def _was_overlooked(self, record: Record, node: str) -> bool:
         return record.namespace in self.newest[node].unread
-
-    @cached_property
-    def _by_group(self) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for node, entry in self.newest.items():
-            groups[entry.group].append(node)
-        return groups
 
 
 def counts(result: Result, settings: Settings) -> bool:

@@ -4,7 +4,6 @@ Deleting a ComputeDomain kills IMEX under running pods, and a node takes one dom
 Every wait is bounded, so that a dead kubelet or controller never keeps the nodes.
 """
 
-from dataclasses import replace
 from datetime import timedelta
 
 from commval.api.spec import ValidationSpec
@@ -14,8 +13,6 @@ from commval_operator.world import Group
 _WAIT_SECONDS = 120
 _LEAST_WAIT_SECONDS = 15
 """Pods may take 10 s to stop."""
-_SHARE_CARRIED_OVER = 0.25
-"""Where the pods went within this share of their wait, the ComputeDomain gets what is left."""
 
 
 def is_clear(group: Group) -> bool:
@@ -45,7 +42,6 @@ def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
     )
     overdue = run.stopping_since is not None and now - run.stopping_since > patience
     if domain_stands:
-        stopping = replace(stopping, unless_within=_SHARE_CARRIED_OVER * patience)
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
     if not (children.exist or children.nodes_labelled):
         return (EndTurn(),)

@@ -6,7 +6,6 @@ is at maxParallelGroups keeps no place, so a fleet-wide run does not block a rep
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 
 from commval_operator.stored import Result
 from commval_operator.world import Meta, Validation
@@ -25,21 +24,16 @@ class Turns:
     """Who has, or is next for, each node. It fills up as one pass goes down the line."""
 
     def __init__(self, validations: Iterable[Validation]) -> None:
-        self._runs: list[tuple[list[str], Meta]] = []
+        self._owners: dict[str, Meta] = {}
         self.closed_by: Meta | None = None
         """An earlier validation that has yet to say which nodes it wants."""
         self._settling: set[str] = set()
         for validation in validations:
             for group in validation.groups.values():
                 if group.run:
-                    self._runs.append((group.run.nodes, validation.meta))
+                    self.keep(group.run.nodes, validation.meta)
                 if group.acting and group.result and not group.result.settled:
                     self._settling |= _concerned(validation, group.result)
-
-    @cached_property
-    def _owners(self) -> dict[str, Meta]:
-        """Nobody asks while no group waits, and a fleet has many nodes."""
-        return {node: owner for nodes, owner in reversed(self._runs) for node in nodes}
 
     def __contains__(self, node: object) -> bool:
         return node in self._owners

@@ -12,7 +12,6 @@ from commval_operator.actions import (
     Announce,
     DeleteValidation,
     GiveUp,
-    SaveRun,
     SetFinalizer,
     Settle,
     Step,
@@ -172,9 +171,6 @@ def _aftermath(
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
         settle = replace(settle, last_try=_has_lasted(setback, validation, world))
         return (*tear_down(validation.spec, replace(group, run=None)), settle)
-    match tear_down(validation.spec, group):
-        case SaveRun() as stopping, *deletion:
-            return (replace(settle, along_with=stopping), *deletion)
     return (settle,)
 
 
