@@ -7,7 +7,6 @@ from commval.api.model import WorkloadType
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.judge import Peers
 from commval.report.model import Finding
-from commval_operator import names
 from commval_operator.stored import NodeRecord, Roster, Run
 from commval_operator.world import Group, Meta, Record, Schedule, Validation
 
@@ -123,11 +122,6 @@ class PruneRecord:
     nodes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class ReadFleet:
-    with_usage: bool
-
-
 Action = (
     Announce
     | SetFinalizer
@@ -146,10 +140,7 @@ Action = (
     | DeleteDomain
     | EndTurn
     | PruneRecord
-    | ReadFleet
 )
-
-FLEET_KEY = "fleet"
 
 
 @dataclass(frozen=True)
@@ -157,41 +148,34 @@ class Step:
     """Actions on one subject, done in order until one fails. Steps run side by side."""
 
     actions: tuple[Action, ...]
-    owner: Validation | Schedule | Record | None = None
+    owner: Validation | Schedule | Record
     group: Group | None = None
 
     @property
     def owner_key(self) -> str:
-        if isinstance(self.owner, Record):
-            return self.owner.namespace
-        return self.owner.meta.uid if self.owner else FLEET_KEY
+        return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.uid
 
     @property
     def key(self) -> str:
         """A subject has one step under way at most."""
         if isinstance(self.owner, Record):
-            return f"{self.owner.namespace}/{self.owner.name}"
+            return self.owner.key
         return self.group.object_name if self.group else self.owner_key
 
     @property
-    def namespace(self) -> str | None:
-        if isinstance(self.owner, Record):
-            return self.owner.namespace
-        return self.owner.meta.namespace if self.owner else None
+    def namespace(self) -> str:
+        return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.namespace
 
     @property
-    def changes_children(self) -> bool:
-        return any(isinstance(each, Launch | DeleteJob | DeleteDomain) for each in self.actions)
+    def ends_run(self) -> bool:
+        """Whether it settles, or throws away, a run that has no result yet."""
+        unjudged = self.group is not None and self.group.run and not self.group.result
+        return bool(unjudged) and any(
+            isinstance(a, Judge | GiveUp | DeleteJob) for a in self.actions
+        )
 
     @property
-    def config_maps(self) -> set[str]:
-        """Those that it may write."""
-        if isinstance(self.owner, Record):
-            return {self.owner.name}
-        if self.group:
-            settles = [action for action in self.actions if isinstance(action, Settle)]
-            groups = {record.group for settle in settles for record in settle.records.values()}
-            return {self.group.object_name, *map(names.record_name, groups)}
-        if self.owner and any(isinstance(action, StoreRoster) for action in self.actions):
-            return {names.roster_name(self.owner.meta.name, self.owner.meta.uid)}
-        return set()
+    def may_change_nodes(self) -> bool:
+        result = self.group.result if self.group else None
+        settles = any(isinstance(action, Settle) for action in self.actions)
+        return settles and result is not None and result.may_change_nodes

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from commval.catalogue.plan import Plan
 from commval.errors import InputError
@@ -12,16 +12,15 @@ from commval.report.model import Verdict
 from commval_operator import actions as do
 from commval_operator import manifests, names, storage
 from commval_operator.client import ApiError, Client
-from commval_operator.fleet import read_fleet, with_usage
 from commval_operator.judging import Judging
 from commval_operator.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
 from commval_operator.node_actions import act_on_nodes
 from commval_operator.policy.quarantine import NodeChanges
 from commval_operator.settings import Settings
-from commval_operator.storage import GroupStore, StoredGroup
+from commval_operator.storage import GroupStore
 from commval_operator.stored import Result, Run
 from commval_operator.wording import clipped, setup_error
-from commval_operator.world import Fleet, Group, Record, Schedule, Validation
+from commval_operator.world import Group, Record, Schedule, Validation
 
 _log = logging.getLogger(__name__)
 _MAX_NODE_NOTES = 50
@@ -37,11 +36,6 @@ class Application:
     ) -> None:
         self.step = step
         self.reached: do.Action = step.actions[0]
-        self.fleet: Fleet | None = None
-        self.fleet_took = timedelta()
-        self.changed_nodes = False
-        self.stored_group: StoredGroup | None = None
-        """The group's ConfigMap as this step's write left it."""
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
@@ -55,14 +49,6 @@ class Application:
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
         match action, owner:
-            case do.ReadFleet(usage_too), _:
-                # If the usage cannot be read, the validations that need none still get the nodes.
-                self.fleet = read_fleet(client, self._clock())
-                try:
-                    if usage_too:
-                        self.fleet = with_usage(client, self.fleet, self._settings.namespaces)
-                finally:
-                    self.fleet_took = self._clock() - self.fleet.read_at
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
             case do.Announce(reason, message, warning), _:
@@ -129,7 +115,6 @@ class Application:
                 store.end_run()
             case _:
                 raise TypeError(f"{action} does not apply to a group")
-        self.stored_group = store.written or self.stored_group
 
     def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
         meta, spec = validation.meta, validation.spec
@@ -160,9 +145,6 @@ class Application:
         changes = NodeChanges()
         with noting_refusal("not every node was quarantined or released"):
             changes = act_on_nodes(client, validation, result, action.records, self._settings)
-        # Only now, or each refused attempt would void the reading of the fleet that others await.
-        retried = self.step.group is not None and self.step.group.setback is not None
-        self.changed_nodes = bool(changes.marks) or (retried and self._settings.node_actions)
         done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         settled = result.model_copy(update={"settled": True, "node_actions": notes})

@@ -97,28 +97,31 @@ class Client:
                 raise
         return None
 
-    def items(
+    def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Json]:
+        for page in self.pages(kind, namespace, False, **selectors):
+            yield from page["items"] or []
+
+    def pages(
         self,
         kind: Kind,
-        namespace: str | None = None,
-        *,
-        labels: str | None = None,
-        fields: str | None = None,
-        metadata_only: bool = False,
+        namespace: str | None,
+        metadata_only: bool,
+        labels: str = "",
+        fields: str = "",
     ) -> Iterator[Json]:
-        """Page by page, so that memory stays flat. A kind that is not installed raises 404."""
+        """A listing bit by bit, so that memory stays flat. A kind that is absent raises 404."""
         accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, _PAGE)
         query = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
         while True:
             given = urlencode({key: value for key, value in query.items() if value})
             page = self._json("GET", f"{kind.path(namespace)}?{given}", accept=accept)
-            yield from page["items"] or []
+            yield page
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 return
 
     def items_if_served(
-        self, kind: Kind, namespace: str | None = None, *, labels: str | None = None
+        self, kind: Kind, namespace: str | None = None, *, labels: str = ""
     ) -> list[Json] | None:
         """None if the cluster does not have this kind."""
         try:

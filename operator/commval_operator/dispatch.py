@@ -5,32 +5,41 @@ holds up no other.
 """
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from commval_operator.actions import Compare, Judge, Step
-from commval_operator.apply import Application
 from commval_operator.client import ApiError
 from commval_operator.world import Record, Setback
 
 _log = logging.getLogger(__name__)
 _THREADS_IN_LANE = 4
-_BACKLOG_PER_STEP_DONE = 100
-"""A queue that only trickles, as when most logs hang, must not slow the other validations."""
-_FIRST_RETRY_SECONDS = 0.25
-_LAST_RETRY_SECONDS = 10
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 10
 _LAPSED = timedelta(minutes=2)
 """A failure that nobody retried for this long is not the start of the next one."""
 
 
-@dataclass(frozen=True)
-class _Failure:
-    setback: Setback
-    owner_key: str
-    delay: float
+Failure = tuple[type, BaseException]
+"""Which action failed, and why."""
+
+
+def after_failure(
+    earlier: Setback | None, failure: Failure, now: datetime, **about: object
+) -> Setback:
+    """Logs the failure, and says when to try again."""
+    action, error = failure
+    if earlier and now - (earlier.retry_at or now) > _LAPSED:
+        earlier = None
+    refusal = error if isinstance(error, ApiError) else None
+    delay = min(2 * earlier.delay, _LAST_RETRY_SECONDS) if earlier else _FIRST_RETRY_SECONDS
+    retry_at = now + timedelta(seconds=max(delay, min(refusal.retry_after if refusal else 0, 60)))
+    since = earlier.since if earlier and earlier.action is action else now
+    message = str(error) if refusal else f"commval failed with {error!r}"
+    level, trace = (logging.WARNING, None) if refusal else (logging.ERROR, error)
+    text = f"{action.__name__} failed and will be retried: {message}"
+    _log.log(level, text, exc_info=trace, extra=about)
+    return Setback(action, message, refusal.code if refusal else None, since, retry_at, delay)
 
 
 def _lane_of(step: Step) -> tuple[str, str]:
@@ -40,103 +49,57 @@ def _lane_of(step: Step) -> tuple[str, str]:
 
 
 class Dispatcher:
-    """Only the controller's thread calls it."""
+    """Only the loop's thread calls it."""
 
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, carry_out: Callable[[Step], Failure | None], wake: Callable[[], None]
+    ) -> None:
         self.errors = 0
         self.progressed_at: datetime | None = None
         """When a step last ended, or the first of those under way began."""
-        self.backlogs: Counter[str | None] = Counter()
-        """By namespace, the steps left in the longest queue that is moving."""
-        self._wake = wake
-        self._running: dict[str, tuple[Application, Future[None]]] = {}
-        self._failures: dict[str, _Failure] = {}
+        self.under_way: dict[str, Step] = {}
+        self.setbacks: dict[str, Setback] = {}
+        self._carry_out, self._wake = carry_out, wake
+        self._futures: dict[str, Future[Failure | None]] = {}
         self._lanes: dict[tuple[str, str], ThreadPoolExecutor] = {}
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._running)
-
-    @property
-    def acting(self) -> Container[str]:
-        """The keys of the steps under way."""
-        return self._running.keys()
-
-    def under_way(self, key: str) -> Step | None:
-        return self._running[key][0].step if key in self._running else None
-
-    def setback(self, key: str) -> Setback | None:
-        return self._failures[key].setback if key in self._failures else None
-
-    def start(self, application: Application, now: datetime) -> datetime | None:
+    def start(self, step: Step, now: datetime) -> datetime | None:
         """Starts the step unless it must wait. After a failure, says until when."""
-        step = application.step
-        if step.key in self._running:
+        if step.key in self.under_way:
             return None
-        if (setback := self.setback(step.key)) and setback.retry_at:
-            if setback.is_resting(now):
-                return setback.retry_at
-            if now - setback.retry_at > _LAPSED:
-                del self._failures[step.key]
-        if not self._running:
+        if (setback := self.setbacks.get(step.key)) and setback.is_resting(now):
+            return setback.retry_at
+        if not self.under_way:
             self.progressed_at = now
-        lane = _lane_of(step)
-        if lane not in self._lanes:
+        if (lane := _lane_of(step)) not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(_THREADS_IN_LANE, lane[1])
-        future = self._lanes[lane].submit(application.run)
-        self._running[step.key] = (application, future)
-        future.add_done_callback(lambda _: self._wake())
+        self.under_way[step.key] = step
+        self._futures[step.key] = self._lanes[lane].submit(self._carry_out, step)
+        self._futures[step.key].add_done_callback(lambda _: self._wake())
         return None
 
-    def collect(self, now: datetime) -> list[Application]:
-        """The steps that have ended since the last call, well or not."""
-        ended = [entry for entry in self._running.values() if entry[1].done()]
-        done = [each.step for each, future in ended if not future.exception()]
-        for application, future in ended:
-            del self._running[application.step.key]
-            self.progressed_at = now
-            if error := future.exception():
-                self._note_failure(application, error, now)
+    def collect(self, now: datetime) -> list[Step]:
+        """Notes the steps that have ended since the last call, and returns those that succeeded."""
+        succeeded = []
+        for key in [key for key, future in self._futures.items() if future.done()]:
+            step, failure = self.under_way.pop(key), self._futures.pop(key).result()
+            self.progressed_at, earlier = now, self.setbacks.pop(key, None)
+            if failure:
+                self.errors += 1
+                subject = key if isinstance(step.owner, Record) else step.owner.meta
+                group = step.group and step.group.name
+                self.setbacks[key] = after_failure(
+                    earlier, failure, now, object=subject, group=group
+                )
             else:
-                self._failures.pop(application.step.key, None)
-        left = Counter(_lane_of(application.step) for application, _ in self._running.values())
-        self.backlogs = Counter()
-        for (namespace, lane), count in Counter((s.namespace, _lane_of(s)) for s in done).items():
-            self.backlogs |= Counter({namespace: min(left[lane], count * _BACKLOG_PER_STEP_DONE)})
-        for lane in self._lanes.keys() - left.keys():
+                succeeded.append(step)
+        for lane in self._lanes.keys() - map(_lane_of, self.under_way.values()):
             self._lanes.pop(lane).shutdown(wait=False)
-        return [application for application, _ in ended]
+        return succeeded
 
-    def forget_all_but(self, owner_keys: Iterable[str]) -> None:
-        keep = set(owner_keys)
-        self._failures = {k: f for k, f in self._failures.items() if f.owner_key in keep}
+    def forget_all_but(self, keys: set[str]) -> None:
+        self.setbacks = {key: each for key, each in self.setbacks.items() if key in keys}
 
     def finish(self, seconds: float) -> None:
         """Lets the steps that have begun end. The rest is decided again at the next start."""
-        futures = [future for _, future in self._running.values()]
-        wait([future for future in futures if not future.cancel()], seconds)
-        for lane in self._lanes.values():
-            lane.shutdown(wait=False)
-
-    def _note_failure(self, application: Application, error: BaseException, now: datetime) -> None:
-        step, action = application.step, type(application.reached)
-        known = isinstance(error, ApiError)
-        code, asked = (error.code, error.retry_after) if isinstance(error, ApiError) else (None, 0)
-        earlier = self._failures.get(step.key)
-        delay = min(2 * earlier.delay, _LAST_RETRY_SECONDS) if earlier else _FIRST_RETRY_SECONDS
-        since = earlier.setback.since if earlier and earlier.setback.action is action else now
-        message = str(error) if known else f"commval failed with {error!r}"
-        retry_at = now + timedelta(seconds=max(delay, min(asked, 60)))
-        setback = Setback(action, message, code, since, retry_at)
-        self._failures[step.key] = _Failure(setback, step.owner_key, delay)
-        self.errors += 1
-        owner = step.owner
-        subject = step.key if owner is None or isinstance(owner, Record) else str(owner.meta)
-        _log.log(
-            logging.WARNING if known else logging.ERROR,
-            "%s failed and will be retried: %s",
-            action.__name__,
-            message,
-            exc_info=None if known else error,
-            extra={"object": subject, "group": step.group.name if step.group else None},
-        )
+        wait([future for future in self._futures.values() if not future.cancel()], seconds)

@@ -1,4 +1,4 @@
-"""Reads the nodes, and which of them other people are using."""
+"""What no watch covers: the nodes, which of them other people are using, and Kueue's queues."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -6,11 +6,12 @@ from datetime import datetime
 
 from commval_operator import names
 from commval_operator.client import ApiError, Client, Json
-from commval_operator.kinds import CLAIM_VERSIONS, NODES, PODS
+from commval_operator.kinds import CLAIM_VERSIONS, NODES, PODS, QUEUE_VERSIONS, Kind
 from commval_operator.parsing import parse_node
 from commval_operator.world import Fleet, Node
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_DOMAINS_IN_URL = 100
 
 
 def read_fleet(client: Client, now: datetime) -> Fleet:
@@ -26,6 +27,20 @@ def read_nodes(client: Client, wanted: Iterable[str]) -> dict[str, Node]:
     return {name: parse_node(item) for name in wanted if (item := client.get(NODES, None, name))}
 
 
+def labelled_domains(client: Client, uids: set[str]) -> set[str]:
+    """Those of these ComputeDomains that a node's label still names, or may."""
+    asked = sorted(uids)[:_DOMAINS_IN_URL]
+    selector = f"{names.DOMAIN_LABEL} in ({','.join(asked)})"
+    pages = client.pages(NODES, None, metadata_only=True, labels=selector) if asked else ()
+    labels = (node["metadata"]["labels"] for page in pages for node in page["items"] or [])
+    return uids - set(asked) | {each[names.DOMAIN_LABEL] for each in labels}
+
+
+def read_queues(client: Client, namespace: str) -> frozenset[str]:
+    queues = _of_any_version(client, QUEUE_VERSIONS, namespace)
+    return frozenset(queue["metadata"]["name"] for queue in queues)
+
+
 def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:
     busy, our_pods = set(), set()
     for pod in client.items(PODS, fields=_UNFINISHED):
@@ -36,16 +51,18 @@ def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[st
             our_pods.add(metadata["uid"])
         elif _asks_for_gpus(pod["spec"]):
             busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
-    for claim in _claims(client):
+    for claim in _of_any_version(client, CLAIM_VERSIONS):
         busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
     return frozenset(busy)
 
 
-def _claims(client: Client) -> Iterator[Json]:
-    """Each version shows every claim, so the first one served will do. Without DRA, none is."""
-    for kind in CLAIM_VERSIONS:
+def _of_any_version(
+    client: Client, versions: Iterable[Kind], namespace: str | None = None
+) -> Iterator[Json]:
+    """Each version shows every object, so the first one served will do. There may be none."""
+    for kind in versions:
         try:
-            yield from client.items(kind)
+            yield from client.items(kind, namespace)
             return
         except ApiError as error:
             if error.code != 404:

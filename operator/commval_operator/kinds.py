@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from commval.api.spec import API_VERSION
 from commval.loading.loader import SCHEDULE_KIND, VALIDATION_KIND
+from commval_operator.names import RUN_LABEL, STORES_LABEL
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
 SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
 MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
-LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues")
-OLD_LOCAL_QUEUES = Kind("kueue.x-k8s.io/v1beta1", "LocalQueue", "localqueues")
+QUEUE_VERSIONS = tuple(
+    Kind(f"kueue.x-k8s.io/{version}", "LocalQueue", "localqueues")
+    for version in ("v1beta2", "v1beta1")
+)
 CLAIM_VERSIONS = tuple(
     Kind(f"resource.k8s.io/{version}", "ResourceClaim", "resourceclaims")
     for version in ("v1", "v1beta2", "v1beta1")
@@ -42,3 +45,14 @@ PODS = Kind("v1", "Pod", "pods")
 DEPLOYMENTS = Kind("apps/v1", "Deployment", "deployments")
 DAEMON_SETS = Kind("apps/v1", "DaemonSet", "daemonsets")
 ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+
+WATCHED: dict[Kind, dict[str, str]] = {
+    VALIDATIONS: {},
+    SCHEDULES: {},
+    CONFIG_MAPS: {"labels": STORES_LABEL},
+    PODS: {"labels": RUN_LABEL},
+    MPI_JOBS: {"labels": RUN_LABEL},
+    DOMAINS: {"labels": RUN_LABEL},
+    EVENTS: {"fields": "type=Warning"},
+}
+"""What the operator keeps a cache of in each namespace, with the selectors that pick it."""

@@ -1,237 +1,174 @@
-"""Reads one namespace from the API server. Watches only wake it, so a silent one hides nothing.
+"""One namespace as the policies see it, from caches that kopf's watches feed.
 
-A poll reads everything. Between polls it reads only what is known to have changed, so that the
-cost of one group's step does not grow with the fleet.
+A watch can lag or fall silent, so the API server is also asked directly: for everything at a
+fixed interval, for what a step wrote, and for a run's pods before the run is ended.
 """
 
-import re
-import time
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import TypeVar
+from typing import Any
 
+from commval_operator import actions as do
 from commval_operator import kinds, names, parsing
-from commval_operator.actions import Step
-from commval_operator.client import ApiError, Client, Json
-from commval_operator.kinds import Kind
-from commval_operator.mirror import Mirror
-from commval_operator.news import LauncherNews
-from commval_operator.pacing import (
-    LARGEST_BATCH,
-    batch_size,
-    listing_is_overdue,
-    may_poll_by_name,
-    readings,
-    rest_after_poll,
-)
-from commval_operator.storage import StoredGroup, parse_config_map
-from commval_operator.stored import Run
-from commval_operator.world import Children, Complaint, Services
+from commval_operator.cache import Cache
+from commval_operator.client import Client
+from commval_operator.fleet import labelled_domains, read_queues
+from commval_operator.storage import StoredGroup, StoredRoster, parse_config_map
+from commval_operator.world import Children, Group, Record, Schedule, Services, Setback, Validation
 
-_T = TypeVar("_T")
-_FEW_PODS_A_RUN = 20
-_STOPPING_RUNS = 5
-_STOPPING_INTERVAL = timedelta(seconds=1)
-_EVENTS_INTERVAL = timedelta(seconds=4)
-"""The API server caches no events, so each listing reads all the namespace's from etcd."""
-_EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
+RESYNC = timedelta(seconds=15)
+"""The most that a silent watch delays anything."""
 
 
 class NamespaceObserver:
-    def __init__(self, client: Client, namespace: str, pool: Executor, now: datetime) -> None:
-        self._client, self._namespace, self._pool = client, namespace, pool
-        self.validations = Mirror(client, namespace, kinds.VALIDATIONS, parsing.parse_validation)
-        self.schedules = Mirror(client, namespace, kinds.SCHEDULES, parsing.parse_schedule)
-        self.stored = Mirror(
-            client, namespace, kinds.CONFIG_MAPS, parse_config_map, names.STORES_LABEL
-        )
-        self.children: dict[str, Children] = {}
-        self.owners: dict[str, str] = {}
-        """The UID of the validation that each run's children belong to."""
-        self.services = Services()
-        self.polled_at = now
-        self.stale_runs: set[str] = set()
-        self.stale_config_maps: set[str] = set()
-        """These two must be read again before anything is decided."""
-        self.news = LauncherNews()
-        self._listed_at = self._poll_ended_at = self._next_stopping = self._next_events = now
-        self._poll_cost = (0.0, 0.0)
-        """In seconds, and in seconds of CPU."""
-        self._known: set[str] | None = None
-        self._complaints: dict[str, list[Complaint]] = {}
-        self._pod_version = 0
+    def __init__(self, client: Client, namespace: str, now: datetime) -> None:
+        self._client, self._namespace = client, namespace
+        self._validations = Cache(client, namespace, kinds.VALIDATIONS, parsing.parse_validation)
+        self._schedules = Cache(client, namespace, kinds.SCHEDULES, parsing.parse_schedule)
+        self._stored = Cache(client, namespace, kinds.CONFIG_MAPS, parse_config_map)
+        self._pods = Cache(client, namespace, kinds.PODS, parsing.parse_pod)
+        self._jobs = Cache(client, namespace, kinds.MPI_JOBS, parsing.parse_job)
+        self._domains = Cache(client, namespace, kinds.DOMAINS, parsing.parse_domain)
+        self._warnings = Cache(client, namespace, kinds.EVENTS, parsing.parse_complaint)
+        own: list[Cache[Any]] = [self._validations, self._schedules, self._stored]
+        children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
+        self.caches = {cache.kind: cache for cache in own + children}
+        self._queues: frozenset[str] = frozenset()
+        self._freed_domains: set[str] = set()
+        self._first_seen: dict[str, datetime] = {}
+        self._resync_at = now
+        self._behind = threading.Event()
 
-    @property
-    def lacks_records(self) -> bool:
-        """Whether it has never been read, or not since a record was written to it."""
-        stale = self.stale_config_maps
-        return self._known is None or any(name.startswith(names.RECORD_PREFIX) for name in stale)
-
-    def saw_pod(self, version: str) -> None:
-        """No later reading of pods may be older than this."""
-        if version.isdecimal():
-            self._pod_version = max(self._pod_version, int(version))
-
-    def step_ended(self, step: Step, written: StoredGroup | None) -> None:
-        """Records are always read back, as steps of several groups may write the same one."""
-        stale = step.config_maps
-        if step.group and written:
-            self.stored.note(step.group.object_name, written.version, written)
-            stale -= {step.group.object_name}
-        self.stale_config_maps |= stale
-        if step.group and step.changes_children:
-            self.stale_runs.add(step.group.object_name)
-
-    def refresh(self, now: datetime, backlog: int = 0, acting: Container[str] = ()) -> None:
-        """`acting` has the runs with a step under way."""
-        schedules = self._pool.submit(self.schedules.differences)
-        self.validations.fetch(self.validations.differences(), self._pool)
-        self.schedules.fetch(schedules.result(), self._pool)
+    def refresh(self, clock: Callable[[], datetime]) -> Services:
+        """Asks for what no watch tells. If it raises, nothing here may be acted on."""
         # A new validation must see the CRDs and queues that were installed just before it.
-        uids = {validation.meta.uid for validation in self.validations.objects.values()}
-        runs, age = self._runs(), (now - self._listed_at).total_seconds()
-        rest = rest_after_poll(*self._poll_cost, len(runs), backlog)
-        is_due = now >= self._poll_ended_at + timedelta(seconds=rest)
-        unqueued = {name for name in runs if name not in acting} if is_due else set()
-        must_list = listing_is_overdue(age, len(runs)) or (
-            is_due and not may_poll_by_name(len(unqueued), len(runs), backlog)
-        )
-        if self._known is None or not uids <= self._known or must_list:
-            self._poll(now)
-            self._known = uids
-        else:
-            self.stored.fetch(self.stale_config_maps, self._pool)
-            began, runs = time.monotonic(), self._runs()
-            if is_due:
-                self._read_complaints(runs, now)
-            news = self.news.next_up(batch_size(len(runs)), self.owners)
-            stale = self.stale_runs | news | unqueued | self._stopping(runs, now)
-            for only in readings(stale, len(runs)):
-                self._read_children(only, runs, now)
-            if is_due:
-                self._poll_ended_at = now + timedelta(seconds=time.monotonic() - began)
-        self.stale_runs.clear()
-        self.stale_config_maps.clear()
+        uids = {each.meta.uid for each in self._validations.objects().values()}
+        now = clock()
+        if now >= self._resync_at or self._behind.is_set() or not uids <= self._first_seen.keys():
+            self._resync(now)
+            self._resync_at = clock() + RESYNC
+        runs = (e.run for e in self._stored.objects().values() if isinstance(e, StoredGroup))
+        gone = {run.domain_uid for run in runs if run and run.domain_uid}
+        gone -= {domain.uid for domain in self._domains.objects().values()}
+        self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
+        return Services(self._jobs.served, self._domains.served, self._queues)
 
-    def _poll(self, now: datetime) -> None:
-        began = time.monotonic()
-        changed = self.stored.differences()
-        listing_took = time.monotonic() - began
-        # What has changed would be fetched without a poll too, so it does not count.
-        self.stored.fetch(changed, self._pool)
-        began, cpu_before, runs = time.monotonic(), time.thread_time(), self._runs()
-        self._read_complaints(runs, now)
-        self._pod_version = 0  # etcd may have been restored
-        self._read_children(None, runs, now)
-        took = time.monotonic() - began
-        self._poll_cost = (listing_took + took, time.thread_time() - cpu_before)
-        self._listed_at = self._poll_ended_at = now + timedelta(seconds=took)
-
-    def _runs(self) -> dict[str, Run]:
-        return {
-            name: entry.run
-            for name, entry in self.stored.objects.items()
-            if isinstance(entry, StoredGroup) and entry.run
-        }
-
-    def _stopping(self, runs: dict[str, Run], now: datetime) -> set[str]:
-        """Teardown waits on pods that no watch covers, and should not wait for a slow poll."""
-        if now < self._next_stopping:
-            return set()
-        self._next_stopping = now + _STOPPING_INTERVAL
-        oldest_first = sorted(
-            (run.stopping_since, n) for n, run in runs.items() if run.stopping_since
-        )
-        return {name for _, name in oldest_first[:_STOPPING_RUNS]}
-
-    def _read_children(self, only: list[str] | None, runs: dict[str, Run], now: datetime) -> None:
-        owners: dict[str, str] = {}
-
-        def run_of(item: Json) -> str:
-            labels = item["metadata"]["labels"]
-            owners[labels[names.RUN_LABEL]] = labels.get(names.VALIDATION_UID_LABEL, "")
-            return str(labels[names.RUN_LABEL])
-
-        def read(kind: Kind, parse: Callable[[Json], _T]) -> dict[str, _T] | None:
-            try:
-                return {run_of(item): parse(item) for item in self._named(kind, only)}
-            except ApiError as error:
-                if error.code != 404:
-                    raise
-            return None
-
-        # Pods before jobs: a worker that is gone while its job is still unfinished was lost.
-        pods = defaultdict(list)
-        for item in self._pods(only, runs):
-            pods[run_of(item)].append(parsing.parse_pod(item))
-            self.saw_pod(item["metadata"]["resourceVersion"])
-        reading_domains = self._pool.submit(read, kinds.DOMAINS, parsing.parse_domain)
-        jobs, domains = read(kinds.MPI_JOBS, parsing.parse_job), reading_domains.result()
-        wanted = {*owners, *(only or runs)}
-        without_domain = (wanted & runs.keys()) - (domains or {}).keys()
-        labelled = self._still_labelled({name: runs[name] for name in without_domain})
-        if only is None:
-            self.services = Services(jobs is not None, domains is not None, self._queues())
-            self.children, self.owners, self.polled_at = {}, {}, now
-        self.owners |= owners
-        self.news.were_read(only)
-        for name in wanted:
-            self.children[name] = Children(
-                seen_at=now,
-                job=(jobs or {}).get(name),
-                domain=(domains or {}).get(name),
-                pods=tuple(pods.get(name, ())),
-                complaints=tuple(self._complaints.get(name, ())),
-                nodes_labelled=name in labelled,
-            )
-
-    def _named(self, kind: Kind, only: list[str] | None) -> Iterator[Json]:
-        for fields in [f"metadata.name={name}" for name in only] if only else [None]:
-            yield from self._client.items(
-                kind, self._namespace, labels=names.RUN_LABEL, fields=fields
-            )
-
-    def _pods(self, only: list[str] | None, runs: dict[str, Run]) -> Iterator[Json]:
-        selector = names.RUN_LABEL + (f" in ({','.join(only)})" if only else "")
-        return self._client.items(kinds.PODS, self._namespace, labels=selector)
-
-    def _still_labelled(self, runs: dict[str, Run]) -> set[str]:
-        """Of these runs, whose ComputeDomains are gone, those that a node's label still names."""
-        by_uid = {run.domain_uid: name for name, run in runs.items() if run.domain_uid}
-        if not by_uid:
-            return set()
-        few = len(by_uid) <= LARGEST_BATCH
-        selector = names.DOMAIN_LABEL + (f" in ({','.join(by_uid)})" if few else "")
-        nodes = self._client.items(kinds.NODES, labels=selector, metadata_only=True)
-        found = {node["metadata"]["labels"][names.DOMAIN_LABEL] for node in nodes}
-        return {name for uid, name in by_uid.items() if uid in found}
-
-    def _read_complaints(self, runs: dict[str, Run], now: datetime) -> None:
-        starting = {
-            name
-            for name, run in runs.items()
-            if run.launched and not (run.running_since or run.stopping_since)
-        }
-        if not starting or now < self._next_events:
-            return
-        complaints = defaultdict(list)
-        for event in self._client.items(kinds.EVENTS, self._namespace, fields="type=Warning"):
-            subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
-            if subject and subject[1] in starting:
-                complaints[subject[1]].append(parsing.parse_complaint(event))
-        self._complaints, self._next_events = complaints, now + _EVENTS_INTERVAL
-
-    def _queues(self) -> frozenset[str]:
-        validations = self.validations.objects.values()
+    def _resync(self, now: datetime) -> None:
+        self._resync_at = now
+        self._behind.clear()
+        own, *others = self.caches.values()
+        own.resync()
+        validations = self._validations.objects().values()
+        for cache in others:
+            cache.resync()
         if any(v.spec.queue_name and not v.status.phase.is_final for v in validations):
-            return read_queues(self._client, self._namespace)
-        return frozenset()
+            self._queues = read_queues(self._client, self._namespace)
+        self._first_seen = {v.meta.uid: self._first_seen.get(v.meta.uid, now) for v in validations}
 
+    def confirms(self, group: Group) -> bool:
+        """Whether the API server still shows the children that a decision was based on."""
+        # Pods before jobs: a worker that is gone while its job is still unfinished was lost.
+        self._pods.read_run(name := group.object_name)
+        self._jobs.read(name)
+        self._domains.read(name)
+        pods = tuple(pod for run, _, pod in self._pods.by_run() if run == name)
+        job, domain = self._jobs.objects().get(name), self._domains.objects().get(name)
+        return replace(group.children, job=job, domain=domain, pods=pods).is_like(group.children)
 
-def read_queues(client: Client, namespace: str) -> frozenset[str]:
-    for kind in (kinds.LOCAL_QUEUES, kinds.OLD_LOCAL_QUEUES):
-        if (queues := client.items_if_served(kind, namespace)) is not None:
-            return frozenset(queue["metadata"]["name"] for queue in queues)
-    return frozenset()
+    def read_back(self, step: do.Step) -> None:
+        """Reads what a step may have written, so that the next snapshot has it."""
+        try:
+            for action in step.actions:
+                self._read_back(action, step)
+            if step.group:
+                self._stored.read(step.group.object_name)
+            elif isinstance(step.owner, Validation):
+                self._validations.read(step.owner.meta.name)
+        except Exception:
+            self._behind.set()  # The resync that follows says why, should it fail too.
+
+    def _read_back(self, action: do.Action, step: do.Step) -> None:
+        name = step.group.object_name if step.group else ""
+        match action, step.owner:
+            case _, Record() as record:
+                self._stored.read(record.name)
+            case _, Schedule(meta):
+                self._schedules.read(meta.name)
+                self._validations.resync()
+            case do.StoreRoster(), Validation(meta):
+                self._stored.read(names.roster_name(meta.name, meta.uid))
+            case do.Settle(records), _:
+                for group in {each.group for each in records.values()}:
+                    self._stored.read(names.record_name(group))
+            case do.Launch() | do.DeleteDomain(), _:
+                self._jobs.read(name)
+                self._domains.read(name)
+            case do.DeleteJob(), _:
+                self._jobs.read(name)
+                self._pods.read_run(name)
+
+    def records(self) -> list[Record]:
+        return [entry for entry in self._stored.objects().values() if isinstance(entry, Record)]
+
+    def schedules(
+        self, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+    ) -> list[Schedule]:
+        return [
+            replace(each, acting=each.meta.uid in under_way, setback=setbacks.get(each.meta.uid))
+            for each in self._schedules.objects().values()
+        ]
+
+    def validations(
+        self, now: datetime, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+    ) -> list[Validation]:
+        stored, jobs, domains = (
+            self._stored.objects(),
+            self._jobs.objects(),
+            self._domains.objects(),
+        )
+        pods, warnings, rosters = defaultdict(list), defaultdict(list), {}
+        # By validation and object name. A better source of a group's name overrides a worse.
+        group_names: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, owner, _ in (*self._jobs.by_run(), *self._domains.by_run()):
+            group_names[owner][name] = name
+        for name, owner, pod in self._pods.by_run():
+            group_names[owner][name] = name
+            pods[name].append(pod)
+        for warning in self._warnings.objects().values():
+            warnings[warning.run].append(warning)
+        for name, entry in stored.items():
+            if isinstance(entry, StoredGroup):
+                group_names[entry.owner_uid][name] = entry.name
+            elif isinstance(entry, StoredRoster):
+                rosters[entry.owner_uid] = entry
+        for owner, roster in rosters.items():
+            group_names[owner] |= {key: name for name, key in roster.object_names.items()}
+
+        def group(name: str, key: str) -> Group:
+            entry, step = stored.get(key), under_way.get(key)
+            kept = entry if isinstance(entry, StoredGroup) else None
+            run = kept.run if kept else None
+            # A turn that is still being stored already holds its nodes.
+            if run is None and step and isinstance(first := step.actions[0], do.TakeTurn):
+                run = first.run
+            labelled = bool(run and run.domain_uid and run.domain_uid not in self._freed_domains)
+            parts = jobs.get(key), domains.get(key), tuple(pods[key]), tuple(warnings[key])
+            version, result = (kept.version, kept.result) if kept else (None, None)
+            children = Children(now, *parts, labelled)
+            return Group(name, key, children, version, run, result, bool(step), setbacks.get(key))
+
+        return [
+            replace(
+                each,
+                roster=rosters[uid].roster if uid in rosters else None,
+                groups={name: group(name, key) for key, name in group_names[uid].items()},
+                first_seen=self._first_seen[uid],
+                acting=uid in under_way,
+                setback=setbacks.get(uid),
+            )
+            for each in self._validations.objects().values()
+            if (uid := each.meta.uid) in self._first_seen
+        ]

@@ -1,7 +1,8 @@
 """From the API's JSON to the world's small objects. Only what a policy asks about is kept."""
 
+import re
 import sys
-from datetime import UTC, datetime
+from datetime import datetime
 
 from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
@@ -11,6 +12,7 @@ from commval_operator import names
 from commval_operator.client import Json
 from commval_operator.stored import Quarantine, from_text
 from commval_operator.world import (
+    NEVER,
     Complaint,
     Domain,
     Job,
@@ -22,7 +24,7 @@ from commval_operator.world import (
     Validation,
 )
 
-_NEVER = datetime.min.replace(tzinfo=UTC)
+_EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
 def _time(text: str | None) -> datetime | None:
@@ -59,16 +61,13 @@ def parse_meta(item: Json) -> Meta:
     )
 
 
-def parse_validation(item: Json, earlier: Validation | None = None) -> Validation:
+def parse_validation(item: Json) -> Validation:
     meta, metadata = parse_meta(item), item["metadata"]
-    if earlier and (earlier.meta.uid, earlier.meta.generation) == (meta.uid, meta.generation):
-        spec, problem = earlier.spec, earlier.problem
-    else:
-        try:
-            spec, problem = parse_spec(item.get("spec")), None
-        except InputError as error:
-            ttl = (item.get("spec") or {}).get("ttlSecondsAfterFinished")
-            spec, problem = ValidationSpec(ttl_seconds_after_finished=ttl), str(error)
+    try:
+        spec, problem = parse_spec(item.get("spec")), None
+    except InputError as error:
+        ttl = (item.get("spec") or {}).get("ttlSecondsAfterFinished")
+        spec, problem = ValidationSpec(ttl_seconds_after_finished=ttl), str(error)
     try:
         status = ValidationStatus.model_validate(item.get("status") or {}, extra="ignore")
     except ValueError:
@@ -86,7 +85,7 @@ def parse_validation(item: Json, earlier: Validation | None = None) -> Validatio
     )
 
 
-def parse_schedule(item: Json, earlier: Schedule | None = None) -> Schedule:
+def parse_schedule(item: Json) -> Schedule:
     try:
         status = ScheduleStatus.model_validate(item.get("status") or {}, extra="ignore")
     except ValueError:
@@ -187,5 +186,7 @@ def parse_complaint(event: Json) -> Complaint:
         event.get("lastTimestamp"),
         event.get("eventTime"),
     )
-    at = next(filter(None, map(_time, times)), _NEVER)
-    return Complaint(at, event.get("reason", ""), event.get("message", ""))
+    at = next(filter(None, map(_time, times)), NEVER)
+    subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
+    run = subject[1] if subject else ""
+    return Complaint(at, event.get("reason", ""), event.get("message", ""), run)

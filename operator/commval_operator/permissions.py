@@ -19,19 +19,19 @@ class Permission(NamedTuple):
 
 
 _IN_EACH_NAMESPACE = {
-    (API_GROUP, "commvalidations"): "get list watch create patch delete",
+    (API_GROUP, "commvalidations"): "list watch create patch delete",
     (API_GROUP, "commvalidations/status"): "patch",
     (API_GROUP, "commvalidations/finalizers"): "update",
-    (API_GROUP, "commvalidationschedules"): "get list watch",
+    (API_GROUP, "commvalidationschedules"): "list watch",
     (API_GROUP, "commvalidationschedules/status"): "patch",
     (API_GROUP, "commvalidationschedules/finalizers"): "update",
-    ("kubeflow.org", "mpijobs"): "list create delete",
-    ("resource.nvidia.com", "computedomains"): "list create delete",
+    ("kubeflow.org", "mpijobs"): "list watch create delete",
+    ("resource.nvidia.com", "computedomains"): "list watch create delete",
     ("kueue.x-k8s.io", "localqueues"): "list",
-    ("", "configmaps"): "get list create patch delete",
+    ("", "configmaps"): "get list watch create patch delete",
     ("", "pods"): "list watch",
     ("", "pods/log"): "get",
-    ("", "events"): "list create",
+    ("", "events"): "list watch create",
 }
 _IN_THE_CLUSTER = {
     ("", "nodes"): "get list",

@@ -10,10 +10,9 @@ from commval.loading.loader import Resource
 from commval.report.model import Finding
 from commval_operator import manifests, names
 from commval_operator.client import ApiError, Client, Json
-from commval_operator.fleet import read_fleet, with_usage
+from commval_operator.fleet import read_fleet, read_queues, with_usage
 from commval_operator.installation import find_installations
 from commval_operator.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
-from commval_operator.observe import read_queues
 from commval_operator.policy.grouping import form_groups
 from commval_operator.policy.lineup import Lineup, line_up, needs_usage
 from commval_operator.policy.records import Standings

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from commval_operator.actions import PruneRecord, ReadFleet, Step
+from commval_operator.actions import PruneRecord, Step
 from commval_operator.policy.lineup import needs_usage
 from commval_operator.policy.records import Standings
 from commval_operator.policy.schedule import reconcile_schedule
@@ -21,6 +21,9 @@ class Decision:
     steps: list[Step] = field(default_factory=list)
     wake_times: list[datetime] = field(default_factory=list)
     """When time alone will change the decision about something that is otherwise idle."""
+    wants_nodes: bool = False
+    wants_usage: bool = False
+    """These two ask for a later snapshot with a fresh listing of nodes, and of who uses them."""
     errors: list[tuple[Meta, Exception]] = field(default_factory=list)
     """Our own faults. One object's must not stop the others."""
 
@@ -29,7 +32,7 @@ def reconcile(world: World) -> Decision:
     decision = Decision()
     validations = in_order_of_arrival(world.validations)
     turns, standings = Turns(validations), Standings(world.records, world.unread)
-    fleet_readers, by_schedule = [], defaultdict(list)
+    by_schedule = defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)
         if validation.meta.namespace not in world.services:
@@ -42,9 +45,9 @@ def reconcile(world: World) -> Decision:
         decision.steps += outcome.steps
         decision.wake_times += filter(None, [outcome.wake_at])
         if outcome.needs_fleet:
-            fleet_readers.append(validation.spec)
-    if fleet_readers or _must_look_for_lost_nodes(world):
-        decision.steps.append(Step((ReadFleet(any(map(needs_usage, fleet_readers))),)))
+            decision.wants_nodes = True
+            decision.wants_usage |= needs_usage(validation.spec)
+    decision.wants_nodes |= _must_look_for_lost_nodes(world)
 
     for schedule in [] if world.settings.draining else world.schedules:
         if schedule.acting or schedule.meta.namespace not in world.services:

@@ -70,7 +70,7 @@ def _await_end(client: Client, validation: Validation, say: Callable[[str], None
             continue
         if item is None or item["metadata"]["uid"] != meta.uid:
             raise InputError(f"validation {meta} was deleted before its report was read")
-        validation, heard_at = parse_validation(item, validation), time.monotonic()
+        validation, heard_at = parse_validation(item), time.monotonic()
     return validation
 
 

@@ -55,14 +55,16 @@ class StoredGroup:
 Stored = StoredRoster | StoredGroup | Record | None
 
 
-def parse_config_map(item: Json, earlier: Stored = None) -> Stored:
-    meta, labels = parse_meta(item), item["metadata"]["labels"]
+def parse_config_map(item: Json) -> Stored:
+    meta, labels = parse_meta(item), item["metadata"].get("labels", {})
     data, owner = item.get("data") or {}, labels.get(names.VALIDATION_UID_LABEL, "")
-    match labels[names.STORES_LABEL]:
+    match labels.get(names.STORES_LABEL):
         case Stores.RECORD:
             return Record(meta.namespace, meta.name, meta.version, _node_records(meta, data))
         case Stores.REPORT:
-            return _stored_group(item)
+            group = data.get(_GROUP_KEY, meta.name)
+            run, result = _run(meta, data), _result(meta, group, data)
+            return StoredGroup(owner, group, meta.version, run, result)
         case Stores.ROSTER:
             try:
                 roster = from_binary(Roster, item["binaryData"][stored.ROSTER_KEY])
@@ -73,13 +75,6 @@ def parse_config_map(item: Json, earlier: Stored = None) -> Stored:
             objects = {g.name: names.run_name(validation, owner, g.name) for g in roster.groups}
             return StoredRoster(owner, roster, objects)
     return None
-
-
-def _stored_group(item: Json) -> StoredGroup:
-    meta, data = parse_meta(item), item.get("data") or {}
-    owner = item["metadata"]["labels"].get(names.VALIDATION_UID_LABEL, "")
-    group = data.get(_GROUP_KEY, meta.name)
-    return StoredGroup(owner, group, meta.version, _run(meta, data), _result(meta, group, data))
 
 
 def _node_records(meta: Meta, data: dict[str, str]) -> dict[str, NodeRecord]:
@@ -176,8 +171,6 @@ class GroupStore:
 
     def __init__(self, client: Client, validation: Meta, group: Group) -> None:
         self._client, self._validation, self._group = client, validation, group
-        self.written: StoredGroup | None = None
-        """The ConfigMap as it now stands, which spares reading it back."""
 
     def begin_run(self, run: Run, plan: Plan) -> None:
         self._write({stored.RUN_KEY: to_text(run)}, {stored.PLAN_KEY: to_binary(plan)})
@@ -228,14 +221,11 @@ class GroupStore:
             }
             metadata = child_metadata(self._validation, group.name)
             body = config_map(metadata, Stores.REPORT, content)
-            self.written = _stored_group(self._client.create(CONFIG_MAPS, body))
+            self._client.create(CONFIG_MAPS, body)
             return
         changes = {
             "metadata": {"resourceVersion": group.version},
             "data": data,
             "binaryData": binary,
         }
-        reply = self._client.patch(
-            CONFIG_MAPS, self._validation.namespace, group.object_name, changes
-        )
-        self.written = _stored_group(reply)
+        self._client.patch(CONFIG_MAPS, self._validation.namespace, group.object_name, changes)

@@ -184,6 +184,10 @@ class Result(_Stored):
         return self.provisional and self.verdict is Verdict.PASSED
 
     @property
+    def may_change_nodes(self) -> bool:
+        return self.verdict is Verdict.FAILED or self.company.any_in_quarantine
+
+    @property
     def is_rehearsal(self) -> bool:
         return self.backend is Backend.CPU or self.drill
 

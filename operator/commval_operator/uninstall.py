@@ -9,6 +9,7 @@ from commval_operator.client import ApiError, Client, Json
 from commval_operator.controller import Controller
 from commval_operator.kinds import DEPLOYMENTS, PODS, VALIDATIONS
 from commval_operator.settings import Settings
+from commval_operator.watch import start_watching
 from commval_operator.world import World
 
 _log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ def uninstall(client: Client, settings: Settings, namespace: str, deployment: st
     if not _keep_trying(lambda: not _holders(client, settings), 0):
         deadline = time.monotonic() + _DRAIN_SECONDS
         controller = Controller(client, settings)
+        start_watching(controller)
         controller.run(until=lambda world: _is_drained(world) or time.monotonic() > deadline)
     return _keep_trying(lambda: _release(client, settings), _RELEASE_SECONDS)
 
@@ -53,7 +55,7 @@ def _stop_operator(client: Client, namespace: str, deployment: str) -> bool:
 
 
 def _is_drained(world: World) -> bool:
-    return len(world.services) == len(world.settings.namespaces) and not any(
+    return not world.unread and not any(
         names.FINALIZER in validation.meta.finalizers for validation in world.validations
     )
 

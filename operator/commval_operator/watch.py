@@ -1,4 +1,4 @@
-"""kopf's part: events wake the controller. They carry no state, so losing one only costs time."""
+"""kopf's part: it keeps the watches open, and each event goes into a cache and wakes the loop."""
 
 import asyncio
 import logging
@@ -8,9 +8,8 @@ from typing import Any
 
 import kopf
 
-from commval_operator import names
 from commval_operator.controller import Controller
-from commval_operator.kinds import SCHEDULES, VALIDATIONS
+from commval_operator.kinds import WATCHED
 
 _log = logging.getLogger(__name__)
 _RESTART_SECONDS = 5
@@ -24,16 +23,16 @@ def _registry(controller: Controller) -> kopf.OperatorRegistry:
     def log_in(**context: Any) -> kopf.ConnectionInfo | None:
         return kopf.login_via_client(**context)
 
-    @kopf.on.event(VALIDATIONS.api_version, VALIDATIONS.plural, registry=registry)
-    @kopf.on.event(SCHEDULES.api_version, SCHEDULES.plural, registry=registry)
-    async def resource_changed(**_: Any) -> None:
+    async def changed(*, event: Any, namespace: Any, param: Any = None, **_: Any) -> None:
+        cache = controller.observers[namespace].caches[param]
+        cache.on_event(event["object"], deleted=event["type"] == "DELETED")
         controller.wake()
 
-    @kopf.on.event("v1", "pods", registry=registry)
-    async def launcher_changed(namespace: str | None, meta: kopf.Meta, **_: Any) -> None:
-        if namespace and (run := meta.labels.get(names.RUN_LABEL)):
-            controller.launcher_changed(namespace, run, meta["resourceVersion"])
-
+    for kind in WATCHED:
+        watch = kopf.on.event(
+            kind.api_version, kind.plural, id=kind.plural, param=kind, registry=registry
+        )
+        watch(changed)
     return registry
 
 
@@ -58,9 +57,23 @@ def _settings() -> kopf.OperatorSettings:
     settings.watching.server_timeout = 210
     settings.watching.client_timeout = 240
     settings.watching.connect_timeout = 30
-    # Workers are many, and are polled.
-    settings.watching.label_selectors["v1", "pods"] = f"{names.ROLE_LABEL}={names.LAUNCHER}"
+    # kopf holds each object until it has been idle for this long, and a fleet has many pods.
+    settings.queueing.idle_timeout = 0.01
+    settings.watching.chunk_size = 100
+    for kind, selectors in WATCHED.items():
+        if labels := selectors.get("labels"):
+            settings.watching.label_selectors[kind.api_version, kind.plural] = labels
+        if fields := selectors.get("fields"):
+            settings.watching.field_selectors[kind.api_version, kind.plural] = fields
     return settings
+
+
+async def _until_crds_change(controller: Controller) -> None:
+    """kopf looks for the CRDs only as it starts."""
+    caches = [cache for each in controller.observers.values() for cache in each.caches.values()]
+    served = [cache.served for cache in caches]
+    while served == [cache.served for cache in caches]:
+        await asyncio.sleep(1)
 
 
 async def _watch(controller: Controller) -> None:
@@ -71,6 +84,7 @@ async def _watch(controller: Controller) -> None:
         namespaces=controller.settings.namespaces,
         standalone=True,
     )
+    roots = [*roots, asyncio.create_task(_until_crds_change(controller))]
     running = asyncio.create_task(kopf.run_tasks(roots, ignored=ours))
     await asyncio.wait(roots, return_when=asyncio.FIRST_COMPLETED)
     # kopf cancels each task once and waits for ever, but a watcher in mid-request can miss that.

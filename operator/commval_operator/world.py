@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from commval.api.schedule import ScheduleSpec
@@ -11,6 +11,8 @@ from commval.api.status import ScheduleStatus, ValidationStatus
 from commval_operator import names
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Quarantine, Result, Roster, Run
+
+NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Taint(NamedTuple):
@@ -52,6 +54,8 @@ class Fleet:
     """When the reading began."""
     busy: frozenset[str] | None = None
     """The nodes whose GPUs others use. None if nobody asked."""
+    fresh_until: datetime | None = None
+    """Until when groups may be given their turns from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,18 +99,18 @@ class Complaint:
     at: datetime
     reason: str
     message: str
+    run: str = ""
 
 
 @dataclass(frozen=True)
 class Children:
     seen_at: datetime
-    """Deadlines are held against this, so that an old observation never misses one."""
     job: Job | None = None
     domain: Domain | None = None
     pods: tuple[Pod, ...] = ()
     complaints: tuple[Complaint, ...] = ()
     nodes_labelled: bool = False
-    """Whether nodes still carry the label of the run's deleted ComputeDomain."""
+    """Whether nodes still carry the label of the run's ComputeDomain."""
 
     @property
     def exist(self) -> bool:
@@ -121,6 +125,14 @@ class Children:
     def workers(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.role == names.WORKER]
 
+    def is_like(self, other: "Children") -> bool:
+        """Whether no pod has come, started, ended or gone, and the job and domain are the same."""
+        mine, theirs = (
+            (each.job, each.domain, {(p.uid, p.started, p.ended, p.deleting) for p in each.pods})
+            for each in (self, other)
+        )
+        return mine == theirs
+
 
 @dataclass(frozen=True)
 class Setback:
@@ -132,6 +144,7 @@ class Setback:
     """The API server's status, 0 for no reply, or None for a fault of our own."""
     since: datetime
     retry_at: datetime | None = None
+    delay: float = 0
 
     def is_resting(self, now: datetime) -> bool:
         """Whether it is too early to try again."""
@@ -155,8 +168,6 @@ class Group:
     acting: bool = False
     """An action on it is under way, so what is seen of it may be out of date."""
     setback: Setback | None = None
-    has_news: bool = False
-    """Its launcher has changed since `children` were read."""
 
 
 @dataclass(frozen=True)
@@ -187,8 +198,8 @@ class Validation:
     roster: Roster | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)
     """By group name: all of the roster's, and any other that still has objects."""
-    fleet_is_fresh: bool = False
-    """Whether the world's fleet was read just now, and after this validation appeared."""
+    first_seen: datetime = NEVER
+    """Only nodes that were listed after this, by the operator's clock, will do for it."""
     acting: bool = False
     setback: Setback | None = None
 
@@ -216,6 +227,10 @@ class Record:
     version: str
     nodes: Mapping[str, NodeRecord]
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 @dataclass(frozen=True)
 class Services:
@@ -235,7 +250,17 @@ class World:
     records: list[Record] = field(default_factory=list)
     services: Mapping[str, Services] = field(default_factory=dict)
     """By namespace. One that could not be read this time is absent, and is left alone."""
-    unread: tuple[str, ...] = ()
-    """The namespaces whose records could not be read, so that `records` may lack some."""
     fleet: Fleet | None = None
     fleet_setback: Setback | None = None
+
+    @property
+    def unread(self) -> list[str]:
+        """The namespaces that could not be read, so that `records` may lack some."""
+        return [name for name in self.settings.namespaces if name not in self.services]
+
+    @property
+    def keys(self) -> set[str]:
+        """Of everything that a step can be about."""
+        groups = (g.object_name for each in self.validations for g in each.groups.values())
+        owners = [v.meta.uid for v in self.validations] + [s.meta.uid for s in self.schedules]
+        return {*groups, *owners, *(record.key for record in self.records)}

@@ -12,7 +12,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from commval_operator.client import ApiError, Client
-from commval_operator.kinds import NODES
+from commval_operator.kinds import NODES, WATCHED
 from lab import crds
 from lab.cluster import SYSTEM_NODE
 from lab.nodes import RACK_LABEL
@@ -142,7 +142,7 @@ def test_a_spell_of_401_replies_only_costs_time(lab):
     assert (good.launches, bad.launches) == (["good"], ["bad"])
     quarantined = lab.api.list("Node", labels="commval.dev/quarantined")
     assert [node["metadata"]["name"] for node in quarantined] == ["bad-tray-1"]
-    until(lambda: len(watched()) == 3, "validations, schedules and pods to be watched again")
+    until(lambda: len(watched()) == len(WATCHED), "every kind to be watched again")
     assert lab.operator.pod().restarts == restarts
 
 

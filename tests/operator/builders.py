@@ -104,9 +104,7 @@ def validation(nodes, name="v", age=0, **spec):
     roster = Roster(created_at=NOW, groups=form_groups(parsed, by_name(nodes)))
     groups = {g.name: Group(g.name, f"{name}-{g.name}", Children(NOW)) for g in roster.groups}
     identity = meta(name, age, finalizers=(names.FINALIZER,))
-    return Validation(
-        identity, parsed, ValidationStatus(), roster=roster, groups=groups, fleet_is_fresh=True
-    )
+    return Validation(identity, parsed, ValidationStatus(), roster=roster, groups=groups)
 
 
 def with_group(of, name, **fields):
@@ -118,7 +116,7 @@ def world(nodes, *validations, busy=(), **fields):
         "now": NOW,
         "settings": SETTINGS,
         "services": {"ns": Services()},
-        "fleet": Fleet(by_name(nodes), NOW, frozenset(busy)),
+        "fleet": Fleet(by_name(nodes), NOW, frozenset(busy), after(5)),
     }
     return World(validations=list(validations), **defaults | fields)
 

@@ -96,10 +96,7 @@ class Cluster:
         while steps := reconcile(self._world()).steps:
             for step in steps:
                 now = after(next(self._ticks))
-                application = Application(step, self, SETTINGS, lambda now=now: now)
-                application.run()
-                if noted := application.stored_group:
-                    assert noted == parse_config_map(self.config_maps[step.group.object_name])
+                Application(step, self, SETTINGS, lambda now=now: now).run()
                 for action in step.actions:
                     if isinstance(action, do.WriteStatus):
                         name = step.owner.meta.name
@@ -123,7 +120,7 @@ class Cluster:
             meta = replace(each.meta, finalizers=(names.FINALIZER,) if held else ())
             validations.append(replace(each, meta=meta, groups=groups))
         records = [entry for entry in entries.values() if isinstance(entry, Record)]
-        fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset())
+        fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset(), NOW)
         return world(nodes, *validations, records=records, fleet=fleet)
 
     def _group(self, name, group, entries):

@@ -28,13 +28,11 @@ class Cluster:
         self.now, self.down, self.validations = NOW, False, []
         self.answer = threading.Event()
 
-    def items(self, kind, *_, **__):
+    def pages(self, kind, *_, **__):
         if self.down:
             raise ApiError(0, "connection refused")
-        return self.validations if kind is VALIDATIONS else []
-
-    def get(self, *_):
-        return self.validations[0]
+        items = self.validations if kind is VALIDATIONS else []
+        yield {"metadata": {"resourceVersion": "1"}, "items": items}
 
     def replace_status(self, *_):
         self.answer.wait()

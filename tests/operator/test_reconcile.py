@@ -115,8 +115,7 @@ def test_a_lost_worker_is_told_from_one_that_is_being_tidied_away(job, pods, cau
 def test_all_nodes_are_read_again_only_while_a_run_could_lose_one(pods, reads):
     nodes, children = rack("a"), Children(after(11), Job(), pods=(*pods, *WORKERS))
     running = with_group(validation(nodes), "a.1", run=RUNNING, children=children)
-    steps = reconcile(world(nodes, running, now=after(11))).steps
-    assert (do.Step((do.ReadFleet(False),)) in steps) is reads
+    assert reconcile(world(nodes, running, now=after(11))).wants_nodes is reads
 
 
 @pytest.mark.parametrize(

@@ -2,25 +2,22 @@
 
 import itertools
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from unittest.mock import create_autospec
 
 import pytest
 
 from commval_operator import actions as do
-from commval_operator import names, stored
+from commval_operator import stored
 from commval_operator.apply import Application
 from commval_operator.client import ApiError, Client
-from commval_operator.dispatch import Dispatcher
-from commval_operator.observe import NamespaceObserver
+from commval_operator.node_lister import NodeLister
 from commval_operator.reconcile import reconcile
-from commval_operator.world import Setback
+from commval_operator.world import Fleet, Setback
 from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
-    finding,
     rack,
     result,
     run,
@@ -69,22 +66,26 @@ def test_a_record_that_is_always_refused_does_not_keep_the_turn(seconds, code, s
     assert saved.node_actions == ["rack: the record was not updated: exceeded quota"]
 
 
-def reading_usage(client):
-    clock = map(after, itertools.count()).__next__
-    return Application(do.Step((do.ReadFleet(with_usage=True),)), client, SETTINGS, clock)
+def listed(client, *moments):
+    """The lister, once it has listed nodes and their usage at each of these times."""
+    ended, now = threading.Semaphore(0), NOW
+    lister = NodeLister(client, SETTINGS, lambda: now, ended.release)
+    for now in moments or [NOW]:  # noqa: B007
+        lister.start(usage=True)
+        ended.acquire()
+        lister.collect()
+    return lister
 
 
 def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
     nodes = [{"metadata": {"name": "a-00"}}]
-    application = reading_usage(client_with(nodes=nodes, pods=ApiError(504, "too slow")))
-    with pytest.raises(ApiError):
-        application.run()
-    assert (list(application.fleet.nodes), application.fleet.busy) == (["a-00"], None)
-    assert application.fleet_took == after(1) - after(0)
+    lister = listed(client_with(nodes=nodes, pods=ApiError(504, "too slow")))
+    assert (list(lister.fleet.nodes), lister.fleet.busy) == (["a-00"], None)
+    assert lister.setback.message == "too slow"
 
     idle = validation(TRAYS, "idle", age=9, target={"onlyIdle": True})
     seen = world(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS))
-    setback = Setback(do.ReadFleet, "too slow", 504, NOW)
+    setback = Setback(Fleet, "too slow", 504, NOW)
     steps = reconcile(replace(seen, fleet=replace(seen.fleet, busy=None), fleet_setback=setback))
     assert [step.group.object_name for step in steps.steps if step.group] == ["v-a.1"]
 
@@ -95,55 +96,36 @@ def test_a_monitors_claim_makes_no_tray_busy():
         return {"status": {"allocation": {"devices": {"results": [device]}}}}
 
     claims = [claim("a-00"), claim("a-01", adminAccess=True)]
-    application = reading_usage(client_with(resourceclaims=claims))
-    application.run()
-    assert application.fleet.busy == {"a-00"}
+    assert listed(client_with(resourceclaims=claims)).fleet.busy == {"a-00"}
 
 
 @pytest.mark.parametrize("suspend", [False, True])
 def test_a_failure_that_nobody_retried_ends_no_validation(suspend):
-    waiting = replace(validation(TRAYS, age=7200, suspend=suspend), fleet_is_fresh=False)
-    long_ago = Setback(do.ReadFleet, "HTTP 500", 500, after(-3600), after(-3599))
-    steps = reconcile(world(TRAYS, waiting, fleet_setback=long_ago)).steps
+    waiting = validation(TRAYS, age=7200, suspend=suspend)
+    long_ago = Setback(Fleet, "HTTP 500", 500, after(-3600), after(-3599))
+    steps = reconcile(world(TRAYS, waiting, fleet=None, fleet_setback=long_ago)).steps
     phases = [a.status.phase for s in steps for a in s.actions if isinstance(a, do.WriteStatus)]
     assert phases == ["Pending"]
 
 
 @pytest.mark.parametrize(("gap", "since"), [(60, 0), (3600, 3600)])
 def test_failures_far_apart_are_not_one_long_failure(gap, since):
-    ended = threading.Semaphore(0)
-    dispatcher, client = Dispatcher(ended.release), client_with(nodes=ApiError(500, "no"))
-    for now in (NOW, after(gap)):
-        dispatcher.start(reading_usage(client), now)
-        ended.acquire()
-        dispatcher.collect(now)
-    assert dispatcher.setback(do.FLEET_KEY).since == after(since)
+    lister = listed(client_with(nodes=ApiError(500, "no")), NOW, after(gap))
+    assert lister.setback.since == after(since)
 
 
-def test_a_refused_patch_does_not_void_the_reading_of_the_fleet():
-    owner = validation(TRAYS, onFailure={"action": "Taint"})
-    group = replace(owner.groups["a.1"], result=result(finding("a")))
-    client = client_with()
-    client.get.return_value = {"metadata": {"name": "a", "resourceVersion": "1"}}
-    client.patch.side_effect = ApiError(403, "denied")
-    step = do.Step((do.Settle({}),), owner, group)
-    application = Application(step, client, SETTINGS, lambda: NOW)
-    with pytest.raises(ApiError):
-        application.run()
-    assert not application.changed_nodes
+def test_no_turn_is_given_from_nodes_listed_before_a_quarantine_or_before_the_validation():
+    def starts(fleet, **fields):
+        steps = reconcile(world(TRAYS, replace(validation(TRAYS), **fields), fleet=fleet)).steps
+        return any(step.group for step in steps)
 
-
-def test_a_namespace_lacks_records_until_it_is_read_after_its_last_write():
-    client = client_with()
-    client.get.side_effect = ApiError(500, "no")
-    with ThreadPoolExecutor(1) as pool:
-        observer = NamespaceObserver(client, "ns", pool, NOW)
-        assert observer.lacks_records
-        observer.refresh(NOW)
-        assert not observer.lacks_records
-        observer.stale_config_maps.add("v-a.1")
-        assert not observer.lacks_records
-        observer.stale_config_maps.add(names.record_name("rack"))
-        with pytest.raises(ApiError):
-            observer.refresh(NOW)
-        assert observer.lacks_records
+    ended, ticks = threading.Semaphore(0), map(after, itertools.count())
+    lister = NodeLister(client_with(), SETTINGS, ticks.__next__, ended.release)
+    lister.start(usage=False)
+    ended.acquire()
+    lister.collect()
+    assert starts(lister.fleet)
+    assert not starts(lister.fleet, first_seen=after(60))
+    lister.invalidate()
+    lister.collect()
+    assert not starts(lister.fleet)

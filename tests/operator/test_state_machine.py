@@ -79,11 +79,11 @@ class Cluster(RuleBasedStateMachine):
 
     def forget(self):
         self.fleet, self.under_way, self.setbacks = None, {}, {}
+        self.listing, self.fleet_setback = False, None
 
     # The operator.
 
     def observe(self):
-        fresh = self.fleet is not None and self.now - self.fleet.read_at < timedelta(seconds=5)
         return World(
             now=self.now,
             settings=SETTINGS,
@@ -93,7 +93,6 @@ class Cluster(RuleBasedStateMachine):
                     groups={g.name: self.group(uid, g.name) for g in each.roster.groups}
                     if each.roster
                     else {},
-                    fleet_is_fresh=fresh,
                     acting=uid in self.under_way,
                     setback=self.setbacks.get(uid),
                 )
@@ -102,7 +101,7 @@ class Cluster(RuleBasedStateMachine):
             records=[Record("ns", name, "1", dict(nodes)) for name, nodes in self.records.items()],
             services={"ns": self.services},
             fleet=self.fleet,
-            fleet_setback=self.setbacks.get(do.FLEET_KEY),
+            fleet_setback=self.fleet_setback,
         )
 
     def group(self, uid, name):
@@ -124,6 +123,7 @@ class Cluster(RuleBasedStateMachine):
         self.now += timedelta(milliseconds=100)
         decision = reconcile(self.observe())
         assert decision.errors == []
+        self.listing |= decision.wants_nodes
         for step in decision.steps:
             assert step.group is None or step.key not in self.under_way
             self.under_way.setdefault(step.key, step)
@@ -131,6 +131,16 @@ class Cluster(RuleBasedStateMachine):
         written = [node for a in actions if isinstance(a, do.Settle) for node in a.records]
         assert len(written) == len(set(written)), "two writes of one node's record"
         return decision
+
+    def list_nodes(self, code=None):
+        if self.listing and code is None:
+            fresh_until = self.now + timedelta(seconds=5)
+            self.fleet = Fleet(dict(self.nodes), self.now, frozenset({"b-00"}), fresh_until)
+            self.fleet_setback = None
+        elif self.listing:
+            since = self.fleet_setback.since if self.fleet_setback else self.now
+            self.fleet_setback = Setback(Fleet, "refused", code, since)
+        self.listing = False
 
     def carry_out(self, key, fail_at=None, lands=False, code=500):
         step = self.under_way.pop(key)
@@ -148,8 +158,6 @@ class Cluster(RuleBasedStateMachine):
     def apply(self, action, step):
         SEEN[type(action).__name__] += 1
         match action:
-            case do.ReadFleet():
-                self.fleet = Fleet(dict(self.nodes), self.now, frozenset({"b-00"}))
             case do.PruneRecord(nodes):
                 for node in nodes:
                     if self.records[step.owner.name].get(node) == step.owner.nodes[node]:
@@ -310,6 +318,7 @@ class Cluster(RuleBasedStateMachine):
     def operate(self, passes):
         for _ in range(passes):
             self.decide()
+            self.list_nodes()
             for key in list(self.under_way):
                 self.carry_out(key)
             self.turns_are_exclusive()
@@ -324,6 +333,11 @@ class Cluster(RuleBasedStateMachine):
         self.decide()
         if key := self.some(self.under_way, pick):
             self.carry_out(key, fail_at, lands, code)
+
+    @rule(code=st.sampled_from([None, 0, 500]))
+    def a_listing_of_nodes_ends(self, code):
+        self.decide()
+        self.list_nodes(code)
 
     @rule(fail_at=st.integers(0, 1), lands=st.booleans())
     def sigkill(self, fail_at, lands):
@@ -443,7 +457,8 @@ class Cluster(RuleBasedStateMachine):
         )
         assert not any(s.run or s.job or s.domain or s.pods for s in self.slots.values())
         assert all(s.result.settled for s in self.slots.values() if s.result)
-        assert self.decide().steps == []
+        decision = self.decide()
+        assert (decision.steps, decision.wants_nodes) == ([], False)
 
 
 @pytest.mark.parametrize(

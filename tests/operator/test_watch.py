@@ -25,7 +25,7 @@ def test_kopf_stops_although_a_watcher_misses_its_cancellation(monkeypatch):
 
     async def bounded():
         async with asyncio.timeout(60):
-            await watch._watch(SimpleNamespace(settings=SETTINGS))
+            await watch._watch(SimpleNamespace(settings=SETTINGS, observers={}))
 
     monkeypatch.setattr(kopf, "spawn_tasks", spawn_tasks)
     monkeypatch.setattr(watch, "_CANCEL_SECONDS", 0.01)

@@ -25,7 +25,9 @@ class Admission:
 
 def usable_fleet(validation: Validation, world: World) -> Fleet | None:
     fleet = world.fleet
-    if fleet is None or not validation.fleet_is_fresh:
+    if not (fleet and fleet.fresh_until and world.now <= fleet.fresh_until):
+        return None
+    if fleet.read_at < validation.first_seen:
         return None
     return None if fleet.busy is None and needs_usage(validation.spec) else fleet
 

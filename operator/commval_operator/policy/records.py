@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Reach, Result, StandingFailure
-from commval_operator.world import Meta, Record
+from commval_operator.world import NEVER, Meta, Record
 
-_NEVER = datetime.min.replace(tzinfo=UTC)
 _SLOWNESS = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)
 _BY_NVLINK_TESTED = (None, Reach.NETWORK, Reach.NODE, Reach.CLIQUE)
 
@@ -35,7 +34,7 @@ class Standings:
         return self.newest.get(node)
 
     def tested_at(self, node: str) -> datetime:
-        return self.newest[node].tested_at if node in self.newest else _NEVER
+        return self.newest[node].tested_at if node in self.newest else NEVER
 
     def failures_of(self, node: str) -> list[StandingFailure]:
         return self.newest[node].failures if node in self.newest else []
@@ -115,7 +114,7 @@ def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[
     standing = []
     proves = result.verdict is Verdict.PASSED and result.proven and not result.provisional
     for failure in failures:
-        is_newer = (failure.found_at or _NEVER) > result.completed_at
+        is_newer = (failure.found_at or NEVER) > result.completed_at
         if is_newer or not (proves and _tries_same_path(failure, result)):
             standing.append(failure)
             continue
@@ -132,7 +131,7 @@ def _tries_same_path(failure: StandingFailure, result: Result) -> bool:
         return False
     # Trays that have left their rack's clique pass well enough among themselves.
     if failure.is_split:
-        seen_since = (result.company.read_at or _NEVER) >= (failure.found_at or _NEVER)
+        seen_since = (result.company.read_at or NEVER) >= (failure.found_at or NEVER)
         return result.company.rack_is_whole and seen_since
     return set(failure.partners) <= {*result.nodes, *result.company.departed}
 

@@ -180,11 +180,6 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
-def _may_have_ended(group: Group) -> bool:
-    """To stop it before the news is read could throw a finished run away."""
-    return group.has_news and group.run is not None and group.result is None
-
-
 def _advance(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
     assert validation.roster is not None
     spec, entries = validation.spec, validation.roster.by_name
@@ -216,7 +211,7 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
     steps = [
         Step(progress[group.name].actions, validation, group)
         for group in groups
-        if progress[group.name].actions and not (group.acting or _may_have_ended(group))
+        if progress[group.name].actions and not group.acting
     ]
     for group in groups:
         if group.setback and not progress[group.name].message:
