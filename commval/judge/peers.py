@@ -82,21 +82,6 @@ class Peers:
             _misses(value, self._bounds.get(key), key[2]) for key, value in summary.figures()
         )
 
-    def shortfalls(self, summary: SpeedSummary) -> list[Finding]:
-        """Each workload's worst, for a group whose report is lost. No cause is looked for."""
-        slow = []
-        for key, value in summary.figures():
-            _, case, latency = key
-            if (bound := self._bounds.get(key)) and _misses(value, bound, latency):
-                workload, _, name = case.rpartition("/")[0].partition("/")
-                found = shortfall(f"{workload} ({name})", value, bound, latency=latency)
-                found.workloads = [WorkloadType(workload)]
-                slow.append(found)
-        by_workload: dict[tuple[WorkloadType, FindingKind], Finding] = {}
-        for found in sorted(slow, key=_share):
-            by_workload.setdefault((found.workloads[0], found.kind), found)
-        return list(by_workload.values())
-
     def vouch_for(self, summary: SpeedSummary) -> list[WorkloadType]:
         """The workloads in which this group had a bound to meet, and missed none."""
         met: dict[str, bool] = {}
@@ -222,7 +207,7 @@ def _editable(report: GroupReport) -> GroupReport:
     return report.model_copy(update={"workloads": workloads, "findings": findings})
 
 
-def cause_of(slow: Finding, findings: Iterable[Finding]) -> Finding | None:
+def _cause_of(slow: Finding, findings: Iterable[Finding]) -> Finding | None:
     causes = (
         each
         for each in findings
@@ -235,7 +220,7 @@ def cause_of(slow: Finding, findings: Iterable[Finding]) -> Finding | None:
 def _record(
     report: GroupReport, found: Finding, workload: WorkloadReport, shown: Measurement
 ) -> None:
-    if (cause := cause_of(found, report.findings)) is None:
+    if (cause := _cause_of(found, report.findings)) is None:
         cause = found
         ranks_per_node = len(report.ranks) // max(1, len(report.nodes))
         found.reproduce = reproduce(found, [shown], report.nodes, ranks_per_node)

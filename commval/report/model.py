@@ -122,6 +122,7 @@ class Measurement(Model):
     is_floor: bool = False
     """Whether that minimum is only a floor from the link rate, which peers may tighten."""
     min_alone_bandwidth_gbps: float | None = None
+    alone_is_floor: bool = False
     max_latency_us: float | None = None
     caveat: str | None = None
     """How it was set up unlike the shipped baselines, which therefore do not judge it."""

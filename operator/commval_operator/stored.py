@@ -165,6 +165,10 @@ class Result(_Stored):
     """The workloads that really ran, on every GPU, and passed."""
     speed_judged: list[WorkloadType] = []
     """The workloads that a threshold, a baseline or the other groups held to a figure."""
+    floor_judged: dict[WorkloadType, list[str]] = {}
+    """The figures that only a floor judged."""
+    missed: dict[WorkloadType, list[str]] = {}
+    """The figures that missed a bound other than a floor."""
     thorough: bool = False
     """Everything ran to its end, so a node that no finding names has passed."""
     headlines: list[Headline] = []
@@ -204,7 +208,11 @@ class StandingFailure(_Stored):
     workloads: list[WorkloadType] = []
     """Those that have yet to pass again."""
     too_slow: list[WorkloadType] = []
-    """Those whose pass counts only if its speed is judged."""
+    """Those whose pass counts only if a threshold, a baseline or other groups judge its speed."""
+    missed: list[str] = []
+    """Their figures that were too slow. A floor is looser, and so answers for none of these."""
+    under_floor: list[WorkloadType] = []
+    """Those that a floor found too slow, and so a floor can clear."""
     reach: Reach
     partners: list[str] = []
     """The other end of a pair, without which a pass does not try the path again."""

@@ -34,7 +34,7 @@ def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummar
 def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
     passed: dict[WorkloadType, bool] = {}
     for workload in report.workloads:
-        if workload.not_applicable and not (workload.measurements or workload.not_tested):
+        if not workload.applies:
             continue
         passed[workload.type] = (
             passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
@@ -65,7 +65,9 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         ],
         workloads=passed,
         proven=[name for name, good in passed.items() if good and name in ran],
-        speed_judged=_speed_judged(report),
+        speed_judged=list(_figures(report, floor=False)),
+        floor_judged=_figures(report, floor=True),
+        missed=_figures(report, floor=False, only_missed=True),
         thorough=bool(report.ranks) and not cut_short and not absent,
         headlines=headlines,
         lowest_bandwidth_gbps=_lowest_peak(headlines),
@@ -80,15 +82,21 @@ def _exercised(report: GroupReport) -> set[WorkloadType]:
     return moved_data | {WorkloadType.FABRIC_HEALTH} if moved_data else set()
 
 
-def _speed_judged(report: GroupReport) -> list[WorkloadType]:
-    return sorted(
-        {
-            workload.type
-            for workload in report.workloads
-            for each in workload.measurements
-            if each.min_bus_bandwidth_gbps or each.max_latency_us
-        }
-    )
+def _figures(
+    report: GroupReport, *, floor: bool, only_missed: bool = False
+) -> dict[WorkloadType, list[str]]:
+    """The names of the figures that a floor judged, or that another bound did."""
+    found = defaultdict(list)
+    for name, m in ((each.type, m) for each in report.workloads for m in each.measurements):
+        for figure, is_floor, less, more in (
+            ("bandwidth", m.is_floor, m.min_bus_bandwidth_gbps, m.bus_bandwidth_gbps),
+            ("alone", m.alone_is_floor, m.min_alone_bandwidth_gbps, m.alone_bandwidth_gbps),
+            ("latency", False, m.time_us, m.max_latency_us),
+        ):
+            judged = less is not None and more is not None and is_floor == floor
+            if judged and (not only_missed or (less or 0) > (more or 0)):
+                found[name].append(f"{name}/{m.case}/{figure}")
+    return dict(found)
 
 
 def _margin(measurement: Measurement) -> tuple[bool, float, float]:

@@ -81,7 +81,7 @@ def slower_than_its_peers(stage, name):
         stage.rack(rack, gpus=3)  # no baseline ships for six ranks
 
     def script(plan):
-        return Script(log_of(plan, speed=0.6 if plan.group == racks[1] else 1))
+        return Script(log_of(plan, speed=0.75 if plan.group == racks[1] else 1))
 
     validation = stage.start(name, *racks, script=script, workloads=[{"type": "allreduce"}])
     validation.ends("Failed", "LowBandwidth", "groups of this shape")

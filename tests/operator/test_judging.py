@@ -5,9 +5,7 @@ import pytest
 from commval.catalogue.plan import Plan
 from commval.evidence.framing import encode_evidence
 from commval.judge import Peers
-from commval.report.model import Verdict
 from commval_operator import judging, reports, stored
-from commval_operator.wording import setup_error
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.operator.builders import rack
 from tests.operator.cluster import Cluster
@@ -16,6 +14,14 @@ from tests.operator.stage import evidence_of, log_of
 PAIRS = {"type": "mnnvl-bandwidth"}
 SUMS = {"type": "allreduce", "sizes": ["1Gi"]}
 NVLS = {"type": "nvls-allreduce", "sizes": ["1Gi"]}
+H100_BASELINE = {
+    "gpu": "H100",
+    "source": "another fleet",
+    "ranks": 8,
+    "workload": "allreduce",
+    "size": "1Gi",
+    "busBandwidthGBps": 400,
+}
 
 
 def binaries(cluster, key):
@@ -57,7 +63,10 @@ def test_a_fault_of_ours_stores_nothing_and_the_log_is_judged_at_the_next_try(mo
 
 def reported(cluster, group):
     """As `commval report` shows it."""
-    report = reports._assemble(cluster.validations["v"], iter(cluster.config_maps.values()))
+    report = reports._assemble(
+        cluster.validations["v"],
+        (i for i in cluster.config_maps.values() if i["metadata"]["name"].startswith("v-")),
+    )
     return next(each for each in report.groups if each.name == group)
 
 
@@ -76,7 +85,7 @@ def two_racks():
     ("speed", "faults", "phase", "failing"),
     [
         (1, [], "Inconclusive", []),
-        (0.6, [], "Inconclusive", []),
+        (0.75, [], "Inconclusive", []),
         (1, [SlowGpu(3, 0.5)], "Failed", ["a-00"]),
     ],
 )
@@ -108,17 +117,13 @@ def test_a_rack_that_keeps_up_has_the_others_figure_in_its_stored_report():
     assert len(cluster.passed) == 10
 
 
-def test_a_lone_pass_that_comparison_makes_inconclusive_clears_and_records_nothing(monkeypatch):
-    def doubt(_, report):
-        findings = [setup_error("No baseline matches", "Mend it.")]
-        return report.model_copy(update={"verdict": Verdict.INCONCLUSIVE, "findings": findings})
-
+def test_a_lone_pass_whose_baseline_matched_nothing_clears_and_records_nothing():
     cluster = Cluster(rack("a", 5, product="Lab"))
     cluster.validate("night", PAIRS, fault=Corrupts(3))
     passed = cluster.passed
-    monkeypatch.setattr(Peers, "worsens", lambda *_: True)
-    monkeypatch.setattr(Peers, "judge", doubt)
-    assert cluster.validate("v", PAIRS).phase == reported(cluster, "a.1").verdict == "Inconclusive"
+    status = cluster.validate("v", PAIRS, baselines=[H100_BASELINE])
+    assert status.phase == reported(cluster, "a.1").verdict == "Inconclusive"
+    assert "baseline" in status.message
     assert cluster.quarantined == cluster.failing == ["a-00"]
     assert cluster.passed == passed
 
@@ -138,7 +143,7 @@ def test_a_drill_whose_report_is_damaged_is_still_shown_as_a_drill():
 def test_a_failure_that_gains_a_workload_by_comparison_is_news_and_is_shown():
     cluster = two_racks()
     cluster.start("v", SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": 600}]}, NVLS)
-    cluster.end("v", "a.1", speed=0.6)
+    cluster.end("v", "a.1", speed=0.75)
     assert [each.workloads for each in reported(cluster, "a.1").findings] == [["allreduce"]]
     cluster.end("v", "b.1")
     (finding,) = reported(cluster, "a.1").findings
@@ -160,7 +165,7 @@ def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     cluster = two_racks()
     cluster.start("v", SUMS | {"sizes": ["512Mi", "1Gi"]})
     plan = stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
-    evidence = evidence_of(plan, speed=0.6)
+    evidence = evidence_of(plan, speed=0.75)
     (sums,) = (each for each in evidence.workloads if each.type == "allreduce")
     del sums.cases[0]
     cluster.logs["v-a.1"] = encode_evidence(evidence)

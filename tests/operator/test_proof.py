@@ -59,11 +59,11 @@ def test_link_errors_are_cleared_only_under_traffic(workload, expected):
     assert (retest.verdict, failing(result(errors), retest)) == ("Passed", expected)
 
 
-def test_a_slow_rack_is_not_cleared_by_a_speed_that_nothing_judged():
-    slow, unjudged = outcome(held_to(9000)), outcome({"workloads": [SUMS]}, at=2)
-    assert (slow.verdict, unjudged.verdict) == ("Failed", "Passed")
-    assert failing(slow, unjudged) == NAMES
-    assert failing(slow, unjudged, outcome(held_to(1), at=3)) == []
+def test_a_slow_rack_is_not_cleared_by_a_floor():
+    slow, by_floor = outcome(held_to(9000)), outcome({"workloads": [SUMS]}, at=2)
+    assert (slow.verdict, by_floor.verdict) == ("Failed", "Passed")
+    assert failing(slow, by_floor) == NAMES
+    assert failing(slow, by_floor, outcome(held_to(1), at=3)) == []
 
 
 def test_a_slow_gpu_is_cleared_against_its_neighbours():

@@ -1,5 +1,6 @@
 """What clears a failure and what does not, over several validations of several racks."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -54,7 +55,7 @@ def test_comparison_does_not_make_some_gpus_stand_for_all():
 def test_a_rack_found_slow_late_fails_although_another_run_passed_it_meanwhile():
     cluster = Cluster(A + B)
     cluster.start("night", SUMS)
-    cluster.end("night", "a.1", speed=0.6)
+    cluster.end("night", "a.1", speed=0.75)
     assert cluster.validate("between", PAIRS, target=only("a")).phase == "Passed"
     cluster.end("night", "b.1")
     assert cluster.failing == names_of(A)
@@ -84,8 +85,8 @@ def test_the_last_rack_to_end_is_quarantined_although_it_is_compared_first():
 
 def test_slow_racks_are_cleared_by_a_sound_one_and_not_by_each_other():
     cluster = Cluster(A + B + C)
-    assert at_speeds(cluster, "night", a=0.6, b=0.6, c=1) == "Failed"
-    assert at_speeds(cluster, "both", a=0.6, b=0.6) == "Passed"
+    assert at_speeds(cluster, "night", a=0.75, b=0.75, c=1) == "Failed"
+    assert at_speeds(cluster, "both", a=0.75, b=0.75) == "Passed"
     assert cluster.failing == names_of(A, B)
     assert at_speeds(cluster, "mended", a=1, c=1) == "Passed"
     assert cluster.failing == names_of(B)
@@ -260,3 +261,50 @@ def test_a_split_found_during_a_run_is_not_mended_by_that_run(recurs):
     assert cluster.failing == ["a-00", "a-01"]
     assert cluster.finish("own").phase == "Passed"
     assert cluster.failing == ["a-00", "a-01"]
+
+
+@pytest.mark.parametrize("workload", [SUMS, PAIRS])
+def test_a_floor_does_not_clear_what_the_other_racks_found_slow(workload):
+    """A baseline judges pairs alone, but only a floor judges them under load."""
+    cluster = Cluster(A + B)
+    cluster.start("night", workload)
+    cluster.end("night", "a.1")
+    cluster.end("night", "b.1", speed=1.5)
+    assert cluster.failing == names_of(A)
+    assert cluster.validate("alone", workload, target=only("a")).phase == "Passed"
+    assert cluster.failing == names_of(A)
+    assert cluster.validate("together", workload).phase == "Passed"
+    assert cluster.failing == []
+
+
+def test_a_floor_clears_what_a_floor_found_and_a_size_without_one_does_not():
+    cluster = Cluster(A)
+    assert at_speeds(cluster, "night", a=0.5) == "Failed"
+    assert cluster.validate("small", SUMS | {"sizes": ["1Ki"]}).phase == "Passed"
+    assert cluster.failing == names_of(A)
+    assert at_speeds(cluster, "mended", a=1) == "Passed"
+    assert cluster.failing == []
+
+
+def test_a_floor_does_not_clear_what_a_baseline_found_slow():
+    trays = rack("a", product="Lab")
+    cluster = Cluster(trays)
+    assert at_speeds(cluster, "night", a=0.8) == "Failed"
+    assert cluster.validate("few", SUMS, target={"nodeNames": names_of(A)}).phase == "Passed"
+    assert cluster.failing == names_of(trays)
+    assert at_speeds(cluster, "mended", a=1) == "Passed"
+    assert cluster.failing == []
+
+
+def test_a_floor_does_not_clear_slowness_that_version_1_stored():
+    cluster = Cluster(A)
+    assert at_speeds(cluster, "night", a=0.5) == "Failed"
+    data = cluster.config_maps[record_name("a.1")]["data"]
+    for name, text in data.items():
+        record = json.loads(text)
+        for failure in record["failures"]:
+            failure["tooSlow"] = failure.pop("underFloor")
+            del failure["missed"]
+        data[name] = json.dumps(record)
+    assert at_speeds(cluster, "floor", a=1) == "Passed"
+    assert cluster.failing == names_of(A)

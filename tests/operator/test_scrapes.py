@@ -54,9 +54,9 @@ def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
     assert shown == [("nightly", "Failed")]
     assert [labels["report"] for labels, _ in series["commval_group_info"]] == ["new"]
     by_node = {s["node"]: value for s, value in series["commval_node_bandwidth_bytes_per_second"]}
-    assert by_node == {"tray-00": PAIR_GBPS * 1e9, "tray-01": PAIR_GBPS * 1e9 / 2}
+    assert by_node == {"tray-00": 717e9, "tray-01": 717e9 / 2}  # the simulator's slowest engine
     pair_copy, seconds = series["commval_latency_seconds"][0]
-    assert seconds == pytest.approx(int(pair_copy["size_bytes"]) / 400e9, rel=1e-3)
+    assert seconds == pytest.approx(int(pair_copy["size_bytes"]) / (PAIR_GBPS * 1e9), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ class _Judged:
         alone = shown.alone_bandwidth_gbps
         if bounds.alone and self._hold(alone, bounds.alone, what="A pair alone in "):
             shown.min_alone_bandwidth_gbps = bounds.alone.value
+            shown.alone_is_floor = bounds.alone.is_floor
         sources = (
             each.source + (", for pairs alone" if each is bounds.alone else "")
             for each in self.applied

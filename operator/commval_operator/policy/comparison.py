@@ -3,7 +3,7 @@
 That can only make a verdict worse, so until then a pass is provisional and releases no node.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from commval.api.model import WorkloadType
 from commval.judge import Peers
@@ -44,7 +44,7 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
     return {name: Compare(peers, tuple(witnesses.vouch_for(speeds[name]))) for name in wanted}
 
 
-def after_comparison(old: Result, report: GroupReport, vouched: Iterable[WorkloadType]) -> Result:
+def after_comparison(old: Result, report: GroupReport, vouched: Sequence[WorkloadType]) -> Result:
     """`old`, with what the other groups have shown in `report`."""
     new = summarise(report, None, old.completed_at)
     passed = new.verdict is Verdict.PASSED
@@ -56,6 +56,10 @@ def after_comparison(old: Result, report: GroupReport, vouched: Iterable[Workloa
         proven=[name for name in old.proven if name in new.proven],
         # Two slow racks keep up with each other.
         speed_judged=sorted({*old.speed_judged, *vouched}) if passed else new.speed_judged,
+        floor_judged={
+            name: v for name, v in old.floor_judged.items() if not (passed and name in vouched)
+        },
+        missed=new.missed,
         thorough=old.thorough and new.thorough,
         headlines=new.headlines,
     )

@@ -101,7 +101,8 @@ def _what_clears(failure: StandingFailure) -> str:
     conditions = {
         f"{workloads} passes across its {failure.reach}": True,
         "on all its GPUs": True,
-        "with its speed judged": failure.too_slow,
+        "with its speed judged by a threshold, a baseline or other racks": failure.too_slow,
+        "with its speed judged": failure.under_floor and not failure.too_slow,
         f"together with {partners} (or with target.rackLabel, if moved to another rack)": partners,
         "with its rack no longer split": failure.is_split,
     }

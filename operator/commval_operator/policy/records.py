@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from commval.api.model import WorkloadType
 from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator.settings import Settings
 from commval_operator.stored import NodeRecord, Reach, Result, StandingFailure
@@ -43,7 +44,7 @@ class Standings:
         return bool(self.failures_of(node))
 
     def awaits_judged_speed(self, node: str) -> bool:
-        return any(failure.too_slow for failure in self.failures_of(node))
+        return any(each.too_slow or each.under_floor for each in self.failures_of(node))
 
     def nodes_of(self, group: str) -> list[str]:
         return [node for node, entry in self.newest.items() if entry.group == group]
@@ -84,8 +85,9 @@ def failures_in(
             continue
         parts = [(suspect.node, suspect.gpu) for suspect in finding.suspects]
         # A slow part stands out from the other GPUs. A slow group shows only against a figure.
-        slow_as_a_whole = finding.kind in _SLOWNESS and not parts
-        too_slow = set(finding.workloads) & set(result.speed_judged) if slow_as_a_whole else set()
+        slow = set(finding.workloads if finding.kind in _SLOWNESS and not parts else ())
+        under_floor = slow & result.floor_judged.keys() - result.missed.keys()
+        too_slow = sorted(slow & set(result.speed_judged) - under_floor)
         ends = {node for node, _ in parts} if finding.scope is Scope.PAIR else set()
         for node, gpu in parts or [(node, None) for node in result.nodes or members]:
             # A suspect that took no part is a tray that left its rack's clique.
@@ -96,7 +98,9 @@ def failures_in(
                     scope=finding.scope if parts else Scope.GROUP,
                     gpu=gpu,
                     workloads=finding.workloads,
-                    too_slow=sorted(too_slow),
+                    too_slow=too_slow,
+                    missed=[each for name in too_slow for each in result.missed.get(name, ())],
+                    under_floor=sorted(under_floor),
                     reach=result.reach if node in tested else Reach.CLIQUE,
                     partners=sorted(ends - {node}),
                     is_split=finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels,
@@ -118,11 +122,21 @@ def still_standing(failures: Iterable[StandingFailure], result: Result) -> list[
         if is_newer or not (proves and _tries_same_path(failure, result)):
             standing.append(failure)
             continue
-        proven = set(result.proven) - (set(failure.too_slow) - set(result.speed_judged))
-        if left := [name for name in failure.workloads if name not in proven]:
-            too_slow = [name for name in failure.too_slow if name in left]
-            standing.append(failure.model_copy(update={"workloads": left, "too_slow": too_slow}))
+        if left := [name for name in failure.workloads if not _clears(result, name, failure)]:
+            lists = {"too_slow": failure.too_slow, "under_floor": failure.under_floor}
+            kept = {key: [name for name in each if name in left] for key, each in lists.items()}
+            standing.append(failure.model_copy(update={"workloads": left, **kept}))
     return standing
+
+
+def _clears(result: Result, workload: WorkloadType, failure: StandingFailure) -> bool:
+    """Slowness is cleared only by a bound as strict as the one that found it."""
+    if workload not in result.proven:
+        return False
+    floors = set(result.floor_judged.get(workload, ()))
+    if workload in failure.too_slow:
+        return workload in result.speed_judged and floors.isdisjoint(failure.missed)
+    return workload not in failure.under_floor or workload in result.speed_judged or bool(floors)
 
 
 def _tries_same_path(failure: StandingFailure, result: Result) -> bool:
@@ -143,13 +157,10 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
         path = (failure.reach, failure.is_split, *failure.partners)
         key = (failure.kind, failure.scope, failure.gpu, path)
         earlier = merged.get(key, failure)
-        merged[key] = failure.model_copy(
-            update={
-                "workloads": sorted({*earlier.workloads, *failure.workloads}),
-                "too_slow": sorted({*earlier.too_slow, *failure.too_slow}),
-                "found_at": max(filter(None, [earlier.found_at, failure.found_at]), default=None),
-            }
-        )
+        lists = ("workloads", "too_slow", "missed", "under_floor")
+        both = {n: sorted({*getattr(earlier, n), *getattr(failure, n)}) for n in lists}
+        found_at = max(filter(None, [earlier.found_at, failure.found_at]), default=None)
+        merged[key] = failure.model_copy(update={**both, "found_at": found_at})
     return list(merged.values())
 
 
