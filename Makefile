@@ -56,7 +56,7 @@ test-gpu: setup ## What this machine's GPUs allow
 	$(BIN)/pytest -m gpu tests/gpu
 
 generate: .venv/installed ## Rewrite the generated files
-	$(BIN)/python -m commval.api.crd
+	$(BIN)/python -m scripts.crds
 	$(BIN)/python -m scripts.reference
 	$(BIN)/python -m monitoring
 

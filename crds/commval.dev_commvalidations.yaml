@@ -370,30 +370,32 @@ spec:
                   - type
                   type: object
                   x-kubernetes-validations:
-                  - message: sizes is only for allreduce, custom-allreduce, nvls-allreduce, mnnvl-bandwidth,
-                      mnnvl-memory
-                    rule: '!has(self.sizes) || self.type in [''allreduce'', ''custom-allreduce'', ''nvls-allreduce'',
-                      ''mnnvl-bandwidth'', ''mnnvl-memory'']'
-                  - message: thresholds is only for allreduce, custom-allreduce, nvls-allreduce, mnnvl-bandwidth,
-                      moe-alltoall
-                    rule: '!has(self.thresholds) || self.type in [''allreduce'', ''custom-allreduce'',
-                      ''nvls-allreduce'', ''mnnvl-bandwidth'', ''moe-alltoall'']'
-                  - message: iterations is only for allreduce, custom-allreduce, nvls-allreduce, mnnvl-bandwidth,
-                      moe-alltoall
-                    rule: '!has(self.iterations) || self.type in [''allreduce'', ''custom-allreduce'',
-                      ''nvls-allreduce'', ''mnnvl-bandwidth'', ''moe-alltoall'']'
-                  - message: collectives is only for allreduce
-                    rule: '!has(self.collectives) || self.type in [''allreduce'']'
-                  - message: dtypes is only for allreduce, custom-allreduce, nvls-allreduce
-                    rule: '!has(self.dtypes) || self.type in [''allreduce'', ''custom-allreduce'', ''nvls-allreduce'']'
-                  - message: modes is only for allreduce, custom-allreduce, nvls-allreduce
-                    rule: '!has(self.modes) || self.type in [''allreduce'', ''custom-allreduce'', ''nvls-allreduce'']'
-                  - message: directions is only for mnnvl-bandwidth
-                    rule: '!has(self.directions) || self.type in [''mnnvl-bandwidth'']'
-                  - message: engines is only for mnnvl-bandwidth
-                    rule: '!has(self.engines) || self.type in [''mnnvl-bandwidth'']'
-                  - message: bootstrap is only for mnnvl-memory
-                    rule: '!has(self.bootstrap) || self.type in [''mnnvl-memory'']'
+                  - rule: '!has(self.sizes) || self.type in [''mnnvl-memory'', ''mnnvl-bandwidth'', ''nvls-allreduce'',
+                      ''custom-allreduce'', ''allreduce'']'
+                    message: sizes is only for mnnvl-memory, mnnvl-bandwidth, nvls-allreduce, custom-allreduce,
+                      allreduce
+                  - rule: '!has(self.thresholds) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
+                      ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'']'
+                    message: thresholds is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce, custom-allreduce,
+                      allreduce
+                  - rule: '!has(self.iterations) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
+                      ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'']'
+                    message: iterations is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce, custom-allreduce,
+                      allreduce
+                  - rule: '!has(self.collectives) || self.type in [''allreduce'']'
+                    message: collectives is only for allreduce
+                  - rule: '!has(self.dtypes) || self.type in [''nvls-allreduce'', ''custom-allreduce'',
+                      ''allreduce'']'
+                    message: dtypes is only for nvls-allreduce, custom-allreduce, allreduce
+                  - rule: '!has(self.modes) || self.type in [''nvls-allreduce'', ''custom-allreduce'',
+                      ''allreduce'']'
+                    message: modes is only for nvls-allreduce, custom-allreduce, allreduce
+                  - rule: '!has(self.directions) || self.type in [''mnnvl-bandwidth'']'
+                    message: directions is only for mnnvl-bandwidth
+                  - rule: '!has(self.engines) || self.type in [''mnnvl-bandwidth'']'
+                    message: engines is only for mnnvl-bandwidth
+                  - rule: '!has(self.bootstrap) || self.type in [''mnnvl-memory'']'
+                    message: bootstrap is only for mnnvl-memory
                 maxItems: 64
                 minItems: 1
                 type: array

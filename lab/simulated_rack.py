@@ -20,6 +20,7 @@ from commval.api.model import Backend, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
+from commval.catalogue.declaration import Workload
 from commval.catalogue.plan import Plan, build_plan
 from commval.evidence.model import (
     CaseResult,
@@ -135,7 +136,7 @@ def rack_evidence(
                 index=workload.index,
                 type=workload.type,
                 cases=[
-                    rack.result(workload.type, case)
+                    rack.result(workload.traits, case)
                     for case in workload.cases
                     if case.not_applicable is None
                 ],
@@ -190,9 +191,9 @@ class _Rack:
             1e-3,
         )
 
-    def result(self, workload: WorkloadType, case: Case) -> CaseResult:
+    def result(self, workload: Workload, case: Case) -> CaseResult:
         plan, size = self._plan, case.size_bytes
-        pairwise = workload is WorkloadType.MNNVL_BANDWIDTH
+        pairwise = workload.pairwise
         result = CaseResult(name=case.name, checked=True, size_bytes=size)
         if plan.backend is Backend.CPU:
             result.transports = ["shm"]
@@ -213,7 +214,7 @@ class _Rack:
             best = published_speeds.pair_gbps(self._model, case)
             result.matrix = self._matrix(best, size)
             self._add_speed(result, case, best * float(np.median(self._loaded)) or 1e-3)
-        elif size and workload not in (WorkloadType.MNNVL_MEMORY, WorkloadType.TP_CYCLE):
+        elif size and workload.timed:
             best = published_speeds.collective_gbps(self._model, case, plan.world_size)
             if not plan.one_clique:
                 best = min(best, published_speeds.network_gbps(case, plan.ranks_per_node))

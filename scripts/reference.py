@@ -9,7 +9,7 @@ from commval.api.schedule import ScheduleSpec
 from commval.api.spec import API_VERSION, ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.api.structural_schema import Schema, structural_schema, without_defaults
-from commval.api.workload import OPTION_USERS
+from commval.catalogue import OPTION_USERS
 from commval.report.model import Report
 from commval.units import SIZE_PATTERN, format_size
 

@@ -37,6 +37,7 @@ class Profile(StrEnum):
 
 
 class WorkloadType(StrEnum):
+    # In the order that profiles run them: a fault in plain copies explains the ones after it.
     FABRIC_HEALTH = "fabric-health"
     MNNVL_MEMORY = "mnnvl-memory"
     MNNVL_BANDWIDTH = "mnnvl-bandwidth"

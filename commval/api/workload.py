@@ -40,35 +40,7 @@ class Threshold(Model):
         return self
 
 
-_REDUCTIONS = (WorkloadType.ALLREDUCE, WorkloadType.CUSTOM_ALLREDUCE, WorkloadType.NVLS_ALLREDUCE)
-_SIZED = (*_REDUCTIONS, WorkloadType.MNNVL_BANDWIDTH)
-_TIMED = (*_SIZED, WorkloadType.MOE_ALLTOALL)
-# An option that a workload would ignore is refused: the user believes that it is being tested.
-OPTION_USERS: dict[str, tuple[WorkloadType, ...]] = {
-    "sizes": (*_SIZED, WorkloadType.MNNVL_MEMORY),
-    "thresholds": _TIMED,
-    "iterations": _TIMED,
-    "collectives": (WorkloadType.ALLREDUCE,),
-    "dtypes": _REDUCTIONS,
-    "modes": _REDUCTIONS,
-    "directions": (WorkloadType.MNNVL_BANDWIDTH,),
-    "engines": (WorkloadType.MNNVL_BANDWIDTH,),
-    "bootstrap": (WorkloadType.MNNVL_MEMORY,),
-}
-
-
-def _only_for(option: str) -> str:
-    return f"{option} is only for {', '.join(OPTION_USERS[option])}"
-
-
 class WorkloadSpec(Model):
-    model_config = cel(
-        *(
-            (f"!has(self.{option}) || self.type in {[str(u) for u in users]}", _only_for(option))
-            for option, users in OPTION_USERS.items()
-        )
-    )
-
     type: WorkloadType
     """The workload. An option left out takes the profile's cases."""
     sizes: list[Size] | None = Field(
@@ -91,10 +63,3 @@ class WorkloadSpec(Model):
     """Whether the copy engine or a kernel moves the data."""
     bootstrap: Bootstrap | None = None
     """What carries the memory handles between ranks."""
-
-    @model_validator(mode="after")
-    def _uses_every_option(self) -> Self:
-        for option, users in OPTION_USERS.items():
-            if getattr(self, option) is not None and self.type not in users:
-                raise ValueError(_only_for(option))
-        return self

@@ -1,40 +1,40 @@
 """The cases that each workload runs, by profile, backend and group."""
 
-from collections.abc import Callable
-
-from commval.api.model import Collective, Profile, WorkloadType
+from commval.api.model import Profile, WorkloadType
 from commval.api.workload import WorkloadSpec
-from commval.catalogue import inference, memory, reductions
 from commval.catalogue.case import Case
 from commval.catalogue.shape import Shape
+from commval.catalogue.workloads import WORKLOADS
+from commval.errors import InputError
 
-__all__ = ["Shape", "cases_for", "profile_workloads"]
+__all__ = ["OPTION_USERS", "WORKLOADS", "Shape", "cases_for", "only_for", "profile_workloads"]
 
-# In the order that they run: a fault in plain copies explains the ones after it.
-_CASES: dict[WorkloadType, Callable[[WorkloadSpec, Shape], list[Case]]] = {
-    WorkloadType.MNNVL_MEMORY: memory.memory_cases,
-    WorkloadType.MNNVL_BANDWIDTH: memory.bandwidth_cases,
-    WorkloadType.MOE_ALLTOALL: inference.moe_cases,
-    WorkloadType.NVLS_ALLREDUCE: reductions.nvls_cases,
-    WorkloadType.CUSTOM_ALLREDUCE: reductions.custom_cases,
-    WorkloadType.ALLREDUCE: reductions.sweep_cases,
-    WorkloadType.TP_CYCLE: inference.tp_cases,
+OPTION_USERS = {
+    option: [name for name, workload in WORKLOADS.items() if option in workload.options]
+    for option in WorkloadSpec.model_fields
+    if option != "type"
 }
 
 
+def only_for(option: str) -> str:
+    return f"only for {', '.join(OPTION_USERS[option])}"
+
+
 def profile_workloads(profile: Profile) -> list[WorkloadSpec]:
-    collectives = None if profile is Profile.QUICK else list(Collective)
     return [
-        WorkloadSpec(
-            type=type_, collectives=collectives if type_ is WorkloadType.ALLREDUCE else None
+        WorkloadSpec.model_validate(
+            {"type": name, **({} if profile is Profile.QUICK else workload.standard_options)}
         )
-        for type_ in _CASES
+        for name, workload in WORKLOADS.items()
+        if name is not WorkloadType.FABRIC_HEALTH
     ]
 
 
 def cases_for(workload: WorkloadSpec, shape: Shape) -> list[Case]:
     """Raises InputError, with a path relative to the workload, for an option that cannot run."""
-    if workload.type is WorkloadType.FABRIC_HEALTH:
-        return []
-    cases = _CASES[workload.type](workload, shape)
+    for option, users in OPTION_USERS.items():
+        # Ignoring it would let the user believe that it is being tested.
+        if getattr(workload, option) is not None and workload.type not in users:
+            raise InputError(f"{option}: {only_for(option)}")
+    cases = WORKLOADS[workload.type].cases(workload, shape)
     return list({case.name: case for case in cases}.values())

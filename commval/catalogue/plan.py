@@ -7,8 +7,9 @@ from commval.api.baseline import Baseline
 from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.api.workload import Threshold, WorkloadSpec
-from commval.catalogue import Shape, cases_for, profile_workloads
+from commval.catalogue import WORKLOADS, Shape, cases_for, profile_workloads
 from commval.catalogue.case import Case
+from commval.catalogue.declaration import Workload
 from commval.errors import InputError
 from commval.evidence.model import EVIDENCE_VERSION
 
@@ -19,6 +20,10 @@ class WorkloadPlan(Model):
     type: WorkloadType
     cases: list[Case]
     thresholds: list[Threshold] = []
+
+    @property
+    def traits(self) -> Workload:
+        return WORKLOADS[self.type]
 
 
 class Plan(Model):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from commval.api.baseline import Baseline
-from commval.api.model import Backend, WorkloadType
+from commval.api.model import Backend
+from commval.catalogue import WORKLOADS
 from commval.errors import InputError
 from commval.judge.advice.slowness import asks_for_a_bound
 from commval.judge.bounds import HEALTHY_SHARE
@@ -16,7 +17,6 @@ from commval.judge.words import clipped, counted, figure, listed
 from commval.report.model import GroupReport, Measurement, Verdict, WorkloadReport
 
 _MOST_IN_A_SPEC = 1024
-_TOLD_APART_BY_OPTIONS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _figures(group: GroupReport, workload: WorkloadReport, shown: Measurement) -
         collective=shown.collective,
         algorithm=shown.requested_algorithm,
         dtype=shown.dtype,
-        case=None if workload.type in _TOLD_APART_BY_OPTIONS else shown.case,
+        case=None if WORKLOADS[workload.type].stock_benchmark else shown.case,
         across_cliques=not group.one_clique,
         direction=shown.direction,
         engine=shown.engine,

@@ -65,7 +65,7 @@ class PlannedCase:
     def uses_nccl(self) -> bool:
         if self.case.own_kernel:
             return False
-        return self.case.collective is not None or self.workload.type is WorkloadType.TP_CYCLE
+        return self.case.collective is not None or self.workload.traits.always_nccl
 
 
 class GroupRun:

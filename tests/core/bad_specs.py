@@ -27,7 +27,7 @@ SCHEMA_CAN_EXPRESS = [
     (allreduce(sizes=["1Mi", "0Gi"]), "spec.workloads[0].sizes[1]", "positive"),
     (allreduce(sizes=["big"]), "spec.workloads[0].sizes[0]", "'big'"),
     (allreduce(sizes="1Mi"), "spec.workloads[0].sizes", "expected a list"),
-    (allreduce(engines=["kernel"]), "spec.workloads[0]", "engines is only for mnnvl-bandwidth"),
+    (allreduce(engines=["kernel"]), "spec.workloads[0].engines", "only for mnnvl-bandwidth"),
     (allreduce(thresholds=[{"size": "1Mi"}]), "spec.workloads[0].thresholds[0]", "needs"),
     (
         allreduce(thresholds=[{"size": "1Mi", "minBusBandwidthGbps": 1}]),

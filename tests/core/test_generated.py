@@ -2,10 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from commval.api import crd
-from scripts import reference
+from scripts import crds, reference
 
-FILES = crd.generated_files() | reference.generated_files()
+FILES = crds.generated_files() | reference.generated_files()
 
 
 @pytest.mark.parametrize("path", FILES, ids=str)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import typer.main
 
-from commval.api import crd
 from commval.api.structural_schema import structural_schema
 from commval.cli import app
 from commval.report.model import Report
 from commval_operator.metric_table import METRICS
+from scripts import crds
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +22,7 @@ def fields(schema, path):
 
 
 def names():
-    for definition in (crd.validation_crd(), crd.schedule_crd()):
+    for definition in (crds.validation_crd(), crds.schedule_crd()):
         schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         # A template holds a validation's spec, which is listed already.
         listed = fields(schema, definition["spec"]["names"]["shortNames"][0])

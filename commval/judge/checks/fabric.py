@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from commval.api.model import HandleType, WorkloadType
+from commval.api.model import HandleType
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, REPORT_A_BUG, pull
 from commval.judge.advice.signatures import match_signature, signatures
@@ -146,11 +146,8 @@ def _mixed_versions(run: GroupRun) -> Iterator[CandidateFinding]:
             message = f"The nodes run different {part} versions: {spread}."
             next_step = "Bring all the nodes to one version, and run again."
             mixed = blameless(FindingKind.SETUP_ERROR, message, next_step, *run.health_keys)
-            mixed.excuses = {
-                key
-                for key in run.everything
-                if part == "driver" or run.types.get(key[0]) is not WorkloadType.MNNVL_BANDWIDTH
-            }
+            copies = {each.index for each in run.plan.workloads if each.traits.pairwise}
+            mixed.excuses = {k for k in run.everything if part == "driver" or k[0] not in copies}
             yield mixed
 
 

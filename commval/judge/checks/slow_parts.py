@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from commval.api.model import WorkloadType
 from commval.baselines.gpus import nvlink_of
 from commval.evidence.model import CaseResult
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
@@ -61,7 +60,7 @@ class _Symptoms:
 def check_slow_parts(run: GroupRun) -> Iterator[Observation]:
     symptoms = _Symptoms()
     for planned in run.cases.values():
-        pairwise = planned.workload.type is WorkloadType.MNNVL_BANDWIDTH
+        pairwise = planned.workload.traits.pairwise
         for result in planned.results:
             if result.matrix or (pairwise and not run.plan.imported):
                 yield from _read(run, planned, result, symptoms)

@@ -1,4 +1,4 @@
-"""The CustomResourceDefinitions, generated from the models by `python -m commval.api.crd`."""
+"""The CustomResourceDefinitions, generated from the models by `make generate`."""
 
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from commval.api.status import (
     ValidationStatus,
 )
 from commval.api.structural_schema import Schema, structural_schema, without_defaults
+from commval.catalogue import OPTION_USERS, only_for
 from commval.loading.loader import SCHEDULE_KIND, VALIDATION_KIND
 
 _FOLDERS = (Path("crds"), Path("charts/commval/crds"))
@@ -26,6 +27,7 @@ class _Dumper(yaml.SafeDumper):
 
 def validation_crd() -> Schema:
     spec: Schema = structural_schema(ValidationSpec) | {"default": {}}
+    _limit_options(spec)
     spec["x-kubernetes-validations"] += [
         _immutable(field) for field in spec["properties"] if field != "suspend"
     ]
@@ -40,11 +42,13 @@ def validation_crd() -> Schema:
 
 
 def schedule_crd() -> Schema:
+    spec = structural_schema(ScheduleSpec)
+    _limit_options(spec["properties"]["template"]["properties"]["spec"])
     return _crd(
         SCHEDULE_KIND,
         "cvs",
         "Creates CommValidations at set times.",
-        structural_schema(ScheduleSpec),
+        spec,
         structural_schema(ScheduleStatus),
         SCHEDULE_PRINTER_COLUMNS,
     )
@@ -60,6 +64,16 @@ def generated_files() -> dict[Path, str]:
         for crd in (validation_crd(), schedule_crd())
         for folder in _FOLDERS
     }
+
+
+def _limit_options(spec: Schema) -> None:
+    spec["properties"]["workloads"]["items"]["x-kubernetes-validations"] = [
+        {
+            "rule": f"!has(self.{option}) || self.type in {list(map(str, users))}",
+            "message": f"{option} is {only_for(option)}",
+        }
+        for option, users in OPTION_USERS.items()
+    ]
 
 
 def _immutable(field: str) -> dict[str, str]:

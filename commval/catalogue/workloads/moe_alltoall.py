@@ -1,8 +1,9 @@
-"""Cases of the workloads that follow an inference engine's traffic."""
+"""A mixture of experts' dispatch and combine, through peer memory."""
 
 from commval.api.model import Collective, Dtype
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.case import Case
+from commval.catalogue.declaration import Workload
 from commval.catalogue.shape import REHEARSAL_BYTES, Shape
 
 # (tokens a rank, hidden size, dtype)
@@ -10,18 +11,8 @@ _SMALL_BATCH = 128, 256, Dtype.FLOAT16
 _LARGE_BATCH = 4096, 7168, Dtype.BFLOAT16
 _ROUTINGS = ["uniform", "hot", "sparse"]
 
-_TP_HIDDEN = 256
-# (ranks, attention TP, dense TP)
-_TP_LAYOUTS = [(4, 2, 2), (8, 2, 2), (8, 2, 4), (8, 4, 2), (8, 4, 4)]
-# Tokens in each attention group, by the number of such groups.
-_TP_TOKENS = {
-    1: [[131]],
-    2: [[100, 100], [1, 131], [0, 200], [0, 500]],
-    4: [[100, 100, 100, 100], [1, 100, 2, 50], [0, 200, 0, 1], [0, 0, 0, 500]],
-}
 
-
-def moe_cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
+def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
     batches = [(batch, routing) for batch in (_SMALL_BATCH, _LARGE_BATCH) for routing in _ROUTINGS]
     cases = []
     for batch, routing in batches[:4] if shape.quick else batches:
@@ -49,28 +40,4 @@ def moe_cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
     return cases
 
 
-def tp_cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
-    layouts = [(4, 2, 2), (8, 2, 4), (8, 4, 2)] if shape.quick else list(_TP_LAYOUTS)
-    # Every group gets a layout of each kind that it can run, however few ranks it has.
-    if shape.ranks < 8:
-        layouts += [(4, 2, 4)] if shape.ranks >= 4 else [(2, 2, 2), (2, 1, 2)]
-    cases = []
-    for ranks, attention, dense in layouts:
-        splits = _TP_TOKENS[ranks // attention]
-        cases += [
-            Case(
-                name=f"{ranks} ranks, attention {attention}, dense {dense}, "
-                f"tokens {'+'.join(map(str, tokens))}",
-                dtype=Dtype.BFLOAT16,
-                group_size=ranks,
-                not_applicable=shape.obstacle(group_size=ranks),
-                params={
-                    "attention": attention,
-                    "dense": dense,
-                    "tokens": tokens,
-                    "hidden": _TP_HIDDEN,
-                },
-            )
-            for tokens in (splits[:2][-1:] if shape.quick else splits)
-        ]
-    return cases
+WORKLOAD = Workload(cases=_cases, options=("thresholds", "iterations"))

@@ -1,0 +1,60 @@
+"""Small sums by packets in peer memory, as inference engines make them."""
+
+from itertools import product
+
+from commval.api.model import Collective, Dtype, Mode
+from commval.api.workload import WorkloadSpec
+from commval.catalogue.case import Case
+from commval.catalogue.declaration import Workload
+from commval.catalogue.reductions import FLOATS, REDUCTION_OPTIONS, float_dtypes, iterations_for
+from commval.catalogue.shape import Shape, headline_sizes
+from commval.errors import InputError
+from commval.units import KIB, MIB, format_size
+
+_PACKET_ELEMENTS = [512, 4096, 32768, 262144, 524288]
+_PACKET_GROUPS = [8, 16]
+_LARGEST_ONE_SHOT = 16 * KIB
+_LARGEST_PACKETS = 16 * MIB
+
+
+def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
+    for index, asked in enumerate(workload.sizes or []):
+        if asked > _LARGEST_PACKETS:
+            raise InputError(
+                f"sizes[{index}]: custom-allreduce is for small messages, up to "
+                f"{format_size(_LARGEST_PACKETS)}; allreduce and nvls-allreduce run larger ones"
+            )
+    dtypes = float_dtypes(workload, [Dtype.BFLOAT16] if shape.quick else FLOATS[::-1])
+    modes = workload.modes or list(Mode)
+    elements = [512, 32768] if shape.quick else _PACKET_ELEMENTS
+    groups = [None] if shape.quick else [None, *(g for g in _PACKET_GROUPS if g != shape.ranks)]
+    headlines = headline_sizes(workload, [elements[0] * dtypes[0].itemsize])
+
+    def case(group: int | None, dtype: Dtype, mode: Mode, asked: int) -> Case:
+        size = shape.size(asked)
+        algorithm = "one-shot" if asked <= _LARGEST_ONE_SHOT else "two-shot"
+        return Case(
+            name=f"{algorithm} {dtype} {size} {mode}" + (f" in groups of {group}" if group else ""),
+            size_bytes=size.run,
+            requested_size_bytes=size.shrunk_from,
+            collective=Collective.ALLREDUCE,
+            dtype=dtype,
+            mode=mode,
+            algorithm=algorithm,
+            own_kernel=True,
+            group_size=group,
+            warmups=1,
+            iterations=workload.iterations or iterations_for(shape, size.run),
+            headline=asked in headlines and (group, dtype, mode) == (None, dtypes[0], modes[0]),
+            not_applicable=shape.obstacle(peer_memory=True, mode=mode, group_size=group),
+            params={"rounds": 2 if shape.quick else 10},
+        )
+
+    return [
+        case(group, dtype, mode, asked)
+        for group, dtype, mode in product(groups, dtypes, modes)
+        for asked in workload.sizes or [count * dtype.itemsize for count in elements]
+    ]
+
+
+WORKLOAD = Workload(cases=_cases, options=REDUCTION_OPTIONS)
