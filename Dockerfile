@@ -1,4 +1,4 @@
-# Two targets, each for amd64 and arm64: `operator` and `workloads`. See docs/install.md.
+# Two targets, each for amd64 and arm64: `operator` and `workloads`. See docs/tasks/install.md.
 
 # Any base with apt, Python 3.11 or later, Open MPI 4.1 (mpi-operator does not speak 5) and no
 # user 1000.

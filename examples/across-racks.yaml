@@ -1,5 +1,5 @@
 # Runs NCCL over the network between all GB200 racks.
-# Use your cluster's RDMA resource name. RDMA needs unlimited locked memory: see docs/tasks.md.
+# Use your cluster's RDMA resource name. RDMA needs unlimited locked memory: see docs/tasks/validate.md.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:

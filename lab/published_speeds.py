@@ -1,6 +1,6 @@
 """The lowest published healthy figures, in GB/s, which the simulator runs at.
 
-docs/baselines.md names the sources.
+docs/reference/baselines.md names the sources.
 """
 
 from commval.api.model import Collective, Direction, Engine

@@ -16,7 +16,7 @@ def files() -> dict[Path, str]:
     return {
         _DASHBOARDS / "fleet.json": _encode(fleet.build()),
         _DASHBOARDS / "rack.json": _encode(rack.build()),
-        _REPOSITORY / "docs" / "metrics.md": reference.page(),
+        _REPOSITORY / "docs/reference/metrics.md": reference.page(),
     }
 
 

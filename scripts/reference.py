@@ -45,7 +45,7 @@ def generated_files() -> dict[Path, str]:
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     schema |= Report.model_json_schema(by_alias=True)
     return {
-        Path("docs/spec.md"): _spec_reference(),
+        Path("docs/reference/spec.md"): _spec_reference(),
         Path("schemas/report.schema.json"): json.dumps(schema, indent=2) + "\n",
     }
 

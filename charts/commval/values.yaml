@@ -52,13 +52,13 @@ serviceMonitor:
   labels: {}
   interval: 60s
 
-# See docs/monitoring.md.
+# See docs/tasks/monitor.md.
 prometheusRule:
   enabled: false
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
-  # Where your team reads docs/monitoring.md. Each alert then links to its entry.
+  # Where your team reads docs/tasks/monitor.md. Each alert then links to its entry.
   runbookUrl: ""
   rackFailed:
     severity: critical

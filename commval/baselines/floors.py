@@ -1,7 +1,7 @@
 """The least that healthy hardware reaches, as a share of its links' nominal rate.
 
-Each floor lies at least 10% under the lowest published healthy figure; docs/baselines.md has
-those. Where none is published there is no floor, or only a tentative one.
+Each floor lies at least 10% under the lowest published healthy figure, which
+docs/reference/baselines.md lists. Where none is published there is no floor, or a tentative one.
 """
 
 from dataclasses import dataclass

@@ -41,7 +41,7 @@ app.kubernetes.io/component: operator
 {{- if not (get $.Values $part).image }}{{ $missing = append $missing (printf "%s.image" $part) }}{{ end -}}
 {{- end -}}
 {{- if $missing -}}
-{{- fail (printf "Set %s. No image is published: build both targets of the Dockerfile, push them to your registry, and pass --set operator.image=REGISTRY/commval-operator:%s --set workloads.image=REGISTRY/commval-workloads:%s (see docs/install.md)" (join " and " $missing) .Chart.AppVersion .Chart.AppVersion) -}}
+{{- fail (printf "Set %s. No image is published: build both targets of the Dockerfile, push them to your registry, and pass --set operator.image=REGISTRY/commval-operator:%s --set workloads.image=REGISTRY/commval-workloads:%s (see docs/tasks/install.md)" (join " and " $missing) .Chart.AppVersion .Chart.AppVersion) -}}
 {{- end -}}
 {{- end }}
 
