@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 
 from benchmarks.fleet_rig import FAULTY_RACK, TRAYS, Rig, in_parallel
 from benchmarks.speed_gauge import SpeedGauge
-from commval_operator.names import QUARANTINE_KEY
+from commval_operator.model.names import QUARANTINE_KEY
 from lab.api import Api, Object
 from lab.waiting import wait_for
 

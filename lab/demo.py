@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from commval_operator.names import GROUP_LABEL, LAUNCHER, ROLE_LABEL
+from commval_operator.model.names import GROUP_LABEL, LAUNCHER, ROLE_LABEL
 from lab import tools
 from lab.api import ApiError, Object, condition
 from lab.cluster import Lab

@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.builders import dashboard, table, timeseries
 
-from commval_operator import metric_table as metrics
+from commval_operator.metrics import table as metrics
 from monitoring import panels, queries
 from monitoring.panels import Column, coloured, steps
 from monitoring.queries import State, series

@@ -10,7 +10,7 @@ from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-from commval_operator import metric_table as metrics
+from commval_operator.metrics import table as metrics
 from monitoring import queries
 from monitoring.queries import State
 

@@ -2,8 +2,8 @@
 
 from enum import IntEnum
 
-from commval_operator import metric_table as metrics
-from commval_operator.metric_table import Metric
+from commval_operator.metrics import table as metrics
+from commval_operator.metrics.table import Metric
 
 RACK = "namespace, group"
 RESULT = "namespace, validation, group, backend"

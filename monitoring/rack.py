@@ -2,8 +2,8 @@
 
 from grafana_foundation_sdk.builders import dashboard, statetimeline, table, timeseries
 
-from commval_operator import metric_table as metrics
-from commval_operator.metric_table import Metric
+from commval_operator.metrics import table as metrics
+from commval_operator.metrics.table import Metric
 from monitoring import panels, queries
 from monitoring.panels import Column, coloured
 from monitoring.queries import series

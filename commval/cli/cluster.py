@@ -9,7 +9,7 @@ import typer
 from commval.errors import InputError
 
 if TYPE_CHECKING:
-    from commval_operator.client import Client
+    from commval_operator.kube.client import Client
 
 NamespaceOption = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The namespace; the context's if left out.")
@@ -33,7 +33,7 @@ def operator_extra() -> Iterator[None]:
 def connection(kubeconfig: str | None, context: str | None) -> Iterator["Client"]:
     """A missing extra, a bad kubeconfig and a refused request all become an InputError."""
     with operator_extra():
-        from commval_operator.client import ApiError, Client
+        from commval_operator.kube.client import ApiError, Client
     try:
         yield Client.from_kubeconfig(kubeconfig, context)
     except ApiError as error:

@@ -11,7 +11,7 @@ from commval.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption
 from commval.errors import InputError
 
 if TYPE_CHECKING:
-    from commval_operator.preview import Preview
+    from commval_operator.commands.preview import Preview
 
 
 class PlanFormat(StrEnum):
@@ -45,7 +45,7 @@ def plan(
                 f"{file}: {resource.name} is in namespace {resource.namespace}, not {namespace}"
             )
     with connection(kubeconfig, context) as client:
-        from commval_operator.preview import preview
+        from commval_operator.commands.preview import preview
 
         fallback = namespace or client.default_namespace
         previews = [preview(client, each, each.namespace or fallback) for each in resources]

@@ -29,7 +29,7 @@ def report(
     if _names_a_file(name):
         finish(read_report(Path(name)), output)
     with operator_extra():
-        from commval_operator.reports import load_report
+        from commval_operator.commands.reports import load_report
     stored = load_report(
         name.rsplit("/", 1)[-1],
         namespace,

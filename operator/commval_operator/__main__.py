@@ -15,12 +15,12 @@ _log = logging.getLogger("commval_operator")
 
 
 def _main(arguments: argparse.Namespace) -> int:
-    from commval_operator.client import Client
-    from commval_operator.controller import Controller
-    from commval_operator.metrics import serve_metrics
-    from commval_operator.server import serve_probes
+    from commval_operator.controller.loop import Controller
+    from commval_operator.handlers import start_watching
+    from commval_operator.kube.client import Client
+    from commval_operator.metrics.collector import serve_metrics
+    from commval_operator.metrics.probes import serve_probes
     from commval_operator.uninstall import uninstall
-    from commval_operator.watch import start_watching
 
     client = Client.in_cluster()
     settings = settings_from(arguments, os.environ.get("POD_NAMESPACE") or client.default_namespace)

@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Callable
 
-from commval_operator import names
-from commval_operator.client import ApiError, Client, Json
-from commval_operator.controller import Controller
-from commval_operator.kinds import DEPLOYMENTS, PODS, VALIDATIONS
+from commval_operator.controller.loop import Controller
+from commval_operator.handlers import start_watching
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.kinds import DEPLOYMENTS, PODS, VALIDATIONS
+from commval_operator.model import names
+from commval_operator.model.snapshot import World
 from commval_operator.settings import Settings
-from commval_operator.watch import start_watching
-from commval_operator.world import World
 
 _log = logging.getLogger(__name__)
 _STOP_SECONDS = 45

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from commval_operator.permissions import Permission, needed_permissions
+from commval_operator.kube.permissions import Permission, needed_permissions
 from commval_operator.settings import Settings
 from lab.nodes import CLIQUE_LABEL, RACK_LABEL
 from lab.release import CHART, NAME

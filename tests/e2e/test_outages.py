@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 from kubernetes.config import incluster_config
 
-from commval_operator.client import ApiError, Client
-from commval_operator.kinds import NODES, WATCHED
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.kinds import NODES, WATCHED
 from lab import crds
 from lab.cluster import SYSTEM_NODE
 from lab.nodes import RACK_LABEL

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from commval_operator import names
-from commval_operator.client import ApiError, Client
-from commval_operator.fleet import read_fleet, with_usage
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.fleet import read_fleet, with_usage
+from commval_operator.model import names
 from lab.api import condition
 from lab.nodes import RACK_LABEL
 from lab.release import NAME

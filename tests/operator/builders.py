@@ -11,12 +11,9 @@ from commval.api.model import Backend, WorkloadType
 from commval.api.status import ValidationStatus
 from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind, Scope, Suspect, Verdict
-from commval_operator import names
-from commval_operator.metrics import OperatorCollector
-from commval_operator.policy.grouping import form_groups
-from commval_operator.settings import Settings
-from commval_operator.stored import FindingSummary, Reach, Result, Roster, Run
-from commval_operator.world import (
+from commval_operator.metrics.collector import OperatorCollector
+from commval_operator.model import names
+from commval_operator.model.snapshot import (
     Children,
     Fleet,
     Group,
@@ -27,6 +24,9 @@ from commval_operator.world import (
     Validation,
     World,
 )
+from commval_operator.model.stored import FindingSummary, Reach, Result, Roster, Run
+from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.settings import Settings
 
 NOW = datetime(2026, 3, 10, 2, 0, tzinfo=UTC)
 SETTINGS = Settings(("ns",), "image", node_actions=True, max_quarantined_nodes=3)

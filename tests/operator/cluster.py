@@ -4,14 +4,14 @@ import itertools
 from dataclasses import replace
 
 from commval.catalogue.plan import Plan
-from commval_operator import actions as do
-from commval_operator import names, stored
-from commval_operator.apply import Application
-from commval_operator.node_actions import node_patch
-from commval_operator.parsing import parse_node
-from commval_operator.reconcile import reconcile
-from commval_operator.storage import StoredGroup, parse_config_map
-from commval_operator.world import Children, Fleet, Job, Record
+from commval_operator.controller.execute import Application
+from commval_operator.controller.node_actions import node_patch
+from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.storage import StoredGroup, parse_config_map
+from commval_operator.model import actions as do
+from commval_operator.model import names, stored
+from commval_operator.model.snapshot import Children, Fleet, Job, Record
+from commval_operator.policy.reconcile import reconcile
 from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, validation, world
 from tests.operator.stage import log_of
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.parser import text_string_to_metric_families
 
 from commval.evidence.framing import encode_evidence, plan_from_environment
-from commval_operator.reports import load_report
+from commval_operator.commands.reports import load_report
 from lab.api import ApiError, condition
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Noise, rack_evidence

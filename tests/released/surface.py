@@ -8,7 +8,7 @@ import typer.main
 from commval.api.structural_schema import structural_schema
 from commval.cli import app
 from commval.report.model import Report
-from commval_operator.metric_table import METRICS
+from commval_operator.metrics.table import METRICS
 from scripts import crds
 
 ROOT = Path(__file__).parents[2]

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from commval_operator import names
-from commval_operator.stored import NodeRecord, from_text, to_text
+from commval_operator.model import names
+from commval_operator.model.stored import NodeRecord, from_text, to_text
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Corrupts, SlowGpu
 from lab.waiting import wait_for

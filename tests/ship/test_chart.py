@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from commval import __version__
-from commval_operator import names
-from commval_operator.permissions import needed_permissions
+from commval_operator.kube.permissions import needed_permissions
+from commval_operator.model import names
 from commval_operator.settings import Settings
 from lab import tools
 from lab.release import CHART

@@ -1,1 +1,1 @@
-"""Decisions, one policy a file: pure functions of what was observed and of the time."""
+"""Every decision, as pure functions of a snapshot. `reconcile` is the way in."""

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from commval.api.status import GroupPhase
-from commval_operator import names
-from commval_operator.actions import GiveUp, Launch, TakeTurn
-from commval_operator.policy.lineup import line_up, needs_usage
-from commval_operator.policy.progress import Progress
-from commval_operator.policy.records import Standings
-from commval_operator.policy.turns import Turns
-from commval_operator.stored import RosterGroup
-from commval_operator.world import Fleet, Setback, Validation, World
+from commval_operator.model import names
+from commval_operator.model.actions import GiveUp, Launch, TakeTurn
+from commval_operator.model.snapshot import Fleet, Setback, Validation, World
+from commval_operator.model.stored import RosterGroup
+from commval_operator.policy.placement.node_selection import line_up, needs_usage
+from commval_operator.policy.placement.reservations import Turns
+from commval_operator.policy.results.records import Standings
+from commval_operator.policy.runs.progress import Progress
 
 _BLIP = timedelta(seconds=5)
 

@@ -7,16 +7,16 @@ from cronsim import CronSim
 
 from commval.api.schedule import ScheduleSpec
 from commval.api.status import READY, Phase, ScheduleStatus
-from commval_operator.actions import (
+from commval_operator.model.actions import (
     Action,
     Announce,
     CreateValidation,
     DeleteValidation,
     WriteStatus,
 )
+from commval_operator.model.snapshot import Schedule, Validation
+from commval_operator.model.wording import clipped
 from commval_operator.policy.status import condition
-from commval_operator.wording import clipped
-from commval_operator.world import Schedule, Validation
 
 _LOOK_BACK = [timedelta(hours=2), timedelta(days=2), timedelta(days=62)]
 

@@ -19,10 +19,10 @@ from commval.api.status import (
     ValidationStatus,
 )
 from commval.report.model import Verdict, worst
-from commval_operator.policy.progress import Progress
-from commval_operator.stored import FindingSummary, Result
-from commval_operator.wording import clipped, counted, sentence, some
-from commval_operator.world import Group, Meta, Validation
+from commval_operator.model.snapshot import Group, Meta, Validation
+from commval_operator.model.stored import FindingSummary, Result
+from commval_operator.model.wording import clipped, counted, sentence, some
+from commval_operator.policy.runs.progress import Progress
 
 _FINDINGS = 20
 _SUSPECTS = 8

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase, Phase, ValidationStatus
 from commval.report.model import Finding, Verdict
-from commval_operator import names
-from commval_operator.actions import (
+from commval_operator.model import names
+from commval_operator.model.actions import (
     Action,
     Announce,
     DeleteValidation,
@@ -18,18 +18,19 @@ from commval_operator.actions import (
     StoreRoster,
     WriteStatus,
 )
-from commval_operator.policy import records, status
+from commval_operator.model.snapshot import Fleet, Group, Setback, Validation, World
+from commval_operator.model.stored import Result, Roster
+from commval_operator.model.wording import counted, setup_error, some
+from commval_operator.policy import status
 from commval_operator.policy.admission import admit, usable_fleet
-from commval_operator.policy.comparison import comparisons
-from commval_operator.policy.grouping import form_groups
-from commval_operator.policy.progress import Progress, follow
-from commval_operator.policy.records import Standings
-from commval_operator.policy.teardown import is_clear, tear_down
-from commval_operator.policy.turns import Turns
-from commval_operator.stored import Result, Roster
-from commval_operator.summary import summarise_finding
-from commval_operator.wording import counted, setup_error, some
-from commval_operator.world import Fleet, Group, Setback, Validation, World
+from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.policy.placement.reservations import Turns
+from commval_operator.policy.results import records
+from commval_operator.policy.results.comparison import comparisons
+from commval_operator.policy.results.records import Standings
+from commval_operator.policy.results.summary import summarise_finding
+from commval_operator.policy.runs.progress import Progress, follow
+from commval_operator.policy.runs.teardown import is_clear, tear_down
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."

@@ -1,0 +1,1 @@
+"""What the CLI asks a cluster, with the user's own credentials."""

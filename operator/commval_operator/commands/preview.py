@@ -1,0 +1,135 @@
+"""What a validation would do now, by the operator's own policies. It changes nothing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from commval.api.spec import FailureAction, ValidationSpec
+from commval.errors import InputError
+from commval.loading.loader import Resource
+from commval.report.model import Finding
+from commval_operator.commands.installation import find_installations
+from commval_operator.kube import manifests
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.fleet import read_fleet, read_queues, with_usage
+from commval_operator.kube.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
+from commval_operator.kube.storage import parse_config_map
+from commval_operator.model import names
+from commval_operator.model.snapshot import Meta, Node, Record, Services
+from commval_operator.model.stored import RosterGroup, Stores
+from commval_operator.model.wording import setup_error
+from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.policy.placement.node_selection import Lineup, line_up, needs_usage
+from commval_operator.policy.results.records import Standings
+from commval_operator.settings import Settings
+
+
+@dataclass
+class GroupPreview:
+    name: str
+    nodes: list[str]
+    left_out: dict[str, str]
+    findings: list[Finding]
+    ranks: int = 0
+    cases: int = 0
+    manifests: list[Json] = field(default_factory=list)
+
+
+@dataclass
+class Preview:
+    name: str
+    namespace: str
+    groups: list[GroupPreview]
+    not_selected: list[str]
+    """GPU nodes that the target does not cover."""
+    warnings: list[str]
+
+
+def preview(client: Client, resource: Resource, namespace: str) -> Preview:
+    now = datetime.now(UTC)
+    spec = manifests.scheduled_spec(resource.schedule) if resource.schedule else resource.spec
+    settings, warnings = _operator_settings(client, spec, namespace)
+    fleet = read_fleet(client, now)
+    if needs_usage(spec):
+        fleet = with_usage(client, fleet)
+    services = Services(
+        mpi_jobs=client.items_if_served(MPI_JOBS, namespace, labels=names.RUN_LABEL) is not None,
+        compute_domains=client.items_if_served(DOMAINS, namespace, labels=names.RUN_LABEL)
+        is not None,
+        queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
+    )
+    stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
+    standings = Standings([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
+    meta = Meta(namespace, resource.name, uid="plan", created_at=now)
+    groups = [
+        _group(
+            meta, spec, entry, line_up(spec, entry, fleet, services, standings, (), now), settings
+        )
+        for entry in form_groups(spec, fleet.nodes)
+    ]
+    if job := next((group.manifests[-1] for group in groups if group.manifests), None):
+        warnings += _admission_warnings(client, job)
+    return Preview(
+        meta.name, namespace, groups, _unselected(fleet.nodes.values(), groups), warnings
+    )
+
+
+def _operator_settings(
+    client: Client, spec: ValidationSpec, namespace: str
+) -> tuple[Settings, list[str]]:
+    unknown = Settings((namespace,), workloads_image="WORKLOADS-IMAGE")
+    try:
+        installed = find_installations(client, namespace)
+    except ApiError as error:
+        return unknown, [f"The operator's settings cannot be read: {error}"]
+    settings = next((i.settings for i in installed if namespace in i.settings.namespaces), None)
+    if settings is None:
+        return unknown, [f"No operator serves namespace {namespace}. See `commval doctor`."]
+    if spec.on_failure.action is not FailureAction.NONE and not settings.node_actions:
+        return settings, ["onFailure will do nothing, as the chart's nodeActions are off."]
+    return settings, []
+
+
+def _group(
+    meta: Meta, spec: ValidationSpec, entry: RosterGroup, lineup: Lineup, settings: Settings
+) -> GroupPreview:
+    run = lineup.run
+    reasons = {name: why.reason for name, why in lineup.unfit.items()}
+    reasons |= dict.fromkeys(lineup.busy, "is in use")
+    nodes = run.nodes if run else []
+    otherwise = "is in a group that cannot run" if lineup.findings else "has too few idle mates"
+    left_out = {name: reasons.get(name, otherwise) for name in entry.nodes if name not in nodes}
+    group = GroupPreview(entry.name, nodes, left_out, list(lineup.findings))
+    if run is None:
+        return group
+    try:
+        plan = manifests.plan_for(spec, entry.name, run)
+        job = manifests.mpi_job(meta, spec, run, plan, settings)
+    except InputError as error:
+        group.findings.append(setup_error(f"It cannot run: {error}", "Change the target."))
+        group.nodes = []
+        return group
+    group.ranks = plan.world_size
+    group.cases = sum(not case.not_applicable for each in plan.workloads for case in each.cases)
+    group.manifests = [*([manifests.compute_domain(meta, plan)] if run.compute_domain else []), job]
+    for manifest in group.manifests:
+        del manifest["metadata"]["ownerReferences"]
+    return group
+
+
+def _unselected(nodes: Iterable[Node], groups: list[GroupPreview]) -> list[str]:
+    covered = {name for group in groups for name in (*group.nodes, *group.left_out)}
+    return sorted(node.name for node in nodes if node.has_gpus and node.name not in covered)
+
+
+def _admission_warnings(client: Client, job: Json) -> list[str]:
+    """Shows one worker to the API server as a dry run, which meets Pod Security and quotas."""
+    template = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]
+    where = {"generateName": "commval-plan-", "namespace": job["metadata"]["namespace"]}
+    pod = {"apiVersion": "v1", "kind": "Pod", **template, "metadata": template["metadata"] | where}
+    try:
+        client.create(PODS, pod, dry_run=True)
+    except ApiError as error:
+        if "cannot create resource" not in str(error):
+            return [f"The API server would refuse the workers: {error}"]
+    return []

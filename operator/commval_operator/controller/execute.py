@@ -1,0 +1,172 @@
+"""Carries out the actions of a step."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from commval.catalogue.plan import Plan
+from commval.errors import InputError
+from commval.evidence.framing import plan_environment
+from commval.report.model import Verdict
+from commval_operator.controller.judging import Judging
+from commval_operator.controller.node_actions import act_on_nodes
+from commval_operator.kube import manifests, storage
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
+from commval_operator.kube.storage import GroupStore
+from commval_operator.model import actions as do
+from commval_operator.model import names
+from commval_operator.model.snapshot import Group, Record, Schedule, Validation
+from commval_operator.model.stored import Result, Run
+from commval_operator.model.wording import clipped, setup_error
+from commval_operator.policy.results.quarantine import NodeChanges
+from commval_operator.settings import Settings
+
+_log = logging.getLogger(__name__)
+_MAX_NODE_NOTES = 50
+_NOTE_CHARACTERS = 500
+_TRANSIENT = (0, 409, 429)
+
+
+class Application:
+    """One step being carried out, on a thread of its own."""
+
+    def __init__(
+        self, step: do.Step, client: Client, settings: Settings, clock: Callable[[], datetime]
+    ) -> None:
+        self.step = step
+        self.reached: do.Action = step.actions[0]
+        self._client, self._settings, self._clock = client, settings, clock
+        self._abandoned = False
+        self._plan: Plan | None = None
+
+    def run(self) -> None:
+        for action in self.step.actions:
+            if not self._abandoned:
+                self.reached = action
+                self._apply(action)
+
+    def _apply(self, action: do.Action) -> None:
+        client, owner, group = self._client, self.step.owner, self.step.group
+        match action, owner:
+            case do.PruneRecord(nodes), Record() as record:
+                storage.prune_record(client, record, nodes)
+            case do.Announce(reason, message, warning), _:
+                self._announce(reason, message, warning)
+            case do.WriteStatus(status), Validation(meta) | Schedule(meta):
+                kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES
+                body = status.model_dump(mode="json", exclude_none=True)
+                client.replace_status(kind, meta.namespace, meta.name, meta.uid, body)
+            case do.DeleteValidation(meta), _:
+                client.delete(VALIDATIONS, meta.namespace, meta.name, uid=meta.uid)
+            case do.CreateValidation(due), Schedule(meta, spec) if spec:
+                body = manifests.scheduled_validation(meta, spec, due)
+                client.create(VALIDATIONS, body)
+                self._announce("Created", f"Created validation {body['metadata']['name']}")
+            case do.SetFinalizer(held), Validation(meta):
+                others = [name for name in meta.finalizers if name != names.FINALIZER]
+                finalizers = [*others, names.FINALIZER] if held else others
+                changes = {"metadata": {"resourceVersion": meta.version, "finalizers": finalizers}}
+                client.patch(VALIDATIONS, meta.namespace, meta.name, changes)
+            case do.StoreRoster(roster), Validation(meta):
+                storage.store_roster(client, meta, roster)
+            case _, Validation() as validation if group:
+                self._apply_to_group(action, validation, group)
+            case _:
+                raise TypeError(f"{action} does not apply to {type(owner).__name__}")
+
+    def _apply_to_group(self, action: do.Action, validation: Validation, group: Group) -> None:
+        client, meta = self._client, validation.meta
+        store = GroupStore(client, meta, group)
+        judging = Judging(client, store, validation, group, self._settings, self._clock())
+        match action:
+            case do.TakeTurn(run):
+                try:
+                    plan = manifests.plan_for(validation.spec, group.name, run)
+                    plan_environment(plan)
+                except InputError as error:
+                    self._abandoned = True
+                    cause = setup_error(f"It cannot run: {error}", "Change the target or the spec.")
+                    self._tell(judging.give_up(do.GiveUp((cause, *run.findings), run.busy_nodes)))
+                else:
+                    store.begin_run(run, plan)
+                    self._plan = plan
+            case do.Launch(run):
+                self._launch(validation, group, run, store)
+            case do.SaveRun(run):
+                if run.stopping_since:
+                    run = run.model_copy(update={"stopping_since": self._clock()})
+                store.save_run(run)
+            case do.Judge():
+                self._tell(judging.judge(action))
+            case do.GiveUp():
+                self._tell(judging.give_up(action))
+            case do.Compare():
+                result = judging.compare(action)
+                if not all(finding.acted_on for finding in result.findings):
+                    self._tell(result)
+            case do.Settle() if group.result:
+                self._settle(action, validation, group.result, store)
+            case do.DeleteJob():
+                client.delete(MPI_JOBS, meta.namespace, group.object_name)
+            case do.DeleteDomain():
+                client.delete(DOMAINS, meta.namespace, group.object_name)
+            case do.EndTurn():
+                store.end_run()
+            case _:
+                raise TypeError(f"{action} does not apply to a group")
+
+    def _launch(self, validation: Validation, group: Group, run: Run, store: GroupStore) -> None:
+        meta, spec = validation.meta, validation.spec
+        # The stored plan is the one that gets judged, and an upgrade could plan differently.
+        plan = self._plan or store.plan()
+        if run.compute_domain:
+            self._client.ensure(DOMAINS, manifests.compute_domain(meta, plan))
+        self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
+
+    def _settle(
+        self, action: do.Settle, validation: Validation, result: Result, store: GroupStore
+    ) -> None:
+        client, namespace = self._client, validation.meta.namespace
+        refusals: list[str] = []
+
+        @contextmanager
+        def noting_refusal(what: str) -> Iterator[None]:
+            try:
+                yield
+            except ApiError as error:
+                if not action.last_try or error.code in _TRANSIENT:
+                    raise
+                refusals.append(clipped(f"{result.group}: {what}: {error}", _NOTE_CHARACTERS))
+
+        if action.records:
+            with noting_refusal("the record was not updated"):
+                storage.store_records(client, namespace, action.records)
+        changes = NodeChanges()
+        with noting_refusal("not every node was quarantined or released"):
+            changes = act_on_nodes(client, validation, result, action.records, self._settings)
+        done = changes.notes
+        notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
+        settled = result.model_copy(update={"settled": True, "node_actions": notes})
+        store.save_result(settled)
+        warning = bool(refusals) or result.verdict is not Verdict.PASSED
+        for note in (refusals + done)[:_MAX_NODE_NOTES]:
+            self._announce("NodeAction", note, warning)
+
+    def _tell(self, result: Result) -> None:
+        outcome = result.verdict or "Skipped"
+        detail = "".join(f": {f.kind}: {f.message}" for f in result.findings[:1])
+        message = f"Group {result.group} {outcome}{detail}"
+        self._announce(f"Group{outcome}", message, warning=bool(result.findings))
+
+    def _announce(self, reason: str, message: str, warning: bool = False) -> None:
+        owner = self.step.owner
+        assert isinstance(owner, Validation | Schedule)
+        kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES
+        _log.info("%s", message, extra={"object": str(owner.meta), "reason": reason})
+        try:
+            event = manifests.event(owner.meta, kind, reason, message, warning, self._clock())
+            self._client.create(EVENTS, event)
+        except ApiError as error:
+            _log.warning("an event was lost: %s", error, extra={"object": str(owner.meta)})

@@ -1,0 +1,114 @@
+"""Gives a group its result: reads the launcher's log or a stored report, and stores the verdict."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from datetime import datetime
+
+from commval.evidence.framing import read_evidence
+from commval.evidence.model import Evidence
+from commval.judge import untested_group
+from commval.report.model import Finding, GroupReport, Verdict
+from commval.units import MIB
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.fleet import read_nodes
+from commval_operator.kube.storage import GroupStore
+from commval_operator.model import names
+from commval_operator.model.actions import Compare, GiveUp, Judge
+from commval_operator.model.snapshot import Group, Validation
+from commval_operator.model.stored import Result
+from commval_operator.model.wording import setup_error
+from commval_operator.policy.results.assessment import assess, broke_off
+from commval_operator.policy.results.comparison import (
+    after_comparison,
+    awaits_comparison,
+    not_compared,
+)
+from commval_operator.policy.results.records import counts
+from commval_operator.policy.results.summary import summarise
+from commval_operator.policy.runs.losses import lost_nodes
+from commval_operator.settings import Settings
+
+_log = logging.getLogger(__name__)
+_LOG_BYTES = 12 * MIB
+"""Logs rotate at 10 MiB."""
+_UNPACKING = threading.Lock()
+"""Unpacked evidence is the operator's largest use of memory, and Python judges on one core."""
+
+
+@dataclass(frozen=True)
+class Judging:
+    client: Client
+    store: GroupStore
+    validation: Validation
+    group: Group
+    settings: Settings
+    now: datetime
+
+    def judge(self, action: Judge) -> Result:
+        run, causes, log = self.group.run, list(action.findings), None
+        assert run is not None
+        try:
+            plan = self.store.plan()
+        except ValueError:
+            damaged = f"The plan in ConfigMap {self.group.object_name} cannot be read"
+            return self.give_up(GiveUp((setup_error(damaged, "Run it again."),)))
+        try:
+            namespace = self.validation.meta.namespace
+            log = self.client.pod_log(namespace, action.launcher, names.LAUNCHER, _LOG_BYTES)
+        except ApiError as error:
+            if not action.last_try and error.code != 404:
+                raise
+            causes = causes or [
+                setup_error(
+                    f"The launcher's log cannot be read: {error}",
+                    "Check that the API server reaches the launcher's kubelet, and run it again.",
+                )
+            ]
+        with _UNPACKING:
+            evidence = Evidence() if log is None else read_evidence(log)
+        if (causes or broke_off(evidence)) and (loss := self._lost_node()):
+            causes = [loss]
+        with _UNPACKING:
+            report = assess(plan, evidence, causes, run)
+            result = summarise(report, run, self.now)
+        provisional = awaits_comparison(result, self.validation)
+        return self._save(result.model_copy(update={"provisional": provisional}), report)
+
+    def give_up(self, action: GiveUp) -> Result:
+        run, name, backend = self.group.run, self.group.name, self.validation.spec.backend
+        loss = self._lost_node() if run and run.running_since else None
+        findings = [*([loss] if loss else action.findings), *(run.findings if run else [])]
+        report = None
+        result = Result(group=name, backend=backend, completed_at=self.now)
+        if findings:
+            report = untested_group(name, backend, run.nodes if run else [], findings)
+            result = summarise(report, run, self.now)
+        busy = action.busy_nodes or result.busy_nodes
+        return self._save(result.model_copy(update={"busy_nodes": busy}), report)
+
+    def compare(self, action: Compare) -> Result:
+        old = self.group.result
+        assert old is not None
+        try:
+            report = action.peers.judge(self.store.report())
+        except ApiError:
+            raise
+        except Exception as error:
+            # Whether it is damage or a fault of ours, another try would end the same way.
+            _log.warning("cannot compare %s", self.group.object_name, exc_info=error)
+            return self._save(not_compared(old, self.group.object_name), None)
+        return self._save(after_comparison(old, report, action.vouched), report)
+
+    def _lost_node(self) -> Finding | None:
+        """It is the cause behind lost pods and logs, and must not be blamed for a hang."""
+        nodes = self.group.run.nodes if self.group.run else []
+        return lost_nodes(nodes, read_nodes(self.client, nodes))
+
+    def _save(self, result: Result, report: GroupReport | None) -> Result:
+        # A comparison that is Inconclusive still has an earlier pass to take back.
+        has_effect = result.verdict is Verdict.FAILED or result.thorough or result.compared
+        settled = not (has_effect and counts(result, self.settings))
+        result = result.model_copy(update={"settled": settled})
+        self.store.save_result(result, report)
+        return result

@@ -1,0 +1,152 @@
+"""The loop: observe, decide with the pure `reconcile`, apply."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+from commval_operator.controller.dispatch import Dispatcher, Failure
+from commval_operator.controller.execute import Application
+from commval_operator.controller.node_lister import NodeLister
+from commval_operator.controller.observe import NamespaceObserver
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.model.actions import Step
+from commval_operator.model.snapshot import World
+from commval_operator.policy.reconcile import reconcile
+from commval_operator.settings import Settings
+
+_log = logging.getLogger(__name__)
+_IDLE_TICK, _TICK = timedelta(seconds=5), timedelta(seconds=1)
+_PAUSE_SECONDS = 0.1
+"""Lets a burst of wake-ups become one pass."""
+_LOOP_STALLED = timedelta(minutes=5)
+_STEPS_STALLED = timedelta(minutes=15)
+_SHUTDOWN_SECONDS = 15
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Controller:
+    def __init__(
+        self, client: Client, settings: Settings, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self.client, self.settings = client, settings
+        self.world: World | None = None
+        """The latest observation, for metrics."""
+        self.observed_at: datetime | None = None
+        """When every namespace was last read."""
+        self.probes = {"/healthz": self.why_not_alive, "/readyz": self.why_not_ready}
+        self.passes = 0
+        self._errors = 0
+        self._clock = clock
+        self._passed_at = clock()
+        self._woken, self._stopping = threading.Event(), threading.Event()
+        self.observers = {n: NamespaceObserver(client, n, clock()) for n in settings.namespaces}
+        self._nodes = NodeLister(client, settings, clock, self.wake)
+        self._dispatcher = Dispatcher(self._carry_out, self.wake)
+
+    @property
+    def errors(self) -> int:
+        return self._errors + self._dispatcher.errors + self._nodes.errors
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._woken.set()
+
+    def why_not_alive(self) -> str | None:
+        """An API server that is down is no reason: a restart would not help."""
+        now, progressed_at = self._clock(), self._dispatcher.progressed_at
+        if now - self._passed_at > _LOOP_STALLED:
+            return f"no reconcile pass has ended since {self._passed_at:%H:%M:%S} UTC"
+        if self._dispatcher.under_way and progressed_at and now - progressed_at > _STEPS_STALLED:
+            return f"no action has ended since {progressed_at:%H:%M:%S} UTC"
+        return None
+
+    def why_not_ready(self) -> str | None:
+        """It stays ready through an outage, so that Prometheus can still see the failures."""
+        if self.world is None or not (self.observed_at or self.world.services):
+            return "the stored results have not been read yet"
+        return "shutting down" if self._stopping.is_set() else self.why_not_alive()
+
+    def run(self, until: Callable[[World], bool] = lambda _: False) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            try:
+                next_pass = self.run_once()
+            except Exception:
+                # The heartbeat stops too, so a fault that lasts ends in a restart.
+                _log.exception("a reconcile pass failed")
+                self._errors += 1
+                next_pass = self._clock() + _TICK
+            if self.world and until(self.world):
+                break
+            self._stopping.wait(_PAUSE_SECONDS)
+            self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
+        self._dispatcher.finish(_SHUTDOWN_SECONDS)
+
+    def run_once(self) -> datetime:
+        """One pass. Returns when the next is due if nothing happens."""
+        world = self.world = self._observe()
+        if not world.unread:
+            self.observed_at = world.now
+        decision = reconcile(world)
+        for meta, error in decision.errors:
+            self._errors += 1
+            _log.error("cannot reconcile", exc_info=error, extra={"object": str(meta)})
+        if decision.wants_nodes:
+            self._nodes.start(usage=decision.wants_usage)
+        retries = [self._dispatcher.start(step, world.now) for step in decision.steps]
+        self.passes += 1
+        self._passed_at = now = self._clock()
+        groups = (group for each in world.validations for group in each.groups.values())
+        active = world.unread or decision.wants_nodes or any(g.run or g.setback for g in groups)
+        times = [*filter(None, retries), *(due for due in decision.wake_times if due > world.now)]
+        return min([now + (_TICK if active else _IDLE_TICK), *times])
+
+    def _observe(self) -> World:
+        # First, so that the caches hold the writes of every step that is no longer under way.
+        for step in self._dispatcher.collect(self._clock()):
+            if self.settings.node_actions and step.may_change_nodes:
+                self._nodes.invalidate()
+        services = {}
+        for namespace, observer in self.observers.items():
+            try:
+                services[namespace] = observer.refresh(self._clock)
+            except Exception as error:
+                self._errors += 1
+                trace = not isinstance(error, ApiError)
+                _log.warning("cannot read namespace %s: %s", namespace, error, exc_info=trace)
+        self._nodes.collect()
+        now, observers = self._clock(), self.observers.values()
+        steps = self._dispatcher.under_way, self._dispatcher.setbacks
+        world = World(
+            now=now,
+            settings=self.settings,
+            validations=[v for each in observers for v in each.validations(now, *steps)],
+            schedules=[s for each in observers for s in each.schedules(*steps)],
+            records=[record for each in observers for record in each.records()],
+            services=services,
+            fleet=self._nodes.fleet,
+            fleet_setback=self._nodes.setback,
+        )
+        self._dispatcher.forget_all_but(world.keys)
+        return world
+
+    def _carry_out(self, step: Step) -> Failure | None:
+        """On the step's own thread."""
+        observer = self.observers[step.namespace]
+        application = Application(step, self.client, self.settings, self._clock)
+        try:
+            # The launcher may have ended unseen. If anything has, the next pass decides anew.
+            if not (step.group and step.ends_run) or observer.confirms(step.group):
+                application.run()
+        except Exception as error:
+            return type(application.reached), error
+        finally:
+            observer.read_back(step)
+        return None

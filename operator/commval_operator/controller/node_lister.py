@@ -1,0 +1,65 @@
+"""Lists the nodes for the snapshot, on a thread, whenever a decision wants them fresh.
+
+Nodes are not watched: they are large and change all the time, and kopf took 40 s to index 2,520.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from commval_operator.controller.dispatch import after_failure
+from commval_operator.kube.client import Client
+from commval_operator.kube.fleet import read_fleet, with_usage
+from commval_operator.model.snapshot import Fleet, Setback
+from commval_operator.settings import Settings
+
+_FRESH = timedelta(seconds=5)
+"""How long turns may be given from one listing, on top of three times what it took."""
+
+
+class NodeLister:
+    """Only the loop's thread calls it."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        clock: Callable[[], datetime],
+        wake: Callable[[], None],
+    ) -> None:
+        self.fleet: Fleet | None = None
+        self.setback: Setback | None = None
+        self.errors = 0
+        self._client, self._settings, self._clock, self._wake = client, settings, clock, wake
+        self._thread = ThreadPoolExecutor(1, "nodes")
+        self._listing: Future[None] | None = None
+        self._listed: Fleet | None = None
+        self._changed_at = clock()
+
+    def start(self, *, usage: bool) -> None:
+        if not (self._listing or (self.setback and self.setback.is_resting(self._clock()))):
+            self._listing = self._thread.submit(self._list, usage)
+            self._listing.add_done_callback(lambda _: self._wake())
+
+    def invalidate(self) -> None:
+        """No turn is given from a listing that began before now."""
+        self._changed_at = self._clock()
+
+    def collect(self) -> None:
+        now = self._clock()
+        if self._listing and self._listing.done():
+            error, self._listing = self._listing.exception(), None
+            self.errors += error is not None
+            self.setback = after_failure(self.setback, (Fleet, error), now) if error else None
+            if fleet := self._listed:
+                self.fleet = replace(fleet, fresh_until=now + _FRESH + 3 * (now - fleet.read_at))
+        if self.fleet and self.fleet.read_at < self._changed_at:
+            self.fleet = replace(self.fleet, fresh_until=None)
+
+    def _list(self, usage: bool) -> None:
+        self._listed = None
+        # If the usage cannot be read, the validations that need none still get the nodes.
+        self._listed = read_fleet(self._client, self._clock())
+        if usage:
+            self._listed = with_usage(self._client, self._listed, self._settings.namespaces)

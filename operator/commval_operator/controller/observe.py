@@ -1,0 +1,183 @@
+"""One namespace as the policies see it, from caches that kopf's watches feed.
+
+A watch can lag or fall silent, so the API server is also asked directly: for everything at a
+fixed interval, for what a step wrote, and for a run's pods before the run is ended.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from commval_operator.kube import kinds, parsing
+from commval_operator.kube.cache import Cache
+from commval_operator.kube.client import Client
+from commval_operator.kube.fleet import labelled_domains, read_queues
+from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map
+from commval_operator.model import actions as do
+from commval_operator.model import names
+from commval_operator.model.snapshot import (
+    Children,
+    Group,
+    Record,
+    Schedule,
+    Services,
+    Setback,
+    Validation,
+)
+
+RESYNC = timedelta(seconds=15)
+"""The most that a silent watch delays anything."""
+
+
+class NamespaceObserver:
+    def __init__(self, client: Client, namespace: str, now: datetime) -> None:
+        self._client, self._namespace = client, namespace
+        self._validations = Cache(client, namespace, kinds.VALIDATIONS, parsing.parse_validation)
+        self._schedules = Cache(client, namespace, kinds.SCHEDULES, parsing.parse_schedule)
+        self._stored = Cache(client, namespace, kinds.CONFIG_MAPS, parse_config_map)
+        self._pods = Cache(client, namespace, kinds.PODS, parsing.parse_pod)
+        self._jobs = Cache(client, namespace, kinds.MPI_JOBS, parsing.parse_job)
+        self._domains = Cache(client, namespace, kinds.DOMAINS, parsing.parse_domain)
+        self._warnings = Cache(client, namespace, kinds.EVENTS, parsing.parse_complaint)
+        own: list[Cache[Any]] = [self._validations, self._schedules, self._stored]
+        children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
+        self.caches = {cache.kind: cache for cache in own + children}
+        self._queues: frozenset[str] = frozenset()
+        self._freed_domains: set[str] = set()
+        self._first_seen: dict[str, datetime] = {}
+        self._resync_at = now
+        self._behind = threading.Event()
+
+    def refresh(self, clock: Callable[[], datetime]) -> Services:
+        """Asks for what no watch tells. If it raises, nothing here may be acted on."""
+        # A new validation must see the CRDs and queues that were installed just before it.
+        uids = {each.meta.uid for each in self._validations.objects().values()}
+        now = clock()
+        if now >= self._resync_at or self._behind.is_set() or not uids <= self._first_seen.keys():
+            self._resync(now)
+            self._resync_at = clock() + RESYNC
+        runs = (e.run for e in self._stored.objects().values() if isinstance(e, StoredGroup))
+        gone = {run.domain_uid for run in runs if run and run.domain_uid}
+        gone -= {domain.uid for domain in self._domains.objects().values()}
+        self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
+        return Services(self._jobs.served, self._domains.served, self._queues)
+
+    def _resync(self, now: datetime) -> None:
+        self._resync_at = now
+        self._behind.clear()
+        own, *others = self.caches.values()
+        own.resync()
+        validations = self._validations.objects().values()
+        for cache in others:
+            cache.resync()
+        if any(v.spec.queue_name and not v.status.phase.is_final for v in validations):
+            self._queues = read_queues(self._client, self._namespace)
+        self._first_seen = {v.meta.uid: self._first_seen.get(v.meta.uid, now) for v in validations}
+
+    def confirms(self, group: Group) -> bool:
+        """Whether the API server still shows the children that a decision was based on."""
+        # Pods before jobs: a worker that is gone while its job is still unfinished was lost.
+        self._pods.read_run(name := group.object_name)
+        self._jobs.read(name)
+        self._domains.read(name)
+        pods = tuple(pod for run, _, pod in self._pods.by_run() if run == name)
+        job, domain = self._jobs.objects().get(name), self._domains.objects().get(name)
+        return replace(group.children, job=job, domain=domain, pods=pods).is_like(group.children)
+
+    def read_back(self, step: do.Step) -> None:
+        """Reads what a step may have written, so that the next snapshot has it."""
+        try:
+            for action in step.actions:
+                self._read_back(action, step)
+            if step.group:
+                self._stored.read(step.group.object_name)
+            elif isinstance(step.owner, Validation):
+                self._validations.read(step.owner.meta.name)
+        except Exception:
+            self._behind.set()  # The resync that follows says why, should it fail too.
+
+    def _read_back(self, action: do.Action, step: do.Step) -> None:
+        name = step.group.object_name if step.group else ""
+        match action, step.owner:
+            case _, Record() as record:
+                self._stored.read(record.name)
+            case _, Schedule(meta):
+                self._schedules.read(meta.name)
+                self._validations.resync()
+            case do.StoreRoster(), Validation(meta):
+                self._stored.read(names.roster_name(meta.name, meta.uid))
+            case do.Settle(records), _:
+                for group in {each.group for each in records.values()}:
+                    self._stored.read(names.record_name(group))
+            case do.Launch() | do.DeleteDomain(), _:
+                self._jobs.read(name)
+                self._domains.read(name)
+            case do.DeleteJob(), _:
+                self._jobs.read(name)
+                self._pods.read_run(name)
+
+    def records(self) -> list[Record]:
+        return [entry for entry in self._stored.objects().values() if isinstance(entry, Record)]
+
+    def schedules(
+        self, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+    ) -> list[Schedule]:
+        return [
+            replace(each, acting=each.meta.uid in under_way, setback=setbacks.get(each.meta.uid))
+            for each in self._schedules.objects().values()
+        ]
+
+    def validations(
+        self, now: datetime, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+    ) -> list[Validation]:
+        stored, jobs, domains = (
+            self._stored.objects(),
+            self._jobs.objects(),
+            self._domains.objects(),
+        )
+        pods, warnings, rosters = defaultdict(list), defaultdict(list), {}
+        # By validation and object name. A better source of a group's name overrides a worse.
+        group_names: dict[str, dict[str, str]] = defaultdict(dict)
+        for name, owner, _ in (*self._jobs.by_run(), *self._domains.by_run()):
+            group_names[owner][name] = name
+        for name, owner, pod in self._pods.by_run():
+            group_names[owner][name] = name
+            pods[name].append(pod)
+        for warning in self._warnings.objects().values():
+            warnings[warning.run].append(warning)
+        for name, entry in stored.items():
+            if isinstance(entry, StoredGroup):
+                group_names[entry.owner_uid][name] = entry.name
+            elif isinstance(entry, StoredRoster):
+                rosters[entry.owner_uid] = entry
+        for owner, roster in rosters.items():
+            group_names[owner] |= {key: name for name, key in roster.object_names.items()}
+
+        def group(name: str, key: str) -> Group:
+            entry, step = stored.get(key), under_way.get(key)
+            kept = entry if isinstance(entry, StoredGroup) else None
+            run = kept.run if kept else None
+            # A turn that is still being stored already holds its nodes.
+            if run is None and step and isinstance(first := step.actions[0], do.TakeTurn):
+                run = first.run
+            labelled = bool(run and run.domain_uid and run.domain_uid not in self._freed_domains)
+            parts = jobs.get(key), domains.get(key), tuple(pods[key]), tuple(warnings[key])
+            version, result = (kept.version, kept.result) if kept else (None, None)
+            children = Children(now, *parts, labelled)
+            return Group(name, key, children, version, run, result, bool(step), setbacks.get(key))
+
+        return [
+            replace(
+                each,
+                roster=rosters[uid].roster if uid in rosters else None,
+                groups={name: group(name, key) for key, name in group_names[uid].items()},
+                first_seen=self._first_seen[uid],
+                acting=uid in under_way,
+                setback=setbacks.get(uid),
+            )
+            for each in self._validations.objects().values()
+            if (uid := each.meta.uid) in self._first_seen
+        ]

@@ -1,0 +1,248 @@
+"""The one module that talks to the API server.
+
+It uses the `kubernetes` package for credentials and TLS, and plain JSON for objects: typed
+models take three times the memory on a large fleet, and cannot read a log that is not UTF-8.
+"""
+
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes import config
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from commval import __version__
+from commval.errors import InputError
+from commval_operator.kube.kinds import PODS, Kind
+
+Json = dict[str, Any]
+
+_PAGE = 250
+"""Of objects. A worker pod of a 1,000-node group takes 160 KB."""
+_METADATA_PAGE = 2000
+_TIMEOUT = urllib3.Timeout(connect=5, read=30)
+_LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
+_LOG_SECONDS = 60
+_RETRY = urllib3.Retry(
+    3,
+    allowed_methods=["GET"],
+    status_forcelist=[429, 500, 502, 503, 504],
+    backoff_factor=0.1,
+    raise_on_status=False,
+)
+"""A listing is many reads, so each is retried. A write that fails is decided anew instead."""
+_JSON = "application/json"
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.code = code
+        """The HTTP status, or 0 where no reply came."""
+        self.retry_after = retry_after
+
+
+class Client:
+    def __init__(self, configuration: Configuration, namespace: str = "default") -> None:
+        configuration.connection_pool_maxsize = 32
+        self.default_namespace = namespace
+        self._configuration = configuration
+        self._pool = RESTClientObject(configuration).pool_manager
+        self._requests: Counter[tuple[str, int]] = Counter()
+        self._lock = threading.Lock()
+
+    @classmethod
+    def in_cluster(cls) -> Self:
+        """The pod's service account; outside a pod, the kubeconfig."""
+        configuration = Configuration()
+        try:
+            config.load_incluster_config(client_configuration=configuration)
+        except config.ConfigException:
+            return cls.from_kubeconfig()
+        return cls(
+            configuration, _OWN_NAMESPACE.read_text() if _OWN_NAMESPACE.exists() else "default"
+        )
+
+    @classmethod
+    def from_kubeconfig(cls, path: str | None = None, context: str | None = None) -> Self:
+        configuration = Configuration()
+        try:
+            config.load_kube_config(path, context, configuration, persist_config=False)
+            contexts, current = config.list_kube_config_contexts(path)
+        except Exception as error:  # The loader lets YAML, OS and type errors through.
+            raise InputError(
+                f"cannot use the kubeconfig ({error}); set KUBECONFIG or pass --kubeconfig"
+            ) from None
+        chosen = next((entry for entry in contexts if entry["name"] == context), current)
+        return cls(configuration, chosen["context"].get("namespace") or "default")
+
+    def request_counts(self) -> dict[tuple[str, int], int]:
+        with self._lock:
+            return dict(self._requests)
+
+    def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        try:
+            return self._json("GET", kind.path(namespace, name))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
+
+    def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Json]:
+        for page in self.pages(kind, namespace, False, **selectors):
+            yield from page["items"] or []
+
+    def pages(
+        self,
+        kind: Kind,
+        namespace: str | None,
+        metadata_only: bool,
+        labels: str = "",
+        fields: str = "",
+    ) -> Iterator[Json]:
+        """A listing bit by bit, so that memory stays flat. A kind that is absent raises 404."""
+        accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, _PAGE)
+        query = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
+        while True:
+            given = urlencode({key: value for key, value in query.items() if value})
+            page = self._json("GET", f"{kind.path(namespace)}?{given}", accept=accept)
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def items_if_served(
+        self, kind: Kind, namespace: str | None = None, *, labels: str = ""
+    ) -> list[Json] | None:
+        """None if the cluster does not have this kind."""
+        try:
+            return list(self.items(kind, namespace, labels=labels))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
+
+    def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
+        # Strict, or a misspelt key in a user's volume would be dropped without a word.
+        query = "?fieldValidation=Strict" + ("&dryRun=All" if dry_run else "")
+        return self._json(
+            "POST", kind.path(body.get("metadata", {}).get("namespace")) + query, body
+        )
+
+    def ensure(self, kind: Kind, body: Json) -> bool:
+        """Creates the object unless it exists, and says whether it did."""
+        try:
+            self.create(kind, body)
+        except ApiError as error:
+            # A busy quota also answers 409.
+            if error.code != 409 or "already exists" not in str(error):
+                raise
+            return False
+        return True
+
+    def patch(
+        self, kind: Kind, namespace: str | None, name: str, changes: Json, subresource: str = ""
+    ) -> Json:
+        """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
+        path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
+        return self._json("PATCH", path, changes, "application/merge-patch+json")
+
+    def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
+        operations = [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        path = f"{kind.path(namespace, name)}/status"
+        self._json("PATCH", path, operations, "application/json-patch+json")
+
+    def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
+        """Deletes the object, and in the background what it owns. Gone already is fine."""
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        try:
+            self._json("DELETE", kind.path(namespace, name), options)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+
+    def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
+        """The log's last `max_bytes`."""
+        path = f"{PODS.path(namespace, pod)}/log?container={container}"
+        response = self._send(
+            "GET",
+            path,
+            {"Accept": "*/*"},
+            timeout=_LOG_TIMEOUT,
+            retries=False,
+            preload_content=False,
+        )
+        deadline, log = time.monotonic() + _LOG_SECONDS, bytearray()
+        try:
+            for chunk in response.stream(1 << 16):
+                log += chunk
+                del log[:-max_bytes]
+                if time.monotonic() > deadline:
+                    response.close()
+                    raise ApiError(0, f"the log took over {_LOG_SECONDS}s to arrive")
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(0, f"the log broke off: {error}") from None
+        return bytes(log)
+
+    def _json(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+    ) -> Json:
+        headers = {"Accept": accept, "Content-Type": content_type}
+        payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
+        response = self._send(method, path, headers, body=payload, timeout=_TIMEOUT, retries=_RETRY)
+        try:
+            reply: Json = json.loads(response.data)
+        except ValueError as error:
+            raise ApiError(0, f"the API server's reply broke off: {error}") from None
+        return reply
+
+    def _send(
+        self, method: str, path: str, headers: dict[str, str], **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        host, code = self._configuration.host, 0
+        headers["User-Agent"] = f"commval/{__version__}"
+        # Asked each time, as tokens rotate.
+        for setting in self._configuration.auth_settings().values():
+            headers[setting["key"]] = setting["value"]
+        try:
+            response: urllib3.BaseHTTPResponse = self._pool.request(
+                method, host.rstrip("/") + path, headers=headers, redirect=False, **options
+            )
+            code = response.status
+            if code >= 300:
+                raise _refusal(response)
+        except urllib3.exceptions.HTTPError as error:
+            last = getattr(error, "reason", None) or error
+            cause = last.__cause__ or type(last).__name__
+            raise ApiError(0, f"cannot reach the API server at {host}: {cause}") from None
+        finally:
+            with self._lock:
+                self._requests[method, code] += 1
+        return response
+
+
+def _refusal(response: urllib3.BaseHTTPResponse) -> ApiError:
+    text = response.data.decode(errors="replace").strip()
+    try:
+        message = str(json.loads(text)["message"])
+    except (ValueError, LookupError, TypeError):
+        message = text[:500] or f"HTTP {response.status}"
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(response.status, message, int(wait) if wait.isdecimal() else 0)

@@ -1,0 +1,88 @@
+"""What no watch covers: the nodes, which of them other people are using, and Kueue's queues."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS, QUEUE_VERSIONS, Kind
+from commval_operator.kube.parsing import parse_node
+from commval_operator.model import names
+from commval_operator.model.snapshot import Fleet, Node
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_DOMAINS_IN_URL = 100
+
+
+def read_fleet(client: Client, now: datetime) -> Fleet:
+    return Fleet({node.name: node for node in map(parse_node, client.items(NODES))}, now)
+
+
+def with_usage(client: Client, fleet: Fleet, own_namespaces: Collection[str] = ()) -> Fleet:
+    """Our pods in `own_namespaces` make no node busy: taking turns sees to those."""
+    return replace(fleet, busy=_busy_nodes(client, own_namespaces))
+
+
+def read_nodes(client: Client, wanted: Iterable[str]) -> dict[str, Node]:
+    return {name: parse_node(item) for name in wanted if (item := client.get(NODES, None, name))}
+
+
+def labelled_domains(client: Client, uids: set[str]) -> set[str]:
+    """Those of these ComputeDomains that a node's label still names, or may."""
+    asked = sorted(uids)[:_DOMAINS_IN_URL]
+    selector = f"{names.DOMAIN_LABEL} in ({','.join(asked)})"
+    pages = client.pages(NODES, None, metadata_only=True, labels=selector) if asked else ()
+    labels = (node["metadata"]["labels"] for page in pages for node in page["items"] or [])
+    return uids - set(asked) | {each[names.DOMAIN_LABEL] for each in labels}
+
+
+def read_queues(client: Client, namespace: str) -> frozenset[str]:
+    queues = _of_any_version(client, QUEUE_VERSIONS, namespace)
+    return frozenset(queue["metadata"]["name"] for queue in queues)
+
+
+def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:
+    busy, our_pods = set(), set()
+    for pod in client.items(PODS, fields=_UNFINISHED):
+        metadata = pod["metadata"]
+        if metadata["namespace"] in own_namespaces and names.RUN_LABEL in metadata.get(
+            "labels", {}
+        ):
+            our_pods.add(metadata["uid"])
+        elif _asks_for_gpus(pod["spec"]):
+            busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
+    for claim in _of_any_version(client, CLAIM_VERSIONS):
+        busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
+    return frozenset(busy)
+
+
+def _of_any_version(
+    client: Client, versions: Iterable[Kind], namespace: str | None = None
+) -> Iterator[Json]:
+    """Each version shows every object, so the first one served will do. There may be none."""
+    for kind in versions:
+        try:
+            yield from client.items(kind, namespace)
+            return
+        except ApiError as error:
+            if error.code != 404:
+                raise
+
+
+def _asks_for_gpus(spec: Json) -> bool:
+    return any(
+        resource.startswith(("nvidia.com/gpu", "nvidia.com/mig")) and amount != "0"
+        for container in spec["containers"] + spec.get("initContainers", [])
+        for resource, amount in container.get("resources", {}).get("limits", {}).items()
+    )
+
+
+def _claimed_nodes(status: Json, our_pods: set[str]) -> Iterator[str]:
+    users = {user["uid"] for user in status.get("reservedFor", [])}
+    for device in status.get("allocation", {}).get("devices", {}).get("results", []):
+        if device.get("adminAccess"):
+            continue  # A monitor, such as DCGM, sees the GPUs without taking them.
+        channel = device["driver"] == "compute-domain.nvidia.com" and "channel" in device["device"]
+        if device["driver"] == "gpu.nvidia.com" or (channel and users - our_pods):
+            # NVIDIA's drivers name each pool after its node.
+            yield device["pool"]

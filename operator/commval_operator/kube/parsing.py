@@ -1,0 +1,192 @@
+"""From the API's JSON to the world's small objects. Only what a policy asks about is kept."""
+
+import re
+import sys
+from datetime import datetime
+
+from commval.api.spec import ValidationSpec
+from commval.api.status import ScheduleStatus, ValidationStatus
+from commval.errors import InputError
+from commval.loading.loader import SCHEDULE_KIND, parse_schedule_spec, parse_spec
+from commval_operator.kube.client import Json
+from commval_operator.model import names
+from commval_operator.model.snapshot import (
+    NEVER,
+    Complaint,
+    Domain,
+    Job,
+    Meta,
+    Node,
+    Pod,
+    Schedule,
+    Taint,
+    Validation,
+)
+from commval_operator.model.stored import Quarantine, from_text
+
+_EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text or "")
+    except ValueError:
+        return None
+    return time if time.tzinfo else None
+
+
+def _conditions(item: Json) -> dict[str, Json]:
+    return {entry["type"]: entry for entry in item.get("status", {}).get("conditions") or []}
+
+
+def _holds(conditions: dict[str, Json], kind: str) -> bool:
+    return conditions.get(kind, {}).get("status") == "True"
+
+
+def _count(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() else 0
+
+
+def parse_meta(item: Json) -> Meta:
+    metadata = item["metadata"]
+    return Meta(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
+        version=metadata["resourceVersion"],
+        generation=metadata.get("generation", 1),
+        deleting_since=_time(metadata.get("deletionTimestamp")),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+    )
+
+
+def parse_validation(item: Json) -> Validation:
+    meta, metadata = parse_meta(item), item["metadata"]
+    try:
+        spec, problem = parse_spec(item.get("spec")), None
+    except InputError as error:
+        ttl = (item.get("spec") or {}).get("ttlSecondsAfterFinished")
+        spec, problem = ValidationSpec(ttl_seconds_after_finished=ttl), str(error)
+    try:
+        status = ValidationStatus.model_validate(item.get("status") or {}, extra="ignore")
+    except ValueError:
+        status = ValidationStatus()
+    owners = metadata.get("ownerReferences") or []
+    schedule: Json = next((owner for owner in owners if owner["kind"] == SCHEDULE_KIND), {})
+    return Validation(
+        meta=meta,
+        spec=spec,
+        status=status,
+        problem=problem,
+        schedule=schedule.get("name"),
+        schedule_uid=schedule.get("uid"),
+        scheduled_at=_time(metadata.get("annotations", {}).get(names.SCHEDULED_AT_ANNOTATION)),
+    )
+
+
+def parse_schedule(item: Json) -> Schedule:
+    try:
+        status = ScheduleStatus.model_validate(item.get("status") or {}, extra="ignore")
+    except ValueError:
+        status = ScheduleStatus()
+    try:
+        return Schedule(parse_meta(item), parse_schedule_spec(item.get("spec")), status)
+    except InputError as error:
+        return Schedule(parse_meta(item), None, status, str(error))
+
+
+def parse_node(item: Json) -> Node:
+    metadata, spec, status = item["metadata"], item.get("spec", {}), item.get("status", {})
+    # A fleet's nodes have the same hundred labels, mostly with the same values.
+    labels = {sys.intern(k): sys.intern(v) for k, v in metadata.get("labels", {}).items()}
+    allocatable = _count(status.get("allocatable", {}).get(names.GPU_RESOURCE))
+    capacity = _count(status.get("capacity", {}).get(names.GPU_RESOURCE))
+    return Node(
+        name=metadata["name"],
+        labels=labels,
+        ready=_holds(_conditions(item), "Ready"),
+        cordoned=bool(spec.get("unschedulable")),
+        taints=tuple(
+            Taint(taint["key"], taint.get("value", ""), taint["effect"])
+            for taint in spec.get("taints") or []
+        ),
+        allocatable_gpus=allocatable,
+        installed_gpus=_count(labels.get(names.GPU_COUNT_LABEL)) or capacity or allocatable,
+        quarantine=_quarantine(metadata) if names.QUARANTINE_KEY in labels else None,
+    )
+
+
+def _quarantine(metadata: Json) -> Quarantine | None:
+    """A label without our annotation is not ours to remove."""
+    try:
+        return from_text(Quarantine, metadata.get("annotations", {})[names.QUARANTINE_ANNOTATION])
+    except (KeyError, ValueError):
+        return None
+
+
+def parse_pod(item: Json) -> Pod:
+    metadata, status, conditions = item["metadata"], item.get("status", {}), _conditions(item)
+    role = metadata["labels"].get(names.ROLE_LABEL, "")
+    # A webhook may have added sidecars.
+    containers = status.get("containerStatuses") or []
+    state: Json = next((c.get("state", {}) for c in containers if c["name"] == role), {})
+    phase, exited = status.get("phase", "Pending"), state.get("terminated")
+    cause: Json = {}
+    if status.get("reason"):
+        cause = status
+    elif _holds(conditions, "DisruptionTarget"):
+        cause = conditions["DisruptionTarget"]
+    elif exited and exited.get("exitCode"):
+        cause = {"reason": exited.get("reason"), "message": f"exit code {exited['exitCode']}"}
+    elif "waiting" in state:
+        cause = state["waiting"]
+    elif not _holds(conditions, "PodScheduled"):
+        cause = conditions.get("PodScheduled", {})
+    return Pod(
+        name=metadata["name"],
+        uid=metadata["uid"],
+        role=role,
+        created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
+        node=item["spec"].get("nodeName"),
+        phase=phase,
+        ready=_holds(conditions, "Ready"),
+        deleting="deletionTimestamp" in metadata,
+        started=bool(exited) or "running" in state,
+        ended=bool(exited) or phase in ("Succeeded", "Failed"),
+        reason=cause.get("reason") or "",
+        message=cause.get("message") or "",
+    )
+
+
+def parse_job(item: Json) -> Job:
+    conditions = _conditions(item)
+    failed = conditions["Failed"] if _holds(conditions, "Failed") else None
+    return Job(
+        deleting="deletionTimestamp" in item["metadata"],
+        suspended=bool(item["spec"].get("runPolicy", {}).get("suspend")),
+        noticed=bool(conditions),
+        finished=bool(failed) or _holds(conditions, "Succeeded"),
+        failure=f"{failed.get('reason')}: {failed.get('message')}" if failed else None,
+    )
+
+
+def parse_domain(item: Json) -> Domain:
+    metadata = item["metadata"]
+    return Domain(
+        uid=metadata["uid"],
+        deleting="deletionTimestamp" in metadata,
+        noticed=bool(metadata.get("finalizers") or item.get("status")),
+    )
+
+
+def parse_complaint(event: Json) -> Complaint:
+    times = (
+        (event.get("series") or {}).get("lastObservedTime"),
+        event.get("lastTimestamp"),
+        event.get("eventTime"),
+    )
+    at = next(filter(None, map(_time, times)), NEVER)
+    subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
+    run = subject[1] if subject else ""
+    return Complaint(at, event.get("reason", ""), event.get("message", ""), run)

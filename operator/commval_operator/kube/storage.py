@@ -1,0 +1,231 @@
+"""The ConfigMaps that hold rosters, runs, reports and records."""
+
+import logging
+from dataclasses import dataclass
+
+from commval import limits
+from commval.api.model import Backend
+from commval.catalogue.plan import Plan
+from commval.judge import shrink_report
+from commval.report.model import GroupReport, Verdict
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
+from commval_operator.kube.manifests import child_metadata, owned_metadata
+from commval_operator.kube.parsing import parse_meta
+from commval_operator.model import names, stored
+from commval_operator.model.snapshot import Group, Meta, Record
+from commval_operator.model.stored import (
+    NodeRecord,
+    Reach,
+    Result,
+    Roster,
+    Run,
+    StoredReport,
+    Stores,
+    from_binary,
+    from_text,
+    to_binary,
+    to_text,
+)
+from commval_operator.model.wording import setup_error
+from commval_operator.policy.results.summary import summarise_finding
+
+_log = logging.getLogger(__name__)
+_GROUP_KEY = "group"
+_SLACK_BYTES = 16 * 1024
+"""For what is added to a result later, and for the version around a report."""
+
+
+@dataclass(frozen=True)
+class StoredRoster:
+    owner_uid: str
+    roster: Roster
+    object_names: dict[str, str]
+
+
+@dataclass(frozen=True)
+class StoredGroup:
+    owner_uid: str
+    name: str
+    version: str
+    run: Run | None
+    result: Result | None
+
+
+Stored = StoredRoster | StoredGroup | Record | None
+
+
+def parse_config_map(item: Json) -> Stored:
+    meta, labels = parse_meta(item), item["metadata"].get("labels", {})
+    data, owner = item.get("data") or {}, labels.get(names.VALIDATION_UID_LABEL, "")
+    match labels.get(names.STORES_LABEL):
+        case Stores.RECORD:
+            return Record(meta.namespace, meta.name, meta.version, _node_records(meta, data))
+        case Stores.REPORT:
+            group = data.get(_GROUP_KEY, meta.name)
+            run, result = _run(meta, data), _result(meta, group, data)
+            return StoredGroup(owner, group, meta.version, run, result)
+        case Stores.ROSTER:
+            try:
+                roster = from_binary(Roster, item["binaryData"][stored.ROSTER_KEY])
+                validation = item["metadata"]["ownerReferences"][0]["name"]
+            except (LookupError, ValueError):
+                _log.warning("the roster in ConfigMap %s cannot be read", meta)
+                return None
+            objects = {g.name: names.run_name(validation, owner, g.name) for g in roster.groups}
+            return StoredRoster(owner, roster, objects)
+    return None
+
+
+def _node_records(meta: Meta, data: dict[str, str]) -> dict[str, NodeRecord]:
+    records = {}
+    for node, text in data.items():
+        try:
+            records[node] = from_text(NodeRecord, text)
+        except ValueError:
+            _log.warning("the record of %s in ConfigMap %s cannot be read", node, meta)
+    return records
+
+
+def _run(meta: Meta, data: dict[str, str]) -> Run | None:
+    try:
+        return from_text(Run, data[stored.RUN_KEY]) if stored.RUN_KEY in data else None
+    except ValueError:
+        _log.warning("the run in ConfigMap %s cannot be read, so it is stopped", meta)
+        at = meta.created_at
+        return Run(nodes=[], ranks_per_node=0, reach=Reach.NODE, started_at=at, stopping_since=at)
+
+
+def _result(meta: Meta, group: str, data: dict[str, str]) -> Result | None:
+    if stored.RUN_KEY in data and stored.RESULT_KEY not in data:
+        return None
+    try:
+        return from_text(Result, data.get(stored.RESULT_KEY, ""))
+    except ValueError:
+        finding = setup_error(
+            f"The result in ConfigMap {meta.name} is damaged, or from a later commval",
+            "Upgrade commval, or run the validation again.",
+        )
+        return Result(
+            group=group,
+            verdict=Verdict.INCONCLUSIVE,
+            backend=Backend.CUDA,
+            completed_at=meta.created_at,
+            findings=[summarise_finding(finding)],
+            settled=True,
+        )
+
+
+def config_map(metadata: Json, stores: Stores, content: Json) -> Json:
+    labels = metadata.get("labels", {}) | {names.STORES_LABEL: stores}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata | {"labels": labels},
+    } | content
+
+
+def _upsert(client: Client, body: Json) -> None:
+    if not client.ensure(CONFIG_MAPS, body):
+        client.patch(CONFIG_MAPS, body["metadata"]["namespace"], body["metadata"]["name"], body)
+
+
+def store_roster(client: Client, validation: Meta, roster: Roster) -> None:
+    name = names.roster_name(validation.name, validation.uid)
+    metadata = owned_metadata(name, validation, VALIDATIONS)
+    metadata["labels"] = {
+        names.VALIDATION_LABEL: names.label_value(validation.name),
+        names.VALIDATION_UID_LABEL: validation.uid,
+    }
+    content = {"binaryData": {stored.ROSTER_KEY: to_binary(roster)}}
+    _upsert(client, config_map(metadata, Stores.ROSTER, content))
+
+
+def store_records(client: Client, namespace: str, records: dict[str, NodeRecord]) -> None:
+    """One key a node, so that validations of different trays of a rack never conflict."""
+    by_group: dict[str, dict[str, str]] = {}
+    for node, record in records.items():
+        by_group.setdefault(record.group, {})[node] = to_text(record)
+    for group, data in by_group.items():
+        metadata = {
+            "name": names.record_name(group),
+            "namespace": namespace,
+            "labels": {names.GROUP_LABEL: names.label_value(group)},
+        }
+        _upsert(client, config_map(metadata, Stores.RECORD, {"data": data}))
+
+
+def prune_record(client: Client, record: Record, nodes: tuple[str, ...]) -> None:
+    if len(nodes) == len(record.nodes):
+        client.delete(CONFIG_MAPS, record.namespace, record.name, resourceVersion=record.version)
+        return
+    changes = {"metadata": {"resourceVersion": record.version}, "data": dict.fromkeys(nodes)}
+    client.patch(CONFIG_MAPS, record.namespace, record.name, changes)
+
+
+class GroupStore:
+    """One group's ConfigMap. It holds the run first, then the report too, then only the report.
+
+    Being made before anything runs, it meets a quota while there is no result to lose.
+    """
+
+    def __init__(self, client: Client, validation: Meta, group: Group) -> None:
+        self._client, self._validation, self._group = client, validation, group
+
+    def begin_run(self, run: Run, plan: Plan) -> None:
+        self._write({stored.RUN_KEY: to_text(run)}, {stored.PLAN_KEY: to_binary(plan)})
+
+    def save_run(self, run: Run) -> None:
+        self._write({stored.RUN_KEY: to_text(run)}, {})
+
+    def end_run(self) -> None:
+        group = self._group
+        if group.result:
+            self._write({stored.RUN_KEY: None}, {stored.PLAN_KEY: None})
+        else:
+            namespace, version = self._validation.namespace, str(group.version)
+            self._client.delete(CONFIG_MAPS, namespace, group.object_name, resourceVersion=version)
+
+    def save_result(self, result: Result, report: GroupReport | None = None) -> None:
+        binary = {stored.REPORT_KEY: self._packed(report, result)} if report else {}
+        self._write({stored.RESULT_KEY: to_text(result)}, {**binary, stored.PLAN_KEY: None})
+
+    def plan(self) -> Plan:
+        """Raises ValueError if it is damaged, as does `report`."""
+        return from_binary(Plan, self._binary(stored.PLAN_KEY))
+
+    def report(self) -> GroupReport:
+        return from_binary(StoredReport, self._binary(stored.REPORT_KEY)).report
+
+    def _packed(self, report: GroupReport, result: Result) -> str:
+        """Cut to fit the ConfigMap beside the result and the run."""
+        beside = to_text(result) + (to_text(self._group.run) if self._group.run else "")
+        room = min(limits.STORED_REPORT_BYTES, stored.CONFIG_MAP_BYTES - len(beside) - _SLACK_BYTES)
+        encoded = to_binary(StoredReport(report=report))
+        if len(encoded) * 3 // 4 <= room:
+            return encoded
+        return to_binary(StoredReport(report=shrink_report(report, room - _SLACK_BYTES)))
+
+    def _binary(self, key: str) -> str:
+        item = self._client.get(CONFIG_MAPS, self._validation.namespace, self._group.object_name)
+        if item is None:
+            raise ApiError(404, f"ConfigMap {self._group.object_name} was deleted")
+        return str(item.get("binaryData", {}).get(key, ""))
+
+    def _write(self, data: dict[str, str | None], binary: dict[str, str | None]) -> None:
+        group = self._group
+        if group.version is None:
+            content = {
+                "data": {_GROUP_KEY: group.name, **data},
+                "binaryData": {key: value for key, value in binary.items() if value},
+            }
+            metadata = child_metadata(self._validation, group.name)
+            body = config_map(metadata, Stores.REPORT, content)
+            self._client.create(CONFIG_MAPS, body)
+            return
+        changes = {
+            "metadata": {"resourceVersion": group.version},
+            "data": data,
+            "binaryData": binary,
+        }
+        self._client.patch(CONFIG_MAPS, self._validation.namespace, group.object_name, changes)

@@ -1,0 +1,1 @@
+"""What Prometheus and the kubelet read. It looks at the controller and never steers it."""

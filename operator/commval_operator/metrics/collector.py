@@ -1,0 +1,151 @@
+"""Turns the controller's latest snapshot into Prometheus samples, at each scrape."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import product
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from commval import __version__
+from commval.api.status import Phase
+from commval.report.model import FindingKind, Scope, Verdict
+from commval_operator.controller.loop import Controller
+from commval_operator.metrics import table
+from commval_operator.metrics.table import Metric
+from commval_operator.model import names
+from commval_operator.model.snapshot import Validation, World
+from commval_operator.model.stored import FindingSummary, Result, Roster
+from commval_operator.policy.results.records import Standings, counts
+
+Sample = tuple[Metric, tuple[str, ...], float]
+_GIGA = 1e9
+
+
+def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
+    """Without the groups that a schedule's later run no longer has, as a mended `no-clique`."""
+    latest: dict[tuple[str, str], Roster] = {}
+    for validation in world.validations:
+        if validation.schedule and validation.roster and validation.status.phase.is_final:
+            key = (validation.meta.namespace, validation.schedule)
+            if key not in latest or latest[key].created_at < validation.roster.created_at:
+                latest[key] = validation.roster
+    for validation in world.validations:
+        key = (validation.meta.namespace, validation.schedule or "")
+        ended = validation.status.phase.is_final and key in latest
+        outdated = ended and validation.meta.created_at <= latest[key].created_at
+        stored = (group.result for group in validation.groups.values() if group.result)
+        for result in (*stored, *_unstored_results(validation)):
+            if result.verdict and (not outdated or result.group in latest[key].by_name):
+                yield validation, result
+
+
+def _unstored_results(validation: Validation) -> list[Result]:
+    """Groups that ended in the status alone, which must not leave an earlier pass on show."""
+    status, roster = validation.status, validation.roster
+    if status.completion_time is None or (status.counts and not status.counts.inconclusive):
+        return []
+    groups = [name for name, group in validation.groups.items() if group.result is None]
+    return [
+        Result(
+            group=name,
+            verdict=Verdict.INCONCLUSIVE,
+            backend=validation.spec.backend,
+            completed_at=status.completion_time,
+            findings=[FindingSummary(kind=FindingKind.SETUP_ERROR)],
+        )
+        for name in (groups if roster else [names.TARGET_GROUP])
+    ]
+
+
+def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
+    """By their labels, each with the name of its validation."""
+    newest: dict[tuple[str, ...], tuple[str, Result]] = {}
+    for validation, result in _current_results(world):
+        meta = validation.meta
+        key = (meta.namespace, validation.schedule or meta.name, result.group, result.backend)
+        if key not in newest or newest[key][1].completed_at < result.completed_at:
+            newest[key] = (meta.name, result)
+    return newest
+
+
+def _result_samples(world: World) -> Iterator[Sample]:
+    for key, (report, result) in _newest_results(world).items():
+        for verdict in Verdict:
+            yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
+        yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
+        kind = result.findings[0].kind if result.findings else ""
+        yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
+        yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
+        for workload, passed in result.workloads.items():
+            yield table.WORKLOAD_PASSED, (*key, workload), passed
+        for node, gbps in result.node_bandwidth_gbps.items():
+            yield table.NODE_BANDWIDTH, (*key, node), gbps * _GIGA
+        for line in result.headlines:
+            case = (*key, line.workload, line.collective, str(line.size_bytes))
+            if line.bandwidth_gbps is not None:
+                yield table.BUS_BANDWIDTH, case, line.bandwidth_gbps * _GIGA
+            if line.threshold_gbps is not None:
+                yield table.BANDWIDTH_THRESHOLD, case, line.threshold_gbps * _GIGA
+            if line.time_us is not None:
+                yield table.LATENCY, case, line.time_us / 1e6
+
+
+def _record_samples(world: World) -> Iterator[Sample]:
+    standings = Standings(world.records)
+    for node, entry in standings.newest.items():
+        key = (standings.namespaces[node], entry.group, entry.backend, node)
+        if entry.failures or entry.last_pass:
+            yield table.NODE_PASSED, key, not entry.failures
+        if entry.last_pass:
+            yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
+        for failure in entry.failures:
+            named = failure.scope is not Scope.GROUP
+            gpu = "" if failure.gpu is None else str(failure.gpu)
+            part = (failure.namespace, failure.group, entry.backend, node if named else "", gpu)
+            yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
+            if named:
+                yield table.SUSPECT, (*part, failure.kind), 1
+
+
+def _samples(controller: Controller) -> Iterator[Sample]:
+    yield table.BUILD_INFO, (__version__,), 1
+    yield table.RECONCILES, (), controller.passes
+    yield table.ERRORS, (), controller.errors
+    for (method, code), count in controller.client.request_counts().items():
+        yield table.API_REQUESTS, (method, str(code)), count
+    if controller.observed_at:
+        yield table.LAST_RECONCILE, (), controller.observed_at.timestamp()
+    if world := controller.world:
+        phases = Counter((v.meta.namespace, v.status.phase) for v in world.validations)
+        for key in product(world.settings.namespaces, Phase):
+            yield table.VALIDATIONS, key, phases[key]
+        yield from _result_samples(world)
+        yield from _record_samples(world)
+
+
+class OperatorCollector(Collector):
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+
+    def collect(self) -> Iterator[Family]:
+        # A sample that comes twice, as a rack's failure does for each of its nodes, counts once.
+        values: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for metric, labels, value in _samples(self._controller):
+            values[metric.name][labels] = value
+        for metric in table.METRICS:
+            kind = CounterMetricFamily if metric.type == "counter" else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=metric.labels)
+            for labels, value in values[metric.name].items():
+                family.add_metric(labels, float(value))
+            yield family
+
+
+def serve_metrics(controller: Controller, address: str, port: int) -> WSGIServer:
+    registry = CollectorRegistry()
+    registry.register(OperatorCollector(controller))
+    ProcessCollector(registry=registry)
+    return start_http_server(port, address, registry)[0]

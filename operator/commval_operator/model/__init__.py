@@ -1,0 +1,1 @@
+"""Data only: what is observed, what is stored, and what a policy may ask for."""

@@ -1,0 +1,181 @@
+"""What the policies may ask for. Each action can be cut short or repeated without harm."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from commval.api.model import WorkloadType
+from commval.api.status import ScheduleStatus, ValidationStatus
+from commval.judge import Peers
+from commval.report.model import Finding
+from commval_operator.model.snapshot import Group, Meta, Record, Schedule, Validation
+from commval_operator.model.stored import NodeRecord, Roster, Run
+
+
+@dataclass(frozen=True)
+class Announce:
+    """Posts an event, if it can."""
+
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class SetFinalizer:
+    held: bool
+
+
+@dataclass(frozen=True)
+class StoreRoster:
+    roster: Roster
+
+
+@dataclass(frozen=True)
+class WriteStatus:
+    status: ValidationStatus | ScheduleStatus
+
+
+@dataclass(frozen=True)
+class DeleteValidation:
+    meta: Meta
+
+
+@dataclass(frozen=True)
+class CreateValidation:
+    scheduled_at: datetime
+
+
+@dataclass(frozen=True)
+class TakeTurn:
+    """Stores a new run, and with it the claim on its nodes."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Creates the ComputeDomain and the MPIJob."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class SaveRun:
+    """A run that is stopping gets the time of the write, from which teardown's next wait counts."""
+
+    run: Run
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Reads a launcher's log, and stores the report."""
+
+    launcher: str
+    findings: tuple[Finding, ...] = ()
+    last_try: bool = False
+    """If the log cannot be read, say so in the report instead of trying again."""
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    """Stores the report of a group that left no evidence. With no findings, it was skipped."""
+
+    findings: tuple[Finding, ...]
+    busy_nodes: int = 0
+
+
+@dataclass(frozen=True)
+class Compare:
+    """Judges a stored report again, against the validation's other groups."""
+
+    peers: Peers
+    vouched: tuple[WorkloadType, ...] = ()
+    """The workloads in which it kept up with groups that neither failed nor were too slow."""
+
+
+@dataclass(frozen=True)
+class Settle:
+    """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
+
+    records: dict[str, NodeRecord]
+    last_try: bool = False
+    """If the record or a node is refused, say so in the result instead of trying again."""
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    pass
+
+
+@dataclass(frozen=True)
+class DeleteDomain:
+    pass
+
+
+@dataclass(frozen=True)
+class EndTurn:
+    """Removes the run, which frees its nodes. A stored result stays."""
+
+
+@dataclass(frozen=True)
+class PruneRecord:
+    nodes: tuple[str, ...]
+
+
+Action = (
+    Announce
+    | SetFinalizer
+    | StoreRoster
+    | WriteStatus
+    | DeleteValidation
+    | CreateValidation
+    | TakeTurn
+    | Launch
+    | SaveRun
+    | Judge
+    | GiveUp
+    | Compare
+    | Settle
+    | DeleteJob
+    | DeleteDomain
+    | EndTurn
+    | PruneRecord
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Actions on one subject, done in order until one fails. Steps run side by side."""
+
+    actions: tuple[Action, ...]
+    owner: Validation | Schedule | Record
+    group: Group | None = None
+
+    @property
+    def owner_key(self) -> str:
+        return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.uid
+
+    @property
+    def key(self) -> str:
+        """A subject has one step under way at most."""
+        if isinstance(self.owner, Record):
+            return self.owner.key
+        return self.group.object_name if self.group else self.owner_key
+
+    @property
+    def namespace(self) -> str:
+        return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.namespace
+
+    @property
+    def ends_run(self) -> bool:
+        """Whether it settles, or throws away, a run that has no result yet."""
+        unjudged = self.group is not None and self.group.run and not self.group.result
+        return bool(unjudged) and any(
+            isinstance(a, Judge | GiveUp | DeleteJob) for a in self.actions
+        )
+
+    @property
+    def may_change_nodes(self) -> bool:
+        result = self.group.result if self.group else None
+        settles = any(isinstance(action, Settle) for action in self.actions)
+        return settles and result is not None and result.may_change_nodes

@@ -1,0 +1,266 @@
+"""The cluster as the policies see it: small, immutable, and with no way to reach the API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from commval.api.schedule import ScheduleSpec
+from commval.api.spec import ValidationSpec
+from commval.api.status import ScheduleStatus, ValidationStatus
+from commval_operator.model import names
+from commval_operator.model.stored import NodeRecord, Quarantine, Result, Roster, Run
+from commval_operator.settings import Settings
+
+NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+    ready: bool = True
+    cordoned: bool = False
+    taints: tuple[Taint, ...] = ()
+    allocatable_gpus: int = 0
+    installed_gpus: int = 0
+    quarantine: Quarantine | None = None
+
+    @property
+    def clique(self) -> str | None:
+        return self.labels.get(names.CLIQUE_LABEL) or None
+
+    @property
+    def product(self) -> str:
+        return self.labels.get(names.PRODUCT_LABEL, "")
+
+    @property
+    def has_gpus(self) -> bool:
+        """A node whose driver is down keeps only the label that comes from its PCI bus."""
+        present = self.labels.get(names.GPU_PRESENT_LABEL) == "true"
+        return bool(present or self.installed_gpus or self.product or self.clique)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Mapping[str, Node]
+    read_at: datetime
+    """When the reading began."""
+    busy: frozenset[str] | None = None
+    """The nodes whose GPUs others use. None if nobody asked."""
+    fresh_until: datetime | None = None
+    """Until when groups may be given their turns from it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    name: str
+    uid: str
+    role: str
+    created_at: datetime
+    node: str | None = None
+    phase: str = "Pending"
+    ready: bool = False
+    deleting: bool = False
+    started: bool = False
+    ended: bool = False
+    reason: str = ""
+    """Kubernetes' word for why it waits or ended badly, such as Unschedulable or OOMKilled."""
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    deleting: bool = False
+    suspended: bool = False
+    noticed: bool = False
+    """Whether its controller has written any status."""
+    finished: bool = False
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Domain:
+    uid: str
+    deleting: bool = False
+    noticed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Complaint:
+    """A warning event. Refused pods and invalid MPIJobs are reported in no other way."""
+
+    at: datetime
+    reason: str
+    message: str
+    run: str = ""
+
+
+@dataclass(frozen=True)
+class Children:
+    seen_at: datetime
+    job: Job | None = None
+    domain: Domain | None = None
+    pods: tuple[Pod, ...] = ()
+    complaints: tuple[Complaint, ...] = ()
+    nodes_labelled: bool = False
+    """Whether nodes still carry the label of the run's ComputeDomain."""
+
+    @property
+    def exist(self) -> bool:
+        return bool(self.job or self.domain or self.pods)
+
+    @property
+    def launcher(self) -> Pod | None:
+        launchers = [pod for pod in self.pods if pod.role == names.LAUNCHER]
+        return max(launchers, key=lambda pod: pod.created_at, default=None)
+
+    @property
+    def workers(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.role == names.WORKER]
+
+    def is_like(self, other: "Children") -> bool:
+        """Whether no pod has come, started, ended or gone, and the job and domain are the same."""
+        mine, theirs = (
+            (each.job, each.domain, {(p.uid, p.started, p.ended, p.deleting) for p in each.pods})
+            for each in (self, other)
+        )
+        return mine == theirs
+
+
+@dataclass(frozen=True)
+class Setback:
+    """The last attempt at something failed. Only this is forgotten in a restart."""
+
+    action: type
+    message: str
+    code: int | None
+    """The API server's status, 0 for no reply, or None for a fault of our own."""
+    since: datetime
+    retry_at: datetime | None = None
+    delay: float = 0
+
+    def is_resting(self, now: datetime) -> bool:
+        """Whether it is too early to try again."""
+        return self.retry_at is not None and now < self.retry_at
+
+    def lasted(self, now: datetime) -> timedelta:
+        """Time in which nobody tried again shows nothing."""
+        return min(now, self.retry_at or now) - self.since
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    object_name: str
+    """Of its ConfigMap, MPIJob and ComputeDomain."""
+    children: Children
+    version: str | None = None
+    """Its ConfigMap's resourceVersion."""
+    run: Run | None = None
+    result: Result | None = None
+    acting: bool = False
+    """An action on it is under way, so what is seen of it may be out of date."""
+    setback: Setback | None = None
+
+
+@dataclass(frozen=True)
+class Meta:
+    namespace: str
+    name: str
+    uid: str
+    created_at: datetime
+    version: str = ""
+    generation: int = 1
+    deleting_since: datetime | None = None
+    finalizers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Validation:
+    meta: Meta
+    spec: ValidationSpec
+    status: ValidationStatus
+    problem: str | None = None
+    """Why its spec cannot be used. `spec` is then the default."""
+    schedule: str | None = None
+    schedule_uid: str | None = None
+    scheduled_at: datetime | None = None
+    roster: Roster | None = None
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    """By group name: all of the roster's, and any other that still has objects."""
+    first_seen: datetime = NEVER
+    """Only nodes that were listed after this, by the operator's clock, will do for it."""
+    acting: bool = False
+    setback: Setback | None = None
+
+    def members_of(self, group: str) -> list[str]:
+        entry = self.roster.by_name.get(group) if self.roster else None
+        return entry.nodes + entry.peers if entry else []
+
+
+@dataclass(frozen=True)
+class Schedule:
+    meta: Meta
+    spec: ScheduleSpec | None
+    status: ScheduleStatus
+    problem: str | None = None
+    acting: bool = False
+    setback: Setback | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One group's ConfigMap of node records."""
+
+    namespace: str
+    name: str
+    version: str
+    nodes: Mapping[str, NodeRecord]
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Services:
+    """What the cluster offers in one namespace."""
+
+    mpi_jobs: bool = True
+    compute_domains: bool = True
+    queues: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class World:
+    now: datetime
+    settings: Settings
+    validations: list[Validation] = field(default_factory=list)
+    schedules: list[Schedule] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    services: Mapping[str, Services] = field(default_factory=dict)
+    """By namespace. One that could not be read this time is absent, and is left alone."""
+    fleet: Fleet | None = None
+    fleet_setback: Setback | None = None
+
+    @property
+    def unread(self) -> list[str]:
+        """The namespaces that could not be read, so that `records` may lack some."""
+        return [name for name in self.settings.namespaces if name not in self.services]
+
+    @property
+    def keys(self) -> set[str]:
+        """Of everything that a step can be about."""
+        groups = (g.object_name for each in self.validations for g in each.groups.values())
+        owners = [v.meta.uid for v in self.validations] + [s.meta.uid for s in self.schedules]
+        return {*groups, *owners, *(record.key for record in self.records)}

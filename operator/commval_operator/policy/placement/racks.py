@@ -1,0 +1,63 @@
+"""Which rack each GPU node is in, as far as one reading of the labels shows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+
+from commval.api.spec import Target
+from commval_operator.model.snapshot import Node
+
+TRAYS_IN_RACK = 18
+
+
+def bucketed(
+    key: Callable[[Node], str | None], nodes: Iterable[Node]
+) -> dict[str | None, list[Node]]:
+    buckets = defaultdict(list)
+    for node in nodes:
+        buckets[key(node)].append(node)
+    return dict(buckets)
+
+
+class Racks:
+    def __init__(self, target: Target, nodes: Mapping[str, Node]) -> None:
+        self._target, self._nodes = target, nodes
+        self.gpu_nodes = [node for _, node in sorted(nodes.items()) if node.has_gpus]
+        self.by_clique = bucketed(lambda node: node.clique, self.gpu_nodes)
+        self._rack_of_clique = {
+            clique: Counter(filter(None, map(self._labelled_rack, members))).most_common(1)
+            for clique, members in self.by_clique.items()
+            if clique
+        }
+        self.by_name = bucketed(self.rack_of, self.gpu_nodes)
+
+    def _labelled_rack(self, node: Node) -> str | None:
+        return node.labels.get(self._target.rack_label or "") or None
+
+    def rack_of(self, node: Node) -> str | None:
+        """A swapped tray may have no rack label, or its old one. Its clique-mates know better."""
+        own, by_mates = self._labelled_rack(node), self._rack_of_clique.get(node.clique or "")
+        if not by_mates or (own and len(self.by_clique[node.clique]) > TRAYS_IN_RACK):
+            return own
+        return by_mates[0][0]
+
+    def is_in_whole_rack(self, group: list[str]) -> bool:
+        own = {self._nodes[name].clique for name in group if name in self._nodes} - {None}
+        if len(own) != 1:
+            return False
+        members = self.by_clique[own.pop()]
+        rack = self.rack_of(members[0])
+        if rack is None or len(members) >= TRAYS_IN_RACK:
+            return len(members) >= TRAYS_IN_RACK
+        cliques = bucketed(lambda node: node.clique, self.by_name[rack])
+        # While most trays have no clique, nothing shows that this one is theirs.
+        lost = cliques.pop(None, [])
+        return len(cliques) <= self._target.partitions and len(lost) < len(members)
+
+    def is_fitted_elsewhere(self, other: Node, here: Node) -> bool:
+        """A tray without a clique may be off for repair, and one alone may have split off."""
+        if other.clique in (None, here.clique) or not self.is_in_whole_rack([here.name]):
+            return False
+        if len(self.by_clique[here.clique]) >= TRAYS_IN_RACK:
+            return True
+        has_mates = len(self.by_clique[other.clique]) > 1
+        return has_mates and self.rack_of(other) is not None and self.is_in_whole_rack([other.name])

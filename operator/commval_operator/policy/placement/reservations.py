@@ -1,0 +1,60 @@
+"""Validations that want the same node take turns, first come first served.
+
+A node holds one ComputeDomain channel. Validations are served oldest first, and one with a free
+slot keeps its place on every node that it waits for, so a later one cannot starve it. One that
+is at maxParallelGroups keeps no place, so a fleet-wide run does not block a repair for hours.
+"""
+
+from collections.abc import Iterable
+
+from commval_operator.model.snapshot import Meta, Validation
+from commval_operator.model.stored import Result
+
+
+def in_order_of_arrival(validations: Iterable[Validation]) -> list[Validation]:
+    return sorted(validations, key=lambda v: (v.meta.created_at, v.meta.namespace, v.meta.name))
+
+
+def _concerned(validation: Validation, result: Result) -> set[str]:
+    suspects = (suspect.node for finding in result.findings for suspect in finding.suspects)
+    return {*(result.nodes or validation.members_of(result.group)), *suspects}
+
+
+class Turns:
+    """Who has, or is next for, each node. It fills up as one pass goes down the line."""
+
+    def __init__(self, validations: Iterable[Validation]) -> None:
+        self._owners: dict[str, Meta] = {}
+        self.closed_by: Meta | None = None
+        """An earlier validation that has yet to say which nodes it wants."""
+        self._settling: set[str] = set()
+        for validation in validations:
+            for group in validation.groups.values():
+                if group.run:
+                    self.keep(group.run.nodes, validation.meta)
+                if group.acting and group.result and not group.result.settled:
+                    self._settling |= _concerned(validation, group.result)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._owners
+
+    def keep(self, nodes: Iterable[str], validation: Meta) -> None:
+        for node in nodes:
+            self._owners.setdefault(node, validation)
+
+    def claim_records(self, validation: Validation, result: Result) -> bool:
+        """Whether this result may be settled now.
+
+        One that was compared holds no turn, and two writes of a node's record would lose one.
+        """
+        nodes = _concerned(validation, result)
+        if free := self._settling.isdisjoint(nodes):
+            self._settling |= nodes
+        return free
+
+    def wait_for(self, nodes: Iterable[str]) -> str | None:
+        """Why a group that needs these nodes must wait, if it must."""
+        for node in nodes:
+            if node in self._owners:
+                return f"Waiting for its turn: {self._owners[node]} is ahead on node {node}"
+        return None

@@ -1,0 +1,82 @@
+"""The whole decision: a pure function from what was observed to the steps to take."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from commval_operator.model.actions import PruneRecord, Step
+from commval_operator.model.snapshot import Group, Meta, World
+from commval_operator.policy.placement.node_selection import needs_usage
+from commval_operator.policy.placement.reservations import Turns, in_order_of_arrival
+from commval_operator.policy.results.records import Standings
+from commval_operator.policy.schedule import reconcile_schedule
+from commval_operator.policy.validation import reconcile_validation
+
+_FLEET_SECONDS = 10
+_NODES_READ_PER_SECOND = 50
+
+
+@dataclass
+class Decision:
+    steps: list[Step] = field(default_factory=list)
+    wake_times: list[datetime] = field(default_factory=list)
+    """When time alone will change the decision about something that is otherwise idle."""
+    wants_nodes: bool = False
+    wants_usage: bool = False
+    """These two ask for a later snapshot with a fresh listing of nodes, and of who uses them."""
+    errors: list[tuple[Meta, Exception]] = field(default_factory=list)
+    """Our own faults. One object's must not stop the others."""
+
+
+def reconcile(world: World) -> Decision:
+    decision = Decision()
+    validations = in_order_of_arrival(world.validations)
+    turns, standings = Turns(validations), Standings(world.records, world.unread)
+    by_schedule = defaultdict(list)
+    for validation in validations:
+        by_schedule[validation.schedule_uid].append(validation)
+        if validation.meta.namespace not in world.services:
+            continue
+        try:
+            outcome = reconcile_validation(validation, world, turns, standings)
+        except Exception as error:
+            decision.errors.append((validation.meta, error))
+            continue
+        decision.steps += outcome.steps
+        decision.wake_times += filter(None, [outcome.wake_at])
+        if outcome.needs_fleet:
+            decision.wants_nodes = True
+            decision.wants_usage |= needs_usage(validation.spec)
+    decision.wants_nodes |= _must_look_for_lost_nodes(world)
+
+    for schedule in [] if world.settings.draining else world.schedules:
+        if schedule.acting or schedule.meta.namespace not in world.services:
+            continue
+        try:
+            actions, due = reconcile_schedule(schedule, by_schedule[schedule.meta.uid], world.now)
+        except Exception as error:
+            decision.errors.append((schedule.meta, error))
+            continue
+        decision.steps += [Step(tuple(actions), schedule)] if actions else []
+        decision.wake_times += filter(None, [due])
+
+    for record in world.records:
+        if record.namespace in world.services and (stale := standings.superseded(record)):
+            decision.steps.append(Step((PruneRecord(stale),), record))
+    return decision
+
+
+def _could_lose_a_node(group: Group) -> bool:
+    """Once the launcher has ended, judging reads the group's own nodes if it needs them."""
+    launcher = group.children.launcher
+    return bool(group.run and not group.result and not (launcher and launcher.ended))
+
+
+def _must_look_for_lost_nodes(world: World) -> bool:
+    groups = (group for validation in world.validations for group in validation.groups.values())
+    if not any(map(_could_lose_a_node, groups)):
+        return False
+    if world.fleet is None:
+        return True
+    seconds = max(_FLEET_SECONDS, len(world.fleet.nodes) / _NODES_READ_PER_SECOND)
+    return world.now - world.fleet.read_at > timedelta(seconds=seconds)

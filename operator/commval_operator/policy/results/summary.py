@@ -1,0 +1,162 @@
+"""Boils a report down to the small result that stays in memory."""
+
+from collections import defaultdict
+from datetime import datetime
+
+import numpy as np
+
+from commval.api.model import WorkloadType
+from commval.evidence.model import PairMatrix
+from commval.judge import speed_summary
+from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
+from commval_operator.model.stored import Company, FindingSummary, Headline, Reach, Result, Run
+from commval_operator.model.wording import clipped
+
+_WORDED_FINDINGS = 20
+_TEXT = 1000
+_PEAK_WORKLOADS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
+
+
+def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummary:
+    return FindingSummary(
+        kind=finding.kind,
+        scope=finding.scope,
+        suspects=finding.suspects,
+        workloads=finding.workloads,
+        message=clipped(finding.message, _TEXT) if worded else "",
+        next_step=clipped(finding.next_step, _TEXT) if worded else "",
+        measured=finding.measured if finding.suspects else None,
+        expected=finding.expected if finding.suspects else None,
+        unit=finding.unit if finding.suspects else None,
+    )
+
+
+def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
+    passed: dict[WorkloadType, bool] = {}
+    for workload in report.workloads:
+        if not workload.applies:
+            continue
+        passed[workload.type] = (
+            passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
+        )
+    ran = set() if run and run.spares_gpus else _exercised(report)
+    absent = set(report.nodes) - {info.node for info in report.ranks}
+    cut_short = any(workload.not_tested for workload in report.workloads) or any(
+        finding.kind.verdict is Verdict.INCONCLUSIVE
+        and finding.kind is not FindingKind.MISSING_NODES
+        for finding in report.findings
+    )
+    headlines = _headlines(report)
+    return Result(
+        group=report.name,
+        verdict=report.verdict,
+        backend=report.backend,
+        drill=report.drill,
+        completed_at=now,
+        nodes=report.nodes if report.ranks else [],
+        ranks=len(report.ranks),
+        busy_nodes=run.busy_nodes if run else 0,
+        reach=run.reach if run else Reach.NODE,
+        company=run.company if run else Company(),
+        queued_seconds=run.queued_seconds if run else 0,
+        findings=[
+            summarise_finding(finding, worded=place < _WORDED_FINDINGS)
+            for place, finding in enumerate(report.findings)
+        ],
+        workloads=passed,
+        proven=[name for name, good in passed.items() if good and name in ran],
+        speed_judged=list(_figures(report, floor=False)),
+        floor_judged=_figures(report, floor=True),
+        missed=_figures(report, floor=False, only_missed=True),
+        thorough=bool(report.ranks) and not cut_short and not absent,
+        headlines=headlines,
+        lowest_bandwidth_gbps=_lowest_peak(headlines),
+        node_bandwidth_gbps=_node_bandwidths(report),
+        speed=speed_summary(report),
+    )
+
+
+def _exercised(report: GroupReport) -> set[WorkloadType]:
+    """Cases that do not apply prove nothing, and nor do error counters without traffic."""
+    moved_data = {workload.type for workload in report.workloads if workload.measurements}
+    return moved_data | {WorkloadType.FABRIC_HEALTH} if moved_data else set()
+
+
+def _figures(
+    report: GroupReport, *, floor: bool, only_missed: bool = False
+) -> dict[WorkloadType, list[str]]:
+    """The names of the figures that a floor judged, or that another bound did."""
+    found = defaultdict(list)
+    for name, m in ((each.type, m) for each in report.workloads for m in each.measurements):
+        for figure, is_floor, less, more in (
+            ("bandwidth", m.is_floor, m.min_bus_bandwidth_gbps, m.bus_bandwidth_gbps),
+            ("alone", m.alone_is_floor, m.min_alone_bandwidth_gbps, m.alone_bandwidth_gbps),
+            ("latency", False, m.time_us, m.max_latency_us),
+        ):
+            judged = less is not None and more is not None and is_floor == floor
+            if judged and (not only_missed or (less or 0) > (more or 0)):
+                found[name].append(f"{name}/{m.case}/{figure}")
+    return dict(found)
+
+
+def _margin(measurement: Measurement) -> tuple[bool, float, float]:
+    bandwidth, threshold = measurement.bus_bandwidth_gbps or 0, measurement.min_bus_bandwidth_gbps
+    return not threshold, bandwidth / (threshold or 1), -(measurement.time_us or 0)
+
+
+def _headlines(report: GroupReport) -> list[Headline]:
+    alike = defaultdict(list)
+    for workload in report.workloads:
+        for each in workload.measurements:
+            if each.headline:
+                alike[workload.type, each.collective or "", each.size_bytes].append(each)
+    headlines = []
+    for (name, collective, size), measurements in alike.items():
+        weakest = min(measurements, key=_margin)
+        headlines.append(
+            Headline(
+                workload=name,
+                collective=collective,
+                size_bytes=size,
+                bandwidth_gbps=weakest.bus_bandwidth_gbps,
+                threshold_gbps=weakest.min_bus_bandwidth_gbps,
+                time_us=weakest.time_us,
+            )
+        )
+    return headlines
+
+
+def _lowest_peak(headlines: list[Headline]) -> float | None:
+    """A small message is slow by nature, so each workload counts with its best size."""
+    peaks: dict[WorkloadType, float] = {}
+    for headline in headlines:
+        if headline.bandwidth_gbps:
+            peaks[headline.workload] = max(peaks.get(headline.workload, 0), headline.bandwidth_gbps)
+    made_for_it = [peaks[name] for name in _PEAK_WORKLOADS if name in peaks]
+    lowest = min(made_for_it or peaks.values(), default=None)
+    return None if lowest is None else float(f"{lowest:.4g}")
+
+
+def _rank_medians(matrix: PairMatrix) -> list[list[float]]:
+    """Each rank's median as a source, and as a destination."""
+    if not matrix.gbps:
+        return [matrix.send_median_gbps, matrix.receive_median_gbps]
+    cells = np.array(matrix.gbps, dtype=np.float64)
+    cells[cells == 0] = np.nan
+    # A rank without one measured cell counts as 0, and is left out by the caller.
+    sides = (np.where(np.isnan(c).all(axis=1, keepdims=True), 0, c) for c in (cells, cells.T))
+    return [np.nanmedian(side, axis=1).tolist() for side in sides]
+
+
+def _node_bandwidths(report: GroupReport) -> dict[str, float]:
+    shown = [m for workload in report.workloads for m in workload.measurements if m.matrix]
+    largest = max((measurement.size_bytes for measurement in shown), default=0)
+    node_of = {info.rank: info.node for info in report.ranks}
+    slowest: dict[str, float] = {}
+    for measurement in shown:
+        if measurement.matrix and measurement.size_bytes == largest:
+            for medians in _rank_medians(measurement.matrix):
+                for rank, gbps in enumerate(medians):
+                    if gbps and (node := node_of.get(rank)):
+                        slowest[node] = min(slowest.get(node, gbps), gbps)
+    return {node: float(f"{gbps:.5g}") for node, gbps in slowest.items()}

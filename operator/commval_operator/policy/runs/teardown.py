@@ -1,0 +1,62 @@
+"""Clears a group away in the safe order: MPIJob, pods, ComputeDomain, node labels, the turn.
+
+Deleting a ComputeDomain kills IMEX under running pods, and a node takes one domain at a time.
+Every wait is bounded, so that a dead kubelet or controller never keeps the nodes.
+"""
+
+from datetime import timedelta
+
+from commval.api.spec import ValidationSpec
+from commval_operator.model.actions import (
+    Action,
+    Announce,
+    DeleteDomain,
+    DeleteJob,
+    EndTurn,
+    SaveRun,
+)
+from commval_operator.model.snapshot import Group
+
+_WAIT_SECONDS = 120
+_LEAST_WAIT_SECONDS = 15
+"""Pods may take 10 s to stop."""
+
+
+def is_clear(group: Group) -> bool:
+    """Whether nothing is left to do. What is still being deleted is up to its controller."""
+    parts = (group.children.job, group.children.domain)
+    return not group.acting and group.run is None and all(not p or p.deleting for p in parts)
+
+
+def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
+    run, children = group.run, group.children
+    job, domain, now = children.job, children.domain, children.seen_at
+    job_stands = job is not None and not job.deleting
+    domain_stands = domain is not None and not domain.deleting
+    if run is None:
+        # Its ConfigMap was deleted, and with it the clock.
+        pods_run = any(not (pod.deleting or pod.ended) for pod in children.pods)
+        if job_stands:
+            return (DeleteJob(),)
+        return (DeleteDomain(),) if domain_stands and not pods_run else ()
+    stopping = SaveRun(run.model_copy(update={"stopping_since": now}))
+    if job_stands:
+        return (stopping, DeleteJob())
+    if run.stopping_since is None and children.exist:
+        return (stopping,)
+    patience = timedelta(
+        seconds=min(_WAIT_SECONDS, max(_LEAST_WAIT_SECONDS, spec.timeouts.scheduling))
+    )
+    overdue = run.stopping_since is not None and now - run.stopping_since > patience
+    if domain_stands:
+        return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
+    if not (children.exist or children.nodes_labelled):
+        return (EndTurn(),)
+    if not overdue:
+        return () if run.stopping_since else (stopping,)
+    left = "pods" if children.pods or job else "ComputeDomain"
+    message = (
+        f"Group {group.name}: its {left} did not go away in time. Check the kubelets, and the "
+        "controller of NVIDIA's DRA driver."
+    )
+    return (EndTurn(), Announce("TeardownSlow", message, warning=True))

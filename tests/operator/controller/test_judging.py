@@ -1,0 +1,182 @@
+"""What the operator cannot read or judge never hides a fault and blames no tray."""
+
+import pytest
+
+from commval.catalogue.plan import Plan
+from commval.evidence.framing import encode_evidence
+from commval.judge import Peers
+from commval_operator.commands import reports
+from commval_operator.controller import judging
+from commval_operator.model import stored
+from lab.simulated_rack import Corrupts, SlowGpu
+from tests.operator.builders import rack
+from tests.operator.cluster import Cluster
+from tests.operator.stage import evidence_of, log_of
+
+PAIRS = {"type": "mnnvl-bandwidth"}
+SUMS = {"type": "allreduce", "sizes": ["1Gi"]}
+NVLS = {"type": "nvls-allreduce", "sizes": ["1Gi"]}
+H100_BASELINE = {
+    "gpu": "H100",
+    "source": "another fleet",
+    "ranks": 8,
+    "workload": "allreduce",
+    "size": "1Gi",
+    "busBandwidthGBps": 400,
+}
+
+
+def binaries(cluster, key):
+    return [
+        item["binaryData"]
+        for item in cluster.config_maps.values()
+        if key in item.get("binaryData", {})
+    ]
+
+
+def with_ended_launcher(cluster, fault):
+    cluster.start("v", PAIRS)
+    (binary,) = binaries(cluster, stored.PLAN_KEY)
+    plan = stored.from_binary(Plan, binary[stored.PLAN_KEY])
+    cluster.logs["v-a.1"] = log_of(plan, fault)
+    return binary
+
+
+def test_a_damaged_plan_is_a_setup_error():
+    cluster = Cluster(rack("a"))
+    with_ended_launcher(cluster, SlowGpu(5))[stored.PLAN_KEY] = "AAAA"
+    cluster.operate()
+    status = cluster.validations["v"].status
+    assert (status.phase, cluster.quarantined) == ("Inconclusive", [])
+    assert "The plan in ConfigMap" in status.message
+
+
+def test_a_fault_of_ours_stores_nothing_and_the_log_is_judged_at_the_next_try(monkeypatch):
+    cluster = Cluster(rack("a"))
+    with_ended_launcher(cluster, SlowGpu(5))
+    with monkeypatch.context() as patch:
+        patch.setattr(judging, "assess", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            cluster.operate()
+    assert binaries(cluster, stored.REPORT_KEY) == []
+    cluster.operate()
+    assert (cluster.validations["v"].status.phase, cluster.quarantined) == ("Failed", ["a-01"])
+
+
+def reported(cluster, group):
+    """As `commval report` shows it."""
+    report = reports._assemble(
+        cluster.validations["v"],
+        (i for i in cluster.config_maps.values() if i["metadata"]["name"].startswith("v-")),
+    )
+    return next(each for each in report.groups if each.name == group)
+
+
+def result_of(cluster, group):
+    texts = (item["data"].get(stored.RESULT_KEY) for item in cluster.config_maps.values())
+    results = (stored.from_text(stored.Result, text) for text in texts if text)
+    return next(each for each in results if each.group == group)
+
+
+def two_racks():
+    return Cluster(rack("a", 5, product="Lab") + rack("b", 5, product="Lab"))
+
+
+@pytest.mark.parametrize("trouble", ["damage", "a fault of ours"])
+@pytest.mark.parametrize(
+    ("speed", "faults", "phase", "failing"),
+    [
+        (1, [], "Inconclusive", []),
+        (0.75, [], "Inconclusive", []),
+        (1, [SlowGpu(3, 0.5)], "Failed", ["a-00"]),
+    ],
+)
+def test_a_rack_that_cannot_be_compared_keeps_its_failures_and_loses_its_pass(
+    monkeypatch, trouble, speed, faults, phase, failing
+):
+    cluster = two_racks()
+    cluster.start("v", *([PAIRS] if faults else []), SUMS, NVLS)
+    cluster.end("v", "a.1", *faults, speed=speed)
+    if trouble == "damage":
+        binaries(cluster, stored.REPORT_KEY)[0][stored.REPORT_KEY] = "AAAA"
+    else:
+        monkeypatch.setattr(Peers, "judge", lambda *_: 1 / 0)
+    cluster.end("v", "b.1")
+    shown = reported(cluster, "a.1")
+    assert (cluster.validations["v"].status.phase, shown.verdict) == (phase, phase)
+    assert cluster.failing == cluster.quarantined == failing
+    assert [node for node in cluster.passed if node.startswith("a-")] == []
+    if trouble == "damage":
+        assert sum("is damaged" in finding.message for finding in shown.findings) == 1
+
+
+def test_a_rack_that_keeps_up_has_the_others_figure_in_its_stored_report():
+    cluster = two_racks()
+    assert cluster.validate("v", SUMS).phase == "Passed"
+    for binary in binaries(cluster, stored.REPORT_KEY):
+        report = stored.from_binary(stored.StoredReport, binary[stored.REPORT_KEY]).report
+        assert "the fastest of 2 groups" in report.workloads[-1].measurements[-1].judged_by
+    assert len(cluster.passed) == 10
+
+
+def test_a_lone_pass_whose_baseline_matched_nothing_clears_and_records_nothing():
+    cluster = Cluster(rack("a", 5, product="Lab"))
+    cluster.validate("night", PAIRS, fault=Corrupts(3))
+    passed = cluster.passed
+    status = cluster.validate("v", PAIRS, baselines=[H100_BASELINE])
+    assert status.phase == reported(cluster, "a.1").verdict == "Inconclusive"
+    assert "baseline" in status.message
+    assert cluster.quarantined == cluster.failing == ["a-00"]
+    assert cluster.passed == passed
+
+
+def test_a_drill_whose_report_is_damaged_is_still_shown_as_a_drill():
+    cluster = Cluster(rack("a"))
+    cluster.start("v", PAIRS)
+    cluster.end("v", "a.1", SlowGpu(5))
+    (item,) = (each for each in cluster.config_maps.values() if stored.RESULT_KEY in each["data"])
+    result = stored.from_text(stored.Result, item["data"][stored.RESULT_KEY])
+    item["data"][stored.RESULT_KEY] = stored.to_text(result.model_copy(update={"drill": True}))
+    item["binaryData"][stored.REPORT_KEY] = "AAAA"
+    shown = reported(cluster, "a.1")
+    assert (shown.verdict, shown.drill) == ("Failed", True)
+
+
+def test_a_failure_that_gains_a_workload_by_comparison_is_news_and_is_shown():
+    cluster = two_racks()
+    cluster.start("v", SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": 600}]}, NVLS)
+    cluster.end("v", "a.1", speed=0.75)
+    assert [each.workloads for each in reported(cluster, "a.1").findings] == [["allreduce"]]
+    cluster.end("v", "b.1")
+    (finding,) = reported(cluster, "a.1").findings
+    assert finding.workloads == ["allreduce", "nvls-allreduce"]
+    assert [each.acted_on for each in result_of(cluster, "a.1").findings] == [False]
+
+
+def test_a_slow_part_that_gains_a_workload_by_comparison_is_no_news_and_is_shown():
+    cluster = two_racks()
+    cluster.start("v", PAIRS, NVLS)
+    cluster.end("v", "a.1", SlowGpu(3, 0.5))
+    cluster.end("v", "b.1")
+    (finding,) = reported(cluster, "a.1").findings
+    assert finding.workloads == ["mnnvl-bandwidth", "nvls-allreduce"]
+    assert [each.acted_on for each in result_of(cluster, "a.1").findings] == [True]
+
+
+def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
+    cluster = two_racks()
+    cluster.start("v", SUMS | {"sizes": ["512Mi", "1Gi"]})
+    plan = stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
+    evidence = evidence_of(plan, speed=0.75)
+    (sums,) = (each for each in evidence.workloads if each.type == "allreduce")
+    del sums.cases[0]
+    cluster.logs["v-a.1"] = encode_evidence(evidence)
+    cluster.operate()
+
+    def verdicts():
+        shown = reported(cluster, "a.1").workloads
+        return [each.verdict for each in shown if each.type == "allreduce"]
+
+    assert verdicts() == ["Inconclusive"]
+    cluster.end("v", "b.1")
+    assert verdicts() == ["Failed"]

@@ -1,0 +1,150 @@
+"""Watches that lag, repeat themselves or fall silent cost time, and never a result."""
+
+import copy
+import itertools
+from dataclasses import replace
+
+import pytest
+
+from commval.api.status import ValidationStatus
+from commval_operator.controller.execute import Application
+from commval_operator.controller.loop import Controller
+from commval_operator.controller.observe import RESYNC, NamespaceObserver
+from commval_operator.kube import kinds
+from commval_operator.kube.cache import Cache
+from commval_operator.kube.client import ApiError
+from commval_operator.kube.parsing import parse_job, parse_pod
+from commval_operator.model import actions as do
+from commval_operator.model import names
+from commval_operator.model.snapshot import Children, Group
+from tests.operator.builders import NOW, SETTINGS, rack, result, run, validation
+
+RUNNING, ENDED = {"running": {}}, {"terminated": {"exitCode": 0}}
+
+
+class ApiServer:
+    """Lists objects, each of which has the version of its last change."""
+
+    def __init__(self):
+        self.objects, self.versions, self.down = {}, itertools.count(100), False
+
+    def put(self, kind, name, **content):
+        labels = {names.RUN_LABEL: "run", names.ROLE_LABEL: names.LAUNCHER}
+        metadata = {"namespace": "ns", "name": name, "uid": name, "labels": labels}
+        stamps = {"resourceVersion": str(next(self.versions)), "creationTimestamp": str(NOW)}
+        self.objects[kind, name] = {"metadata": metadata | stamps, "spec": {}, **content}
+        return copy.deepcopy(self.objects[kind, name])
+
+    def launcher(self, state):
+        status = {"containerStatuses": [{"name": names.LAUNCHER, "state": state}]}
+        return self.put(kinds.PODS, "launcher", status=status)
+
+    def pages(self, kind, namespace, metadata_only, labels="", fields=""):
+        if self.down:
+            raise ApiError(0, "connection refused")
+        items = [
+            item
+            for (of, name), item in self.objects.items()
+            if of is kind and fields in ("", f"metadata.name={name}")
+        ]
+        yield {"metadata": {"resourceVersion": str(next(self.versions))}, "items": items}
+
+
+@pytest.fixture
+def server():
+    return ApiServer()
+
+
+@pytest.fixture
+def pods(server):
+    return Cache(server, "ns", kinds.PODS, parse_pod)
+
+
+def test_a_late_event_does_not_undo_what_was_read(server, pods):
+    late = server.launcher(RUNNING)
+    server.launcher(ENDED)
+    pods.read("launcher")
+    pods.on_event(late, deleted=False)
+    assert pods.objects()["launcher"].ended
+
+
+@pytest.mark.parametrize("find_out", [lambda cache: cache.read("launcher"), Cache.resync])
+def test_a_late_event_revives_nothing(server, pods, find_out):
+    late = server.launcher(RUNNING)
+    server.objects.clear()
+    find_out(pods)
+    pods.on_event(late, deleted=False)
+    assert pods.objects() == {}
+
+
+def test_a_late_deletion_spares_a_successor_of_the_same_name(server, pods):
+    deleted = server.launcher(ENDED)
+    pods.on_event(server.launcher(RUNNING), deleted=False)
+    pods.on_event(deleted, deleted=True)
+    assert not pods.objects()["launcher"].ended
+
+
+@pytest.mark.parametrize("missed", [1, 60])
+def test_a_resync_finds_all_that_a_silent_watch_missed(server, pods, missed):
+    pods.on_event(server.put(kinds.PODS, "deleted"), deleted=False)
+    pods.on_event(server.launcher(RUNNING), deleted=False)
+    server.objects.clear()
+    added = [server.put(kinds.PODS, f"new-{n}")["metadata"]["name"] for n in range(missed)]
+    server.launcher(ENDED)
+    pods.resync()
+    assert pods.objects().keys() == {"launcher", *added}
+    assert pods.objects()["launcher"].ended
+
+
+def test_the_cache_follows_an_etcd_that_was_restored(server, pods):
+    pods.on_event(server.launcher(ENDED), deleted=False)
+    server.versions = itertools.count(1)
+    server.launcher(RUNNING)
+    pods.resync()
+    assert not pods.objects()["launcher"].ended
+    pods.on_event(server.launcher(ENDED), deleted=False)
+    assert pods.objects()["launcher"].ended
+
+
+@pytest.mark.parametrize("action", [do.DeleteJob(), do.Judge("launcher"), do.GiveUp(())])
+@pytest.mark.parametrize("unseen", [None, "launcher ended", "job finished"])
+def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, unseen):
+    job, launcher = parse_job(server.put(kinds.MPI_JOBS, "run")), server.launcher(RUNNING)
+    group = Group("g", "run", Children(NOW, job, pods=(parse_pod(launcher),)), run=run())
+    if unseen == "launcher ended":
+        server.launcher(ENDED)
+    elif unseen:
+        finished = {"conditions": [{"type": "Succeeded", "status": "True"}]}
+        server.put(kinds.MPI_JOBS, "run", status=finished)
+    done = []
+    monkeypatch.setattr(Application, "run", lambda self: done.append(self.step))
+    step = do.Step((action,), validation(rack("a")), group)
+    assert Controller(server, SETTINGS, lambda: NOW)._carry_out(step) is None
+    assert done == ([] if unseen else [step])
+
+
+def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
+    observer, owner = NamespaceObserver(server, "ns", NOW), validation(rack("a"))
+    observer.refresh(lambda: NOW)
+    server.down = True
+    observer.refresh(lambda: NOW)
+    group = replace(owner.groups["a.1"], result=result())
+    observer.read_back(do.Step((do.EndTurn(),), owner, group))
+    for _ in range(2):
+        with pytest.raises(ApiError):
+            observer.refresh(lambda: NOW)
+
+
+def test_a_steps_writes_are_in_the_next_snapshot_although_the_watch_is_silent(server):
+    observer = NamespaceObserver(server, "ns", NOW)
+    server.put(kinds.VALIDATIONS, "v")
+    observer.refresh(lambda: NOW)
+    (owner,) = observer.validations(NOW, {}, {})
+    server.put(kinds.VALIDATIONS, "v", status={"phase": "Running"})
+    observer.read_back(do.Step((do.WriteStatus(ValidationStatus()),), owner))
+    assert [each.status.phase for each in observer.validations(NOW, {}, {})] == ["Running"]
+
+    server.put(kinds.VALIDATIONS, "unannounced")
+    for now, seen in ((NOW + RESYNC / 2, 1), (NOW + RESYNC, 2)):
+        observer.refresh(lambda now=now: now)
+        assert len(observer.validations(now, {}, {})) == seen

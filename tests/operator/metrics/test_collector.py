@@ -1,0 +1,134 @@
+"""What Prometheus sees of results and records."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import urllib3
+
+from commval.api.status import ValidationStatus
+from commval.judge import judge_group
+from commval_operator.controller.loop import Controller
+from commval_operator.metrics.collector import serve_metrics
+from commval_operator.model.snapshot import Record
+from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.summary import summarise
+from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
+from tests.operator.builders import (
+    NOW,
+    SETTINGS,
+    after,
+    finding,
+    meta,
+    rack,
+    result,
+    run,
+    scrape,
+    validation,
+    with_group,
+    world,
+)
+
+
+def judged(*faults):
+    plan = rack_plan(nodes=2)
+    return judge_group(plan, rack_evidence(plan, *faults, noise=Noise(0, 0, 0)))
+
+
+def verdicts(*validations):
+    samples = scrape(world([], *validations))["commval_group_verdict"]
+    return {labels["group"]: labels["verdict"] for labels, value in samples if value}
+
+
+def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
+    runs = [
+        with_group(
+            replace(validation(rack("a"), name), schedule="nightly"),
+            "a.1",
+            result=summarise(report, run(), after(at)),
+        )
+        for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
+    ]
+    series = scrape(world([], *runs))
+    shown = [(s["validation"], s["verdict"]) for s, on in series["commval_group_verdict"] if on]
+    assert shown == [("nightly", "Failed")]
+    assert [labels["report"] for labels, _ in series["commval_group_info"]] == ["new"]
+    by_node = {s["node"]: value for s, value in series["commval_node_bandwidth_bytes_per_second"]}
+    assert by_node == {"tray-00": 717e9, "tray-01": 717e9 / 2}  # the simulator's slowest engine
+    pair_copy, seconds = series["commval_latency_seconds"][0]
+    assert seconds == pytest.approx(int(pair_copy["size_bytes"]) / (PAIR_GBPS * 1e9), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("later_phase", "exported"), [("Running", {"a.1", "b.1"}), ("Passed", {"a.1"})]
+)
+def test_a_group_that_a_schedule_no_longer_has_leaves_the_metrics(later_phase, exported):
+    def nightly(name, nodes, at, phase):
+        made = validation(nodes, name)
+        roster = made.roster.model_copy(update={"created_at": after(at)})
+        for group in made.groups:
+            made = with_group(made, group, result=result(group=group, at=at))
+        return replace(
+            made, schedule="nightly", roster=roster, status=ValidationStatus(phase=phase)
+        )
+
+    runs = (
+        nightly("new", rack("a"), 9, later_phase),
+        nightly("old", rack("a") + rack("b"), 0, "Passed"),
+    )
+    assert verdicts(*runs).keys() == exported
+
+
+@pytest.mark.parametrize(("has_roster", "group"), [(True, "a.1"), (False, "target")])
+def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, group):
+    passed = with_group(validation(rack("a"), "old"), "a.1", result=result(group="a.1"))
+    refused = validation(rack("a"), "new", age=-9)
+    if not has_roster:
+        refused = replace(refused, roster=None, groups={})
+    ended = [
+        replace(each, schedule="n", status=ValidationStatus(phase=phase, completion_time=after(at)))
+        for each, phase, at in ((passed, "Passed", 1), (refused, "Inconclusive", 99))
+    ]
+    assert verdicts(*ended)[group] == "Inconclusive"
+
+
+def record_of(outcome, *earlier, name="r"):
+    return Record("ns", name, "1", updated_records(outcome, meta(), Standings(earlier)))
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_repair_replaces_what_the_record_showed(moved):
+    failed = record_of(result(finding("a")))
+    mended = record_of(result(at=9), failed, name="moved" if moved else "r")
+    assert len(scrape(world([], records=[failed]))["commval_suspect"]) == 1
+    series = scrape(world([], records=[failed, mended] if moved else [mended]))
+    assert series["commval_suspect"] == []
+    assert [value for _, value in series["commval_node_passed"]] == [1, 1]
+
+
+def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
+    twice = [record_of(result(finding()), name=name) for name in ("first", "second")]
+    series = scrape(world([], records=twice))
+    assert [value for _, value in series["commval_node_passed"]] == [0, 0]
+    assert series["commval_suspect"] == []
+    ((labels, _),) = series["commval_failure_info"]
+    assert (labels["group"], labels["node"], labels["report"]) == ("rack", "", "v")
+
+
+def test_a_node_whose_only_pass_was_taken_back_is_not_shown_as_passed():
+    provisional = record_of(result(provisional=True))
+    doubted = result(verdict="Inconclusive", thorough=False, compared=True)
+    assert len(scrape(world([], records=[provisional]))["commval_node_passed"]) == 2
+    series = scrape(world([], records=[record_of(doubted, provisional)]))
+    assert series["commval_node_passed"] == series["commval_node_last_pass_timestamp_seconds"] == []
+
+
+@pytest.mark.parametrize(("accepted", "used"), [("gzip", "gzip"), ("identity", None)])
+def test_it_is_served_before_anything_is_read_and_compressed_on_request(accepted, used):
+    controller = Controller(SimpleNamespace(request_counts=dict), SETTINGS, lambda: NOW)
+    with serve_metrics(controller, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.server_port}/metrics"
+        reply = urllib3.request("GET", url, headers={"Accept-Encoding": accepted}, retries=False)
+        server.shutdown()
+    assert reply.headers.get("Content-Encoding") == used
+    assert b"\ncommval_operator_build_info{" in reply.data

@@ -1,0 +1,105 @@
+"""What a pass proves, from a spec through the judge to the record."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from commval.api.spec import OnFailure
+from commval.judge import judge_group
+from commval.loading.loader import parse_spec
+from commval.report.model import FindingKind
+from commval_operator.kube.manifests import plan_for
+from commval_operator.policy.results.quarantine import node_changes
+from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.summary import summarise
+from lab.simulated_rack import Corrupts, SlowGpu
+from tests.operator.builders import (
+    ALLREDUCE,
+    SETTINGS,
+    after,
+    by_name,
+    finding,
+    meta,
+    node,
+    rack,
+    result,
+)
+from tests.operator.policy.test_grouping import lineups
+from tests.operator.policy.test_records import failing, history
+from tests.operator.stage import evidence_of
+
+TRAYS = rack("a", 3, product="Lab")
+NAMES = [tray.name for tray in TRAYS]
+PAIRS, SUMS = {"type": "mnnvl-bandwidth"}, {"type": "allreduce", "sizes": ["1Gi"]}
+
+
+def outcome(spec, *faults, nodes=TRAYS, at=1, records=(), edit=lambda evidence: None):
+    (lineup,) = lineups(nodes, records=records, **spec).values()
+    plan = plan_for(parse_spec(spec), "rack", lineup.run)
+    evidence = evidence_of(plan, *faults)
+    edit(evidence)
+    return summarise(judge_group(plan, evidence, findings=lineup.findings), lineup.run, after(at))
+
+
+def held_to(gbps):
+    return {"workloads": [SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": gbps}]}]}
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(4, []), (2, ["a-00"])])
+def test_a_pass_on_some_of_a_trays_gpus_clears_nothing(gpus, expected):
+    retest = outcome({"workloads": [PAIRS], "gpusPerNode": gpus})
+    assert (retest.verdict, failing(result(finding("a-00")), retest)) == ("Passed", expected)
+
+
+@pytest.mark.parametrize(("workload", "expected"), [("fabric-health", ["a-00"]), ("allreduce", [])])
+def test_link_errors_are_cleared_only_under_traffic(workload, expected):
+    errors = finding("a-00", kind=FindingKind.LINK_ERRORS, workloads=["fabric-health"])
+    retest = outcome({"workloads": [{"type": workload}]})
+    assert (retest.verdict, failing(result(errors), retest)) == ("Passed", expected)
+
+
+def test_a_slow_rack_is_not_cleared_by_a_floor():
+    slow, by_floor = outcome(held_to(9000)), outcome({"workloads": [SUMS]}, at=2)
+    assert (slow.verdict, by_floor.verdict) == ("Failed", "Passed")
+    assert failing(slow, by_floor) == NAMES
+    assert failing(slow, by_floor, outcome(held_to(1), at=3)) == []
+
+
+def test_a_slow_gpu_is_cleared_against_its_neighbours():
+    slow = result(finding("a-00", workloads=[ALLREDUCE]), speed_judged=[ALLREDUCE])
+    assert failing(slow, outcome({"workloads": [SUMS]})) == []
+
+
+def test_a_workload_that_does_not_apply_has_not_passed():
+    spec = {"workloads": [PAIRS, SUMS], "target": {"groupBy": "all"}}
+    over_the_network = outcome(spec, nodes=rack("a", 1) + rack("b", 1))
+    assert over_the_network.workloads == {"fabric-health": True, "allreduce": True}
+
+
+def test_a_node_that_no_rank_reported_from_has_not_passed():
+    def drop_last_node(evidence):
+        del evidence.ranks[-4:]
+
+    partial = outcome({"workloads": [SUMS]}, edit=drop_last_node)
+    assert NAMES[-1] not in updated_records(partial, meta(), Standings([]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [Corrupts(30), SlowGpu(30, 0.5)])
+def test_the_examples_quarantine_a_tray_and_lift_it(fault):
+    def example(name):
+        return yaml.safe_load((Path(__file__).parents[3] / "examples" / name).read_text())["spec"]
+
+    def marks(of, spec, earlier):
+        records = updated_records(of, meta(), Standings(earlier))
+        on_failure = OnFailure(**spec.get("onFailure", {}))
+        return node_changes(of, meta(), on_failure, records, by_name(trays), SETTINGS).marks
+
+    nightly, repair = example("nightly.yaml")["template"]["spec"], example("after-repair.yaml")
+    trays = rack("tray")
+    night = outcome(nightly, fault, nodes=trays)
+    ((name, mark),) = marks(night, nightly, []).items()
+    trays[7] = node(name, "tray.1", quarantine=mark)
+    retest = outcome(repair, nodes=trays, at=2, records=history(night))
+    assert marks(retest, repair, history(night)) == {"tray-07": None}
