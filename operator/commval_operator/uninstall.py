@@ -9,7 +9,7 @@ from commval_operator.handlers import start_watching
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import DEPLOYMENTS, PODS, VALIDATIONS
 from commval_operator.model import names
-from commval_operator.model.snapshot import World
+from commval_operator.model.snapshot import Snapshot
 from commval_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def uninstall(client: Client, settings: Settings, namespace: str, deployment: st
         deadline = time.monotonic() + _DRAIN_SECONDS
         controller = Controller(client, settings)
         start_watching(controller)
-        controller.run(until=lambda world: _is_drained(world) or time.monotonic() > deadline)
+        controller.run(until=lambda snapshot: _is_drained(snapshot) or time.monotonic() > deadline)
     return _keep_trying(lambda: _release(client, settings), _RELEASE_SECONDS)
 
 
@@ -54,9 +54,9 @@ def _stop_operator(client: Client, namespace: str, deployment: str) -> bool:
     return all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
 
 
-def _is_drained(world: World) -> bool:
-    return not world.unread and not any(
-        names.FINALIZER in validation.meta.finalizers for validation in world.validations
+def _is_drained(snapshot: Snapshot) -> bool:
+    return not snapshot.unread and not any(
+        names.FINALIZER in validation.meta.finalizers for validation in snapshot.validations
     )
 
 

@@ -1,4 +1,4 @@
-"""Small worlds for the policies."""
+"""Small snapshots for the policies."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -15,16 +15,16 @@ from commval_operator.metrics.collector import OperatorCollector
 from commval_operator.model import names
 from commval_operator.model.snapshot import (
     Children,
+    ClusterCapabilities,
     Fleet,
     Group,
     Meta,
     Node,
     Pod,
-    Services,
+    Snapshot,
     Validation,
-    World,
 )
-from commval_operator.model.stored import FindingSummary, Reach, Result, Roster, Run
+from commval_operator.model.stored import FindingSummary, Interconnect, Result, Roster, Run
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.settings import Settings
 
@@ -58,7 +58,12 @@ def meta(name="v", age=0, **fields):
 
 def run(nodes=("a", "b"), **fields):
     return Run(
-        **{"nodes": list(nodes), "ranks_per_node": 4, "reach": Reach.CLIQUE, "started_at": NOW}
+        **{
+            "nodes": list(nodes),
+            "ranks_per_node": 4,
+            "reach": Interconnect.CLIQUE,
+            "started_at": NOW,
+        }
         | fields
     )
 
@@ -90,7 +95,7 @@ def result(*findings, nodes=("a", "b"), at=0, **fields):
         "backend": Backend.CUDA,
         "completed_at": after(at),
         "nodes": list(nodes),
-        "reach": Reach.CLIQUE if len(nodes) > 1 else Reach.NODE,
+        "reach": Interconnect.CLIQUE if len(nodes) > 1 else Interconnect.NODE,
         "findings": list(findings),
         "proven": [name for name in (BANDWIDTH, ALLREDUCE) if name not in failed],
         "thorough": True,
@@ -111,20 +116,20 @@ def with_group(of, name, **fields):
     return replace(of, groups={**of.groups, name: replace(of.groups[name], **fields)})
 
 
-def world(nodes, *validations, busy=(), **fields):
+def snapshot(nodes, *validations, busy=(), **fields):
     defaults = {
         "now": NOW,
         "settings": SETTINGS,
-        "services": {"ns": Services()},
+        "capabilities": {"ns": ClusterCapabilities()},
         "fleet": Fleet(by_name(nodes), NOW, frozenset(busy), after(5)),
     }
-    return World(validations=list(validations), **defaults | fields)
+    return Snapshot(validations=list(validations), **defaults | fields)
 
 
 def scrape(seen):
     """By metric, each sample's labels and value, as Prometheus reads them."""
     client = SimpleNamespace(request_counts=dict)
-    controller = SimpleNamespace(client=client, world=seen, passes=0, errors=0, observed_at=None)
+    controller = SimpleNamespace(client=client, snapshot=seen, passes=0, errors=0, observed_at=None)
     text = generate_latest(OperatorCollector(controller)).decode()
     families = text_string_to_metric_families(text)
     return {family.name: [(s.labels, s.value) for s in family.samples] for family in families}

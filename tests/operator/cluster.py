@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from commval.catalogue.plan import Plan
-from commval_operator.controller.execute import Application
+from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_actions import node_patch
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.storage import StoredGroup, parse_config_map
@@ -12,7 +12,7 @@ from commval_operator.model import actions as do
 from commval_operator.model import names, stored
 from commval_operator.model.snapshot import Children, Fleet, Job, Record
 from commval_operator.policy.reconcile import reconcile
-from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, validation, world
+from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, snapshot, validation
 from tests.operator.stage import log_of
 
 
@@ -73,7 +73,7 @@ class Cluster:
 
     @property
     def failing(self):
-        records = self._world().records
+        records = self._snapshot().records
         return sorted(
             n for record in records for n, entry in record.nodes.items() if entry.failures
         )
@@ -81,7 +81,7 @@ class Cluster:
     @property
     def passed(self):
         """When each node last passed, by its record."""
-        entries = (item for record in self._world().records for item in record.nodes.items())
+        entries = (item for record in self._snapshot().records for item in record.nodes.items())
         return {node: entry.last_pass for node, entry in entries if entry.last_pass}
 
     @property
@@ -93,10 +93,10 @@ class Cluster:
         merged(item, node_patch(item, parse_node(item).quarantine, None))
 
     def operate(self):
-        while steps := reconcile(self._world()).steps:
+        while steps := reconcile(self._snapshot()).steps:
             for step in steps:
                 now = after(next(self._ticks))
-                Application(step, self, SETTINGS, lambda now=now: now).run()
+                StepExecutor(step, self, SETTINGS, lambda now=now: now).run()
                 for action in step.actions:
                     if isinstance(action, do.WriteStatus):
                         name = step.owner.meta.name
@@ -107,7 +107,7 @@ class Cluster:
     def _object_name(self, name, group):
         return names.run_name(name, f"uid-{name}", group)
 
-    def _world(self):
+    def _snapshot(self):
         entries = {name: parse_config_map(item) for name, item in self.config_maps.items()}
         nodes = [
             replace(each, quarantine=parse_node(self._marks[each.name]).quarantine)
@@ -121,7 +121,7 @@ class Cluster:
             validations.append(replace(each, meta=meta, groups=groups))
         records = [entry for entry in entries.values() if isinstance(entry, Record)]
         fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset(), NOW)
-        return world(nodes, *validations, records=records, fleet=fleet)
+        return snapshot(nodes, *validations, records=records, fleet=fleet)
 
     def _group(self, name, group, entries):
         object_name, key = self._object_name(name, group.name), f"{name}-{group.name}"

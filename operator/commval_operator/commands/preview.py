@@ -15,12 +15,16 @@ from commval_operator.kube.fleet import read_fleet, read_queues, with_usage
 from commval_operator.kube.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
 from commval_operator.kube.storage import parse_config_map
 from commval_operator.model import names
-from commval_operator.model.snapshot import Meta, Node, Record, Services
+from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node, Record
 from commval_operator.model.stored import RosterGroup, Stores
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.placement.grouping import form_groups
-from commval_operator.policy.placement.node_selection import Lineup, line_up, needs_usage
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.placement.node_selection import (
+    NodeSelection,
+    needs_usage,
+    select_nodes,
+)
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.settings import Settings
 
 
@@ -52,18 +56,22 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
     fleet = read_fleet(client, now)
     if needs_usage(spec):
         fleet = with_usage(client, fleet)
-    services = Services(
+    capabilities = ClusterCapabilities(
         mpi_jobs=client.items_if_served(MPI_JOBS, namespace, labels=names.RUN_LABEL) is not None,
         compute_domains=client.items_if_served(DOMAINS, namespace, labels=names.RUN_LABEL)
         is not None,
         queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
     )
     stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
-    standings = Standings([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
+    health = NodeHealthIndex([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [
         _group(
-            meta, spec, entry, line_up(spec, entry, fleet, services, standings, (), now), settings
+            meta,
+            spec,
+            entry,
+            select_nodes(spec, entry, fleet, capabilities, health, (), now),
+            settings,
         )
         for entry in form_groups(spec, fleet.nodes)
     ]
@@ -91,15 +99,19 @@ def _operator_settings(
 
 
 def _group(
-    meta: Meta, spec: ValidationSpec, entry: RosterGroup, lineup: Lineup, settings: Settings
+    meta: Meta,
+    spec: ValidationSpec,
+    entry: RosterGroup,
+    selection: NodeSelection,
+    settings: Settings,
 ) -> GroupPreview:
-    run = lineup.run
-    reasons = {name: why.reason for name, why in lineup.unfit.items()}
-    reasons |= dict.fromkeys(lineup.busy, "is in use")
+    run = selection.run
+    reasons = {name: why.reason for name, why in selection.ineligible.items()}
+    reasons |= dict.fromkeys(selection.busy, "is in use")
     nodes = run.nodes if run else []
-    otherwise = "is in a group that cannot run" if lineup.findings else "has too few idle mates"
+    otherwise = "is in a group that cannot run" if selection.findings else "has too few idle mates"
     left_out = {name: reasons.get(name, otherwise) for name in entry.nodes if name not in nodes}
-    group = GroupPreview(entry.name, nodes, left_out, list(lineup.findings))
+    group = GroupPreview(entry.name, nodes, left_out, list(selection.findings))
     if run is None:
         return group
     try:

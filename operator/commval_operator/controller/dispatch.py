@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from commval_operator.kube.client import ApiError
 from commval_operator.model.actions import Compare, Judge, Step
-from commval_operator.model.snapshot import Record, Setback
+from commval_operator.model.snapshot import Record, RetryState
 
 _log = logging.getLogger(__name__)
 _THREADS_IN_LANE = 4
@@ -25,8 +25,8 @@ Failure = tuple[type, BaseException]
 
 
 def after_failure(
-    earlier: Setback | None, failure: Failure, now: datetime, **about: object
-) -> Setback:
+    earlier: RetryState | None, failure: Failure, now: datetime, **about: object
+) -> RetryState:
     """Logs the failure, and says when to try again."""
     action, error = failure
     if earlier and now - (earlier.retry_at or now) > _LAPSED:
@@ -39,7 +39,7 @@ def after_failure(
     level, trace = (logging.WARNING, None) if refusal else (logging.ERROR, error)
     text = f"{action.__name__} failed and will be retried: {message}"
     _log.log(level, text, exc_info=trace, extra=about)
-    return Setback(action, message, refusal.code if refusal else None, since, retry_at, delay)
+    return RetryState(action, message, refusal.code if refusal else None, since, retry_at, delay)
 
 
 def _lane_of(step: Step) -> tuple[str, str]:
@@ -58,7 +58,7 @@ class Dispatcher:
         self.progressed_at: datetime | None = None
         """When a step last ended, or the first of those under way began."""
         self.under_way: dict[str, Step] = {}
-        self.setbacks: dict[str, Setback] = {}
+        self.retries: dict[str, RetryState] = {}
         self._carry_out, self._wake = carry_out, wake
         self._futures: dict[str, Future[Failure | None]] = {}
         self._lanes: dict[tuple[str, str], ThreadPoolExecutor] = {}
@@ -67,8 +67,8 @@ class Dispatcher:
         """Starts the step unless it must wait. After a failure, says until when."""
         if step.key in self.under_way:
             return None
-        if (setback := self.setbacks.get(step.key)) and setback.is_resting(now):
-            return setback.retry_at
+        if (retry := self.retries.get(step.key)) and retry.is_resting(now):
+            return retry.retry_at
         if not self.under_way:
             self.progressed_at = now
         if (lane := _lane_of(step)) not in self._lanes:
@@ -83,12 +83,12 @@ class Dispatcher:
         succeeded = []
         for key in [key for key, future in self._futures.items() if future.done()]:
             step, failure = self.under_way.pop(key), self._futures.pop(key).result()
-            self.progressed_at, earlier = now, self.setbacks.pop(key, None)
+            self.progressed_at, earlier = now, self.retries.pop(key, None)
             if failure:
                 self.errors += 1
                 subject = key if isinstance(step.owner, Record) else step.owner.meta
                 group = step.group and step.group.name
-                self.setbacks[key] = after_failure(
+                self.retries[key] = after_failure(
                     earlier, failure, now, object=subject, group=group
                 )
             else:
@@ -98,7 +98,7 @@ class Dispatcher:
         return succeeded
 
     def forget_all_but(self, keys: set[str]) -> None:
-        self.setbacks = {key: each for key, each in self.setbacks.items() if key in keys}
+        self.retries = {key: each for key, each in self.retries.items() if key in keys}
 
     def finish(self, seconds: float) -> None:
         """Lets the steps that have begun end. The rest is decided again at the next start."""

@@ -29,7 +29,7 @@ _NOTE_CHARACTERS = 500
 _TRANSIENT = (0, 409, 429)
 
 
-class Application:
+class StepExecutor:
     """One step being carried out, on a thread of its own."""
 
     def __init__(
@@ -52,8 +52,8 @@ class Application:
         match action, owner:
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
-            case do.Announce(reason, message, warning), _:
-                self._announce(reason, message, warning)
+            case do.PostEvent(reason, message, warning), _:
+                self._post_event(reason, message, warning)
             case do.WriteStatus(status), Validation(meta) | Schedule(meta):
                 kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES
                 body = status.model_dump(mode="json", exclude_none=True)
@@ -63,7 +63,7 @@ class Application:
             case do.CreateValidation(due), Schedule(meta, spec) if spec:
                 body = manifests.scheduled_validation(meta, spec, due)
                 client.create(VALIDATIONS, body)
-                self._announce("Created", f"Created validation {body['metadata']['name']}")
+                self._post_event("Created", f"Created validation {body['metadata']['name']}")
             case do.SetFinalizer(held), Validation(meta):
                 others = [name for name in meta.finalizers if name != names.FINALIZER]
                 finalizers = [*others, names.FINALIZER] if held else others
@@ -81,14 +81,14 @@ class Application:
         store = GroupStore(client, meta, group)
         judging = Judging(client, store, validation, group, self._settings, self._clock())
         match action:
-            case do.TakeTurn(run):
+            case do.BeginRun(run):
                 try:
                     plan = manifests.plan_for(validation.spec, group.name, run)
                     plan_environment(plan)
                 except InputError as error:
                     self._abandoned = True
                     cause = setup_error(f"It cannot run: {error}", "Change the target or the spec.")
-                    self._tell(judging.give_up(do.GiveUp((cause, *run.findings), run.busy_nodes)))
+                    self._tell(judging.abort(do.Abort((cause, *run.findings), run.busy_nodes)))
                 else:
                     store.begin_run(run, plan)
                     self._plan = plan
@@ -100,19 +100,19 @@ class Application:
                 store.save_run(run)
             case do.Judge():
                 self._tell(judging.judge(action))
-            case do.GiveUp():
-                self._tell(judging.give_up(action))
+            case do.Abort():
+                self._tell(judging.abort(action))
             case do.Compare():
                 result = judging.compare(action)
                 if not all(finding.acted_on for finding in result.findings):
                     self._tell(result)
-            case do.Settle() if group.result:
-                self._settle(action, validation, group.result, store)
+            case do.CommitResult() if group.result:
+                self._commit(action, validation, group.result, store)
             case do.DeleteJob():
                 client.delete(MPI_JOBS, meta.namespace, group.object_name)
             case do.DeleteDomain():
                 client.delete(DOMAINS, meta.namespace, group.object_name)
-            case do.EndTurn():
+            case do.EndRun():
                 store.end_run()
             case _:
                 raise TypeError(f"{action} does not apply to a group")
@@ -125,8 +125,8 @@ class Application:
             self._client.ensure(DOMAINS, manifests.compute_domain(meta, plan))
         self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
 
-    def _settle(
-        self, action: do.Settle, validation: Validation, result: Result, store: GroupStore
+    def _commit(
+        self, action: do.CommitResult, validation: Validation, result: Result, store: GroupStore
     ) -> None:
         client, namespace = self._client, validation.meta.namespace
         refusals: list[str] = []
@@ -152,15 +152,15 @@ class Application:
         store.save_result(settled)
         warning = bool(refusals) or result.verdict is not Verdict.PASSED
         for note in (refusals + done)[:_MAX_NODE_NOTES]:
-            self._announce("NodeAction", note, warning)
+            self._post_event("NodeAction", note, warning)
 
     def _tell(self, result: Result) -> None:
         outcome = result.verdict or "Skipped"
         detail = "".join(f": {f.kind}: {f.message}" for f in result.findings[:1])
         message = f"Group {result.group} {outcome}{detail}"
-        self._announce(f"Group{outcome}", message, warning=bool(result.findings))
+        self._post_event(f"Group{outcome}", message, warning=bool(result.findings))
 
-    def _announce(self, reason: str, message: str, warning: bool = False) -> None:
+    def _post_event(self, reason: str, message: str, warning: bool = False) -> None:
         owner = self.step.owner
         assert isinstance(owner, Validation | Schedule)
         kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES

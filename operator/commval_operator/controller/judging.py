@@ -14,7 +14,7 @@ from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.fleet import read_nodes
 from commval_operator.kube.storage import GroupStore
 from commval_operator.model import names
-from commval_operator.model.actions import Compare, GiveUp, Judge
+from commval_operator.model.actions import Abort, Compare, Judge
 from commval_operator.model.snapshot import Group, Validation
 from commval_operator.model.stored import Result
 from commval_operator.model.wording import setup_error
@@ -52,7 +52,7 @@ class Judging:
             plan = self.store.plan()
         except ValueError:
             damaged = f"The plan in ConfigMap {self.group.object_name} cannot be read"
-            return self.give_up(GiveUp((setup_error(damaged, "Run it again."),)))
+            return self.abort(Abort((setup_error(damaged, "Run it again."),)))
         try:
             namespace = self.validation.meta.namespace
             log = self.client.pod_log(namespace, action.launcher, names.LAUNCHER, _LOG_BYTES)
@@ -75,7 +75,7 @@ class Judging:
         provisional = awaits_comparison(result, self.validation)
         return self._save(result.model_copy(update={"provisional": provisional}), report)
 
-    def give_up(self, action: GiveUp) -> Result:
+    def abort(self, action: Abort) -> Result:
         run, name, backend = self.group.run, self.group.name, self.validation.spec.backend
         loss = self._lost_node() if run and run.running_since else None
         findings = [*([loss] if loss else action.findings), *(run.findings if run else [])]

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from commval_operator.controller.dispatch import Dispatcher, Failure
-from commval_operator.controller.execute import Application
+from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_lister import NodeLister
 from commval_operator.controller.observe import NamespaceObserver
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.model.actions import Step
-from commval_operator.model.snapshot import World
+from commval_operator.model.snapshot import Snapshot
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.settings import Settings
 
@@ -33,7 +33,7 @@ class Controller:
         self, client: Client, settings: Settings, clock: Callable[[], datetime] = utc_now
     ) -> None:
         self.client, self.settings = client, settings
-        self.world: World | None = None
+        self.snapshot: Snapshot | None = None
         """The latest observation, for metrics."""
         self.observed_at: datetime | None = None
         """When every namespace was last read."""
@@ -69,11 +69,11 @@ class Controller:
 
     def why_not_ready(self) -> str | None:
         """It stays ready through an outage, so that Prometheus can still see the failures."""
-        if self.world is None or not (self.observed_at or self.world.services):
+        if self.snapshot is None or not (self.observed_at or self.snapshot.capabilities):
             return "the stored results have not been read yet"
         return "shutting down" if self._stopping.is_set() else self.why_not_alive()
 
-    def run(self, until: Callable[[World], bool] = lambda _: False) -> None:
+    def run(self, until: Callable[[Snapshot], bool] = lambda _: False) -> None:
         while not self._stopping.is_set():
             self._woken.clear()
             try:
@@ -83,7 +83,7 @@ class Controller:
                 _log.exception("a reconcile pass failed")
                 self._errors += 1
                 next_pass = self._clock() + _TICK
-            if self.world and until(self.world):
+            if self.snapshot and until(self.snapshot):
                 break
             self._stopping.wait(_PAUSE_SECONDS)
             self._woken.wait(max(0, (next_pass - self._clock()).total_seconds()))
@@ -91,62 +91,65 @@ class Controller:
 
     def run_once(self) -> datetime:
         """One pass. Returns when the next is due if nothing happens."""
-        world = self.world = self._observe()
-        if not world.unread:
-            self.observed_at = world.now
-        decision = reconcile(world)
+        snapshot = self.snapshot = self._observe()
+        if not snapshot.unread:
+            self.observed_at = snapshot.now
+        decision = reconcile(snapshot)
         for meta, error in decision.errors:
             self._errors += 1
             _log.error("cannot reconcile", exc_info=error, extra={"object": str(meta)})
         if decision.wants_nodes:
             self._nodes.start(usage=decision.wants_usage)
-        retries = [self._dispatcher.start(step, world.now) for step in decision.steps]
+        retry_times = [self._dispatcher.start(step, snapshot.now) for step in decision.steps]
         self.passes += 1
         self._passed_at = now = self._clock()
-        groups = (group for each in world.validations for group in each.groups.values())
-        active = world.unread or decision.wants_nodes or any(g.run or g.setback for g in groups)
-        times = [*filter(None, retries), *(due for due in decision.wake_times if due > world.now)]
+        groups = (group for each in snapshot.validations for group in each.groups.values())
+        active = snapshot.unread or decision.wants_nodes or any(g.run or g.retry for g in groups)
+        times = [
+            *filter(None, retry_times),
+            *(due for due in decision.wake_times if due > snapshot.now),
+        ]
         return min([now + (_TICK if active else _IDLE_TICK), *times])
 
-    def _observe(self) -> World:
+    def _observe(self) -> Snapshot:
         # First, so that the caches hold the writes of every step that is no longer under way.
         for step in self._dispatcher.collect(self._clock()):
             if self.settings.node_actions and step.may_change_nodes:
                 self._nodes.invalidate()
-        services = {}
+        capabilities = {}
         for namespace, observer in self.observers.items():
             try:
-                services[namespace] = observer.refresh(self._clock)
+                capabilities[namespace] = observer.refresh(self._clock)
             except Exception as error:
                 self._errors += 1
                 trace = not isinstance(error, ApiError)
                 _log.warning("cannot read namespace %s: %s", namespace, error, exc_info=trace)
         self._nodes.collect()
         now, observers = self._clock(), self.observers.values()
-        steps = self._dispatcher.under_way, self._dispatcher.setbacks
-        world = World(
+        steps = self._dispatcher.under_way, self._dispatcher.retries
+        snapshot = Snapshot(
             now=now,
             settings=self.settings,
             validations=[v for each in observers for v in each.validations(now, *steps)],
             schedules=[s for each in observers for s in each.schedules(*steps)],
             records=[record for each in observers for record in each.records()],
-            services=services,
+            capabilities=capabilities,
             fleet=self._nodes.fleet,
-            fleet_setback=self._nodes.setback,
+            fleet_retry=self._nodes.retry,
         )
-        self._dispatcher.forget_all_but(world.keys)
-        return world
+        self._dispatcher.forget_all_but(snapshot.keys)
+        return snapshot
 
     def _carry_out(self, step: Step) -> Failure | None:
         """On the step's own thread."""
         observer = self.observers[step.namespace]
-        application = Application(step, self.client, self.settings, self._clock)
+        executor = StepExecutor(step, self.client, self.settings, self._clock)
         try:
             # The launcher may have ended unseen. If anything has, the next pass decides anew.
             if not (step.group and step.ends_run) or observer.confirms(step.group):
-                application.run()
+                executor.run()
         except Exception as error:
-            return type(application.reached), error
+            return type(executor.reached), error
         finally:
             observer.read_back(step)
         return None

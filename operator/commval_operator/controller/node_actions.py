@@ -28,7 +28,7 @@ def act_on_nodes(
         return node_changes(result, meta, on_failure, records, {}, settings)
     suspects = [] if on_failure.action is FailureAction.NONE else named_suspects(result, meta)
     # The API server goes through every node to answer, which each group of a fleet cannot ask.
-    if not (suspects or result.company.any_in_quarantine):
+    if not (suspects or result.topology.any_in_quarantine):
         return NodeChanges()
     members = validation.members_of(result.group)
     with _FLEET_CAP:

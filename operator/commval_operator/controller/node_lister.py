@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from commval_operator.controller.dispatch import after_failure
 from commval_operator.kube.client import Client
 from commval_operator.kube.fleet import read_fleet, with_usage
-from commval_operator.model.snapshot import Fleet, Setback
+from commval_operator.model.snapshot import Fleet, RetryState
 from commval_operator.settings import Settings
 
 _FRESH = timedelta(seconds=5)
@@ -29,7 +29,7 @@ class NodeLister:
         wake: Callable[[], None],
     ) -> None:
         self.fleet: Fleet | None = None
-        self.setback: Setback | None = None
+        self.retry: RetryState | None = None
         self.errors = 0
         self._client, self._settings, self._clock, self._wake = client, settings, clock, wake
         self._thread = ThreadPoolExecutor(1, "nodes")
@@ -38,7 +38,7 @@ class NodeLister:
         self._changed_at = clock()
 
     def start(self, *, usage: bool) -> None:
-        if not (self._listing or (self.setback and self.setback.is_resting(self._clock()))):
+        if not (self._listing or (self.retry and self.retry.is_resting(self._clock()))):
             self._listing = self._thread.submit(self._list, usage)
             self._listing.add_done_callback(lambda _: self._wake())
 
@@ -51,7 +51,7 @@ class NodeLister:
         if self._listing and self._listing.done():
             error, self._listing = self._listing.exception(), None
             self.errors += error is not None
-            self.setback = after_failure(self.setback, (Fleet, error), now) if error else None
+            self.retry = after_failure(self.retry, (Fleet, error), now) if error else None
             if fleet := self._listed:
                 self.fleet = replace(fleet, fresh_until=now + _FRESH + 3 * (now - fleet.read_at))
         if self.fleet and self.fleet.read_at < self._changed_at:

@@ -20,11 +20,11 @@ from commval_operator.model import actions as do
 from commval_operator.model import names
 from commval_operator.model.snapshot import (
     Children,
+    ClusterCapabilities,
     Group,
     Record,
+    RetryState,
     Schedule,
-    Services,
-    Setback,
     Validation,
 )
 
@@ -41,7 +41,7 @@ class NamespaceObserver:
         self._pods = Cache(client, namespace, kinds.PODS, parsing.parse_pod)
         self._jobs = Cache(client, namespace, kinds.MPI_JOBS, parsing.parse_job)
         self._domains = Cache(client, namespace, kinds.DOMAINS, parsing.parse_domain)
-        self._warnings = Cache(client, namespace, kinds.EVENTS, parsing.parse_complaint)
+        self._warnings = Cache(client, namespace, kinds.EVENTS, parsing.parse_warning)
         own: list[Cache[Any]] = [self._validations, self._schedules, self._stored]
         children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
         self.caches = {cache.kind: cache for cache in own + children}
@@ -51,7 +51,7 @@ class NamespaceObserver:
         self._resync_at = now
         self._behind = threading.Event()
 
-    def refresh(self, clock: Callable[[], datetime]) -> Services:
+    def refresh(self, clock: Callable[[], datetime]) -> ClusterCapabilities:
         """Asks for what no watch tells. If it raises, nothing here may be acted on."""
         # A new validation must see the CRDs and queues that were installed just before it.
         uids = {each.meta.uid for each in self._validations.objects().values()}
@@ -63,7 +63,7 @@ class NamespaceObserver:
         gone = {run.domain_uid for run in runs if run and run.domain_uid}
         gone -= {domain.uid for domain in self._domains.objects().values()}
         self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
-        return Services(self._jobs.served, self._domains.served, self._queues)
+        return ClusterCapabilities(self._jobs.served, self._domains.served, self._queues)
 
     def _resync(self, now: datetime) -> None:
         self._resync_at = now
@@ -109,7 +109,7 @@ class NamespaceObserver:
                 self._validations.resync()
             case do.StoreRoster(), Validation(meta):
                 self._stored.read(names.roster_name(meta.name, meta.uid))
-            case do.Settle(records), _:
+            case do.CommitResult(records), _:
                 for group in {each.group for each in records.values()}:
                     self._stored.read(names.record_name(group))
             case do.Launch() | do.DeleteDomain(), _:
@@ -123,15 +123,15 @@ class NamespaceObserver:
         return [entry for entry in self._stored.objects().values() if isinstance(entry, Record)]
 
     def schedules(
-        self, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+        self, under_way: Mapping[str, do.Step], retries: Mapping[str, RetryState]
     ) -> list[Schedule]:
         return [
-            replace(each, acting=each.meta.uid in under_way, setback=setbacks.get(each.meta.uid))
+            replace(each, acting=each.meta.uid in under_way, retry=retries.get(each.meta.uid))
             for each in self._schedules.objects().values()
         ]
 
     def validations(
-        self, now: datetime, under_way: Mapping[str, do.Step], setbacks: Mapping[str, Setback]
+        self, now: datetime, under_way: Mapping[str, do.Step], retries: Mapping[str, RetryState]
     ) -> list[Validation]:
         stored, jobs, domains = (
             self._stored.objects(),
@@ -161,13 +161,13 @@ class NamespaceObserver:
             kept = entry if isinstance(entry, StoredGroup) else None
             run = kept.run if kept else None
             # A turn that is still being stored already holds its nodes.
-            if run is None and step and isinstance(first := step.actions[0], do.TakeTurn):
+            if run is None and step and isinstance(first := step.actions[0], do.BeginRun):
                 run = first.run
             labelled = bool(run and run.domain_uid and run.domain_uid not in self._freed_domains)
             parts = jobs.get(key), domains.get(key), tuple(pods[key]), tuple(warnings[key])
             version, result = (kept.version, kept.result) if kept else (None, None)
             children = Children(now, *parts, labelled)
-            return Group(name, key, children, version, run, result, bool(step), setbacks.get(key))
+            return Group(name, key, children, version, run, result, bool(step), retries.get(key))
 
         return [
             replace(
@@ -176,7 +176,7 @@ class NamespaceObserver:
                 groups={name: group(name, key) for key, name in group_names[uid].items()},
                 first_seen=self._first_seen[uid],
                 acting=uid in under_way,
-                setback=setbacks.get(uid),
+                retry=retries.get(uid),
             )
             for each in self._validations.objects().values()
             if (uid := each.meta.uid) in self._first_seen

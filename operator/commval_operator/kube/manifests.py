@@ -11,7 +11,7 @@ from commval_operator.kube.client import Json
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind
 from commval_operator.model import names
 from commval_operator.model.snapshot import Meta
-from commval_operator.model.stored import Reach, Run
+from commval_operator.model.stored import Interconnect, Run
 from commval_operator.model.wording import clipped
 from commval_operator.policy.placement.eligibility import tolerations
 from commval_operator.settings import Settings
@@ -28,7 +28,7 @@ def _plain(model: Model) -> Json:
 
 
 def plan_for(spec: ValidationSpec, group: str, run: Run) -> Plan:
-    one_clique = run.reach is not Reach.NETWORK
+    one_clique = run.reach is not Interconnect.NETWORK
     return build_plan(
         spec, group=group, nodes=run.nodes, ranks_per_node=run.ranks_per_node, one_clique=one_clique
     )

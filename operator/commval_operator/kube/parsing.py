@@ -1,4 +1,4 @@
-"""From the API's JSON to the world's small objects. Only what a policy asks about is kept."""
+"""From the API's JSON to the snapshot's small objects. Only what a policy asks about is kept."""
 
 import re
 import sys
@@ -12,7 +12,6 @@ from commval_operator.kube.client import Json
 from commval_operator.model import names
 from commval_operator.model.snapshot import (
     NEVER,
-    Complaint,
     Domain,
     Job,
     Meta,
@@ -21,6 +20,7 @@ from commval_operator.model.snapshot import (
     Schedule,
     Taint,
     Validation,
+    WarningEvent,
 )
 from commval_operator.model.stored import Quarantine, from_text
 
@@ -180,7 +180,7 @@ def parse_domain(item: Json) -> Domain:
     )
 
 
-def parse_complaint(event: Json) -> Complaint:
+def parse_warning(event: Json) -> WarningEvent:
     times = (
         (event.get("series") or {}).get("lastObservedTime"),
         event.get("lastTimestamp"),
@@ -189,4 +189,4 @@ def parse_complaint(event: Json) -> Complaint:
     at = next(filter(None, map(_time, times)), NEVER)
     subject = _EVENT_SUBJECT.fullmatch(event["involvedObject"].get("name", ""))
     run = subject[1] if subject else ""
-    return Complaint(at, event.get("reason", ""), event.get("message", ""), run)
+    return WarningEvent(at, event.get("reason", ""), event.get("message", ""), run)

@@ -15,8 +15,8 @@ from commval_operator.kube.parsing import parse_meta
 from commval_operator.model import names, stored
 from commval_operator.model.snapshot import Group, Meta, Record
 from commval_operator.model.stored import (
+    Interconnect,
     NodeRecord,
-    Reach,
     Result,
     Roster,
     Run,
@@ -93,7 +93,9 @@ def _run(meta: Meta, data: dict[str, str]) -> Run | None:
     except ValueError:
         _log.warning("the run in ConfigMap %s cannot be read, so it is stopped", meta)
         at = meta.created_at
-        return Run(nodes=[], ranks_per_node=0, reach=Reach.NODE, started_at=at, stopping_since=at)
+        return Run(
+            nodes=[], ranks_per_node=0, reach=Interconnect.NODE, started_at=at, stopping_since=at
+        )
 
 
 def _result(meta: Meta, group: str, data: dict[str, str]) -> Result | None:

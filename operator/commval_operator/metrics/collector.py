@@ -17,23 +17,23 @@ from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
 from commval_operator.metrics.table import Metric
 from commval_operator.model import names
-from commval_operator.model.snapshot import Validation, World
+from commval_operator.model.snapshot import Snapshot, Validation
 from commval_operator.model.stored import FindingSummary, Result, Roster
-from commval_operator.policy.results.records import Standings, counts
+from commval_operator.policy.results.records import NodeHealthIndex, counts
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
 
 
-def _current_results(world: World) -> Iterator[tuple[Validation, Result]]:
+def _current_results(snapshot: Snapshot) -> Iterator[tuple[Validation, Result]]:
     """Without the groups that a schedule's later run no longer has, as a mended `no-clique`."""
     latest: dict[tuple[str, str], Roster] = {}
-    for validation in world.validations:
+    for validation in snapshot.validations:
         if validation.schedule and validation.roster and validation.status.phase.is_final:
             key = (validation.meta.namespace, validation.schedule)
             if key not in latest or latest[key].created_at < validation.roster.created_at:
                 latest[key] = validation.roster
-    for validation in world.validations:
+    for validation in snapshot.validations:
         key = (validation.meta.namespace, validation.schedule or "")
         ended = validation.status.phase.is_final and key in latest
         outdated = ended and validation.meta.created_at <= latest[key].created_at
@@ -61,10 +61,10 @@ def _unstored_results(validation: Validation) -> list[Result]:
     ]
 
 
-def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
+def _newest_results(snapshot: Snapshot) -> dict[tuple[str, ...], tuple[str, Result]]:
     """By their labels, each with the name of its validation."""
     newest: dict[tuple[str, ...], tuple[str, Result]] = {}
-    for validation, result in _current_results(world):
+    for validation, result in _current_results(snapshot):
         meta = validation.meta
         key = (meta.namespace, validation.schedule or meta.name, result.group, result.backend)
         if key not in newest or newest[key][1].completed_at < result.completed_at:
@@ -72,11 +72,11 @@ def _newest_results(world: World) -> dict[tuple[str, ...], tuple[str, Result]]:
     return newest
 
 
-def _result_samples(world: World) -> Iterator[Sample]:
-    for key, (report, result) in _newest_results(world).items():
+def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
+    for key, (report, result) in _newest_results(snapshot).items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
-        yield table.GROUP_REHEARSAL, key, not counts(result, world.settings)
+        yield table.GROUP_REHEARSAL, key, not counts(result, snapshot.settings)
         kind = result.findings[0].kind if result.findings else ""
         yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
         yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
@@ -94,10 +94,10 @@ def _result_samples(world: World) -> Iterator[Sample]:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-def _record_samples(world: World) -> Iterator[Sample]:
-    standings = Standings(world.records)
-    for node, entry in standings.newest.items():
-        key = (standings.namespaces[node], entry.group, entry.backend, node)
+def _record_samples(snapshot: Snapshot) -> Iterator[Sample]:
+    health = NodeHealthIndex(snapshot.records)
+    for node, entry in health.newest.items():
+        key = (health.namespaces[node], entry.group, entry.backend, node)
         if entry.failures or entry.last_pass:
             yield table.NODE_PASSED, key, not entry.failures
         if entry.last_pass:
@@ -119,12 +119,12 @@ def _samples(controller: Controller) -> Iterator[Sample]:
         yield table.API_REQUESTS, (method, str(code)), count
     if controller.observed_at:
         yield table.LAST_RECONCILE, (), controller.observed_at.timestamp()
-    if world := controller.world:
-        phases = Counter((v.meta.namespace, v.status.phase) for v in world.validations)
-        for key in product(world.settings.namespaces, Phase):
+    if snapshot := controller.snapshot:
+        phases = Counter((v.meta.namespace, v.status.phase) for v in snapshot.validations)
+        for key in product(snapshot.settings.namespaces, Phase):
             yield table.VALIDATIONS, key, phases[key]
-        yield from _result_samples(world)
-        yield from _record_samples(world)
+        yield from _result_samples(snapshot)
+        yield from _record_samples(snapshot)
 
 
 class OperatorCollector(Collector):

@@ -12,7 +12,7 @@ from commval_operator.model.stored import NodeRecord, Roster, Run
 
 
 @dataclass(frozen=True)
-class Announce:
+class PostEvent:
     """Posts an event, if it can."""
 
     reason: str
@@ -46,7 +46,7 @@ class CreateValidation:
 
 
 @dataclass(frozen=True)
-class TakeTurn:
+class BeginRun:
     """Stores a new run, and with it the claim on its nodes."""
 
     run: Run
@@ -77,7 +77,7 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class GiveUp:
+class Abort:
     """Stores the report of a group that left no evidence. With no findings, it was skipped."""
 
     findings: tuple[Finding, ...]
@@ -94,7 +94,7 @@ class Compare:
 
 
 @dataclass(frozen=True)
-class Settle:
+class CommitResult:
     """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
 
     records: dict[str, NodeRecord]
@@ -113,7 +113,7 @@ class DeleteDomain:
 
 
 @dataclass(frozen=True)
-class EndTurn:
+class EndRun:
     """Removes the run, which frees its nodes. A stored result stays."""
 
 
@@ -123,22 +123,22 @@ class PruneRecord:
 
 
 Action = (
-    Announce
+    PostEvent
     | SetFinalizer
     | StoreRoster
     | WriteStatus
     | DeleteValidation
     | CreateValidation
-    | TakeTurn
+    | BeginRun
     | Launch
     | SaveRun
     | Judge
-    | GiveUp
+    | Abort
     | Compare
-    | Settle
+    | CommitResult
     | DeleteJob
     | DeleteDomain
-    | EndTurn
+    | EndRun
     | PruneRecord
 )
 
@@ -171,11 +171,11 @@ class Step:
         """Whether it settles, or throws away, a run that has no result yet."""
         unjudged = self.group is not None and self.group.run and not self.group.result
         return bool(unjudged) and any(
-            isinstance(a, Judge | GiveUp | DeleteJob) for a in self.actions
+            isinstance(a, Judge | Abort | DeleteJob) for a in self.actions
         )
 
     @property
     def may_change_nodes(self) -> bool:
         result = self.group.result if self.group else None
-        settles = any(isinstance(action, Settle) for action in self.actions)
+        settles = any(isinstance(action, CommitResult) for action in self.actions)
         return settles and result is not None and result.may_change_nodes

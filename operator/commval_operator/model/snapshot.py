@@ -93,7 +93,7 @@ class Domain:
 
 
 @dataclass(frozen=True, slots=True)
-class Complaint:
+class WarningEvent:
     """A warning event. Refused pods and invalid MPIJobs are reported in no other way."""
 
     at: datetime
@@ -108,7 +108,7 @@ class Children:
     job: Job | None = None
     domain: Domain | None = None
     pods: tuple[Pod, ...] = ()
-    complaints: tuple[Complaint, ...] = ()
+    warnings: tuple[WarningEvent, ...] = ()
     nodes_labelled: bool = False
     """Whether nodes still carry the label of the run's ComputeDomain."""
 
@@ -135,7 +135,7 @@ class Children:
 
 
 @dataclass(frozen=True)
-class Setback:
+class RetryState:
     """The last attempt at something failed. Only this is forgotten in a restart."""
 
     action: type
@@ -167,7 +167,7 @@ class Group:
     result: Result | None = None
     acting: bool = False
     """An action on it is under way, so what is seen of it may be out of date."""
-    setback: Setback | None = None
+    retry: RetryState | None = None
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class Validation:
     first_seen: datetime = NEVER
     """Only nodes that were listed after this, by the operator's clock, will do for it."""
     acting: bool = False
-    setback: Setback | None = None
+    retry: RetryState | None = None
 
     def members_of(self, group: str) -> list[str]:
         entry = self.roster.by_name.get(group) if self.roster else None
@@ -215,7 +215,7 @@ class Schedule:
     status: ScheduleStatus
     problem: str | None = None
     acting: bool = False
-    setback: Setback | None = None
+    retry: RetryState | None = None
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Services:
+class ClusterCapabilities:
     """What the cluster offers in one namespace."""
 
     mpi_jobs: bool = True
@@ -242,21 +242,21 @@ class Services:
 
 
 @dataclass(frozen=True)
-class World:
+class Snapshot:
     now: datetime
     settings: Settings
     validations: list[Validation] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
-    services: Mapping[str, Services] = field(default_factory=dict)
+    capabilities: Mapping[str, ClusterCapabilities] = field(default_factory=dict)
     """By namespace. One that could not be read this time is absent, and is left alone."""
     fleet: Fleet | None = None
-    fleet_setback: Setback | None = None
+    fleet_retry: RetryState | None = None
 
     @property
     def unread(self) -> list[str]:
         """The namespaces that could not be read, so that `records` may lack some."""
-        return [name for name in self.settings.namespaces if name not in self.services]
+        return [name for name in self.settings.namespaces if name not in self.capabilities]
 
     @property
     def keys(self) -> set[str]:

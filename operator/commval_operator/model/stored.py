@@ -12,7 +12,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from commval.api.model import Backend, Model, WorkloadType
 from commval.judge import SpeedSummary
@@ -36,7 +36,7 @@ class Stores(StrEnum):
     RECORD = "record"
 
 
-class Reach(StrEnum):
+class Interconnect(StrEnum):
     """The path that a test used, and so what its pass proves."""
 
     NODE = "node"
@@ -75,7 +75,7 @@ class Roster(_Stored):
         return {group.name: group for group in self.groups}
 
 
-class Company(_Stored):
+class TopologySnapshot(_Stored):
     """What was known of a group's nodes at its turn, which decides what its pass can clear."""
 
     read_at: datetime | None = None
@@ -95,12 +95,12 @@ class Run(_Stored):
     version: Literal[1] = 1
     nodes: list[str]
     ranks_per_node: int
-    reach: Reach
+    reach: Interconnect
     compute_domain: bool = False
     cordoned: bool = False
     spares_gpus: bool = False
     """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
-    company: Company = Company()
+    topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
     busy_nodes: int = 0
     findings: list[Finding] = []
     started_at: datetime
@@ -156,8 +156,8 @@ class Result(_Stored):
     """The nodes that ran workloads."""
     ranks: int = 0
     busy_nodes: int = 0
-    reach: Reach = Reach.NODE
-    company: Company = Company()
+    reach: Interconnect = Interconnect.NODE
+    topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
     queued_seconds: int = 0
     findings: list[FindingSummary] = []
     workloads: dict[WorkloadType, bool] = {}
@@ -189,7 +189,7 @@ class Result(_Stored):
 
     @property
     def may_change_nodes(self) -> bool:
-        return self.verdict is Verdict.FAILED or self.company.any_in_quarantine
+        return self.verdict is Verdict.FAILED or self.topology.any_in_quarantine
 
     @property
     def is_rehearsal(self) -> bool:
@@ -213,7 +213,7 @@ class StandingFailure(_Stored):
     """Their figures that were too slow. A floor is looser, and so answers for none of these."""
     under_floor: list[WorkloadType] = []
     """Those that a floor found too slow, and so a floor can clear."""
-    reach: Reach
+    reach: Interconnect
     partners: list[str] = []
     """The other end of a pair, without which a pass does not try the path again."""
     is_split: bool = False
@@ -230,7 +230,7 @@ class NodeRecord(_Stored):
 
     version: Literal[1] = 1
     group: str
-    reach: Reach | None = None
+    reach: Interconnect | None = None
     """The best path that `group` has tested, and so what the passes stand for."""
     backend: Backend
     tested_at: datetime

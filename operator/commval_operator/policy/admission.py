@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from commval.api.status import GroupPhase
 from commval_operator.model import names
-from commval_operator.model.actions import GiveUp, Launch, TakeTurn
-from commval_operator.model.snapshot import Fleet, Setback, Validation, World
+from commval_operator.model.actions import Abort, BeginRun, Launch
+from commval_operator.model.snapshot import Fleet, RetryState, Snapshot, Validation
 from commval_operator.model.stored import RosterGroup
-from commval_operator.policy.placement.node_selection import line_up, needs_usage
-from commval_operator.policy.placement.reservations import Turns
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.placement.node_selection import needs_usage, select_nodes
+from commval_operator.policy.placement.reservations import Reservations
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.runs.progress import Progress
 
 _BLIP = timedelta(seconds=5)
@@ -23,29 +23,29 @@ class Admission:
     needs_finalizer: bool = False
 
 
-def usable_fleet(validation: Validation, world: World) -> Fleet | None:
-    fleet = world.fleet
-    if not (fleet and fleet.fresh_until and world.now <= fleet.fresh_until):
+def usable_fleet(validation: Validation, snapshot: Snapshot) -> Fleet | None:
+    fleet = snapshot.fleet
+    if not (fleet and fleet.fresh_until and snapshot.now <= fleet.fresh_until):
         return None
     if fleet.read_at < validation.first_seen:
         return None
     return None if fleet.busy is None and needs_usage(validation.spec) else fleet
 
 
-def _persists(setback: Setback | None, world: World) -> bool:
+def _persists(retry: RetryState | None, snapshot: Snapshot) -> bool:
     """Between its attempts, what cannot even be stored must not hold up other validations."""
-    return setback is not None and world.now - setback.since > _BLIP
+    return retry is not None and snapshot.now - retry.since > _BLIP
 
 
 def admit(
     validation: Validation,
     waiting: list[RosterGroup],
-    world: World,
-    turns: Turns,
-    standings: Standings,
+    snapshot: Snapshot,
+    reservations: Reservations,
+    health: NodeHealthIndex,
 ) -> Admission:
     spec, meta = validation.spec, validation.meta
-    fleet, services = usable_fleet(validation, world), world.services[meta.namespace]
+    fleet, capabilities = usable_fleet(validation, snapshot), snapshot.capabilities[meta.namespace]
     slots = spec.max_parallel_groups - sum(bool(g.run) for g in validation.groups.values())
     admission = Admission()
     at_limit = Progress(
@@ -53,37 +53,41 @@ def admit(
     )
     for entry in waiting:
         group = validation.groups[entry.name]
-        if slots <= 0 or turns.closed_by:
-            behind = Progress(GroupPhase.WAITING, f"Waiting for its turn after {turns.closed_by}")
+        if slots <= 0 or reservations.closed_by:
+            behind = Progress(
+                GroupPhase.WAITING, f"Waiting for its turn after {reservations.closed_by}"
+            )
             admission.progress[entry.name] = at_limit if slots <= 0 else behind
             continue
-        setback = group.setback
-        if setback and _persists(setback, world) and setback.is_resting(world.now):
+        retry = group.retry
+        if retry and _persists(retry, snapshot) and retry.is_resting(snapshot.now):
             admission.progress[entry.name] = Progress(GroupPhase.WAITING)
             admission.needs_finalizer = True
             continue
         wanted = entry.nodes
         # onlyIdle waits for nobody: a node that another validation has is a busy one.
-        reason = None if spec.target.only_idle else turns.wait_for(wanted)
+        reason = None if spec.target.only_idle else reservations.wait_for(wanted)
         progress = Progress(GroupPhase.WAITING, reason)
         if reason is None and fleet is None:
             admission.needs_fleet = True
             slots -= 1
         elif reason is None and fleet is not None:
-            lineup = line_up(spec, entry, fleet, services, standings, turns, world.now)
-            run = lineup.run
-            if lineup.short_of_peers and (reason := turns.wait_for(entry.peers)):
+            selection = select_nodes(
+                spec, entry, fleet, capabilities, health, reservations, snapshot.now
+            )
+            run = selection.run
+            if selection.short_of_peers and (reason := reservations.wait_for(entry.peers)):
                 progress, wanted = Progress(GroupPhase.WAITING, reason), wanted + entry.peers
             elif run is None:
-                give_up = GiveUp(tuple(lineup.findings), len(lineup.busy))
-                progress, wanted = Progress(GroupPhase.WAITING, None, (give_up,)), []
+                abort = Abort(tuple(selection.findings), len(selection.busy))
+                progress, wanted = Progress(GroupPhase.WAITING, None, (abort,)), []
             else:
                 slots, wanted = slots - 1, run.nodes
                 admission.needs_finalizer = True
                 if names.FINALIZER in meta.finalizers:
                     launch = () if group.children.exist else (Launch(run),)
-                    progress = Progress(GroupPhase.WAITING, None, (TakeTurn(run), *launch))
+                    progress = Progress(GroupPhase.WAITING, None, (BeginRun(run), *launch))
         admission.progress[entry.name] = progress
-        if progress.actions or not _persists(validation.setback, world):
-            turns.keep(wanted, meta)
+        if progress.actions or not _persists(validation.retry, snapshot):
+            reservations.keep(wanted, meta)
     return admission

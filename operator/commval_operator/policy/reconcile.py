@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from commval_operator.model.actions import PruneRecord, Step
-from commval_operator.model.snapshot import Group, Meta, World
+from commval_operator.model.snapshot import Group, Meta, Snapshot
 from commval_operator.policy.placement.node_selection import needs_usage
-from commval_operator.policy.placement.reservations import Turns, in_order_of_arrival
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.placement.reservations import Reservations, in_order_of_arrival
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
 
@@ -28,17 +28,20 @@ class Decision:
     """Our own faults. One object's must not stop the others."""
 
 
-def reconcile(world: World) -> Decision:
+def reconcile(snapshot: Snapshot) -> Decision:
     decision = Decision()
-    validations = in_order_of_arrival(world.validations)
-    turns, standings = Turns(validations), Standings(world.records, world.unread)
+    validations = in_order_of_arrival(snapshot.validations)
+    reservations, health = (
+        Reservations(validations),
+        NodeHealthIndex(snapshot.records, snapshot.unread),
+    )
     by_schedule = defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)
-        if validation.meta.namespace not in world.services:
+        if validation.meta.namespace not in snapshot.capabilities:
             continue
         try:
-            outcome = reconcile_validation(validation, world, turns, standings)
+            outcome = reconcile_validation(validation, snapshot, reservations, health)
         except Exception as error:
             decision.errors.append((validation.meta, error))
             continue
@@ -47,21 +50,23 @@ def reconcile(world: World) -> Decision:
         if outcome.needs_fleet:
             decision.wants_nodes = True
             decision.wants_usage |= needs_usage(validation.spec)
-    decision.wants_nodes |= _must_look_for_lost_nodes(world)
+    decision.wants_nodes |= _must_look_for_lost_nodes(snapshot)
 
-    for schedule in [] if world.settings.draining else world.schedules:
-        if schedule.acting or schedule.meta.namespace not in world.services:
+    for schedule in [] if snapshot.settings.draining else snapshot.schedules:
+        if schedule.acting or schedule.meta.namespace not in snapshot.capabilities:
             continue
         try:
-            actions, due = reconcile_schedule(schedule, by_schedule[schedule.meta.uid], world.now)
+            actions, due = reconcile_schedule(
+                schedule, by_schedule[schedule.meta.uid], snapshot.now
+            )
         except Exception as error:
             decision.errors.append((schedule.meta, error))
             continue
         decision.steps += [Step(tuple(actions), schedule)] if actions else []
         decision.wake_times += filter(None, [due])
 
-    for record in world.records:
-        if record.namespace in world.services and (stale := standings.superseded(record)):
+    for record in snapshot.records:
+        if record.namespace in snapshot.capabilities and (stale := health.superseded(record)):
             decision.steps.append(Step((PruneRecord(stale),), record))
     return decision
 
@@ -72,11 +77,11 @@ def _could_lose_a_node(group: Group) -> bool:
     return bool(group.run and not group.result and not (launcher and launcher.ended))
 
 
-def _must_look_for_lost_nodes(world: World) -> bool:
-    groups = (group for validation in world.validations for group in validation.groups.values())
+def _must_look_for_lost_nodes(snapshot: Snapshot) -> bool:
+    groups = (group for validation in snapshot.validations for group in validation.groups.values())
     if not any(map(_could_lose_a_node, groups)):
         return False
-    if world.fleet is None:
+    if snapshot.fleet is None:
         return True
-    seconds = max(_FLEET_SECONDS, len(world.fleet.nodes) / _NODES_READ_PER_SECOND)
-    return world.now - world.fleet.read_at > timedelta(seconds=seconds)
+    seconds = max(_FLEET_SECONDS, len(snapshot.fleet.nodes) / _NODES_READ_PER_SECOND)
+    return snapshot.now - snapshot.fleet.read_at > timedelta(seconds=seconds)

@@ -9,9 +9,9 @@ from commval.api.schedule import ScheduleSpec
 from commval.api.status import READY, Phase, ScheduleStatus
 from commval_operator.model.actions import (
     Action,
-    Announce,
     CreateValidation,
     DeleteValidation,
+    PostEvent,
     WriteStatus,
 )
 from commval_operator.model.snapshot import Schedule, Validation
@@ -55,7 +55,7 @@ def reconcile_schedule(
         if due and spec.starting_deadline and (now - due).total_seconds() > spec.starting_deadline:
             status.last_missed_time = due
             message = f"The run due at {due:%Y-%m-%d %H:%M} UTC is past its startingDeadline"
-            actions.append(Announce("MissedRun", message, warning=True))
+            actions.append(PostEvent("MissedRun", message, warning=True))
         elif due and status.active is None:
             actions.append(CreateValidation(due))
     # The status goes first: it must know of a run before that run is trimmed away.
@@ -73,8 +73,8 @@ def _observed(schedule: Schedule, validations: list[Validation], now: datetime) 
         ready, reason, message = False, "InvalidSpec", schedule.problem
     elif schedule.spec and schedule.spec.suspend:
         reason, message = "Suspended", "No validations are created."
-    elif schedule.setback and schedule.setback.action is CreateValidation:
-        ready, reason, message = False, "CreateFailed", schedule.setback.message
+    elif schedule.retry and schedule.retry.action is CreateValidation:
+        ready, reason, message = False, "CreateFailed", schedule.retry.message
     status = old.model_copy(
         update={
             "observed_generation": schedule.meta.generation,

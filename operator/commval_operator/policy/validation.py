@@ -8,26 +8,26 @@ from commval.api.status import GroupPhase, Phase, ValidationStatus
 from commval.report.model import Finding, Verdict
 from commval_operator.model import names
 from commval_operator.model.actions import (
+    Abort,
     Action,
-    Announce,
+    CommitResult,
     DeleteValidation,
-    GiveUp,
+    PostEvent,
     SetFinalizer,
-    Settle,
     Step,
     StoreRoster,
     WriteStatus,
 )
-from commval_operator.model.snapshot import Fleet, Group, Setback, Validation, World
+from commval_operator.model.snapshot import Fleet, Group, RetryState, Snapshot, Validation
 from commval_operator.model.stored import Result, Roster
 from commval_operator.model.wording import counted, setup_error, some
 from commval_operator.policy import status
 from commval_operator.policy.admission import admit, usable_fleet
 from commval_operator.policy.placement.grouping import form_groups
-from commval_operator.policy.placement.reservations import Turns
+from commval_operator.policy.placement.reservations import Reservations
 from commval_operator.policy.results import records
 from commval_operator.policy.results.comparison import comparisons
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.results.summary import summarise_finding
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.teardown import is_clear, tear_down
@@ -45,20 +45,20 @@ class Outcome:
 
 
 def reconcile_validation(
-    validation: Validation, world: World, turns: Turns, standings: Standings
+    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
 ) -> Outcome:
     if validation.meta.deleting_since or validation.status.phase.is_final:
-        return _wind_up(validation, world, turns, standings)
-    if world.settings.draining:
+        return _wind_up(validation, snapshot, reservations, health)
+    if snapshot.settings.draining:
         validation = replace(validation, spec=validation.spec.model_copy(update={"suspend": True}))
     if validation.problem:
         finding = setup_error(f"The spec is invalid: {validation.problem}", _FIX_SPEC)
         return _own_step(
-            validation, _status_actions(validation, _refused(validation, finding, world))
+            validation, _status_actions(validation, _refused(validation, finding, snapshot))
         )
     if validation.roster is None:
-        return _begin(validation, world, turns, standings)
-    return _advance(_with_unstorable_results(validation, world), world, turns, standings)
+        return _begin(validation, snapshot, reservations, health)
+    return _advance(_with_unstorable_results(validation, snapshot), snapshot, reservations, health)
 
 
 def _own_step(validation: Validation, actions: list[Action]) -> Outcome:
@@ -74,79 +74,81 @@ def _status_actions(validation: Validation, new: ValidationStatus) -> list[Actio
         return []
     if not new.phase.is_final:
         return [WriteStatus(new)]
-    return [WriteStatus(new), Announce(new.phase, str(new.message), new.phase is not Phase.PASSED)]
+    return [WriteStatus(new), PostEvent(new.phase, str(new.message), new.phase is not Phase.PASSED)]
 
 
-def _refused(validation: Validation, finding: Finding, world: World) -> ValidationStatus:
+def _refused(validation: Validation, finding: Finding, snapshot: Snapshot) -> ValidationStatus:
     body = ValidationStatus(findings=[status.finding_status(None, summarise_finding(finding))])
-    return status.headed(body, validation, Phase.INCONCLUSIVE, finding.message, world.now)
+    return status.headed(body, validation, Phase.INCONCLUSIVE, finding.message, snapshot.now)
 
 
-def _has_lasted(setback: Setback | None, validation: Validation, world: World) -> bool:
+def _has_lasted(retry: RetryState | None, validation: Validation, snapshot: Snapshot) -> bool:
     limit = timedelta(seconds=validation.spec.timeouts.scheduling)
-    old_enough = world.now - validation.meta.created_at > limit
-    return setback is not None and old_enough and setback.lasted(world.now) > limit
+    old_enough = snapshot.now - validation.meta.created_at > limit
+    return retry is not None and old_enough and retry.lasted(snapshot.now) > limit
 
 
-def _begin(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
-    spec, now, fleet = validation.spec, world.now, usable_fleet(validation, world)
-    setback = validation.setback or (None if fleet or spec.suspend else world.fleet_setback)
+def _begin(
+    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
+) -> Outcome:
+    spec, now, fleet = validation.spec, snapshot.now, usable_fleet(validation, snapshot)
+    retry = validation.retry or (None if fleet or spec.suspend else snapshot.fleet_retry)
     actions: list[Action] = []
-    if spec.suspend or setback:
-        message = f"It cannot start: {setback.message}" if setback else "Suspended"
+    if spec.suspend or retry:
+        message = f"It cannot start: {retry.message}" if retry else "Suspended"
         new = status.headed(ValidationStatus(), validation, Phase.PENDING, message, now)
-        if not spec.suspend and _has_lasted(setback, validation, world):
-            new = _refused(validation, setup_error(message, _SEE_DOCTOR), world)
+        if not spec.suspend and _has_lasted(retry, validation, snapshot):
+            new = _refused(validation, setup_error(message, _SEE_DOCTOR), snapshot)
         actions = _status_actions(validation, new)
         if spec.suspend or new.phase.is_final:
             return _own_step(validation, actions)
     else:
-        turns.closed_by = turns.closed_by or validation.meta
+        reservations.closed_by = reservations.closed_by or validation.meta
     if fleet is None:
         return replace(_own_step(validation, actions), needs_fleet=True)
     groups = form_groups(spec, fleet.nodes)
     if spec.target.only_idle:
-        groups.sort(key=lambda g: min(map(standings.tested_at, g.nodes), default=now))
+        groups.sort(key=lambda g: min(map(health.tested_at, g.nodes), default=now))
     nodes = counted(sum(len(group.nodes) for group in groups), "node")
-    started = Announce("Started", f"{nodes} in {counted(len(groups), 'group')}")
-    note = _departures(spec, fleet, standings, now)
-    warnings = [Announce("NodesDeparted", note, warning=True)] if note else []
+    started = PostEvent("Started", f"{nodes} in {counted(len(groups), 'group')}")
+    note = _departures(spec, fleet, health, now)
+    warnings = [PostEvent("NodesDeparted", note, warning=True)] if note else []
     roster = StoreRoster(Roster(created_at=now, groups=groups, note=note))
     return _own_step(validation, [*actions, roster, started, *warnings])
 
 
 def _departures(
-    spec: ValidationSpec, fleet: Fleet, standings: Standings, now: datetime
+    spec: ValidationSpec, fleet: Fleet, health: NodeHealthIndex, now: datetime
 ) -> str | None:
     """A deleted Node leaves no label to select it by, and may have been retired on purpose."""
     if spec.target.node_names or spec.target.groups:
         return None
     gone = sorted(
         name
-        for name in standings.newest.keys() - fleet.nodes.keys()
-        if now - standings.tested_at(name) < timedelta(days=_DEPARTURE_DAYS)
+        for name in health.newest.keys() - fleet.nodes.keys()
+        if now - health.tested_at(name) < timedelta(days=_DEPARTURE_DAYS)
     )
     if not gone:
         return None
     return f"Tested in the last {_DEPARTURE_DAYS} days, and no longer in the cluster: {some(gone)}"
 
 
-def _with_unstorable_results(validation: Validation, world: World) -> Validation:
+def _with_unstorable_results(validation: Validation, snapshot: Snapshot) -> Validation:
     """A group that cannot be stored or lined up for too long ends in the status alone."""
     groups = dict(validation.groups)
-    of_all = None if usable_fleet(validation, world) else world.fleet_setback
-    if validation.setback and validation.setback.action is SetFinalizer:
-        of_all = validation.setback
+    of_all = None if usable_fleet(validation, snapshot) else snapshot.fleet_retry
+    if validation.retry and validation.retry.action is SetFinalizer:
+        of_all = validation.retry
     for name, group in validation.groups.items():
-        setback = group.setback or of_all
+        retry = group.retry or of_all
         untouched = group.version is None and not group.acting and not group.children.exist
-        if setback and untouched and _has_lasted(setback, validation, world):
-            finding = setup_error(f"The group cannot start: {setback.message}", _SEE_DOCTOR)
+        if retry and untouched and _has_lasted(retry, validation, snapshot):
+            finding = setup_error(f"The group cannot start: {retry.message}", _SEE_DOCTOR)
             result = Result(
                 group=name,
                 verdict=Verdict.INCONCLUSIVE,
                 backend=validation.spec.backend,
-                completed_at=setback.since,
+                completed_at=retry.since,
                 findings=[summarise_finding(finding)],
                 settled=True,
             )
@@ -155,24 +157,28 @@ def _with_unstorable_results(validation: Validation, world: World) -> Validation
 
 
 def _aftermath(
-    validation: Validation, group: Group, world: World, turns: Turns, standings: Standings
+    validation: Validation,
+    group: Group,
+    snapshot: Snapshot,
+    reservations: Reservations,
+    health: NodeHealthIndex,
 ) -> tuple[Action, ...]:
     """The nodes stay held until they are settled, so the next validation sees their new state."""
     result = group.result
-    if result is None or result.settled or world.settings.draining:
+    if result is None or result.settled or snapshot.settings.draining:
         return tear_down(validation.spec, group)
-    setback = group.setback
-    resting = setback is not None and setback.is_resting(world.now)
-    if group.acting or not (resting or turns.claim_records(validation, result)):
+    retry = group.retry
+    resting = retry is not None and retry.is_resting(snapshot.now)
+    if group.acting or not (resting or reservations.claim_records(validation, result)):
         return ()
     entry = validation.roster.by_name.get(group.name) if validation.roster else None
     members = entry.nodes if entry else []
-    settle = Settle(records.updated_records(result, validation.meta, standings, members))
-    if setback and setback.action is Settle:
+    commit = CommitResult(records.updated_records(result, validation.meta, health, members))
+    if retry and retry.action is CommitResult:
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
-        settle = replace(settle, last_try=_has_lasted(setback, validation, world))
-        return (*tear_down(validation.spec, replace(group, run=None)), settle)
-    return (settle,)
+        commit = replace(commit, last_try=_has_lasted(retry, validation, snapshot))
+        return (*tear_down(validation.spec, replace(group, run=None)), commit)
+    return (commit,)
 
 
 def _is_paused(spec: ValidationSpec, group: Group) -> bool:
@@ -181,33 +187,35 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
-def _advance(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
+def _advance(
+    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
+) -> Outcome:
     assert validation.roster is not None
     spec, entries = validation.spec, validation.roster.by_name
     progress: dict[str, Progress] = {}
     for name, group in validation.groups.items():
         run = group.run
         if group.result:
-            actions = _aftermath(validation, group, world, turns, standings)
+            actions = _aftermath(validation, group, snapshot, reservations, health)
             progress[name] = Progress(status.phase_of(group.result), None, actions)
         elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
             message = None if is_clear(group) else "Stopping"
             progress[name] = Progress(GroupPhase.WAITING, message, tear_down(spec, group))
         elif run:
-            progress[name] = follow(spec, group, run, world.fleet)
+            progress[name] = follow(spec, group, run, snapshot.fleet)
         elif group.acting:
             progress[name] = Progress(GroupPhase.WAITING)
         elif not is_clear(group):
             lost = setup_error(f"ConfigMap {group.object_name} was deleted", "Run it again.")
-            progress[name] = Progress(GroupPhase.RUNNING, None, (GiveUp((lost,)),))
+            progress[name] = Progress(GroupPhase.RUNNING, None, (Abort((lost,)),))
     waiting = [entry for name, entry in entries.items() if name not in progress]
-    admission = admit(validation, waiting, world, turns, standings)
+    admission = admit(validation, waiting, snapshot, reservations, health)
     progress |= admission.progress
 
     groups = validation.groups.values()
     results = {name: result for name in entries if (result := validation.groups[name].result)}
     if len(results) == len(entries):
-        for name, compare in comparisons(results, standings).items():
+        for name, compare in comparisons(results, health).items():
             progress[name] = replace(progress[name], actions=(compare,))
     steps = [
         Step(progress[group.name].actions, validation, group)
@@ -215,30 +223,33 @@ def _advance(validation: Validation, world: World, turns: Turns, standings: Stan
         if progress[group.name].actions and not group.acting
     ]
     for group in groups:
-        if group.setback and not progress[group.name].message:
-            message = f"Retrying: {group.setback.message}"
+        if group.retry and not progress[group.name].message:
+            message = f"Retrying: {group.retry.message}"
             progress[group.name] = replace(progress[group.name], message=message)
     clear = all(map(is_clear, groups))
-    settled = world.settings.draining or all(result.settled for result in results.values())
+    settled = snapshot.settings.draining or all(result.settled for result in results.values())
     done = clear and settled and not steps and len(results) == len(entries)
     own = [
         *_finalizer(
             validation, held=not clear or admission.needs_finalizer or admission.needs_fleet
         ),
         *_status_actions(
-            validation, status.summarise(validation, progress, done=done, now=world.now)
+            validation, status.summarise(validation, progress, done=done, now=snapshot.now)
         ),
     ]
     return Outcome(_own_step(validation, own).steps + steps, admission.needs_fleet)
 
 
-def _wind_up(validation: Validation, world: World, turns: Turns, standings: Standings) -> Outcome:
+def _wind_up(
+    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
+) -> Outcome:
     """For a validation that has ended or is being deleted."""
     meta, old = validation.meta, validation.status
     steps = [
         Step(left, validation, group)
         for group in validation.groups.values()
-        if not group.acting and (left := _aftermath(validation, group, world, turns, standings))
+        if not group.acting
+        and (left := _aftermath(validation, group, snapshot, reservations, health))
     ]
     if steps or not all(map(is_clear, validation.groups.values())):
         return Outcome(steps)
@@ -247,7 +258,7 @@ def _wind_up(validation: Validation, world: World, turns: Turns, standings: Stan
         ttl = validation.spec.ttl_seconds_after_finished
         if ttl is not None and old.completion_time:
             expiry = old.completion_time + timedelta(seconds=ttl)
-        if expiry and expiry <= world.now:
+        if expiry and expiry <= snapshot.now:
             actions.append(DeleteValidation(meta))
         elif old.observed_generation != meta.generation:
             actions.append(

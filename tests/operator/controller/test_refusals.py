@@ -7,12 +7,12 @@ from unittest.mock import create_autospec
 
 import pytest
 
-from commval_operator.controller.execute import Application
+from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_lister import NodeLister
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.model import actions as do
 from commval_operator.model import stored
-from commval_operator.model.snapshot import Fleet, Setback
+from commval_operator.model.snapshot import Fleet, RetryState
 from commval_operator.policy.reconcile import reconcile
 from tests.operator.builders import (
     NOW,
@@ -21,9 +21,9 @@ from tests.operator.builders import (
     rack,
     result,
     run,
+    snapshot,
     validation,
     with_group,
-    world,
 )
 
 TRAYS = rack("a")
@@ -49,18 +49,18 @@ def client_with(**listings):
     ("seconds", "code", "settled"), [(1800, 403, False), (1801, 403, True), (1801, 429, False)]
 )
 def test_a_record_that_is_always_refused_does_not_keep_the_turn(seconds, code, settled):
-    setback = Setback(do.Settle, "refused", code, after(-seconds))
-    state = {"run": run(NAMES), "version": "1", "result": result(nodes=NAMES), "setback": setback}
+    retry = RetryState(do.CommitResult, "refused", code, after(-seconds))
+    state = {"run": run(NAMES), "version": "1", "result": result(nodes=NAMES), "retry": retry}
     stuck = with_group(validation(TRAYS, age=9999), "a.1", **state)
-    (step,) = (each for each in reconcile(world(TRAYS, stuck)).steps if each.group)
+    (step,) = (each for each in reconcile(snapshot(TRAYS, stuck)).steps if each.group)
     client = client_with()
     client.ensure.side_effect = ApiError(code, "exceeded quota")
-    application = Application(step, client, SETTINGS, lambda: NOW)
+    executor = StepExecutor(step, client, SETTINGS, lambda: NOW)
     if not settled:
         with pytest.raises(ApiError):
-            application.run()
+            executor.run()
         return
-    application.run()
+    executor.run()
     saved = stored.from_text(stored.Result, client.patch.call_args.args[3]["data"]["result.json"])
     assert saved.settled
     assert saved.node_actions == ["rack: the record was not updated: exceeded quota"]
@@ -81,12 +81,12 @@ def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
     nodes = [{"metadata": {"name": "a-00"}}]
     lister = listed(client_with(nodes=nodes, pods=ApiError(504, "too slow")))
     assert (list(lister.fleet.nodes), lister.fleet.busy) == (["a-00"], None)
-    assert lister.setback.message == "too slow"
+    assert lister.retry.message == "too slow"
 
     idle = validation(TRAYS, "idle", age=9, target={"onlyIdle": True})
-    seen = world(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS))
-    setback = Setback(Fleet, "too slow", 504, NOW)
-    steps = reconcile(replace(seen, fleet=replace(seen.fleet, busy=None), fleet_setback=setback))
+    seen = snapshot(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS))
+    retry = RetryState(Fleet, "too slow", 504, NOW)
+    steps = reconcile(replace(seen, fleet=replace(seen.fleet, busy=None), fleet_retry=retry))
     assert [step.group.object_name for step in steps.steps if step.group] == ["v-a.1"]
 
 
@@ -102,8 +102,8 @@ def test_a_monitors_claim_makes_no_tray_busy():
 @pytest.mark.parametrize("suspend", [False, True])
 def test_a_failure_that_nobody_retried_ends_no_validation(suspend):
     waiting = validation(TRAYS, age=7200, suspend=suspend)
-    long_ago = Setback(Fleet, "HTTP 500", 500, after(-3600), after(-3599))
-    steps = reconcile(world(TRAYS, waiting, fleet=None, fleet_setback=long_ago)).steps
+    long_ago = RetryState(Fleet, "HTTP 500", 500, after(-3600), after(-3599))
+    steps = reconcile(snapshot(TRAYS, waiting, fleet=None, fleet_retry=long_ago)).steps
     phases = [a.status.phase for s in steps for a in s.actions if isinstance(a, do.WriteStatus)]
     assert phases == ["Pending"]
 
@@ -111,12 +111,12 @@ def test_a_failure_that_nobody_retried_ends_no_validation(suspend):
 @pytest.mark.parametrize(("gap", "since"), [(60, 0), (3600, 3600)])
 def test_failures_far_apart_are_not_one_long_failure(gap, since):
     lister = listed(client_with(nodes=ApiError(500, "no")), NOW, after(gap))
-    assert lister.setback.since == after(since)
+    assert lister.retry.since == after(since)
 
 
 def test_no_turn_is_given_from_nodes_listed_before_a_quarantine_or_before_the_validation():
     def starts(fleet, **fields):
-        steps = reconcile(world(TRAYS, replace(validation(TRAYS), **fields), fleet=fleet)).steps
+        steps = reconcile(snapshot(TRAYS, replace(validation(TRAYS), **fields), fleet=fleet)).steps
         return any(step.group for step in steps)
 
     ended, ticks = threading.Semaphore(0), map(after, itertools.count())

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from commval.api.status import ValidationStatus
-from commval_operator.controller.execute import Application
+from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.loop import Controller
 from commval_operator.controller.observe import RESYNC, NamespaceObserver
 from commval_operator.kube import kinds
@@ -106,7 +106,7 @@ def test_the_cache_follows_an_etcd_that_was_restored(server, pods):
     assert pods.objects()["launcher"].ended
 
 
-@pytest.mark.parametrize("action", [do.DeleteJob(), do.Judge("launcher"), do.GiveUp(())])
+@pytest.mark.parametrize("action", [do.DeleteJob(), do.Judge("launcher"), do.Abort(())])
 @pytest.mark.parametrize("unseen", [None, "launcher ended", "job finished"])
 def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, unseen):
     job, launcher = parse_job(server.put(kinds.MPI_JOBS, "run")), server.launcher(RUNNING)
@@ -117,7 +117,7 @@ def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, 
         finished = {"conditions": [{"type": "Succeeded", "status": "True"}]}
         server.put(kinds.MPI_JOBS, "run", status=finished)
     done = []
-    monkeypatch.setattr(Application, "run", lambda self: done.append(self.step))
+    monkeypatch.setattr(StepExecutor, "run", lambda self: done.append(self.step))
     step = do.Step((action,), validation(rack("a")), group)
     assert Controller(server, SETTINGS, lambda: NOW)._carry_out(step) is None
     assert done == ([] if unseen else [step])
@@ -129,7 +129,7 @@ def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
     server.down = True
     observer.refresh(lambda: NOW)
     group = replace(owner.groups["a.1"], result=result())
-    observer.read_back(do.Step((do.EndTurn(),), owner, group))
+    observer.read_back(do.Step((do.EndRun(),), owner, group))
     for _ in range(2):
         with pytest.raises(ApiError):
             observer.refresh(lambda: NOW)

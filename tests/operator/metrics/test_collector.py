@@ -11,7 +11,7 @@ from commval.judge import judge_group
 from commval_operator.controller.loop import Controller
 from commval_operator.metrics.collector import serve_metrics
 from commval_operator.model.snapshot import Record
-from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import (
@@ -24,9 +24,9 @@ from tests.operator.builders import (
     result,
     run,
     scrape,
+    snapshot,
     validation,
     with_group,
-    world,
 )
 
 
@@ -36,7 +36,7 @@ def judged(*faults):
 
 
 def verdicts(*validations):
-    samples = scrape(world([], *validations))["commval_group_verdict"]
+    samples = scrape(snapshot([], *validations))["commval_group_verdict"]
     return {labels["group"]: labels["verdict"] for labels, value in samples if value}
 
 
@@ -49,7 +49,7 @@ def test_metrics_are_in_base_units_and_from_a_schedules_newest_run():
         )
         for name, at, report in (("new", 9, judged(SlowGpu(5, 0.5))), ("old", 0, judged()))
     ]
-    series = scrape(world([], *runs))
+    series = scrape(snapshot([], *runs))
     shown = [(s["validation"], s["verdict"]) for s, on in series["commval_group_verdict"] if on]
     assert shown == [("nightly", "Failed")]
     assert [labels["report"] for labels, _ in series["commval_group_info"]] == ["new"]
@@ -93,22 +93,22 @@ def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, 
 
 
 def record_of(outcome, *earlier, name="r"):
-    return Record("ns", name, "1", updated_records(outcome, meta(), Standings(earlier)))
+    return Record("ns", name, "1", updated_records(outcome, meta(), NodeHealthIndex(earlier)))
 
 
 @pytest.mark.parametrize("moved", [False, True])
 def test_a_repair_replaces_what_the_record_showed(moved):
     failed = record_of(result(finding("a")))
     mended = record_of(result(at=9), failed, name="moved" if moved else "r")
-    assert len(scrape(world([], records=[failed]))["commval_suspect"]) == 1
-    series = scrape(world([], records=[failed, mended] if moved else [mended]))
+    assert len(scrape(snapshot([], records=[failed]))["commval_suspect"]) == 1
+    series = scrape(snapshot([], records=[failed, mended] if moved else [mended]))
     assert series["commval_suspect"] == []
     assert [value for _, value in series["commval_node_passed"]] == [1, 1]
 
 
 def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
     twice = [record_of(result(finding()), name=name) for name in ("first", "second")]
-    series = scrape(world([], records=twice))
+    series = scrape(snapshot([], records=twice))
     assert [value for _, value in series["commval_node_passed"]] == [0, 0]
     assert series["commval_suspect"] == []
     ((labels, _),) = series["commval_failure_info"]
@@ -118,8 +118,8 @@ def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
 def test_a_node_whose_only_pass_was_taken_back_is_not_shown_as_passed():
     provisional = record_of(result(provisional=True))
     doubted = result(verdict="Inconclusive", thorough=False, compared=True)
-    assert len(scrape(world([], records=[provisional]))["commval_node_passed"]) == 2
-    series = scrape(world([], records=[record_of(doubted, provisional)]))
+    assert len(scrape(snapshot([], records=[provisional]))["commval_node_passed"]) == 2
+    series = scrape(snapshot([], records=[record_of(doubted, provisional)]))
     assert series["commval_node_passed"] == series["commval_node_last_pass_timestamp_seconds"] == []
 
 

@@ -3,28 +3,28 @@
 import pytest
 
 from commval.loading.loader import parse_spec
-from commval_operator.model.snapshot import Children, Complaint, Domain, Group, Job
+from commval_operator.model.snapshot import Children, Domain, Group, Job, WarningEvent
 from commval_operator.policy.runs.progress import follow
 from tests.operator.builders import after, run, worker
 
 CREATING = (worker("a"), worker("b", ready=False, started=False, reason="ContainerCreating"))
 
 
-def findings(seconds, pods, complaint):
+def findings(seconds, pods, event):
     domain = Domain("d", noticed=True)
-    group = Group("g", "g", Children(after(seconds), Job(), domain, pods, (complaint,)))
+    group = Group("g", "g", Children(after(seconds), Job(), domain, pods, (event,)))
     progress = follow(parse_spec({}), group, run(launched=True, compute_domain=True), None)
     return [each for action in progress.actions for each in action.findings]
 
 
 @pytest.mark.parametrize(("at", "ends"), [(1, True), (-1, False)])
 def test_an_invalid_job_ends_at_once_although_it_never_gets_a_status(at, ends):
-    invalid = Complaint(after(at), "ValidationError", "Found validation errors: metadata.name")
+    invalid = WarningEvent(after(at), "ValidationError", "Found validation errors: metadata.name")
     assert ["metadata.name" in each.message for each in findings(2, (), invalid)] == [True] * ends
 
 
 def test_a_channel_that_cannot_be_prepared_points_to_the_dra_driver():
-    taken = Complaint(after(1), "FailedPrepareDynamicResources", "channel 0 already allocated")
+    taken = WarningEvent(after(1), "FailedPrepareDynamicResources", "channel 0 already allocated")
     assert findings(1800, CREATING, taken) == []
     (found,) = findings(1801, CREATING, taken)
     assert "the worker on b" in found.message
@@ -34,6 +34,6 @@ def test_a_channel_that_cannot_be_prepared_points_to_the_dra_driver():
 
 def test_a_runtime_class_that_does_not_exist_ends_at_once_and_is_named():
     refusal = 'pods "g-worker-0" is forbidden: pod rejected: RuntimeClass "nvidai" not found'
-    (found,) = findings(2, (), Complaint(after(1), "MPIJobFailed", refusal))
+    (found,) = findings(2, (), WarningEvent(after(1), "MPIJobFailed", refusal))
     assert (found.kind, '"nvidai"' in found.message) == ("SetupError", True)
     assert "spec.runtimeClassName" in found.next_step

@@ -7,21 +7,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commval.loading.loader import parse_spec
-from commval_operator.model.snapshot import Fleet, Record, Services, Taint
+from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Record, Taint
 from commval_operator.model.stored import Quarantine
 from commval_operator.policy.placement.grouping import form_groups
-from commval_operator.policy.placement.node_selection import line_up
-from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.placement.node_selection import select_nodes
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from tests.operator.builders import NOW, by_name, finding, meta, node, rack, result
 
 RACKS = {"rackLabel": "rack"}
 
 
-def lineups(nodes, target=None, *, busy=(), taken=(), records=(), later=None, **spec):
+def selections(nodes, target=None, *, busy=(), taken=(), records=(), later=None, **spec):
     parsed = parse_spec({"target": target or {}, **spec})
     fleet = Fleet(by_name(later or nodes), NOW, frozenset(busy))
     return {
-        group.name: line_up(parsed, group, fleet, Services(), Standings(records), taken, NOW)
+        group.name: select_nodes(
+            parsed, group, fleet, ClusterCapabilities(), NodeHealthIndex(records), taken, NOW
+        )
         for group in form_groups(parsed, by_name(nodes))
     }
 
@@ -30,12 +32,12 @@ def outline(*arguments, **options):
     """By group: how many nodes run, and the kinds of its findings."""
     return {
         name: (len(each.run.nodes) if each.run else 0, *(str(f.kind) for f in each.findings))
-        for name, each in lineups(*arguments, **options).items()
+        for name, each in selections(*arguments, **options).items()
     }
 
 
 def record_of(outcome):
-    return Record("ns", "record", "1", updated_records(outcome, meta(), Standings([])))
+    return Record("ns", "record", "1", updated_records(outcome, meta(), NodeHealthIndex([])))
 
 
 LOST = node("lost", clique=None, rack="a")
@@ -126,12 +128,12 @@ def test_groups(nodes, target, expected):
 )
 def test_a_tray_that_breaks_before_its_turn_is_named_and_the_rest_is_tested(changes, reason):
     first, *rest = trays = rack("a")
-    (lineup,) = lineups(
+    (selection,) = selections(
         trays, later=[replace(first, **changes), *rest] if changes else rest
     ).values()
-    (missing,) = lineup.findings
+    (missing,) = selection.findings
     assert missing.message == f"1 of 18 nodes could not be tested: {reason}."
-    assert lineup.run.nodes == [tray.name for tray in rest]
+    assert selection.run.nodes == [tray.name for tray in rest]
 
 
 def test_our_own_marks_keep_no_tray_out():
@@ -146,8 +148,8 @@ def test_our_own_marks_keep_no_tray_out():
         ),
         quarantine=Quarantine(tainted=True, cordoned=True),
     )
-    (lineup,) = lineups([*rack("a", 17), marked]).values()
-    assert (len(lineup.run.nodes), lineup.run.cordoned, lineup.findings) == (18, True, [])
+    (selection,) = selections([*rack("a", 17), marked]).values()
+    assert (len(selection.run.nodes), selection.run.cordoned, selection.findings) == (18, True, [])
 
 
 @pytest.mark.parametrize(("gpus", "expected"), [(7, (0, "MissingNodes")), (4, (1,))])
@@ -158,14 +160,14 @@ def test_a_node_alone_is_measured_against_its_likes(gpus, expected):
 
 def test_a_tray_that_left_the_cluster_is_named_from_the_record():
     record = record_of(result(nodes=[tray.name for tray in rack("a")], group="a"))
-    (missing,) = lineups(rack("a", 17), RACKS, records=[record])["a"].findings
+    (missing,) = selections(rack("a", 17), RACKS, records=[record])["a"].findings
     assert "last tested here: a-17" in missing.message
 
 
 @pytest.mark.parametrize(("strays", "suspects"), [(1, ["b-00"]), (8, [])])
 def test_a_split_rack_names_only_a_clear_minority(strays, suspects):
     nodes = rack("a", 18 - strays) + rack("b", strays, rack="a")
-    (split,) = lineups(nodes, RACKS)["a"].findings
+    (split,) = selections(nodes, RACKS)["a"].findings
     assert [suspect.node for suspect in split.suspects] == suspects
     assert "b-00" in split.message
 
@@ -189,7 +191,7 @@ def test_peers_are_idle_fit_and_above_suspicion():
     trays[3] = replace(trays[3], quarantine=Quarantine())
     failing = record_of(result(finding("a-04"), nodes=["a-04"]))
     options = {"busy": ["a-01"], "records": [failing]}
-    (two,) = lineups(trays, {"nodeNames": ["a-00"], "withPeers": 2}, **options).values()
+    (two,) = selections(trays, {"nodeNames": ["a-00"], "withPeers": 2}, **options).values()
     assert (two.run.nodes, two.findings) == (["a-00", "a-05", "a-06"], [])
     three = outline(trays, {"nodeNames": ["a-00"], "withPeers": 3}, **options)
     assert three == {"a.1": (3, "MissingNodes")}
@@ -205,7 +207,7 @@ def test_peers_are_idle_fit_and_above_suspicion():
     ],
 )
 def test_trays_that_run_together_get_a_compute_domain(nodes, group_by, expected):
-    groups = lineups(nodes, {"groupBy": group_by}).values()
+    groups = selections(nodes, {"groupBy": group_by}).values()
     assert {group.run.compute_domain for group in groups} == {expected}
 
 
@@ -215,8 +217,8 @@ def test_a_rehearsal_needs_no_gpus():
 
 
 def test_too_many_groups_are_refused_by_the_limit():
-    (lineup,) = lineups(rack("a", 5001), {"groupBy": "node"}).values()
-    assert "over the limit of 5000" in lineup.findings[0].message
+    (selection,) = selections(rack("a", 5001), {"groupBy": "node"}).values()
+    assert "over the limit of 5000" in selection.findings[0].message
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)
@@ -234,7 +236,7 @@ def test_too_many_groups_are_refused_by_the_limit():
 )
 def test_every_selected_node_runs_once_or_is_accounted_for(traits, target):
     nodes = [node(f"n{i:02}", c, r, ready=ready) for i, (c, r, ready) in enumerate(traits)]
-    groups = lineups(nodes, target).values()
+    groups = selections(nodes, target).values()
     running = [name for group in groups if group.run for name in group.run.nodes]
     said = " ".join(f"{f.message} {f.suspects}" for group in groups for f in group.findings)
     assert len(running) == len(set(running))

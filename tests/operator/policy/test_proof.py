@@ -11,7 +11,7 @@ from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind
 from commval_operator.kube.manifests import plan_for
 from commval_operator.policy.results.quarantine import node_changes
-from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.operator.builders import (
@@ -25,7 +25,7 @@ from tests.operator.builders import (
     rack,
     result,
 )
-from tests.operator.policy.test_grouping import lineups
+from tests.operator.policy.test_grouping import selections
 from tests.operator.policy.test_records import failing, history
 from tests.operator.stage import evidence_of
 
@@ -35,11 +35,13 @@ PAIRS, SUMS = {"type": "mnnvl-bandwidth"}, {"type": "allreduce", "sizes": ["1Gi"
 
 
 def outcome(spec, *faults, nodes=TRAYS, at=1, records=(), edit=lambda evidence: None):
-    (lineup,) = lineups(nodes, records=records, **spec).values()
-    plan = plan_for(parse_spec(spec), "rack", lineup.run)
+    (selection,) = selections(nodes, records=records, **spec).values()
+    plan = plan_for(parse_spec(spec), "rack", selection.run)
     evidence = evidence_of(plan, *faults)
     edit(evidence)
-    return summarise(judge_group(plan, evidence, findings=lineup.findings), lineup.run, after(at))
+    return summarise(
+        judge_group(plan, evidence, findings=selection.findings), selection.run, after(at)
+    )
 
 
 def held_to(gbps):
@@ -82,7 +84,7 @@ def test_a_node_that_no_rank_reported_from_has_not_passed():
         del evidence.ranks[-4:]
 
     partial = outcome({"workloads": [SUMS]}, edit=drop_last_node)
-    assert NAMES[-1] not in updated_records(partial, meta(), Standings([]))
+    assert NAMES[-1] not in updated_records(partial, meta(), NodeHealthIndex([]))
 
 
 @pytest.mark.slow
@@ -92,7 +94,7 @@ def test_the_examples_quarantine_a_tray_and_lift_it(fault):
         return yaml.safe_load((Path(__file__).parents[3] / "examples" / name).read_text())["spec"]
 
     def marks(of, spec, earlier):
-        records = updated_records(of, meta(), Standings(earlier))
+        records = updated_records(of, meta(), NodeHealthIndex(earlier))
         on_failure = OnFailure(**spec.get("onFailure", {}))
         return node_changes(of, meta(), on_failure, records, by_name(trays), SETTINGS).marks
 

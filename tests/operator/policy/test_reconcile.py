@@ -14,9 +14,9 @@ from commval.report.model import Suspect
 from commval_operator.kube.manifests import mpi_job, plan_for
 from commval_operator.model import actions as do
 from commval_operator.model import names
-from commval_operator.model.snapshot import Children, Domain, Group, Job, Record, Setback
+from commval_operator.model.snapshot import Children, Domain, Group, Job, Record, RetryState
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise_finding
 from commval_operator.policy.runs.progress import follow
 from commval_operator.policy.runs.teardown import tear_down
@@ -30,10 +30,10 @@ from tests.operator.builders import (
     rack,
     result,
     run,
+    snapshot,
     validation,
     with_group,
     worker,
-    world,
 )
 
 NODES = rack("a") + rack("b")
@@ -45,26 +45,26 @@ KILLED = launcher(ended=True, deleting=True, phase="Failed", reason="Error")
 
 
 def kinds(actions):
-    return [type(action) for action in actions if not isinstance(action, do.Announce)]
+    return [type(action) for action in actions if not isinstance(action, do.PostEvent)]
 
 
 def asked(kind, *arguments, **options):
-    decision = reconcile(world(*arguments, **options))
+    decision = reconcile(snapshot(*arguments, **options))
     assert decision.errors == []
     return [(step, a) for step in decision.steps for a in step.actions if isinstance(a, kind)]
 
 
 def starting(*validations):
-    return [step.group.object_name for step, _ in asked(do.TakeTurn, NODES, *validations)]
+    return [step.group.object_name for step, _ in asked(do.BeginRun, NODES, *validations)]
 
 
 @pytest.mark.parametrize(
     ("spec", "state", "seconds", "expected"),
     [
         ({}, run(launched=True), 1800, []),
-        ({}, run(launched=True), 1801, [do.GiveUp]),
+        ({}, run(launched=True), 1801, [do.Abort]),
         ({"target": {"onlyIdle": True}}, run(launched=True), 120, []),
-        ({"target": {"onlyIdle": True}}, run(launched=True), 121, [do.GiveUp]),
+        ({"target": {"onlyIdle": True}}, run(launched=True), 121, [do.Abort]),
         ({}, RUNNING, 960, []),
         ({}, RUNNING, 961, [do.Judge]),
         ({"profile": "burn-in", "duration": "2h"}, RUNNING, 8000, []),
@@ -115,7 +115,7 @@ def test_a_lost_worker_is_told_from_one_that_is_being_tidied_away(job, pods, cau
 def test_all_nodes_are_read_again_only_while_a_run_could_lose_one(pods, reads):
     nodes, children = rack("a"), Children(after(11), Job(), pods=(*pods, *WORKERS))
     running = with_group(validation(nodes), "a.1", run=RUNNING, children=children)
-    assert reconcile(world(nodes, running, now=after(11))).wants_nodes is reads
+    assert reconcile(snapshot(nodes, running, now=after(11))).wants_nodes is reads
 
 
 @pytest.mark.parametrize(
@@ -126,10 +126,10 @@ def test_all_nodes_are_read_again_only_while_a_run_could_lose_one(pods, reads):
         (Children(after(121), None, Domain("d"), WORKERS), [do.SaveRun, do.DeleteDomain]),
         (Children(after(1), None, Domain("d")), [do.SaveRun, do.DeleteDomain]),
         (Children(after(1), None, Domain("d", deleting=True)), []),
-        (Children(after(121), None, Domain("d", deleting=True)), [do.EndTurn]),
+        (Children(after(121), None, Domain("d", deleting=True)), [do.EndRun]),
         (Children(after(1), nodes_labelled=True), []),
-        (Children(after(121), nodes_labelled=True), [do.EndTurn]),
-        (Children(after(1)), [do.EndTurn]),
+        (Children(after(121), nodes_labelled=True), [do.EndRun]),
+        (Children(after(1)), [do.EndRun]),
     ],
 )
 def test_teardown_keeps_its_order_and_bounds_each_wait(children, expected):
@@ -146,11 +146,11 @@ def test_a_short_deadline_still_gives_pods_the_time_to_stop(seconds, expected):
 
 @pytest.mark.parametrize(
     ("code", "seconds", "expected"),
-    [(500, 60, (do.Judge, False)), (500, 61, (do.Judge, True)), (None, 61, (do.GiveUp, None))],
+    [(500, 60, (do.Judge, False)), (500, 61, (do.Judge, True)), (None, 61, (do.Abort, None))],
 )
 def test_judging_is_not_retried_for_ever(code, seconds, expected):
     children = Children(after(seconds), Job(finished=True), pods=(ENDED,))
-    group = Group("g", "g", children, setback=Setback(do.Judge, "failed", code, NOW))
+    group = Group("g", "g", children, retry=RetryState(do.Judge, "failed", code, NOW))
     (action,) = follow(parse_spec({}), group, RUNNING, None).actions
     assert (type(action), getattr(action, "last_try", None)) == expected
 
@@ -175,7 +175,7 @@ def test_a_group_that_waits_lets_the_next_one_start():
     "broken",
     [
         {"problem": "a bad spec"},
-        {"roster": None, "groups": {}, "setback": Setback(do.StoreRoster, "quota", 403, NOW)},
+        {"roster": None, "groups": {}, "retry": RetryState(do.StoreRoster, "quota", 403, NOW)},
         {"spec": parse_spec({"suspend": True})},
         {"meta": replace(meta("first", 9), namespace="unreadable")},
     ],
@@ -185,18 +185,18 @@ def test_a_broken_validation_holds_up_no_other(broken):
     assert starting(first, validation(NODES)) == ["v-a.1", "v-b.1"]
 
 
-@pytest.mark.parametrize("action", [do.TakeTurn, do.SetFinalizer])
+@pytest.mark.parametrize("action", [do.BeginRun, do.SetFinalizer])
 def test_a_validation_whose_writes_are_refused_keeps_no_place_in_line(action):
-    setback = Setback(action, "refused", 403, after(-60), retry_at=after(5))
-    first = with_group(validation(NODES, "first", age=99), "a.1", setback=setback)
+    retry = RetryState(action, "refused", 403, after(-60), retry_at=after(5))
+    first = with_group(validation(NODES, "first", age=99), "a.1", retry=retry)
     if action is do.SetFinalizer:
-        first = replace(validation(NODES, "first"), meta=meta("first", 99), setback=setback)
+        first = replace(validation(NODES, "first"), meta=meta("first", 99), retry=retry)
     assert "v-a.1" in starting(first, validation(NODES))
 
 
 def test_a_fault_of_ours_in_one_validation_stops_no_other():
     decision = reconcile(
-        world(NODES, replace(validation(NODES, "x", 9), groups={}), validation(NODES))
+        snapshot(NODES, replace(validation(NODES, "x", 9), groups={}), validation(NODES))
     )
     assert [who.name for who, _ in decision.errors] == ["x"]
     assert {step.owner.meta.name for step in decision.steps} == {"v"}
@@ -205,10 +205,10 @@ def test_a_fault_of_ours_in_one_validation_stops_no_other():
 def test_a_split_rack_that_is_too_busy_to_test_still_enters_the_record():
     halves = rack("a", 9) + rack("b", 9, rack="a")
     nightly = validation(halves, target={"rackLabel": "rack", "onlyIdle": True})
-    ((_, give_up),) = asked(do.GiveUp, halves, nightly, busy=[tray.name for tray in halves])
-    split = result(*map(summarise_finding, give_up.findings), nodes=[], thorough=False)
-    ((_, settle),) = asked(do.Settle, halves, with_group(nightly, "a", result=split))
-    failures = {node: record.failures[0].kind for node, record in settle.records.items()}
+    ((_, abort),) = asked(do.Abort, halves, nightly, busy=[tray.name for tray in halves])
+    split = result(*map(summarise_finding, abort.findings), nodes=[], thorough=False)
+    ((_, commit),) = asked(do.CommitResult, halves, with_group(nightly, "a", result=split))
+    failures = {node: record.failures[0].kind for node, record in commit.records.items()}
     assert failures == dict.fromkeys(A[:9], "FabricUnhealthy")
 
 
@@ -220,7 +220,7 @@ def test_only_idle_goes_stalest_first():
             name,
             "1",
             updated_records(
-                result(nodes=[t.name for t in rack(name)], at=at), meta(), Standings([])
+                result(nodes=[t.name for t in rack(name)], at=at), meta(), NodeHealthIndex([])
             ),
         )
         for name, at in (("a", -10), ("b", -20))
@@ -269,7 +269,7 @@ def test_the_status_of_the_largest_and_worst_fleet_stays_small_and_is_written_on
     assert len(stored) < 512 * 1024
     assert [group.phase for group in write.status.groups] == ["Failed"] * 200
     written = replace(fleet, status=ValidationStatus(**json.loads(stored)), meta=meta())
-    assert reconcile(world(nodes, written, now=after(99))).steps == []
+    assert reconcile(snapshot(nodes, written, now=after(99))).steps == []
 
 
 @settings(derandomize=True, deadline=None)
@@ -290,7 +290,9 @@ def test_two_results_never_write_one_node_s_record_at_once(acting, expected):
     unsettled = {"result": result(nodes=A, compared=True), "version": "1"}
     late = with_group(validation(rack("a"), "late", age=9), "a.1", acting=acting, **unsettled)
     other = with_group(validation(rack("a")), "a.1", **unsettled)
-    assert [step.owner.meta.name for step, _ in asked(do.Settle, NODES, late, other)] == expected
+    assert [
+        step.owner.meta.name for step, _ in asked(do.CommitResult, NODES, late, other)
+    ] == expected
     assert not any(w.status.phase.is_final for _, w in asked(do.WriteStatus, NODES, late, other))
 
 
@@ -305,7 +307,7 @@ def test_two_results_never_write_one_node_s_record_at_once(acting, expected):
 )
 def test_a_rack_whose_nodes_were_all_deleted_is_named(target, days, told):
     tested = result(nodes=A, at=-days * 86400)
-    records = [Record("ns", "a", "1", updated_records(tested, meta(), Standings([])))]
+    records = [Record("ns", "a", "1", updated_records(tested, meta(), NodeHealthIndex([])))]
     fresh = validation(rack("b"), target=target)
     unbegun = replace(fresh, roster=None, groups={})
     ((step, stored),) = asked(do.StoreRoster, rack("b"), unbegun, records=records)

@@ -7,9 +7,9 @@ import pytest
 from commval.api.spec import OnFailure
 from commval.report.model import FindingKind
 from commval_operator.model.snapshot import Record
-from commval_operator.model.stored import Quarantine, Reach
+from commval_operator.model.stored import Interconnect, Quarantine
 from commval_operator.policy.results.quarantine import node_changes
-from commval_operator.policy.results.records import Standings, updated_records
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from tests.operator.builders import (
     ALLREDUCE,
     BANDWIDTH,
@@ -30,14 +30,14 @@ def history(*results):
     """The records after these results, each under a group of its own."""
     records = []
     for place, each in enumerate(results):
-        changed = updated_records(each, meta(f"v{place}"), Standings(records))
+        changed = updated_records(each, meta(f"v{place}"), NodeHealthIndex(records))
         records.append(Record("ns", f"record-{place}", "1", changed))
     return records
 
 
 def failing(*results):
-    standings = Standings(history(*results))
-    return sorted(name for name in standings.newest if standings.is_failing(name))
+    health = NodeHealthIndex(history(*results))
+    return sorted(name for name in health.newest if health.is_failing(name))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def failing(*results):
         (result(at=1), []),
         (result(at=1, nodes=["a", "z"], group="elsewhere"), []),
         (result(at=1, nodes=["a"]), ["a"]),
-        (result(at=1, reach=Reach.NETWORK), ["a"]),
+        (result(at=1, reach=Interconnect.NETWORK), ["a"]),
         (result(at=1, proven=[ALLREDUCE]), ["a"]),
         (result(at=1, proven=[]), ["a"]),
         (result(at=1, nodes=["b", "z"]), ["a"]),
@@ -72,14 +72,14 @@ def test_two_failed_workloads_may_pass_in_two_runs():
 
 @pytest.mark.parametrize(("thorough", "expected"), [(True, after(0)), (False, None)])
 def test_a_bystander_passes_only_if_everything_ran(thorough, expected):
-    record = Standings(history(result(finding("a"), thorough=thorough))).of("b")
+    record = NodeHealthIndex(history(result(finding("a"), thorough=thorough))).of("b")
     assert (record and record.last_pass) == expected
 
 
 def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
     records = history(result(), result(at=5))
     (record,) = updated_records(
-        result(finding(), at=5, nodes=["a"]), meta(), Standings(records)
+        result(finding(), at=5, nodes=["a"]), meta(), NodeHealthIndex(records)
     ).values()
     assert (record.last_pass, len(record.failures)) == (after(0), 1)
 
@@ -87,24 +87,24 @@ def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
 @pytest.mark.parametrize(
     ("first", "second", "kept"),
     [
-        (Reach.CLIQUE, Reach.NETWORK, True),
-        (Reach.CLIQUE, Reach.NODE, True),
-        (Reach.NODE, Reach.NETWORK, True),
-        (Reach.CLIQUE, Reach.CLIQUE, False),
-        (Reach.NETWORK, Reach.CLIQUE, False),
-        (Reach.NODE, Reach.CLIQUE, False),
+        (Interconnect.CLIQUE, Interconnect.NETWORK, True),
+        (Interconnect.CLIQUE, Interconnect.NODE, True),
+        (Interconnect.NODE, Interconnect.NETWORK, True),
+        (Interconnect.CLIQUE, Interconnect.CLIQUE, False),
+        (Interconnect.NETWORK, Interconnect.CLIQUE, False),
+        (Interconnect.NODE, Interconnect.CLIQUE, False),
     ],
 )
 def test_a_test_of_less_nvlink_leaves_a_tray_in_its_rack_and_no_fresher(first, second, kept):
     records = history(result(reach=first), result(at=1, reach=second, group="other"))
-    record = Standings(records).of("a")
+    record = NodeHealthIndex(records).of("a")
     assert (record.group, record.last_pass) == (("rack", after(0)) if kept else ("other", after(1)))
 
 
 def test_a_failure_across_racks_is_recorded_and_cleared_under_the_tray_s_own_rack():
-    across = {"reach": Reach.NETWORK, "group": "all"}
+    across = {"reach": Interconnect.NETWORK, "group": "all"}
     results = [result(), result(finding("a"), at=1, **across), result(at=2, **across)]
-    failed = Standings(history(*results[:2])).of("a")
+    failed = NodeHealthIndex(history(*results[:2])).of("a")
     assert (failed.group, [failure.group for failure in failed.failures]) == ("rack", ["all"])
     assert failing(*results) == []
 
@@ -112,11 +112,11 @@ def test_a_failure_across_racks_is_recorded_and_cleared_under_the_tray_s_own_rac
 def test_settling_twice_changes_nothing():
     results = [result(), result(finding("a"), at=1)]
     records = history(*results)
-    assert updated_records(results[1], meta("v1"), Standings(records)) == records[1].nodes
+    assert updated_records(results[1], meta("v1"), NodeHealthIndex(records)) == records[1].nodes
 
 
 def changes(outcome, nodes, action="Taint", settings=SETTINGS, earlier=()):
-    records = updated_records(outcome, meta(), Standings(history(*earlier)))
+    records = updated_records(outcome, meta(), NodeHealthIndex(history(*earlier)))
     return node_changes(
         outcome, meta(), OnFailure(action=action), records, by_name(nodes), settings
     )
@@ -166,17 +166,19 @@ def test_a_later_failure_that_touched_no_node_also_holds_the_release():
 
 
 def test_a_tray_tested_alone_under_its_rack_s_name_is_no_fresher():
-    assert Standings(history(result(), result(at=1, nodes=["a"]))).of("a").last_pass == after(0)
+    assert NodeHealthIndex(history(result(), result(at=1, nodes=["a"]))).of("a").last_pass == after(
+        0
+    )
 
 
 def test_a_failure_in_a_namespace_that_could_not_be_read_is_not_overwritten():
     (failed,) = history(result(finding("a")))
-    blind = Standings([], unread=["ns"])
+    blind = NodeHealthIndex([], unread=["ns"])
     other_workload = result(at=1, proven=[ALLREDUCE])
     newer = Record("other", "record", "1", updated_records(other_workload, meta(), blind))
-    standings = Standings([failed, newer])
-    assert (standings.is_failing("a"), standings.superseded(failed)) == (True, ())
+    health = NodeHealthIndex([failed, newer])
+    assert (health.is_failing("a"), health.superseded(failed)) == (True, ())
 
-    passed = replace(newer, nodes=updated_records(result(at=2), meta(), standings))
-    standings = Standings([failed, passed])
-    assert (standings.is_failing("a"), standings.superseded(failed)) == (False, ("a", "b"))
+    passed = replace(newer, nodes=updated_records(result(at=2), meta(), health))
+    health = NodeHealthIndex([failed, passed])
+    assert (health.is_failing("a"), health.superseded(failed)) == (False, ("a", "b"))

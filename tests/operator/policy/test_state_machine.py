@@ -25,6 +25,7 @@ from commval_operator.model import actions as do
 from commval_operator.model import names
 from commval_operator.model.snapshot import (
     Children,
+    ClusterCapabilities,
     Domain,
     Fleet,
     Group,
@@ -32,10 +33,9 @@ from commval_operator.model.snapshot import (
     Meta,
     Pod,
     Record,
-    Services,
-    Setback,
+    RetryState,
+    Snapshot,
     Validation,
-    World,
 )
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.policy.results.summary import summarise_finding
@@ -74,17 +74,17 @@ class Cluster(RuleBasedStateMachine):
         self.now, self.ids = NOW, itertools.count()
         self.nodes = by_name(rack("a", 3, product="Lab") + rack("b", 2, product="Lab"))
         self.validations, self.slots, self.records = {}, {}, {}
-        self.services = Services()
+        self.capabilities = ClusterCapabilities()
         self.forget()
 
     def forget(self):
-        self.fleet, self.under_way, self.setbacks = None, {}, {}
-        self.listing, self.fleet_setback = False, None
+        self.fleet, self.under_way, self.retries = None, {}, {}
+        self.listing, self.fleet_retry = False, None
 
     # The operator.
 
     def observe(self):
-        return World(
+        return Snapshot(
             now=self.now,
             settings=SETTINGS,
             validations=[
@@ -94,20 +94,20 @@ class Cluster(RuleBasedStateMachine):
                     if each.roster
                     else {},
                     acting=uid in self.under_way,
-                    setback=self.setbacks.get(uid),
+                    retry=self.retries.get(uid),
                 )
                 for uid, each in self.validations.items()
             ],
             records=[Record("ns", name, "1", dict(nodes)) for name, nodes in self.records.items()],
-            services={"ns": self.services},
+            capabilities={"ns": self.capabilities},
             fleet=self.fleet,
-            fleet_setback=self.fleet_setback,
+            fleet_retry=self.fleet_retry,
         )
 
     def group(self, uid, name):
         key = f"{uid}/{name}"
         slot, step = self.slots.setdefault(key, Slot()), self.under_way.get(key)
-        taking = step.actions[0].run if step and isinstance(step.actions[0], do.TakeTurn) else None
+        taking = step.actions[0].run if step and isinstance(step.actions[0], do.BeginRun) else None
         return Group(
             name,
             key,
@@ -116,7 +116,7 @@ class Cluster(RuleBasedStateMachine):
             run=slot.run or taking,
             result=slot.result,
             acting=step is not None,
-            setback=self.setbacks.get(key),
+            retry=self.retries.get(key),
         )
 
     def decide(self):
@@ -128,7 +128,7 @@ class Cluster(RuleBasedStateMachine):
             assert step.group is None or step.key not in self.under_way
             self.under_way.setdefault(step.key, step)
         actions = [action for step in self.under_way.values() for action in step.actions]
-        written = [node for a in actions if isinstance(a, do.Settle) for node in a.records]
+        written = [node for a in actions if isinstance(a, do.CommitResult) for node in a.records]
         assert len(written) == len(set(written)), "two writes of one node's record"
         return decision
 
@@ -136,24 +136,24 @@ class Cluster(RuleBasedStateMachine):
         if self.listing and code is None:
             fresh_until = self.now + timedelta(seconds=5)
             self.fleet = Fleet(dict(self.nodes), self.now, frozenset({"b-00"}), fresh_until)
-            self.fleet_setback = None
+            self.fleet_retry = None
         elif self.listing:
-            since = self.fleet_setback.since if self.fleet_setback else self.now
-            self.fleet_setback = Setback(Fleet, "refused", code, since)
+            since = self.fleet_retry.since if self.fleet_retry else self.now
+            self.fleet_retry = RetryState(Fleet, "refused", code, since)
         self.listing = False
 
     def carry_out(self, key, fail_at=None, lands=False, code=500):
         step = self.under_way.pop(key)
         for place, action in enumerate(step.actions):
-            failing = place == fail_at and not isinstance(action, do.Announce)
+            failing = place == fail_at and not isinstance(action, do.PostEvent)
             if not failing or lands:
                 self.apply(action, step)
             if failing:
-                old = self.setbacks.get(key)
+                old = self.retries.get(key)
                 since = old.since if old and old.action is type(action) else self.now
-                self.setbacks[key] = Setback(type(action), "refused", code, since)
+                self.retries[key] = RetryState(type(action), "refused", code, since)
                 return
-        self.setbacks.pop(key, None)
+        self.retries.pop(key, None)
 
     def apply(self, action, step):
         SEEN[type(action).__name__] += 1
@@ -185,7 +185,7 @@ class Cluster(RuleBasedStateMachine):
     def apply_to_group(self, action, step, slot):
         stopped = step.owner.spec.suspend or step.owner.meta.deleting_since
         match action:
-            case do.TakeTurn(run):
+            case do.BeginRun(run):
                 assert slot.run is slot.result is None
                 slot.run, slot.evidence, slot.may_launch = run, None, True
             case do.SaveRun(run):
@@ -196,7 +196,7 @@ class Cluster(RuleBasedStateMachine):
                 assert slot.result is None
                 slot.job, slot.nodes = slot.job or Job(), run.nodes
                 slot.domain = slot.domain or (Domain("d") if run.compute_domain else None)
-            case do.Judge() | do.GiveUp():
+            case do.Judge() | do.Abort():
                 assert slot.result is None, "a stored result was replaced"
                 slot.result = self.judged(action, step, slot)
             case do.Compare(peers):
@@ -206,7 +206,7 @@ class Cluster(RuleBasedStateMachine):
                     slow = [*slot.result.findings, finding()]
                     changes |= {"verdict": Verdict.FAILED, "findings": slow}
                 slot.result = slot.result.model_copy(update=changes)
-            case do.Settle(records):
+            case do.CommitResult(records):
                 self.records.setdefault(step.group.name, {}).update(records)
                 slot.result = slot.result.model_copy(update={"settled": True})
             case do.DeleteJob():
@@ -220,7 +220,7 @@ class Cluster(RuleBasedStateMachine):
                     "IMEX died under pods"
                 )
                 slot.domain = slot.domain and replace(slot.domain, deleting=True)
-            case do.EndTurn():
+            case do.EndRun():
                 assert slot.job is None
                 assert slot.result is None or slot.result.settled or slot.result.compared
                 slot.run = None
@@ -392,7 +392,9 @@ class Cluster(RuleBasedStateMachine):
     def a_person_steps_in(self, pick, what):
         validation = self.some(self.validations.values(), pick)
         if what == "crds":
-            self.services = Services(mpi_jobs=pick % 3 != 1, compute_domains=pick % 3 != 2)
+            self.capabilities = ClusterCapabilities(
+                mpi_jobs=pick % 3 != 1, compute_domains=pick % 3 != 2
+            )
         elif validation and what == "delete":
             self.delete(validation)
         elif validation:

@@ -15,7 +15,7 @@ from commval_operator.model.wording import counted
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
-class Unfit(NamedTuple):
+class Ineligible(NamedTuple):
     reason: str
     """Follows the node's name in a sentence."""
     remedy: str
@@ -42,65 +42,71 @@ def is_tolerated(taint: Taint, by: Iterable[Toleration]) -> bool:
     )
 
 
-def unfit_nodes(
+def ineligible_nodes(
     spec: ValidationSpec, group: RosterGroup, nodes: Mapping[str, Node]
-) -> dict[str, Unfit]:
+) -> dict[str, Ineligible]:
     """Those of the group's members and peers that cannot take part."""
     cliques = Counter(nodes[name].clique for name in group.nodes if name in nodes)
     clique = next((value for value, _ in cliques.most_common() if value), None)
     tolerated = tolerations(spec, cordoned=True)
-    unfit = {}
+    ineligible = {}
     for name in group.nodes + group.peers:
         node = nodes.get(name)
         if node is None:
-            unfit[name] = Unfit("is not in the cluster", "Check the name, or let the node rejoin.")
+            ineligible[name] = Ineligible(
+                "is not in the cluster", "Check the name, or let the node rejoin."
+            )
         elif why := (
             _unavailable(spec, node, tolerated)
             or (_outside_clique(node, clique) if group.needs_clique else None)
             or _short_of_gpus(spec, node, group.gpus_per_node)
         ):
-            unfit[name] = why
-    return unfit
+            ineligible[name] = why
+    return ineligible
 
 
-def _unavailable(spec: ValidationSpec, node: Node, tolerated: list[Toleration]) -> Unfit | None:
+def _unavailable(
+    spec: ValidationSpec, node: Node, tolerated: list[Toleration]
+) -> Ineligible | None:
     if not node.ready:
-        return Unfit("is NotReady", "See `kubectl describe node`, and check power and the kubelet.")
+        return Ineligible(
+            "is NotReady", "See `kubectl describe node`, and check power and the kubelet."
+        )
     cordoned_by_us = node.quarantine is not None and node.quarantine.cordoned
     if node.cordoned and not (spec.target.include_cordoned or cordoned_by_us):
-        return Unfit("is cordoned", "Uncordon the node, or set target.includeCordoned.")
+        return Ineligible("is cordoned", "Uncordon the node, or set target.includeCordoned.")
     for taint in node.taints:
         if not is_tolerated(taint, tolerated):
-            return Unfit(
+            return Ineligible(
                 f"has the taint {taint.key}:{taint.effect}",
                 "Remove the taint, or tolerate it in spec.tolerations.",
             )
     return None
 
 
-def _outside_clique(node: Node, clique: str | None) -> Unfit | None:
+def _outside_clique(node: Node, clique: str | None) -> Ineligible | None:
     if node.clique is None:
-        return Unfit(
+        return Ineligible(
             f"has no {names.CLIQUE_LABEL} label",
             "A tray loses its clique when its GPUs fail to join the fabric: see Fabric in "
             "`nvidia-smi -q`. For nodes without multi-node NVLink, such as HGX, set "
             "target.groupBy to node or all.",
         )
     if node.clique != clique:
-        return Unfit(
+        return Ineligible(
             f"has moved to clique {node.clique}", "Check the rack's partitions, and run it again."
         )
     return None
 
 
-def _short_of_gpus(spec: ValidationSpec, node: Node, needed: int) -> Unfit | None:
+def _short_of_gpus(spec: ValidationSpec, node: Node, needed: int) -> Ineligible | None:
     if not needed:
-        return Unfit(
+        return Ineligible(
             f"offers no {names.GPU_RESOURCE}",
             "Check NVIDIA's device plugin. A cpu rehearsal can set gpusPerNode instead.",
         )
     if spec.backend is Backend.CUDA and node.allocatable_gpus < needed:
-        return Unfit(
+        return Ineligible(
             f"offers {node.allocatable_gpus} of {counted(needed, 'GPU')}",
             "Look for a lost GPU in `nvidia-smi` and `dmesg`, and check that NVIDIA's device "
             "plugin runs on the node. If it has fewer GPUs by design, set gpusPerNode.",

@@ -8,21 +8,27 @@ from datetime import datetime
 from commval.api.model import Backend
 from commval.api.spec import GroupBy, ValidationSpec
 from commval.report.model import Finding, FindingKind, Scope, Suspect
-from commval_operator.model.snapshot import Fleet, Node, Services
-from commval_operator.model.stored import Company, Reach, RosterGroup, Run, StandingFailure
+from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Node
+from commval_operator.model.stored import (
+    Interconnect,
+    RosterGroup,
+    Run,
+    StandingFailure,
+    TopologySnapshot,
+)
 from commval_operator.model.wording import counted, setup_error, some
-from commval_operator.policy.placement.eligibility import Unfit, unfit_nodes
+from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
 from commval_operator.policy.placement.racks import Racks
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.results.records import NodeHealthIndex
 
 
 @dataclass(frozen=True)
-class Lineup:
+class NodeSelection:
     run: Run | None
     """None if nothing can be tested."""
     findings: list[Finding]
     busy: list[str]
-    unfit: Mapping[str, Unfit]
+    ineligible: Mapping[str, Ineligible]
     short_of_peers: bool = False
 
 
@@ -30,34 +36,34 @@ def needs_usage(spec: ValidationSpec) -> bool:
     return spec.target.only_idle or spec.target.with_peers is not None
 
 
-def line_up(
+def select_nodes(
     spec: ValidationSpec,
     group: RosterGroup,
     fleet: Fleet,
-    services: Services,
-    standings: Standings,
+    capabilities: ClusterCapabilities,
+    health: NodeHealthIndex,
     taken: Container[str],
     now: datetime,
-) -> Lineup:
+) -> NodeSelection:
     """`taken` holds the nodes that other validations have or are next in line for."""
     target = spec.target
-    unfit = unfit_nodes(spec, group, fleet.nodes)
-    fit = [name for name in group.nodes + group.peers if name not in unfit]
+    ineligible = ineligible_nodes(spec, group, fleet.nodes)
+    fit = [name for name in group.nodes + group.peers if name not in ineligible]
     in_use = {name for name in fit if name in taken or name in (fleet.busy or ())}
     busy = [name for name in group.nodes if name in in_use] if target.only_idle else []
-    left_out = {*unfit, *busy}
+    left_out = {*ineligible, *busy}
     members = [name for name in group.nodes if name not in left_out]
     findings = list(group.findings)
 
     peers, wanted = [], (target.with_peers or 0) if members else 0
     if wanted:
-        idle = [name for name in group.peers if name not in unfit and name not in in_use]
-        partners = _partners([fleet.nodes[name] for name in members], standings)
-        peers = [name for name in idle if _may_serve(fleet.nodes[name], members, standings)]
+        idle = [name for name in group.peers if name not in ineligible and name not in in_use]
+        partners = _partners([fleet.nodes[name] for name in members], health)
+        peers = [name for name in idle if _may_serve(fleet.nodes[name], members, health)]
         peers = sorted(peers, key=lambda name: name not in partners)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))
-    if missing := _missing(group, len(peers), unfit, standings):
+    if missing := _missing(group, len(peers), ineligible, health):
         findings.append(missing)
 
     nodes = [fleet.nodes[name] for name in members + peers]
@@ -66,19 +72,19 @@ def line_up(
     if len(nodes) >= fewest:
         domain = spec.compute_domain
         if domain is None:
-            domain = services.compute_domains and _needs_imex(spec, nodes)
-        if obstacle := _obstacle(spec, services, domain):
+            domain = capabilities.compute_domains and _needs_imex(spec, nodes)
+        if obstacle := _obstacle(spec, capabilities, domain):
             findings.append(obstacle)
         else:
             run = Run(
                 nodes=[node.name for node in nodes],
                 ranks_per_node=group.gpus_per_node,
-                reach=_reach(spec, nodes),
+                reach=_interconnect(spec, nodes),
                 compute_domain=domain,
                 cordoned=any(node.cordoned for node in nodes),
                 spares_gpus=spec.backend is Backend.CUDA
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
-                company=_company(spec, group, nodes, fleet, standings),
+                topology=_topology(spec, group, nodes, fleet, health),
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,
@@ -92,32 +98,36 @@ def line_up(
                 next_step="Lower minNodes, or select more nodes.",
             )
         )
-    return Lineup(run, findings, busy, unfit, short_of_peers=len(peers) < wanted)
+    return NodeSelection(run, findings, busy, ineligible, short_of_peers=len(peers) < wanted)
 
 
-def _failures(node: Node, standings: Standings) -> list[StandingFailure]:
-    return standings.failures_of(node.name) + (node.quarantine.failures if node.quarantine else [])
+def _failures(node: Node, health: NodeHealthIndex) -> list[StandingFailure]:
+    return health.failures_of(node.name) + (node.quarantine.failures if node.quarantine else [])
 
 
-def _partners(nodes: list[Node], standings: Standings) -> set[str]:
-    return {name for node in nodes for each in _failures(node, standings) for name in each.partners}
+def _partners(nodes: list[Node], health: NodeHealthIndex) -> set[str]:
+    return {name for node in nodes for each in _failures(node, health) for name in each.partners}
 
 
-def _company(
-    spec: ValidationSpec, group: RosterGroup, nodes: list[Node], fleet: Fleet, standings: Standings
-) -> Company:
+def _topology(
+    spec: ValidationSpec,
+    group: RosterGroup,
+    nodes: list[Node],
+    fleet: Fleet,
+    health: NodeHealthIndex,
+) -> TopologySnapshot:
     """The labels may have changed while the group waited for its turn."""
-    partners = _partners(nodes, standings)
+    partners = _partners(nodes, health)
     departed = {name for name in partners if name not in fleet.nodes}
     is_whole = False
     # Placing the whole fleet in racks at every turn would take quadratic time.
-    if partners or any(each.is_split for node in nodes for each in _failures(node, standings)):
+    if partners or any(each.is_split for node in nodes for each in _failures(node, health)):
         racks = Racks(spec.target, fleet.nodes)
         is_whole = group.rack_is_whole and racks.is_in_whole_rack([node.name for node in nodes])
         if is_whole and _is_clique(spec, nodes):
             present = (fleet.nodes[name] for name in partners - departed)
             departed |= {each.name for each in present if racks.is_fitted_elsewhere(each, nodes[0])}
-    return Company(
+    return TopologySnapshot(
         read_at=fleet.read_at,
         rack_is_whole=is_whole,
         rack_is_split=any(each.kind is FindingKind.FABRIC_UNHEALTHY for each in group.findings),
@@ -126,9 +136,9 @@ def _company(
     )
 
 
-def _may_serve(peer: Node, members: list[str], standings: Standings) -> bool:
+def _may_serve(peer: Node, members: list[str], health: NodeHealthIndex) -> bool:
     """It must be above suspicion, except as the other end of a pair that is being retested."""
-    if failures := _failures(peer, standings):
+    if failures := _failures(peer, health):
         return all(set(failure.partners) & set(members) for failure in failures)
     return peer.quarantine is None
 
@@ -143,25 +153,27 @@ def _needs_imex(spec: ValidationSpec, nodes: list[Node]) -> bool:
     return _is_clique(spec, nodes) or (len(nodes) > 1 and any(node.clique for node in nodes))
 
 
-def _reach(spec: ValidationSpec, nodes: list[Node]) -> Reach:
+def _interconnect(spec: ValidationSpec, nodes: list[Node]) -> Interconnect:
     if len(nodes) == 1:
-        return Reach.NODE
-    return Reach.CLIQUE if _is_clique(spec, nodes) else Reach.NETWORK
+        return Interconnect.NODE
+    return Interconnect.CLIQUE if _is_clique(spec, nodes) else Interconnect.NETWORK
 
 
-def _obstacle(spec: ValidationSpec, services: Services, domain: bool) -> Finding | None:
-    if not services.mpi_jobs:
+def _obstacle(
+    spec: ValidationSpec, capabilities: ClusterCapabilities, domain: bool
+) -> Finding | None:
+    if not capabilities.mpi_jobs:
         return setup_error(
             "The cluster has no MPIJob CRD (kubeflow.org/v2beta1)",
             "Install Kubeflow's mpi-operator, 0.8 or later.",
         )
-    if domain and not services.compute_domains:
+    if domain and not capabilities.compute_domains:
         return setup_error(
             "The spec asks for a ComputeDomain, and the cluster has no ComputeDomain CRD",
             "Install NVIDIA's DRA driver for GPUs, or set computeDomain: false if IMEX runs on "
             "the hosts.",
         )
-    if spec.queue_name and spec.queue_name not in services.queues:
+    if spec.queue_name and spec.queue_name not in capabilities.queues:
         return setup_error(
             f"The namespace has no Kueue LocalQueue named {spec.queue_name}",
             "Create the LocalQueue, or remove queueName.",
@@ -179,12 +191,12 @@ def _too_few_peers(found: int, wanted: int, mates: int) -> Finding:
 
 
 def _missing(
-    group: RosterGroup, peers: int, unfit: Mapping[str, Unfit], standings: Standings
+    group: RosterGroup, peers: int, ineligible: Mapping[str, Ineligible], health: NodeHealthIndex
 ) -> Finding | None:
-    by_cause: dict[Unfit, list[str]] = defaultdict(list)
+    by_cause: dict[Ineligible, list[str]] = defaultdict(list)
     for name in group.nodes:
-        if name in unfit:
-            by_cause[unfit[name]].append(name)
+        if name in ineligible:
+            by_cause[ineligible[name]].append(name)
     absent = max(0, (group.expected_nodes or 0) - len(group.nodes) - peers)
     if not by_cause and not absent:
         return None
@@ -195,7 +207,7 @@ def _missing(
     ]
     remedies = list(dict.fromkeys(why.remedy for why in by_cause))
     if absent:
-        known = sorted(set(standings.nodes_of(group.name)) - {*group.nodes, *group.peers})
+        known = sorted(set(health.nodes_of(group.name)) - {*group.nodes, *group.peers})
         last_seen = f" (last tested here: {some(known)})" if known else ""
         causes.append(f"{absent} did not appear in the group{last_seen}")
         remedies.append(

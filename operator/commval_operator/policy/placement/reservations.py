@@ -20,7 +20,7 @@ def _concerned(validation: Validation, result: Result) -> set[str]:
     return {*(result.nodes or validation.members_of(result.group)), *suspects}
 
 
-class Turns:
+class Reservations:
     """Who has, or is next for, each node. It fills up as one pass goes down the line."""
 
     def __init__(self, validations: Iterable[Validation]) -> None:

@@ -12,7 +12,7 @@ from commval_operator.model.actions import Compare
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import FindingSummary, Result
 from commval_operator.model.wording import unreadable_report
-from commval_operator.policy.results.records import Standings
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.results.summary import summarise, summarise_finding
 
 
@@ -23,7 +23,7 @@ def awaits_comparison(result: Result, validation: Validation) -> bool:
     return (has_peers and any(speed.figures())) or Peers([speed]).worsens(speed)
 
 
-def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str, Compare]:
+def comparisons(results: Mapping[str, Result], health: NodeHealthIndex) -> dict[str, Compare]:
     """By group, for those that have yet to be compared."""
     speeds = {name: result.speed for name, result in results.items() if result.speed}
     peers = Peers(speeds.values())
@@ -38,7 +38,7 @@ def comparisons(results: Mapping[str, Result], standings: Standings) -> dict[str
         speed
         for name, speed in speeds.items()
         if results[name].verdict is not Verdict.FAILED
-        and not any(map(standings.awaits_judged_speed, results[name].nodes))
+        and not any(map(health.awaits_judged_speed, results[name].nodes))
     )
     witnesses = Peers(in_good_standing, fewest=1)
     return {name: Compare(peers, tuple(witnesses.vouch_for(speeds[name]))) for name in wanted}

@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from commval.api.model import WorkloadType
 from commval.report.model import FindingKind, Scope, Verdict
 from commval_operator.model.snapshot import NEVER, Meta, Record
-from commval_operator.model.stored import NodeRecord, Reach, Result, StandingFailure
+from commval_operator.model.stored import Interconnect, NodeRecord, Result, StandingFailure
 from commval_operator.settings import Settings
 
 _SLOWNESS = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)
-_BY_NVLINK_TESTED = (None, Reach.NETWORK, Reach.NODE, Reach.CLIQUE)
+_BY_NVLINK_TESTED = (None, Interconnect.NETWORK, Interconnect.NODE, Interconnect.CLIQUE)
 
 
-class Standings:
+class NodeHealthIndex:
     """The newest record of each node, whichever group or namespace wrote it."""
 
     def __init__(self, records: Sequence[Record], unread: Iterable[str] = ()) -> None:
@@ -91,7 +91,7 @@ def failures_in(
         ends = {node for node, _ in parts} if finding.scope is Scope.PAIR else set()
         for node, gpu in parts or [(node, None) for node in result.nodes or members]:
             # A suspect that took no part is a tray that left its rack's clique.
-            by_labels = node not in tested or (result.company.rack_is_split and not parts)
+            by_labels = node not in tested or (result.topology.rack_is_split and not parts)
             failures[node].append(
                 StandingFailure(
                     kind=finding.kind,
@@ -101,7 +101,7 @@ def failures_in(
                     too_slow=too_slow,
                     missed=[each for name in too_slow for each in result.missed.get(name, ())],
                     under_floor=sorted(under_floor),
-                    reach=result.reach if node in tested else Reach.CLIQUE,
+                    reach=result.reach if node in tested else Interconnect.CLIQUE,
                     partners=sorted(ends - {node}),
                     is_split=finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels,
                     found_at=result.completed_at,
@@ -141,13 +141,13 @@ def _clears(result: Result, workload: WorkloadType, failure: StandingFailure) ->
 
 def _tries_same_path(failure: StandingFailure, result: Result) -> bool:
     # A tray tested alone proves nothing about the fabric, nor NVLink about the network.
-    if failure.reach not in (Reach.NODE, result.reach):
+    if failure.reach not in (Interconnect.NODE, result.reach):
         return False
     # Trays that have left their rack's clique pass well enough among themselves.
     if failure.is_split:
-        seen_since = (result.company.read_at or NEVER) >= (failure.found_at or NEVER)
-        return result.company.rack_is_whole and seen_since
-    return set(failure.partners) <= {*result.nodes, *result.company.departed}
+        seen_since = (result.topology.read_at or NEVER) >= (failure.found_at or NEVER)
+        return result.topology.rack_is_whole and seen_since
+    return set(failure.partners) <= {*result.nodes, *result.topology.departed}
 
 
 def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list[StandingFailure]:
@@ -182,17 +182,17 @@ def _amended(newer: NodeRecord, result: Result, found: list[StandingFailure]) ->
 
 
 def updated_records(
-    result: Result, validation: Meta, standings: Standings, members: Sequence[str] = ()
+    result: Result, validation: Meta, health: NodeHealthIndex, members: Sequence[str] = ()
 ) -> dict[str, NodeRecord]:
     """The records that this result changes."""
     failures, at = failures_in(result, validation, members), result.completed_at
     news = failures_in(news_of(result), validation) if result.compared else {}
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
-        old = standings.of(node)
+        old = health.of(node)
         if old and old.tested_at > at:
             if result.compared and (amended := _amended(old, result, news.get(node, []))):
-                records[node] = amended.model_copy(update={"unread": standings.unread})
+                records[node] = amended.model_copy(update={"unread": health.unread})
             continue
         before = old.failures if old else []
         standing = combined(still_standing(before, result), failures.get(node, []))
@@ -216,6 +216,6 @@ def updated_records(
             last_pass=last_pass,
             pass_before=pass_before,
             failures=standing,
-            unread=standings.unread,
+            unread=health.unread,
         )
     return records

@@ -9,7 +9,14 @@ from commval.api.model import WorkloadType
 from commval.evidence.model import PairMatrix
 from commval.judge import speed_summary
 from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
-from commval_operator.model.stored import Company, FindingSummary, Headline, Reach, Result, Run
+from commval_operator.model.stored import (
+    FindingSummary,
+    Headline,
+    Interconnect,
+    Result,
+    Run,
+    TopologySnapshot,
+)
 from commval_operator.model.wording import clipped
 
 _WORDED_FINDINGS = 20
@@ -56,8 +63,8 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         nodes=report.nodes if report.ranks else [],
         ranks=len(report.ranks),
         busy_nodes=run.busy_nodes if run else 0,
-        reach=run.reach if run else Reach.NODE,
-        company=run.company if run else Company(),
+        reach=run.reach if run else Interconnect.NODE,
+        topology=run.topology if run else TopologySnapshot(),
         queued_seconds=run.queued_seconds if run else 0,
         findings=[
             summarise_finding(finding, worded=place < _WORDED_FINDINGS)

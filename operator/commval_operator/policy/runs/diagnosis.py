@@ -57,13 +57,13 @@ _REFUSALS = [
 
 
 def diagnose(run: Run, group: Group) -> Holdup:
-    children, setback = group.children, group.setback
+    children, retry = group.children, group.retry
     if children.job is None:
-        if setback and setback.action is Launch:
+        if retry and retry.action is Launch:
             return Holdup(
-                f"The group's objects cannot be created: {setback.message}",
+                f"The group's objects cannot be created: {retry.message}",
                 "Mend what the message names. `commval doctor` checks the operator's rights.",
-                setback.code in _REFUSED_FOR_GOOD,
+                retry.code in _REFUSED_FOR_GOOD,
             )
         if children.pods or (children.domain and children.domain.deleting):
             return Holdup("An earlier attempt's pods or ComputeDomain are still there", _DRIVER)
@@ -93,17 +93,17 @@ def _tells_most(pod: Pod) -> tuple[bool, bool]:
     return pod.reason not in ("", "ContainerCreating"), pod.role == names.WORKER
 
 
-def _latest_complaints(run: Run, children: Children) -> list[str]:
+def _latest_warnings(run: Run, children: Children) -> list[str]:
     # Events have whole seconds.
     since = run.started_at.replace(microsecond=0)
-    recent = [complaint for complaint in children.complaints if complaint.at >= since]
-    recent.sort(key=lambda complaint: complaint.at, reverse=True)
-    return [f"{complaint.reason}: {complaint.message}" for complaint in recent]
+    recent = [event for event in children.warnings if event.at >= since]
+    recent.sort(key=lambda event: event.at, reverse=True)
+    return [f"{event.reason}: {event.message}" for event in recent]
 
 
 def _refusal(run: Run, children: Children) -> Holdup | None:
     failure = children.job.failure if children.job else None
-    for text in [*_latest_complaints(run, children), *filter(None, [failure])]:
+    for text in [*_latest_warnings(run, children), *filter(None, [failure])]:
         for pattern, summary, next_step, hopeless in _REFUSALS:
             if pattern.search(text):
                 return Holdup(f"{summary}: {text.partition(': ')[2] or text}", next_step, hopeless)
@@ -129,8 +129,8 @@ def _pod_holdup(pod: Pod, run: Run, children: Children) -> Holdup:
             f"{who} runs, but its sshd does not answer",
             f"Read `kubectl logs {pod.name}`, and check that the image is a workloads image.",
         )
-    complaints = [text for text in _latest_complaints(run, children) if "Scheduling" not in text]
-    detail = detail or clipped(next(iter(complaints), ""), 600)
+    warnings = [text for text in _latest_warnings(run, children) if "Scheduling" not in text]
+    detail = detail or clipped(next(iter(warnings), ""), 600)
     return Holdup(
         f"{who} is in {pod.reason or pod.phase}" + (f": {detail}" if detail else ""),
         _DRIVER if "DynamicResources" in detail else f"See `kubectl describe pod {pod.name}`.",

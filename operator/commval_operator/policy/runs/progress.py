@@ -7,7 +7,7 @@ from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase
 from commval.report.model import Finding
 from commval.units import format_duration
-from commval_operator.model.actions import Action, Announce, GiveUp, Judge, Launch, SaveRun
+from commval_operator.model.actions import Abort, Action, Judge, Launch, PostEvent, SaveRun
 from commval_operator.model.snapshot import Fleet, Group, Pod
 from commval_operator.model.stored import Run
 from commval_operator.model.wording import counted, setup_error
@@ -53,13 +53,13 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
             f"Group {group.name}: MPIJob {group.object_name} for {counted(len(run.nodes), 'node')}"
         )
         phase = GroupPhase.QUEUED if job.suspended else GroupPhase.SCHEDULING
-        return Progress(phase, None, (SaveRun(seen), Announce("GroupStarted", message)))
+        return Progress(phase, None, (SaveRun(seen), PostEvent("GroupStarted", message)))
     if job and job.suspended:
         return _queued(spec, group, run)
     if job and run.queued_since:
         waited = run.queued_seconds + round((now - run.queued_since).total_seconds())
         changes = {"queued_since": None, "queued_seconds": waited, "started_at": now}
-        admitted = Announce("GroupAdmitted", f"Group {group.name} left the queue")
+        admitted = PostEvent("GroupAdmitted", f"Group {group.name} left the queue")
         return Progress(
             GroupPhase.SCHEDULING, None, (SaveRun(run.model_copy(update=changes)), admitted)
         )
@@ -95,15 +95,15 @@ def _lost_domain(run: Run, group: Group) -> Finding | None:
 
 
 def _judge(spec: ValidationSpec, group: Group, launcher: Pod, *findings: Finding) -> Progress:
-    setback, patience = group.setback, min(_LOG_PATIENCE_SECONDS, spec.timeouts.stall)
+    retry, patience = group.retry, min(_LOG_PATIENCE_SECONDS, spec.timeouts.stall)
     last_try = (
-        setback is not None
-        and setback.action is Judge
-        and _is_past(group.children.seen_at, setback.since, patience)
+        retry is not None
+        and retry.action is Judge
+        and _is_past(group.children.seen_at, retry.since, patience)
     )
-    if setback and last_try and setback.code is None:
-        ours = setup_error(setback.message, "This is a fault in commval; its log has the details.")
-        return Progress(GroupPhase.RUNNING, None, (GiveUp((*findings, ours)),))
+    if retry and last_try and retry.code is None:
+        ours = setup_error(retry.message, "This is a fault in commval; its log has the details.")
+        return Progress(GroupPhase.RUNNING, None, (Abort((*findings, ours)),))
     return Progress(GroupPhase.RUNNING, None, (Judge(launcher.name, findings, last_try),))
 
 
@@ -112,7 +112,7 @@ def _abort(spec: ValidationSpec, group: Group, finding: Finding) -> Progress:
     launcher = group.children.launcher
     if launcher and launcher.started:
         return _judge(spec, group, launcher, finding)
-    return Progress(GroupPhase.SCHEDULING, finding.message, (GiveUp((finding,)),))
+    return Progress(GroupPhase.SCHEDULING, finding.message, (Abort((finding,)),))
 
 
 def _queued(spec: ValidationSpec, group: Group, run: Run) -> Progress:
@@ -132,7 +132,7 @@ def _queued(spec: ValidationSpec, group: Group, run: Run) -> Progress:
             f"The queue did not admit the group within {format_duration(scheduling_seconds(spec))}",
             "Check the queue's quota, which must cover the ComputeDomain's channels too.",
         )
-        return Progress(GroupPhase.QUEUED, message, (GiveUp((finding,)),))
+        return Progress(GroupPhase.QUEUED, message, (Abort((finding,)),))
     return Progress(GroupPhase.QUEUED, message)
 
 
@@ -169,7 +169,7 @@ def _running(spec: ValidationSpec, group: Group, run: Run) -> Progress:
     if run.running_since is None or not workers.keys() <= run.workers.keys():
         since = run.running_since or children.seen_at
         save = SaveRun(run.model_copy(update={"running_since": since, "workers": workers}))
-        news = () if run.running_since else (Announce("GroupRunning", f"Group {group.name} runs"),)
+        news = () if run.running_since else (PostEvent("GroupRunning", f"Group {group.name} runs"),)
         return Progress(GroupPhase.RUNNING, None, (save, *news))
     limit = spec.timeouts.run + spec.burn_in_seconds
     if _is_past(children.seen_at, run.running_since, limit + LAUNCHER_GRACE_SECONDS):

@@ -9,10 +9,10 @@ from datetime import timedelta
 from commval.api.spec import ValidationSpec
 from commval_operator.model.actions import (
     Action,
-    Announce,
     DeleteDomain,
     DeleteJob,
-    EndTurn,
+    EndRun,
+    PostEvent,
     SaveRun,
 )
 from commval_operator.model.snapshot import Group
@@ -51,7 +51,7 @@ def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
     if domain_stands:
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
     if not (children.exist or children.nodes_labelled):
-        return (EndTurn(),)
+        return (EndRun(),)
     if not overdue:
         return () if run.stopping_since else (stopping,)
     left = "pods" if children.pods or job else "ComputeDomain"
@@ -59,4 +59,4 @@ def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
         f"Group {group.name}: its {left} did not go away in time. Check the kubelets, and the "
         "controller of NVIDIA's DRA driver."
     )
-    return (EndTurn(), Announce("TeardownSlow", message, warning=True))
+    return (EndRun(), PostEvent("TeardownSlow", message, warning=True))
