@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 
 TARGET_RATIO = 2.5
 QUICK = Path(__file__).parents[1] / "examples" / "quick.yaml"

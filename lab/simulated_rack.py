@@ -35,7 +35,7 @@ from commval.evidence.model import (
     WorkloadEvidence,
 )
 from commval.judge import PairSchedule
-from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES
 from lab import published_speeds
 
 PAIR_GBPS = 798.0

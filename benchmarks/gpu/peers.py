@@ -12,7 +12,7 @@ from benchmarks.gpu.row import Row
 from benchmarks.gpu.validation import two_ranks, validate
 from commval.report.model import Measurement, Report
 from commval.units import KIB, MIB
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 
 COPY_BYTES = 512 * MIB
 ALLREDUCE_BYTES = (KIB, 128 * KIB, 16 * MIB)

@@ -9,10 +9,10 @@ from commval import limits
 from commval.errors import InputError
 from commval.importers.bound_use import flag_unused_bounds
 from commval.importers.groups import gather
+from commval.importers.input.source import check_size
 from commval.importers.judging import Expectations, Judged, findings_of, judge_imported
 from commval.importers.placement import Placement
 from commval.importers.reader import Contents, read_contents
-from commval.importers.source import check_size
 from commval.report.model import GroupReport, worst
 
 __all__ = ["Expectations", "analyze_files"]

@@ -8,10 +8,10 @@ from statistics import median
 from commval.api.model import WorkloadType
 from commval.catalogue.case import Case
 from commval.evidence.model import CaseResult, Fault, PairMatrix
-from commval.importers import hosts
-from commval.importers.caveats import lacks_switch
-from commval.importers.runs import CopyRun, CopyTest, Device, PairCopy
-from commval.importers.workloads import WHOLE_OUTPUT, Workload
+from commval.importers.model import hosts
+from commval.importers.model.caveats import lacks_switch
+from commval.importers.model.runs import CopyRun, CopyTest, Device, PairCopy
+from commval.importers.model.workloads import WHOLE_OUTPUT, Workload
 from commval.units import format_size
 
 _SLOWEST_SWITCHED_GBPS = 100

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from commval.evidence.model import Fault, GpuInfo, LoggedXid, RankInfo
 from commval.evidence.nccl_log import NcclLog
-from commval.importers import caveats, copies, hosts
+from commval.importers import copies
+from commval.importers.model import caveats, hosts
+from commval.importers.model.runs import CopyRun, Device, Sweep, ToolRun
 from commval.importers.nccl_tests import sweeps
 from commval.importers.reader import Contents
-from commval.importers.runs import CopyRun, Device, Sweep, ToolRun
 from commval.importers.status import evidence as status
 from commval.importers.status.machines import Machine
 from commval.report.model import Finding

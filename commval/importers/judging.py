@@ -11,13 +11,14 @@ from commval.api.workload import Threshold
 from commval.baselines.matching import rounds_to
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence, Fault, FaultKind, WorkloadEvidence
-from commval.importers import caveats, copies
+from commval.importers import copies
 from commval.importers.groups import Group
-from commval.importers.host_labels import is_placeholder
+from commval.importers.input.host_labels import is_placeholder
+from commval.importers.model import caveats
+from commval.importers.model.workloads import Workload
 from commval.importers.nccl_tests import sweeps
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.status import evidence as status
-from commval.importers.workloads import Workload
 from commval.judge import judge_group
 from commval.report.model import Finding, GroupReport, Verdict
 

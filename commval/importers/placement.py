@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from commval.evidence.model import Fault, FaultKind
 from commval.importers.groups import Group
-from commval.importers.host_labels import is_placeholder
+from commval.importers.input.host_labels import is_placeholder
+from commval.importers.model.runs import Device
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.reader import Contents
-from commval.importers.runs import Device
 from commval.judge import match_message
-from commval.judge.roster import same_device
+from commval.judge.model.roster import same_device
 from commval.report.model import Finding, FindingKind, GroupReport, Suspect
 
 _ADDRESS = re.compile(r"[\d.]+")

@@ -7,15 +7,15 @@ from typing import BinaryIO
 from commval import limits
 from commval.evidence.model import Fault, LoggedXid
 from commval.evidence.nccl_log import NcclLog
-from commval.importers.json_stream import JsonStream, Listener
+from commval.importers.input.json_stream import JsonStream, Listener
+from commval.importers.input.source import Batch, read_batches
 from commval.importers.logs.failures import Failures, keywords_in
+from commval.importers.model.runs import CopyRun, Runs, Sweep
 from commval.importers.nccl_tests.json_output import NcclTestsJson
 from commval.importers.nccl_tests.text import NcclTestsText
 from commval.importers.nvbandwidth.json_output import NvbandwidthJson
 from commval.importers.nvbandwidth.text import NvbandwidthText
 from commval.importers.nvloom.text import NvloomText
-from commval.importers.runs import CopyRun, Runs, Sweep
-from commval.importers.source import Batch, read_batches
 from commval.importers.status.machines import Machine
 from commval.importers.status.reader import StatusReader
 

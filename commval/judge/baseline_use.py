@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from commval.api.baseline import Baseline
 from commval.baselines.matching import is_about
 from commval.judge.bounds import Bounds
-from commval.judge.candidate import finding
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import finding
+from commval.judge.model.run import GroupRun
 from commval.judge.words import listed
 from commval.report.model import Finding, FindingKind, UnmatchedBaseline
 from commval.units import format_size

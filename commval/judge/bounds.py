@@ -10,8 +10,8 @@ from commval.baselines import floors, matching
 from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
 from commval.evidence.model import CaseResult
-from commval.judge.nccl_settings import LIMITING
-from commval.judge.run import LARGE_BYTES, GroupRun, PlannedCase
+from commval.judge.model.nccl_settings import LIMITING
+from commval.judge.model.run import LARGE_BYTES, GroupRun, PlannedCase
 from commval.judge.words import figure, listed
 
 HEALTHY_SHARE = 0.9

@@ -12,7 +12,6 @@ from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.isolation import narrow_by_trials
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.baseline_use import unmatched_baselines
-from commval.judge.candidate import CandidateFinding, CaseKey
 from commval.judge.checks.corruption import check_corruption
 from commval.judge.checks.coverage import check_coverage, untrustworthy
 from commval.judge.checks.fabric import check_fabric
@@ -24,8 +23,16 @@ from commval.judge.checks.speed import check_speed
 from commval.judge.checks.transport import check_transport
 from commval.judge.checks.trends import check_trends
 from commval.judge.checks.xids import check_xids
-from commval.judge.observation import Measured, Note, Observation, ShownMatrix, Unjudged, Untested
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import CandidateFinding, CaseKey
+from commval.judge.model.observation import (
+    Measured,
+    Note,
+    Observation,
+    ShownMatrix,
+    Unjudged,
+    Untested,
+)
+from commval.judge.model.run import GroupRun
 from commval.report.model import (
     Finding,
     FindingKind,

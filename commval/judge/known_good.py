@@ -11,8 +11,8 @@ from commval.catalogue import WORKLOADS
 from commval.errors import InputError
 from commval.judge.advice.slowness import asks_for_a_bound
 from commval.judge.bounds import HEALTHY_SHARE
-from commval.judge.roster import common_gpu_model
-from commval.judge.run import HEADLINE_BANDWIDTH_BYTES
+from commval.judge.model.roster import common_gpu_model
+from commval.judge.model.run import HEADLINE_BANDWIDTH_BYTES
 from commval.judge.words import clipped, counted, figure, listed
 from commval.report.model import GroupReport, Measurement, Verdict, WorkloadReport
 

@@ -11,8 +11,8 @@ from commval.judge.advice.reproduce import reproduce
 from commval.judge.advice.slowness import asks_for_a_bound, shortfall
 from commval.judge.baseline_use import idle_baselines
 from commval.judge.bounds import HEALTHY_SHARE, Bound
-from commval.judge.roster import common_gpu_model
-from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from commval.judge.model.roster import common_gpu_model
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.words import counted
 from commval.report.model import (
     Finding,

@@ -21,7 +21,7 @@ from commval_workloads.backends.cuda.kernels import NvlsAllreduce
 from commval_workloads.backends.cuda.launch import Modules
 from commval_workloads.backends.cuda.monitor import CudaMonitor
 from commval_workloads.errors import CapabilityMissing, DeviceTimeout
-from commval_workloads.groups import MpiGroup
+from commval_workloads.harness.groups import MpiGroup
 from commval_workloads.session import Session
 from tests.gpu.exercises import Experts, Multimem, Nvls, OneShot, TwoShot, run
 

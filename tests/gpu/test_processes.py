@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 
 pytestmark = pytest.mark.gpu
 

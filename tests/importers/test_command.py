@@ -9,7 +9,7 @@ import pytest
 from commval import limits
 from commval.cli import main
 from commval.errors import InputError
-from commval.importers import runs
+from commval.importers.model import runs
 from tests.importers.outputs import GIB, HEALTHY, SAMPLES, SLOW, copies, pair_cells, table
 
 WRITTEN = SAMPLES / "written"

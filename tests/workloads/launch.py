@@ -12,7 +12,7 @@ from commval.catalogue.plan import Plan, build_plan
 from commval.drill import Drill
 from commval.evidence.model import CaseResult, RankInfo
 from commval.loading.loader import parse_spec
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 
 ROOT = Path(__file__).parents[2]
 MOVING = [type_ for type_ in WorkloadType if type_ is not WorkloadType.FABRIC_HEALTH]

@@ -9,10 +9,10 @@ from unittest.mock import Mock, patch
 import torch
 from mpi4py import MPI
 
-from commval_workloads.collectives import CollectiveLibrary, Collectives
-from commval_workloads.drills import DataPath
 from commval_workloads.errors import RankError
-from commval_workloads.groups import MpiGroup
+from commval_workloads.harness.collectives import CollectiveLibrary, Collectives
+from commval_workloads.harness.drills import DataPath
+from commval_workloads.harness.groups import MpiGroup
 from commval_workloads.session import Session
 from tests.workloads.launch import Outcome
 from tests.workloads.saboteurs import sabotaged

@@ -12,8 +12,8 @@ from commval_workloads.backends.cpu.backend import CpuBackend
 from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets, SharedPool
 from commval_workloads.backends.cpu.memory import _MAP_FIXED, SharedSegment, _libc
 from commval_workloads.backends.layout import POOL_ALIGNMENT
-from commval_workloads.collectives import Collectives
 from commval_workloads.errors import CapabilityMissing, NotReady
+from commval_workloads.harness.collectives import Collectives
 
 VICTIM = 0
 _ALIGNING_CALL_BYTES = 16

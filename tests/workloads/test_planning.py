@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from commval.api.model import Collective
 from commval.units import GIB, KIB, MIB
 from commval_workloads.backends.layout import BumpAllocator, pool_offsets, reduction_slice
-from commval_workloads.groups import subdivide, tilings
-from commval_workloads.routing import Routing
+from commval_workloads.harness.groups import subdivide, tilings
+from commval_workloads.harness.routing import Routing
 from commval_workloads.workloads.allreduce import whole_size
 from commval_workloads.workloads.tp_cycle import token_shares
 

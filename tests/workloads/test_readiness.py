@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from commval_workloads import readiness
+from commval_workloads.harness import readiness
 from tests.workloads.threads import on_threads
 
 

@@ -8,8 +8,8 @@ from commval.catalogue.case import Case
 from commval.drill import Drill, DrillKind
 from commval.evidence.model import Mismatch
 from commval_workloads.backends.base import PathProof
-from commval_workloads.drills import DataPath
-from commval_workloads.results import Account, combine
+from commval_workloads.harness.drills import DataPath
+from commval_workloads.harness.results import Account, combine
 
 CASE = Case(name="case", collective=Collective.ALLREDUCE, headline=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from commval import __version__
 from commval_workloads.control.environment import load_environment
-from commval_workloads.control.minder import RUN_VARIABLE
+from commval_workloads.control.watchdog import RUN_VARIABLE
 
 ANSWER_PREFIX = "commval-agent:"
 _NODE_VARIABLE = (

@@ -22,14 +22,14 @@ from commval.evidence.model import CaseResult, GpuHealth, RankInfo
 from commval_workloads.backends.base import Backend, BackendOptions, Handle, Monitor, XidListener
 from commval_workloads.backends.bootstrap import together
 from commval_workloads.backends.hosts import throttled_periods
-from commval_workloads.collectives import CollectiveLibrary
-from commval_workloads.context import Context, Rig
-from commval_workloads.drills import DataPath
 from commval_workloads.errors import CapabilityMissing, SetupError
-from commval_workloads.groups import MpiGroup
+from commval_workloads.harness.collectives import CollectiveLibrary
+from commval_workloads.harness.context import Context, Rig
+from commval_workloads.harness.drills import DataPath
+from commval_workloads.harness.groups import MpiGroup
+from commval_workloads.harness.readiness import wait_for_gpus
+from commval_workloads.harness.results import combine
 from commval_workloads.progress import Progress, slow_step_seconds
-from commval_workloads.readiness import wait_for_gpus
-from commval_workloads.results import combine
 from commval_workloads.workloads import WORKLOADS
 
 if TYPE_CHECKING:

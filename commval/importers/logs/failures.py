@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
-from commval.importers.host_labels import is_placeholder, unfolded, writer_of
+from commval.importers.input.host_labels import is_placeholder, unfolded, writer_of
 from commval.importers.logs.routine import match_routine, routines
 from commval.judge import Signature, match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.words import clipped

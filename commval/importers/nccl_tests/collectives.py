@@ -4,8 +4,8 @@ import math
 import re
 
 from commval.api.model import Collective
-from commval.importers import hosts
-from commval.importers.runs import Row, RowKey, Sweep
+from commval.importers.model import hosts
+from commval.importers.model.runs import Row, RowKey, Sweep
 
 _PROGRAMS = {
     "all_reduce": Collective.ALLREDUCE,

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from commval import limits
-from commval.importers import fields
+from commval.importers.input import fields
+from commval.importers.model.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 from commval.importers.nccl_tests import collectives, settings
 from commval.importers.nccl_tests.text import nccl_version
-from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 
 _RESULT, _DEVICE = "/results/*", "/config/devices/*"
 _HALVES = ("out_of_place", "in_place")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from itertools import chain
 
 from commval.evidence.nccl_log import NcclLog
-from commval.importers import caveats, fields
+from commval.importers.input import fields
+from commval.importers.model import caveats
+from commval.importers.model.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 from commval.importers.nccl_tests import collectives, settings
 from commval.importers.nccl_tests.overlap import Overlap
-from commval.importers.runs import Device, RowKey, Runs, Sweep, Timing, add_device
 
 _DEVICE = re.compile(
     r"Rank +(\d{1,9})(?: +Group +(\d{1,9}))?(?: +Pid +(\d{1,12}))? +on +(\S{1,253})"

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from commval.importers import fields
+from commval.importers.input import fields
+from commval.importers.model.runs import CopyRun, CopyTest, Device, Runs, add_device
 from commval.importers.nvbandwidth import testcases
-from commval.importers.runs import CopyRun, CopyTest, Device, Runs, add_device
 
 _ROOT = "/nvbandwidth"
 _TEST = f"{_ROOT}/testcases/*"

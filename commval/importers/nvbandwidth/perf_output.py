@@ -3,8 +3,8 @@
 import re
 
 from commval import limits
-from commval.importers import fields
-from commval.importers.runs import CopyRun, CopyTest, Runs
+from commval.importers.input import fields
+from commval.importers.model.runs import CopyRun, CopyTest, Runs
 
 CELL = re.compile(r"&&&& PERF nvbandwidth/(\w{1,100})/GPU(\d{1,4})/GPU(\d{1,4}) (\S+) ?[-+]?(\S*)")
 END = re.compile(r"&&&& nvbandwidth test (PASSED|FAILED)")

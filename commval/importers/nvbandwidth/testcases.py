@@ -3,7 +3,7 @@
 import re
 
 from commval.api.model import Direction, Engine
-from commval.importers.runs import CopyRun, PairCopy
+from commval.importers.model.runs import CopyRun, PairCopy
 from commval.units import MIB
 
 UNNAMED_HOST = "unnamed-host"

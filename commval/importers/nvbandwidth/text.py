@@ -3,10 +3,10 @@
 import math
 import re
 
-from commval.importers import fields
+from commval.importers.input import fields
+from commval.importers.model.runs import CopyRun, CopyTest, Device, Runs, add_device
 from commval.importers.nvbandwidth import perf_output, testcases
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
-from commval.importers.runs import CopyRun, CopyTest, Device, Runs, add_device
 from commval.units import MIB
 
 _NAME = r"([a-z]{1,16}(?:_[a-z]{1,16}){2,12})"

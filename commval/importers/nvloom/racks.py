@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from commval.importers.runs import CopyRun, CopyTest
+from commval.importers.model.runs import CopyRun, CopyTest
 
 
 def by_rack(run: CopyRun, racks: list[str]) -> list[CopyRun]:

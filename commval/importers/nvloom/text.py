@@ -3,9 +3,8 @@
 import re
 
 from commval.api.model import Direction, Engine
-from commval.importers import fields
-from commval.importers.nvloom.racks import by_rack
-from commval.importers.runs import (
+from commval.importers.input import fields
+from commval.importers.model.runs import (
     SEPARATE_REPEATS,
     CopyRun,
     CopyTest,
@@ -15,6 +14,7 @@ from commval.importers.runs import (
     add_device,
     check_limit,
 )
+from commval.importers.nvloom.racks import by_rack
 from commval.units import MIB
 
 _DEFAULT_BUFFER = 512 * MIB

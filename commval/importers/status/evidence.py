@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from commval.evidence.model import GpuHealth
-from commval.importers.runs import Device
+from commval.importers.model.runs import Device
 from commval.importers.status.machines import GpuStatus, Machine
 from commval.judge.words import listed
 from commval.report.model import GroupReport, Scope, Suspect

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from commval.importers.host_labels import is_placeholder, unfolded, writer_of
-from commval.importers.json_stream import Listener
+from commval.importers.input.host_labels import is_placeholder, unfolded, writer_of
+from commval.importers.input.json_stream import Listener
 from commval.importers.logs.failures import Failures
 from commval.importers.status.dcgmi import Dcgmi
 from commval.importers.status.imex import ImexCtl

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Set
 
-from commval.judge.candidate import SLOWNESS, CandidateFinding, CaseKey, Part
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import SLOWNESS, CandidateFinding, CaseKey, Part
+from commval.judge.model.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import Finding, FindingKind, Scope, Suspect, Verdict
 

@@ -5,8 +5,8 @@ Trials only ever narrow a finding. However many of them pass, the failure stands
 
 from commval.evidence.model import IsolationTrial
 from commval.judge.advice.next_steps import pull
-from commval.judge.candidate import Blame, CandidateFinding
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import Blame, CandidateFinding
+from commval.judge.model.run import GroupRun
 from commval.judge.words import counted, listed
 from commval.report.model import FindingKind, Scope, Verdict
 

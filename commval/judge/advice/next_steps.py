@@ -1,6 +1,6 @@
 """What to do about a part, in words for whoever stands at the rack."""
 
-from commval.judge.candidate import Blame
+from commval.judge.model.candidate import Blame
 from commval.judge.words import listed
 from commval.report.model import Scope
 

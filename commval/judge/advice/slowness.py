@@ -1,7 +1,7 @@
 """What to say about a speed that misses its bound, or has none."""
 
 from commval.judge.bounds import Bound
-from commval.judge.candidate import finding
+from commval.judge.model.candidate import finding
 from commval.judge.words import figure
 from commval.report.model import Finding, FindingKind
 

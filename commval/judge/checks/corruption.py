@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from commval.evidence.model import Mismatch
 from commval.judge.advice.next_steps import pull
-from commval.judge.candidate import NOBODY, Blame, CandidateFinding, CaseKey, finding
-from commval.judge.roster import subject
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import NOBODY, Blame, CandidateFinding, CaseKey, finding
+from commval.judge.model.roster import subject
+from commval.judge.model.run import GroupRun
 from commval.judge.stats.endpoints import Pair, trace
 from commval.judge.words import counted, listed
 from commval.report.model import FindingKind

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from commval.evidence.model import FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG
 from commval.judge.advice.signatures import match_signature
-from commval.judge.candidate import CandidateFinding, CaseKey, blameless
 from commval.judge.checks.faults import known_cause
-from commval.judge.observation import Observation, Untested
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import CandidateFinding, CaseKey, blameless
+from commval.judge.model.observation import Observation, Untested
+from commval.judge.model.run import GroupRun
 from commval.judge.words import counted, listed, sentence
 from commval.report.model import FindingKind, Verdict
 

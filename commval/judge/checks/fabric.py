@@ -7,12 +7,12 @@ from commval.api.model import HandleType
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, REPORT_A_BUG, pull
 from commval.judge.advice.signatures import match_signature, signatures
-from commval.judge.candidate import CandidateFinding, blameless, finding
 from commval.judge.checks.faults import known_cause
 from commval.judge.checks.late_start import UNFINISHED, started_late, still_starting
-from commval.judge.observation import Observation, Untested
-from commval.judge.roster import subject
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import CandidateFinding, blameless, finding
+from commval.judge.model.observation import Observation, Untested
+from commval.judge.model.roster import subject
+from commval.judge.model.run import GroupRun
 from commval.judge.words import listed, sentence
 from commval.report.model import FindingKind
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from commval.evidence.model import Fault, FaultKind
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
 from commval.judge.advice.signatures import Signature, match_message
-from commval.judge.candidate import (
+from commval.judge.model.candidate import (
     NOBODY,
     OUTSIDE_WORKLOADS,
     Blame,
@@ -14,7 +14,7 @@ from commval.judge.candidate import (
     blameless,
     finding,
 )
-from commval.judge.run import GroupRun
+from commval.judge.model.run import GroupRun
 from commval.judge.words import clipped, listed, sentence
 from commval.report.model import FindingKind, Scope, Verdict
 

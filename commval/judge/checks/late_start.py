@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from commval.judge.candidate import blameless
-from commval.judge.observation import Note, Observation
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import blameless
+from commval.judge.model.observation import Note, Observation
+from commval.judge.model.run import GroupRun
 from commval.report.model import FindingKind
 
 UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}

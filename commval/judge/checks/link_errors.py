@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from commval.evidence.model import GpuHealth
 from commval.judge.advice.next_steps import CHECK_SWITCHES, pull
-from commval.judge.candidate import CandidateFinding, finding
-from commval.judge.observation import Note, Observation
-from commval.judge.readings import first_and_last
-from commval.judge.roster import subject
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import CandidateFinding, finding
+from commval.judge.model.observation import Note, Observation
+from commval.judge.model.readings import first_and_last
+from commval.judge.model.roster import subject
+from commval.judge.model.run import GroupRun
 from commval.judge.words import counted, figure, listed
 from commval.report.model import FindingKind
 

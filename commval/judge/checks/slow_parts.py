@@ -7,10 +7,17 @@ from dataclasses import dataclass, field
 from commval.baselines.gpus import nvlink_of
 from commval.evidence.model import CaseResult
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
-from commval.judge.candidate import NOBODY, Blame, CandidateFinding, CaseKey, blameless, finding
-from commval.judge.observation import Note, Observation, ShownMatrix, Untested
-from commval.judge.roster import subject
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
+from commval.judge.model.candidate import (
+    NOBODY,
+    Blame,
+    CandidateFinding,
+    CaseKey,
+    blameless,
+    finding,
+)
+from commval.judge.model.observation import Note, Observation, ShownMatrix, Untested
+from commval.judge.model.roster import subject
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
 from commval.judge.stats.endpoints import Endpoints, Pair, trace
 from commval.judge.stats.localise import Shortfall, Slowness, localise
 from commval.judge.stats.matrix import read_levels

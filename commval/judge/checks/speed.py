@@ -14,10 +14,10 @@ from commval.judge.bounds import (
     thresholds_for,
     was_cut,
 )
-from commval.judge.candidate import CandidateFinding, blameless
-from commval.judge.measurement import measurement
-from commval.judge.observation import Measured, Note, Observation, Unjudged, Untested
-from commval.judge.run import (
+from commval.judge.model.candidate import CandidateFinding, blameless
+from commval.judge.model.measurement import measurement
+from commval.judge.model.observation import Measured, Note, Observation, Unjudged, Untested
+from commval.judge.model.run import (
     BANDWIDTH_BOUND_BYTES,
     HEADLINE_BANDWIDTH_BYTES,
     LARGE_BYTES,

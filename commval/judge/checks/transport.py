@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from commval.evidence.model import CaseResult
 from commval.judge.advice.signatures import match_signature, signatures
-from commval.judge.candidate import CandidateFinding, CaseKey, blameless, finding
 from commval.judge.checks.fabric import nodes_without_imex
 from commval.judge.checks.faults import known_cause
-from commval.judge.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
-from commval.judge.observation import Observation, Untested
-from commval.judge.run import GroupRun, PlannedCase
+from commval.judge.model.candidate import CandidateFinding, CaseKey, blameless, finding
+from commval.judge.model.nccl_settings import NO_NVLINK, NO_NVLS, TCP_ON_PURPOSE
+from commval.judge.model.observation import Observation, Untested
+from commval.judge.model.run import GroupRun, PlannedCase
 from commval.judge.words import clipped, listed
 from commval.report.model import FindingKind
 

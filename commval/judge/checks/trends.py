@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from commval.baselines.floors import at_least
 from commval.judge.advice.slowness import SLOW_GROUP, shortfall
 from commval.judge.bounds import HEALTHY_SHARE, Bound, thresholds_for
-from commval.judge.candidate import CandidateFinding, blameless
-from commval.judge.measurement import first_and_last_gbps
-from commval.judge.observation import Observation, Unjudged
-from commval.judge.run import BANDWIDTH_BOUND_BYTES, LARGE_BYTES, GroupRun, PlannedCase
+from commval.judge.model.candidate import CandidateFinding, blameless
+from commval.judge.model.measurement import first_and_last_gbps
+from commval.judge.model.observation import Observation, Unjudged
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, LARGE_BYTES, GroupRun, PlannedCase
 from commval.judge.words import figure
 from commval.report.model import FindingKind
 from commval.units import format_size

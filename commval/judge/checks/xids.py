@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from commval.evidence.model import Fault, LoggedXid
 from commval.judge.advice.next_steps import CHECK_SWITCHES
 from commval.judge.advice.xids import XidRule, xid_rule, xids_in
-from commval.judge.candidate import NOBODY, Blame, CandidateFinding, finding
 from commval.judge.checks.faults import breakdowns, fault_text
 from commval.judge.checks.link_errors import ranks_with_errors
 from commval.judge.checks.links import ranks_short_of_links
-from commval.judge.observation import Note, Observation
-from commval.judge.roster import subject
-from commval.judge.run import GroupRun
+from commval.judge.model.candidate import NOBODY, Blame, CandidateFinding, finding
+from commval.judge.model.observation import Note, Observation
+from commval.judge.model.roster import subject
+from commval.judge.model.run import GroupRun
 from commval.judge.words import listed
 from commval.report.model import FindingKind
 

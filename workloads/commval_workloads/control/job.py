@@ -16,8 +16,8 @@ from commval.catalogue.plan import Plan
 from commval.drill import INJECT_VARIABLE, Drill, parse_drill
 from commval.errors import InputError
 from commval.evidence.framing import from_environment, to_environment
-from commval_workloads.control.minder import FDS_VARIABLE
 from commval_workloads.control.position import Phase, PositionWriter
+from commval_workloads.control.watchdog import FDS_VARIABLE
 from commval_workloads.errors import RankError, SetupError
 
 _JOB_VARIABLE = "COMMVAL_JOB"

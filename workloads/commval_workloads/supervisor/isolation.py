@@ -11,10 +11,10 @@ from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
 from commval.judge.advice.slowness import asks_for_a_bound
 from commval.report.model import FindingKind, GroupReport, Verdict
-from commval_workloads.supervisor.diagnosis import some
-from commval_workloads.supervisor.hosts import Host
+from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.diagnosis import some
+from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.passes import Pass
-from commval_workloads.supervisor.site import Budget, Site
 from commval_workloads.supervisor.subsets import next_subsets
 
 _SPEED = (FindingKind.LOW_BANDWIDTH, FindingKind.HIGH_LATENCY)

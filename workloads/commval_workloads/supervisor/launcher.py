@@ -12,10 +12,10 @@ from commval.errors import InputError
 from commval.evidence.framing import MARKER, plan_from_environment
 from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.units import MIB
-from commval_workloads.supervisor.hosts import read_hostfile
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.config import RANK_COMMAND, Site
+from commval_workloads.supervisor.mpi.hosts import read_hostfile
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 from commval_workloads.supervisor.run import Supervisor
-from commval_workloads.supervisor.site import RANK_COMMAND, Site
 from commval_workloads.supervisor.writer import EvidenceWriter
 
 WORKER_WAIT_SECONDS = 120

@@ -15,7 +15,7 @@ from commval.catalogue.plan import Plan, build_plan
 from commval.drill import INJECT_VARIABLE, Drill, parse_drill
 from commval.errors import InputError
 from commval.evidence.framing import plan_environment
-from commval_workloads.supervisor.hosts import read_hostfile
+from commval_workloads.supervisor.mpi.hosts import read_hostfile
 
 DEFAULT_CPU_RANKS = 4
 _MODULES = {

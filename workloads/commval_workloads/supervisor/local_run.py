@@ -18,9 +18,9 @@ from commval_workloads.supervisor.local import (
     rank_environment,
     require_packages,
 )
-from commval_workloads.supervisor.mpirun import find_mpirun
+from commval_workloads.supervisor.mpi.config import Observer, Site
+from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 from commval_workloads.supervisor.run import Supervisor
-from commval_workloads.supervisor.site import Observer, Site
 from commval_workloads.supervisor.writer import EvidenceWriter
 
 

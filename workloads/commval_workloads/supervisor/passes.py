@@ -20,10 +20,10 @@ from commval.evidence.model import (
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message
-from commval_workloads.supervisor.diagnosis import Diagnosis, some
-from commval_workloads.supervisor.hosts import Host
-from commval_workloads.supervisor.launch import Launch, time_fault
-from commval_workloads.supervisor.site import Budget, Site
+from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, some
+from commval_workloads.supervisor.mpi.hosts import Host
+from commval_workloads.supervisor.mpi.launch import Launch, time_fault
 
 _FORCE_NVLS = {"NCCL_ALGO": "allreduce:NVLS"}
 _ENDS_THE_RUN = (FaultKind.DEADLINE, FaultKind.WORKER_LOST)

@@ -12,13 +12,13 @@ from commval.evidence.model import Evidence, Fault, FaultKind, GpuHealth, Worklo
 from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
 from commval_workloads.control.redaction import Redactor
-from commval_workloads.supervisor.diagnosis import EXCERPT_CHARACTERS
-from commval_workloads.supervisor.hosts import Host
 from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path
+from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.diagnosis import EXCERPT_CHARACTERS
+from commval_workloads.supervisor.mpi.hosts import Host
+from commval_workloads.supervisor.mpi.secrecy import own_redactor
 from commval_workloads.supervisor.passes import Pass, with_earlier_xids
-from commval_workloads.supervisor.roll_call import find_hosts
-from commval_workloads.supervisor.secrecy import own_redactor
-from commval_workloads.supervisor.site import Budget, Site
+from commval_workloads.supervisor.preflight import find_hosts
 from commval_workloads.supervisor.writer import EvidenceWriter
 
 

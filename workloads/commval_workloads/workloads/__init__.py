@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 
 from commval.api.model import WorkloadType
-from commval_workloads.context import Context
+from commval_workloads.harness.context import Context
 
 WORKLOADS: dict[WorkloadType, Callable[[Context], None]] = {
     each: import_module(f"{__name__}.{each.name.lower()}").run

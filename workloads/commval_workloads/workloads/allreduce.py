@@ -6,10 +6,10 @@ from commval.api.model import Collective
 from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.layout import VECTOR_BYTES
 from commval_workloads.backends.patterns import Bits, Term, Total, seed_of
-from commval_workloads.collectives import Collectives
-from commval_workloads.context import Context
-from commval_workloads.timing import Batch, calls_per_batch, time_batches
-from commval_workloads.trace import trace_collectives
+from commval_workloads.harness.collectives import Collectives
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.timing import Batch, calls_per_batch, time_batches
+from commval_workloads.harness.trace import trace_collectives
 
 _EVERY_ROOT_BYTES = 64 << 10
 

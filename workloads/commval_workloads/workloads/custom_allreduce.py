@@ -11,10 +11,10 @@ from commval_workloads.backends.base import PacketAlgorithm, PacketAllreduce
 from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Term, Total, seed_of
-from commval_workloads.collectives import Collectives
-from commval_workloads.context import Context
-from commval_workloads.timing import Batch, batch_counts, calls_per_batch, time_batches
-from commval_workloads.trace import trace_peer_memory
+from commval_workloads.harness.collectives import Collectives
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.timing import Batch, batch_counts, calls_per_batch, time_batches
+from commval_workloads.harness.trace import trace_peer_memory
 
 _TIMED = "allreduce"
 _MIXED = "allreduce beside the library's"

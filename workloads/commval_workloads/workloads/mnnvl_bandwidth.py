@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from commval.api.model import Direction, Engine
 from commval.evidence.model import PairSample
 from commval.judge import PairSchedule
-from commval.judge.run import BANDWIDTH_BOUND_BYTES
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.stats.alone import AGREEING
 from commval_workloads.backends import base
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
 from commval_workloads.backends.patterns import Bits
-from commval_workloads.context import Context
-from commval_workloads.results import gbps
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.results import gbps
 
 _TIMED_COPIES = 3
 

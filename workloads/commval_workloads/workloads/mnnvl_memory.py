@@ -9,8 +9,8 @@ from commval_workloads.backends.base import Segment
 from commval_workloads.backends.compare import join
 from commval_workloads.backends.layout import round_up
 from commval_workloads.backends.patterns import Bits
-from commval_workloads.context import Context
 from commval_workloads.errors import CapabilityMissing
+from commval_workloads.harness.context import Context
 
 # Segments take these in turn: the element type, and how many ranks along each rank writes.
 _DTYPES = (torch.int32, torch.float32)

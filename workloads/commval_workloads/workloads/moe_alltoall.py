@@ -8,8 +8,8 @@ import torch
 from commval_workloads.backends.base import Route
 from commval_workloads.backends.compare import compare
 from commval_workloads.backends.patterns import Bits
-from commval_workloads.context import Context
-from commval_workloads.routing import Routing
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.routing import Routing
 
 _WORKING_COPIES = 4  # of a rank's tokens: sent, returned, and two for references
 

@@ -5,10 +5,10 @@ import torch
 from commval_workloads.backends.base import MulticastPool
 from commval_workloads.backends.layout import VECTOR_BYTES, pool_offsets, round_up
 from commval_workloads.backends.patterns import Term, Total
-from commval_workloads.context import Context
-from commval_workloads.readiness import until_ready
-from commval_workloads.timing import Batch, time_batches
-from commval_workloads.trace import trace_peer_memory
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.readiness import until_ready
+from commval_workloads.harness.timing import Batch, time_batches
+from commval_workloads.harness.trace import trace_peer_memory
 from commval_workloads.workloads import allreduce
 
 

@@ -12,10 +12,10 @@ import torch
 
 from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.patterns import Term, Total
-from commval_workloads.collectives import Collectives
-from commval_workloads.context import Context
-from commval_workloads.groups import group_of, subdivide
-from commval_workloads.trace import trace_collectives
+from commval_workloads.harness.collectives import Collectives
+from commval_workloads.harness.context import Context
+from commval_workloads.harness.groups import group_of, subdivide
+from commval_workloads.harness.trace import trace_collectives
 
 # Hidden states are multiples of this up to 32, so any TP size that divides it splits them exactly.
 _HIDDEN_TERMS = 4

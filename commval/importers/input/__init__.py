@@ -1,0 +1,1 @@
+"""From bytes to clean lines and values. Nothing here knows a tool."""

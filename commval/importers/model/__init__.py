@@ -1,0 +1,1 @@
+"""What a file held, in terms that all the tools share."""

@@ -1,0 +1,135 @@
+"""A plan beside its evidence, indexed for the checks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from commval.api.model import Backend, WorkloadType
+from commval.baselines.gpus import nvlink_of
+from commval.catalogue.case import Case
+from commval.catalogue.plan import Plan, WorkloadPlan
+from commval.evidence.model import CaseResult, Evidence, Fault
+from commval.judge.model.candidate import OUTSIDE_WORKLOADS, CaseKey
+from commval.judge.model.nccl_settings import Harmful, in_force
+from commval.judge.model.roster import Roster
+from commval.units import MIB
+
+HEADLINE_BANDWIDTH_BYTES = 1 * MIB
+"""From here up, a headline case is about bandwidth, and `requireBaseline` wants it judged."""
+BANDWIDTH_BOUND_BYTES = 16 * MIB
+"""Below this, a transfer's time says as much about the host as about the link."""
+LARGE_BYTES = 256 * MIB
+"""A run that times this much is a test of speed, and passes only if something judged it."""
+_LARGEST_BOARD_WITHOUT_SWITCH = 4
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedCase:
+    workload: WorkloadPlan
+    case: Case
+    results: list[CaseResult]
+    """One for each round in which it ran."""
+    unsupported: str | None
+
+    @property
+    def key(self) -> CaseKey:
+        return self.workload.index, self.case.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.workload.type} ({self.case.name})"
+
+    @cached_property
+    def worst(self) -> CaseResult:
+        """A burn-in is as good as its worst round."""
+        return max(self.results, key=lambda r: (-(r.bus_bandwidth_gbps or 0), r.time_us or 0))
+
+    @property
+    def moved_bytes(self) -> int:
+        return (self.worst.size_bytes if self.results else 0) or self.case.size_bytes
+
+    @property
+    def series(self) -> object:
+        """What the cases of one sweep over sizes have in common."""
+        case = self.case
+        copy = case.direction, case.engine, case.both_ways
+        call = case.collective, case.dtype, case.mode, case.algorithm, case.group_size
+        return self.workload.index, copy, call
+
+    @property
+    def forces_nvls(self) -> bool:
+        return not self.case.own_kernel and (self.case.algorithm or "").upper() == "NVLS"
+
+    @property
+    def uses_nccl(self) -> bool:
+        if self.case.own_kernel:
+            return False
+        return self.case.collective is not None or self.workload.traits.always_nccl
+
+
+class GroupRun:
+    """Checks only read it. `lost_to_set_up`: the caller knows of a mistake that ended the run."""
+
+    def __init__(self, plan: Plan, evidence: Evidence, *, lost_to_set_up: bool = False) -> None:
+        self.plan = plan
+        self.evidence = evidence
+        self.roster = Roster(plan, evidence.ranks)
+        self.interrupted = lost_to_set_up or bool(list(self.faults()))
+        """Whether some finding will say why the run did not finish."""
+        self.on_gpus = plan.backend is Backend.CUDA
+        self.has_own_gpus = self.on_gpus and not plan.share_gpu
+        self.needs_fabric = self.on_gpus and plan.one_clique and len(plan.nodes) > 1
+        self.types = {workload.index: workload.type for workload in plan.workloads}
+        self.health_keys: set[CaseKey] = {
+            (index, None)
+            for index, workload_type in self.types.items()
+            if workload_type is WorkloadType.FABRIC_HEALTH
+        }
+        self.results: dict[CaseKey, list[CaseResult]] = defaultdict(list)
+        for entry in sorted(evidence.workloads, key=lambda entry: entry.round):
+            for result in entry.cases:
+                self.results[entry.index, result.name].append(result)
+        self.cases = {
+            (workload.index, case.name): self._planned(workload, case)
+            for workload in plan.workloads
+            for case in workload.cases
+            if case.not_applicable is None
+        }
+
+    def _planned(self, workload: WorkloadPlan, case: Case) -> PlannedCase:
+        results = self.results.get((workload.index, case.name), [])
+        reasons = [result.unsupported for result in results if result.unsupported is not None]
+        ran = [result for result in results if result.unsupported is None]
+        return PlannedCase(workload, case, ran, (reasons[0] or "unsupported") if reasons else None)
+
+    @property
+    def everything(self) -> set[CaseKey]:
+        return {(index, None) for index in (*self.types, OUTSIDE_WORKLOADS)}
+
+    @cached_property
+    def behind_switch(self) -> bool:
+        """Whether anything shows it. Without a switch, a GPU's links are split among its peers."""
+        readings = [*self.evidence.health_before, *self.evidence.health_after]
+        gpus = [self.roster.suspect(rank).gpu or 0 for rank in self.roster.ranks]
+        if self.needs_fabric or any(each.fabric_state for each in readings):
+            return True
+        if (nvlink := nvlink_of(self.roster.gpu_model)) is None:
+            return False
+        # NVML's silence speaks against a switch, but a file's does not.
+        presumed = nvlink.usually_switched and self.plan.imported
+        return presumed or max(gpus) >= _LARGEST_BOARD_WITHOUT_SWITCH
+
+    def nccl_settings(self, harmful: Harmful) -> list[str]:
+        return in_force(harmful, (info.nccl_settings for info in self.evidence.ranks))
+
+    def planned(self, key: CaseKey) -> PlannedCase | None:
+        index, name = key
+        return None if name is None else self.cases.get((index, name))
+
+    def faults(self) -> Iterator[tuple[CaseKey, Fault]]:
+        for entry in self.evidence.workloads:
+            for fault in entry.faults:
+                yield (entry.index, fault.case), fault
+        for fault in self.evidence.faults:
+            yield (OUTSIDE_WORKLOADS, None), fault

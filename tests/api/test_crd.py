@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from commval.api.spec import ValidationSpec
+from commval.loading.loader import parse_spec
+from lab.fixtures import cluster, shared_lab  # noqa: F401
+from tests.api.bad_specs import SCHEMA_CAN_EXPRESS, resource
+
+
+@pytest.fixture
+def kubectl(cluster):  # noqa: F811
+    """Acts in a namespace that no operator watches."""
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", "crds")
+    cluster.kubectl("wait", "--for=condition=Established", "-f", "crds")
+    cluster.add_namespace("schema")
+    yield lambda *arguments, body=None: cluster.run(
+        "kubectl", "-n", "schema", *arguments, stdin=json.dumps(body)
+    )
+    cluster.kubectl("-n", "schema", "delete", "cv", "--all")
+
+
+@pytest.mark.lab
+def test_the_api_server_refuses_what_the_schema_can_express(kubectl):
+    for spec, field, _ in SCHEMA_CAN_EXPRESS:
+        result = kubectl("create", "--dry-run=server", "-f", "-", body=resource(spec))
+        assert result.returncode != 0, f"{spec} was accepted"
+        assert field in result.stderr
+
+
+@pytest.mark.lab
+def test_the_api_server_fills_in_the_models_defaults(kubectl):
+    bare = resource({})
+    del bare["spec"]
+    stored = json.loads(kubectl("create", "-o", "json", "-f", "-", body=bare).stdout)["spec"]
+    assert stored["timeouts"]["stall"] == "60s"
+    assert stored["target"]["groupBy"] == "clique"
+    assert parse_spec(stored) == ValidationSpec()
+
+
+@pytest.mark.lab
+def test_the_api_server_takes_every_example_and_spelling_of_a_size(kubectl):
+    spec = {"workloads": [{"type": "allreduce", "sizes": ["1G", "2Gi", "4GiB", 4096, "8192"]}]}
+    for result in (
+        kubectl("apply", "--dry-run=server", "-f", "examples"),
+        kubectl("apply", "--dry-run=server", "-f", "-", body=resource(spec)),
+    ):
+        assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.lab
+def test_only_suspend_may_change(kubectl):
+    spec = {"volumes": [{"name": "a", "emptyDir": {}}], "queueName": "night"}
+    assert kubectl("create", "-f", "-", body=resource(spec)).returncode == 0
+
+    def patch(change):
+        return kubectl("patch", "cv/check", "--type=merge", "-p", json.dumps({"spec": change}))
+
+    assert patch({"suspend": True}).returncode == 0
+    for change in (
+        {"profile": "quick"},
+        {"image": "added"},
+        {"queueName": None},
+        {"target": {"groupBy": "node"}},
+        {"volumes": [{"name": "b", "emptyDir": {}}]},
+    ):
+        assert "only suspend may change" in patch(change).stderr, change

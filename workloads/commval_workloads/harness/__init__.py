@@ -1,0 +1,1 @@
+"""What a workload is written with: its context, collectives, timing and drills."""

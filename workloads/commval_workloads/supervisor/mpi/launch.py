@@ -1,0 +1,211 @@
+"""One mpirun, from its start until none of its ranks is left on any host."""
+
+import json
+import os
+import secrets
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from commval.evidence.model import Fault, FaultKind, LoggedXid
+from commval.units import KIB, MIB
+from commval_workloads.control.job import Job
+from commval_workloads.control.position import NO_WORKLOAD
+from commval_workloads.control.redaction import RedactedLines
+from commval_workloads.control.watchdog import ORDERS_VARIABLE, RUN_VARIABLE, Orders
+from commval_workloads.control.wire import Decoder, Message
+from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, diagnose, out_of_time
+from commval_workloads.supervisor.mpi.hosts import Host, Silence, ask_agents, is_this_machine
+from commval_workloads.supervisor.mpi.secrecy import guarded_environment, own_redactor
+from commval_workloads.supervisor.mpi.watch import Watch
+
+_TICK_SECONDS = 0.1
+_BEATS_PER_SECOND = 2000
+_OUTPUT_BYTES = MIB
+_MPIRUN_TEXT_BYTES = 16 * KIB
+_STOP_SECONDS = 2.0
+_SWEEP_SECONDS = 15.0
+
+
+def time_fault(budget: Budget) -> Fault:
+    if budget.interrupted_by:
+        return Fault(
+            kind=FaultKind.DEADLINE,
+            message=f"The run was stopped by {budget.interrupted_by} before it had finished.",
+            next_step="Run it again.",
+        )
+    return Fault(
+        kind=FaultKind.DEADLINE,
+        message=f"The run had not finished at its deadline of {budget.seconds:.0f} s.",
+        next_step="Raise timeouts.run, or run fewer workloads.",
+    )
+
+
+@dataclass
+class Launch:
+    site: Site
+    hosts: Sequence[Host]
+    job: Job
+    budget: Budget
+    on_report: Callable[[Message], None]
+    """Called with each of rank 0's reports as it comes."""
+    on_fault: Callable[[Diagnosis], None]
+
+    def __post_init__(self) -> None:
+        self._run = secrets.token_hex(16)
+        self._watch = Watch(self.job.plan, time.monotonic())
+        self._decoder = Decoder()
+        self._mpirun_lines = RedactedLines(own_redactor(self.job.plan, self.site))
+        self._mpirun_text = b""
+
+    @property
+    def xids(self) -> list[LoggedXid]:
+        """What every rank has told of, whether or not the launch ended well."""
+        return [xid for xid, _ in self._watch.xids.values()]
+
+    def run(self) -> bool:
+        """Returns whether every rank finished. If not, `on_fault` has been told why."""
+        watch = self._watch
+        with tempfile.TemporaryDirectory(prefix="commval-", ignore_cleanup_errors=True) as folder:
+            process = self._start(Path(folder))
+            try:
+                quit_itself = self._follow(process)
+                plain = None if quit_itself else self._plain_cause()
+                if plain:
+                    self.on_fault(plain)
+            finally:
+                _stop(process)
+                lost = {} if watch.finished and process.returncode == 0 else self._sweep()
+        if not (watch.finished or plain):
+            self._hear_mpirun(b"")
+            said = self._mpirun_text.decode(errors="replace") if quit_itself else None
+            self.on_fault(diagnose(watch, lost, said))
+        return watch.finished
+
+    def _plain_cause(self) -> Diagnosis | None:
+        """A cause that the hosts could add nothing to, and so need not wait for them."""
+        watch = self._watch
+        if watch.finished or watch.endings:
+            return None
+        if not self.budget.left:
+            return out_of_time(watch, time_fault(self.budget))
+        all_started = all(state.heard_at for state in watch.ranks)
+        return diagnose(watch, {}, None) if all_started else None
+
+    def _start(self, folder: Path) -> subprocess.Popen[bytes]:
+        plan, mpirun = self.job.plan, self.site.mpirun
+        exported = {
+            **self.job.to_environment(),
+            RUN_VARIABLE: self._run,
+            ORDERS_VARIABLE: json.dumps(self._orders()),
+        }
+        return subprocess.Popen(
+            mpirun.command(self.hosts, plan.ranks_per_node, list(exported), folder),
+            env=mpirun.environment(self.hosts, exported, folder),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # Ctrl-C is for the supervisor, which then stops the ranks in order.
+            start_new_session=True,
+        )
+
+    def _orders(self) -> Orders:
+        world = self.job.plan.world_size
+        defaults = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # A suspect's number is then nvidia-smi's.
+        if all(is_this_machine(host.address) for host in self.hosts):
+            defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        return Orders(
+            command=list(self.site.rank_command),
+            in_worker=self.site.in_workers,
+            defaults=defaults | self.site.mpirun.rank_defaults(),
+            overrides=guarded_environment(self.job.plan, self.site),
+            beat_seconds=max(0.25, world / _BEATS_PER_SECOND),
+            log_bytes=min(64 * KIB, _OUTPUT_BYTES // world),
+            lifetime_seconds=self.budget.left + _SWEEP_SECONDS,
+        )
+
+    def _follow(self, process: subprocess.Popen[bytes]) -> bool:
+        """Returns whether mpirun ended by itself."""
+        assert process.stdout
+        assert process.stderr
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(process.stdout, selectors.EVENT_READ, self._hear_ranks)
+            pipes.register(process.stderr, selectors.EVENT_READ, self._hear_mpirun)
+            next_look = 0.0
+            while self.budget.left:
+                # An ssh that outlives mpirun holds the pipes open, so their end is no sign.
+                has_quit = process.poll() is not None
+                ready = pipes.select(0 if has_quit else _TICK_SECONDS / 4)
+                for key, _ in ready:
+                    if data := os.read(key.fd, 64 * KIB):
+                        key.data(data)
+                    else:
+                        pipes.unregister(key.fd)
+                if has_quit and not ready:
+                    return True
+                if (now := time.monotonic()) >= next_look:
+                    next_look = now + _TICK_SECONDS
+                    self._show_position()
+                    if self._watch.is_over(now):
+                        break
+        return False
+
+    def _hear_ranks(self, data: bytes) -> None:
+        for item in self._decoder.feed(data):
+            if isinstance(item, bytes):
+                self._hear_mpirun(item + b"\n")
+                continue
+            rank, message = item
+            self._watch.hear(rank, message, time.monotonic())
+            if message["event"] == "output":
+                self.site.observer.output(f"rank {rank}", message["text"])
+            elif "items" in message:
+                self.on_report(message)
+
+    def _hear_mpirun(self, data: bytes) -> None:
+        if lines := self._mpirun_lines.feed(data):
+            self._mpirun_text = (self._mpirun_text + lines)[-_MPIRUN_TEXT_BYTES:]
+            self.site.observer.output("mpirun", lines.decode(errors="replace"))
+
+    def _show_position(self) -> None:
+        position = self._watch.hindmost
+        text = position.case or position.step or "starting the ranks"
+        if position.workload != NO_WORKLOAD:
+            workload = next(w for w in self.job.plan.workloads if w.index == position.workload)
+            text = f"{workload.type}: {text}"
+        self.site.observer.position(text)
+
+    def _sweep(self) -> dict[str, str]:
+        """Ends what is left of the launch on every host, and says which hosts are gone."""
+        # This machine too: an ssh to a dead host may outlive mpirun.
+        addresses = [None, *(host.address for host in self.hosts)]
+        answers = ask_agents(addresses, _SWEEP_SECONDS, self._run)
+        lost = {}
+        for host in self.hosts:
+            answer = answers[host.address]
+            if isinstance(answer, Silence):
+                if not is_this_machine(host.address):
+                    lost[host.node] = answer.reason
+            elif host.instance and answer.instance != host.instance:
+                lost[host.node] = "it was started anew"
+            elif answer.survivors:
+                self.site.observer.note(f"a rank on {host.node} is still there after SIGKILL")
+        return lost
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """SIGTERM first, so that mpirun removes its shared memory and session folders."""
+    with process:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_STOP_SECONDS)
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)

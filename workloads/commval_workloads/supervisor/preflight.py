@@ -1,0 +1,93 @@
+"""Before any rank starts: wait for the hosts, and learn which node each one is."""
+
+import time
+from collections import Counter
+
+from commval import __version__
+from commval.catalogue.plan import Plan
+from commval.evidence.model import Fault, FaultKind
+from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.diagnosis import some
+from commval_workloads.supervisor.mpi.hosts import Answer, Host, Silence, ask_agents
+from commval_workloads.supervisor.mpi.launch import time_fault
+
+_ANSWER_SECONDS = 20.0
+_RETRY_SECONDS = 0.5
+
+
+def find_hosts(plan: Plan, site: Site, budget: Budget) -> list[Host] | Fault:
+    """The hosts in the order of the plan's nodes, or why the run cannot start."""
+    if site.addresses is None:
+        return [Host(node) for node in plan.nodes]
+    answers, silences = _wait_for_answers(site.addresses, site, budget)
+    if silences and budget.interrupted_by:
+        return time_fault(budget)
+    if silences:
+        return _unreachable(plan, site, answers, silences)
+    if others := {a: answer for a, answer in answers.items() if answer.version != __version__}:
+        return _setup(
+            f"{some(list(others))} has commval {next(iter(others.values())).version}, "
+            f"and the launcher has {__version__}.",
+            "Install the same version everywhere; in a cluster, pin the image by its digest.",
+        )
+    if not site.in_workers:
+        return [Host(address, address) for address in answers]
+    if nameless := [address for address, answer in answers.items() if not answer.node]:
+        return _setup(
+            f"{some(nameless)} does not know its node.",
+            "Workers must run `python3 -m commval_workloads.worker`, with COMMVAL_NODE_NAME set.",
+        )
+    found = Counter(str(answer.node) for answer in answers.values())
+    if found != Counter(plan.nodes):
+        missing = [node for node in plan.nodes if node not in found]
+        surplus = list(found - Counter(plan.nodes))
+        return _setup(
+            f"The workers are not on the planned nodes: none on {some(missing) or 'no node'}, "
+            f"and one too many on {some(surplus) or 'no node'}.",
+            "Check what changed the workers' affinity, such as an admission webhook.",
+        )
+    by_node = {answer.node: (address, answer.instance) for address, answer in answers.items()}
+    return [Host(node, *by_node[node]) for node in plan.nodes]
+
+
+def _wait_for_answers(
+    addresses: list[str], site: Site, budget: Budget
+) -> tuple[dict[str, Answer], dict[str, Silence]]:
+    give_up = time.monotonic() + site.host_wait_seconds
+    answers: dict[str, Answer] = {}
+    announced: list[str] = []
+    while True:
+        waiting = [address for address in addresses if address not in answers]
+        silences = {}
+        for address, reply in ask_agents(waiting, _ANSWER_SECONDS).items():
+            if isinstance(reply, Answer):
+                answers[str(address)] = reply
+            else:
+                silences[str(address)] = reply
+        if not silences or budget.interrupted_by or time.monotonic() >= give_up:
+            return {a: answers[a] for a in addresses if a in answers}, silences
+        if list(silences) != announced:
+            announced = list(silences)
+            site.observer.note(f"waiting for {some(announced)}")
+        time.sleep(_RETRY_SECONDS)
+
+
+def _unreachable(
+    plan: Plan, site: Site, answers: dict[str, Answer], silences: dict[str, Silence]
+) -> Fault:
+    present = {answer.node if site.in_workers else address for address, answer in answers.items()}
+    nodes = [node for node in plan.nodes if node not in present]
+    reason = next(iter(silences.values())).reason
+    fault = _setup(
+        f"Could not start commval on {some(nodes or list(silences))}: {reason}",
+        "Check the worker pods' logs, cluster DNS, and that no NetworkPolicy blocks the launcher."
+        if site.in_workers
+        else "Check that ssh reaches each host without a prompt, and that commval is installed "
+        "there at the same path as here.",
+    )
+    fault.nodes = nodes
+    return fault
+
+
+def _setup(message: str, next_step: str) -> Fault:
+    return Fault(kind=FaultKind.SETUP, message=message, next_step=next_step)
