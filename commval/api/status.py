@@ -4,8 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from commval.api.findings import FindingKind, Scope, Suspect
 from commval.api.model import Model
-from commval.report.model import FindingKind, Scope, Suspect
 
 COMPLETE = "Complete"
 PASSED = "Passed"

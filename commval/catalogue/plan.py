@@ -11,7 +11,9 @@ from commval.catalogue import WORKLOADS, Shape, cases_for, profile_workloads
 from commval.catalogue.case import Case
 from commval.catalogue.declaration import Workload
 from commval.errors import InputError
-from commval.evidence.model import EVIDENCE_VERSION
+
+EVIDENCE_VERSION = 1
+"""The form in which a plan asks for its evidence."""
 
 
 class WorkloadPlan(Model):

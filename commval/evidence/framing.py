@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ValidationError
 
 from commval import limits
-from commval.catalogue.plan import Plan
+from commval.catalogue.plan import EVIDENCE_VERSION, Plan
 from commval.errors import InputError
-from commval.evidence.model import EVIDENCE_VERSION, Evidence, Fault, FaultKind
+from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.units import KIB, format_size
 
 MARKER = "@@commval"

@@ -5,8 +5,7 @@ from enum import StrEnum
 from typing import Self
 
 from commval.api.model import Model, WorkloadType
-
-EVIDENCE_VERSION = 1
+from commval.catalogue.plan import EVIDENCE_VERSION
 
 
 class GpuInfo(Model):

@@ -64,7 +64,7 @@ class Bounds:
         ) or any(each.unsupported for each in run.cases.values() if each.forces_nvls)
         self._own = self._for_group(run.plan.baselines)
         self._published = self._for_group(matching.shipped_baselines())
-        self._path_doubt = self._doubt_about_the_path()
+        self._path_caveat = self._caveat_about_the_path()
 
     def of_all_cases(self) -> dict[PlannedCase, CaseBounds]:
         series: dict[object, dict[PlannedCase, CaseBounds]] = defaultdict(dict)
@@ -84,7 +84,7 @@ class Bounds:
         result, caveat = planned.worst, self._caveat(planned)
         loaded = result.matrix is not None and result.matrix.loaded
         figures = [(each, True) for each in self.own_baselines(planned)]
-        if not (caveat or self._path_doubt):
+        if not (caveat or self._path_caveat):
             figures += [(each, False) for each in self._matching(self._published, planned)]
         # Published pair figures are for one pair at a time, and judge only such measurements.
         alike = [each for each in figures if not result.matrix or each[0].loaded == loaded]
@@ -138,7 +138,7 @@ class Bounds:
             return "NVLS was not available"
         return None
 
-    def _doubt_about_the_path(self) -> str | None:
+    def _caveat_about_the_path(self) -> str | None:
         run = self._run
         if not run.plan.one_clique:
             return None
@@ -170,7 +170,7 @@ class Bounds:
             round(floor.share * nvlink.gbps, 1),
             f"the floor, {floor.share:.0%} of NVLink's {figure(nvlink.gbps)} GB/s",
             is_floor=True,
-            tentative=caveat or self._path_doubt or floor.tentative,
+            tentative=caveat or self._path_caveat or floor.tentative,
         )
 
     def _network_floor(self, planned: PlannedCase, caveat: str | None) -> Bound | None:

@@ -98,20 +98,20 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     return report
 
 
-def _unexplained(doubts: list[Unjudged], known: list[CandidateFinding]) -> list[CandidateFinding]:
+def _unexplained(caveats: list[Unjudged], known: list[CandidateFinding]) -> list[CandidateFinding]:
     left = []
-    for doubt in (each.candidate for each in doubts):
-        cause = next((each for each in known if _accounts_for(each, doubt)), None)
+    for caveat in (each.candidate for each in caveats):
+        cause = next((each for each in known if _accounts_for(each, caveat)), None)
         if cause is None:
-            left.append(doubt)
+            left.append(caveat)
         else:
-            cause.cases |= doubt.cases
+            cause.cases |= caveat.cases
     return sorted(left, key=lambda each: each.finding.message)
 
 
-def _accounts_for(cause: CandidateFinding, doubt: CandidateFinding) -> bool:
+def _accounts_for(cause: CandidateFinding, caveat: CandidateFinding) -> bool:
     failed = cause.cases if cause.kind.verdict is Verdict.FAILED else set()
-    return all({key, (key[0], None)} & cause.excuses or key in failed for key in doubt.cases)
+    return all({key, (key[0], None)} & cause.excuses or key in failed for key in caveat.cases)
 
 
 def _reasons(untested: Iterable[Untested]) -> dict[CaseKey, str]:

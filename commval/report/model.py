@@ -1,11 +1,14 @@
 """The verdict and its reasons, as users read and store them."""
 
-from collections.abc import Iterable
 from datetime import datetime
-from enum import StrEnum
 from typing import Any, Literal
 
 from commval import __version__
+from commval.api.findings import FindingKind as FindingKind
+from commval.api.findings import Scope as Scope
+from commval.api.findings import Suspect as Suspect
+from commval.api.findings import Verdict as Verdict
+from commval.api.findings import worst as worst
 from commval.api.model import (
     Backend,
     Collective,
@@ -17,69 +20,6 @@ from commval.api.model import (
     WorkloadType,
 )
 from commval.evidence.model import GpuHealth, IsolationTrial, PairMatrix, RankInfo
-
-
-class Verdict(StrEnum):
-    PASSED = "Passed"
-    INCONCLUSIVE = "Inconclusive"
-    FAILED = "Failed"
-
-    @property
-    def severity(self) -> int:
-        return list(Verdict).index(self)
-
-    @property
-    def exit_code(self) -> int:
-        return {Verdict.PASSED: 0, Verdict.FAILED: 1, Verdict.INCONCLUSIVE: 3}[self]
-
-
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """With nothing tested, nothing passes."""
-    return max(verdicts, key=lambda verdict: verdict.severity, default=Verdict.INCONCLUSIVE)
-
-
-class FindingKind(StrEnum):
-    DATA_CORRUPTION = "DataCorruption"
-    LOW_BANDWIDTH = "LowBandwidth"
-    HIGH_LATENCY = "HighLatency"
-    TRANSPORT_FALLBACK = "TransportFallback"
-    GPU_FAULT = "GpuFault"
-    LINK_DOWN = "LinkDown"
-    LINK_ERRORS = "LinkErrors"
-    FABRIC_UNHEALTHY = "FabricUnhealthy"
-    HANG = "Hang"
-    MISSING_NODES = "MissingNodes"
-    SETUP_ERROR = "SetupError"
-    CRASH = "Crash"
-    NOT_TESTED = "NotTested"
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict.INCONCLUSIVE if self in _BLAMELESS else Verdict.FAILED
-
-
-_BLAMELESS = {
-    FindingKind.MISSING_NODES,
-    FindingKind.SETUP_ERROR,
-    FindingKind.CRASH,
-    FindingKind.NOT_TESTED,
-}
-
-
-class Scope(StrEnum):
-    PAIR = "pair"
-    GPU = "gpu"
-    NODE = "node"
-    GROUP = "group"
-
-
-class Suspect(Model):
-    node: str
-    gpu: int | None = None
-    rank: int | None = None
-
-    def __str__(self) -> str:
-        return self.node if self.gpu is None else f"{self.node} GPU {self.gpu}"
 
 
 class Finding(Model):

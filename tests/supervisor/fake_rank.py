@@ -129,7 +129,7 @@ class Session:
                 os.kill(os.getpid(), signal.SIGSTOP)
             case "exit":
                 os._exit(0)
-            case "kill-minder":
+            case "kill-watchdog":
                 os.kill(os.getppid(), signal.SIGKILL)
             case "nvlink-error":
                 raise DeviceError("cuCtxSynchronize failed with CUDA_ERROR_NVLINK_UNCORRECTABLE")

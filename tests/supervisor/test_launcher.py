@@ -1,4 +1,4 @@
-"""The launcher, mpirun and the minders as real processes, over pretend hosts."""
+"""The launcher, mpirun and the watchdogs as real processes, over pretend hosts."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
 from commval.units import MIB
 from commval_workloads.control.watchdog import RUN_VARIABLE
-from commval_workloads.supervisor.mpi.config import Site
+from commval_workloads.supervisor.mpi.config import LaunchConfig
 from commval_workloads.supervisor.mpi.mpirun import Mpirun, find_mpirun
 from commval_workloads.supervisor.run import Supervisor
 from commval_workloads.supervisor.writer import EvidenceWriter
@@ -119,8 +119,8 @@ def test_the_rank_at_fault_is_named_and_only_a_hang_ends_the_run(rig, script, ki
     assert not evidence.isolation
 
 
-def test_a_rank_killed_with_its_minder_is_named(rig):
-    evidence = rig.run(make_plan(workloads=ALLREDUCE), {"do": "kill-minder", **RANK_3})
+def test_a_rank_killed_with_its_watchdog_is_named(rig):
+    evidence = rig.run(make_plan(workloads=ALLREDUCE), {"do": "kill-watchdog", **RANK_3})
     [fault] = all_faults(evidence)
     assert (fault.kind, fault.ranks) == (FaultKind.EXIT, [3])
 
@@ -333,14 +333,14 @@ def test_no_isolation_where_some_pairs_would_use_nvlink_and_some_the_network(rig
 
 def test_a_drill_follows_its_gpu_into_the_subsets():
     plan, observer = make_plan(nodes=4, per_node=1, workloads=ALLREDUCE), Mock()
-    site = Site(
+    config = LaunchConfig(
         find_mpirun(),
         observer,
         drill=parse_drill("bitflip:rank=3"),
         node_environments={"tray-0": {"NCCL_DEBUG": "WARN"}},
         rank_command=FAKE_RANK,
     )
-    evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+    evidence = Supervisor(plan, config, EvidenceWriter(lambda _: None)).run()
     assert [str(s) for s in judge_group(plan, evidence).findings[0].suspects] == ["tray-3"]
     assert ["NCCL_DEBUG" in info.nccl_settings for info in evidence.ranks] == [1, 0, 0, 0]
 
@@ -352,8 +352,10 @@ def test_the_run_ends_when_its_evidence_is_full_and_the_failure_stands(monkeypat
     writer.write(Evidence(faults=[filler]))
     workloads = [{"type": "allreduce", "sizes": list(range(1024, 205_000, 1024))}] * 8
     plan = make_plan(nodes=1, workloads=workloads)
-    site = Site(find_mpirun(), Mock(), drill=parse_drill("bitflip:rank=1"), rank_command=FAKE_RANK)
-    evidence = Supervisor(plan, site, writer).run()
+    config = LaunchConfig(
+        find_mpirun(), Mock(), drill=parse_drill("bitflip:rank=1"), rank_command=FAKE_RANK
+    )
+    evidence = Supervisor(plan, config, writer).run()
     [fault] = evidence.faults[1:]
     assert "reached the limit" in fault.message
     assert evidence.ended_at
@@ -362,12 +364,12 @@ def test_the_run_ends_when_its_evidence_is_full_and_the_failure_stands(monkeypat
 
 def test_ranks_number_gpus_by_bus_have_files_to_spare_and_leave_dev_shm_alone(monkeypatch):
     monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
-    site = Site(find_mpirun(), Mock(), rank_command=FAKE_RANK)
+    config = LaunchConfig(find_mpirun(), Mock(), rank_command=FAKE_RANK)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 1024), hard))
     try:
         plan = make_plan(nodes=1, workloads=ALLREDUCE)
-        evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+        evidence = Supervisor(plan, config, EvidenceWriter(lambda _: None)).run()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     seen = evidence.ranks[0].versions
@@ -375,8 +377,8 @@ def test_ranks_number_gpus_by_bus_have_files_to_spare_and_leave_dev_shm_alone(mo
 
 
 def test_trouble_in_the_supervisor_itself_is_a_set_up_error():
-    plan, site = make_plan(), Site(Mpirun("/absent/mpirun", 4), Mock())
-    evidence = Supervisor(plan, site, EvidenceWriter(lambda _: None)).run()
+    plan, config = make_plan(), LaunchConfig(Mpirun("/absent/mpirun", 4), Mock())
+    evidence = Supervisor(plan, config, EvidenceWriter(lambda _: None)).run()
     assert "/absent/mpirun" in evidence.faults[0].message
     assert kinds(plan, evidence) == [FindingKind.SETUP_ERROR]
 

@@ -12,14 +12,14 @@ from commval.evidence.framing import (
     plan_from_environment,
 )
 from commval_workloads.control.redaction import RedactedLines
-from commval_workloads.supervisor.mpi.config import Site
+from commval_workloads.supervisor.mpi.config import LaunchConfig
 from commval_workloads.supervisor.mpi.secrecy import own_redactor
 from tests.supervisor.rig import make_plan
 
 
 def redactor(**values):
     plan = make_plan(env=[{"name": name, "value": value} for name, value in values.items()])
-    return own_redactor(plan, Site(Mock(), Mock(), environment=values))
+    return own_redactor(plan, LaunchConfig(Mock(), Mock(), environment=values))
 
 
 @pytest.mark.parametrize(
@@ -51,8 +51,8 @@ def test_a_trivial_value_or_a_signatures_word_mangles_nothing(value):
 
 
 def test_reported_nccl_settings_stay_and_the_others_do_not():
-    redact = redactor(NCCL_IB_HCA="mlx5_0,mlx5_1", NCCL_TOPO_FILE="/site/topo.xml")
-    assert redact("mlx5_0,mlx5_1 /site/topo.xml") == "mlx5_0,mlx5_1 ${NCCL_TOPO_FILE}"
+    redact = redactor(NCCL_IB_HCA="mlx5_0,mlx5_1", NCCL_TOPO_FILE="/config/topo.xml")
+    assert redact("mlx5_0,mlx5_1 /config/topo.xml") == "mlx5_0,mlx5_1 ${NCCL_TOPO_FILE}"
 
 
 def test_a_value_that_holds_another_is_hidden_whole():

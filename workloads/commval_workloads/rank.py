@@ -1,4 +1,4 @@
-"""A rank's entry point. Its minder starts it, with the job in its environment."""
+"""A rank's entry point. Its watchdog starts it, with the job in its environment."""
 
 import sys
 from typing import TYPE_CHECKING

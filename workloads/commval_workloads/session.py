@@ -99,6 +99,7 @@ class Session:
         link_drops = DrillKind.LINKDOWN in self._drills
         self._opened = Rig(
             world=world,
+            nodes=world.allgather(self._node),
             backend=backend,
             library=CollectiveLibrary(world, backend.collective_library, backend.device, timeout_s),
             handle=_handle(plan.handle_type, options.nodes),

@@ -151,18 +151,18 @@ def _unused_thresholds(run: GroupRun) -> Iterator[CandidateFinding]:
 
 
 def _under_tentative_floors(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudged]:
-    by_doubt: dict[str, list[tuple[Finding, PlannedCase]]] = defaultdict(list)
+    by_caveat: dict[str, list[tuple[Finding, PlannedCase]]] = defaultdict(list)
     for case in cases:
-        for doubt, found in case.tentative_misses:
-            by_doubt[doubt].append((found, case.planned))
-    for doubt, missed in by_doubt.items():
+        for caveat, found in case.tentative_misses:
+            by_caveat[caveat].append((found, case.planned))
+    for caveat, missed in by_caveat.items():
         worst, _ = min(missed, key=lambda each: (each[0].measured or 0) / (each[0].expected or 1))
         slow = list(dict.fromkeys(planned for _, planned in missed))
         more = f" {counted(len(slow) - 1, 'other case')} fell short too." if slow[1:] else ""
         worst.kind = FindingKind.NOT_TESTED
-        worst.message += f"{more} That may be no fault, since {doubt}."
+        worst.message += f"{more} That may be no fault, since {caveat}."
         worst.next_step = f"If this speed is expected here, {_how_to_give_a_bound(run, slow)}"
-        yield Unjudged(CandidateFinding(worst, {planned.key for planned in slow}, topic=doubt))
+        yield Unjudged(CandidateFinding(worst, {planned.key for planned in slow}, topic=caveat))
 
 
 def _nothing_to_judge_by(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudged]:

@@ -29,7 +29,7 @@ class CandidateFinding:
     cases: set[CaseKey] = field(default_factory=set)
     """Where it showed."""
     topic: str = ""
-    """Clues of one kind, on one part, with one topic become one finding."""
+    """Candidates of one kind, on one part, with one topic become one finding."""
     excuses: set[CaseKey] = field(default_factory=set)
     """The cases, or whole workloads, whose hangs and slowness it explains."""
     ranks: frozenset[int] = frozenset()

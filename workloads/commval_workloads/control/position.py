@@ -1,4 +1,4 @@
-"""Where a rank is, kept in memory that its minder can read whatever state the rank is in."""
+"""Where a rank is, kept in memory that its watchdog can read whatever state the rank is in."""
 
 import mmap
 import struct

@@ -22,7 +22,7 @@ from commval_workloads.control.environment import load_environment
 from commval_workloads.control.position import POSITION_BYTES, Phase, read_position
 from commval_workloads.control.redaction import RedactedLines, Redactor
 
-ORDERS_VARIABLE = "COMMVAL_MINDER"
+ORDERS_VARIABLE = "COMMVAL_WATCHDOG"
 RUN_VARIABLE = "COMMVAL_RUN"
 FDS_VARIABLE = "COMMVAL_RANK_FDS"
 
@@ -70,7 +70,7 @@ def _process_state(pid: int) -> str:
         return ""
 
 
-class Minder:
+class Watchdog:
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
         self._parent = os.getppid()
@@ -169,4 +169,4 @@ class Minder:
 
 
 if __name__ == "__main__":
-    Minder(Orders(*json.loads(os.environ.pop(ORDERS_VARIABLE)))).watch()
+    Watchdog(Orders(*json.loads(os.environ.pop(ORDERS_VARIABLE)))).watch()

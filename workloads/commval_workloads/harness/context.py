@@ -35,6 +35,8 @@ class Rig:
     """What lasts from case to case."""
 
     world: MpiGroup
+    nodes: list[str]
+    """Each rank's node."""
     backend: Backend
     library: CollectiveLibrary
     handle: Handle
@@ -54,6 +56,7 @@ class Context:
         self.case = case
         self.world = rig.world
         self.rank, self.ranks = rig.world.rank, rig.world.size
+        self.nodes = rig.nodes
         self.backend = rig.backend
         self.library = rig.library
         self.handle = rig.handle

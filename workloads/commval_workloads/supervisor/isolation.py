@@ -11,7 +11,7 @@ from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
 from commval.judge.advice.slowness import asks_for_a_bound
 from commval.report.model import FindingKind, GroupReport, Verdict
-from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import some
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.passes import Pass
@@ -60,20 +60,20 @@ def pairs_take_one_path(plan: Plan, readings: Sequence[GpuHealth]) -> bool:
 
 
 def isolate(
-    plan: Plan, report: GroupReport, site: Site, hosts: Sequence[Host], budget: Budget
+    plan: Plan, report: GroupReport, config: LaunchConfig, hosts: Sequence[Host], deadline: Deadline
 ) -> Iterator[list[IsolationTrial]]:
     """Each round's trials."""
     symptom = unexplained_symptom(plan, report)
     if symptom is None:
         return
     nodes = [host.node for host in hosts]
-    runner = _TrialRunner(plan, symptom, site, hosts, budget)
+    runner = _TrialRunner(plan, symptom, config, hosts, deadline)
     trials: list[IsolationTrial] = []
     reports: list[GroupReport] = []
     number = 0
-    while budget.left and (subsets := next_subsets(nodes, trials, alone=plan.ranks_per_node > 1)):
+    while deadline.left and (subsets := next_subsets(nodes, trials, alone=plan.ranks_per_node > 1)):
         number += 1
-        site.observer.note(
+        config.observer.note(
             f"isolation round {number}: {symptom.workload.type} on "
             + some(["+".join(subset) for subset in subsets])
         )
@@ -89,15 +89,17 @@ def isolate(
 class _TrialRunner:
     plan: Plan
     symptom: Symptom
-    site: Site
+    config: LaunchConfig
     hosts: Sequence[Host]
-    budget: Budget
+    deadline: Deadline
 
     def run(self, nodes: list[str]) -> GroupReport:
         plan, parts = self._plan_for(nodes), list[Evidence]()
         by_node = {host.node: host for host in self.hosts}
         hosts = [by_node[node] for node in nodes]
-        trial = Pass(plan, self.site, hosts, self.budget, parts.append, drill=self._drill(nodes))
+        trial = Pass(
+            plan, self.config, hosts, self.deadline, parts.append, drill=self._drill(nodes)
+        )
         trial.run()
         return judge_group(
             plan, reduce(Evidence.merged, parts, Evidence(complete=not trial.aborted))
@@ -121,7 +123,7 @@ class _TrialRunner:
 
     def _drill(self, nodes: list[str]) -> Drill | None:
         """A drill stays with its GPU, as a fault would."""
-        drill = self.site.drill
+        drill = self.config.drill
         if drill is None:
             return None
         place, local_rank = divmod(drill.rank, self.plan.ranks_per_node)

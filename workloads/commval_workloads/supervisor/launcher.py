@@ -12,7 +12,7 @@ from commval.errors import InputError
 from commval.evidence.framing import MARKER, plan_from_environment
 from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.units import MIB
-from commval_workloads.supervisor.mpi.config import RANK_COMMAND, Site
+from commval_workloads.supervisor.mpi.config import RANK_COMMAND, LaunchConfig
 from commval_workloads.supervisor.mpi.hosts import read_hostfile
 from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 from commval_workloads.supervisor.run import Supervisor
@@ -75,7 +75,7 @@ def main(rank_command: tuple[str, ...] = RANK_COMMAND) -> None:
         plan = plan_from_environment(os.environ)
         if arguments.hostfile is None:
             raise InputError(f"there is no hostfile: neither --hostfile nor {_HOSTFILE_VARIABLE}")
-        site = Site(
+        config = LaunchConfig(
             find_mpirun(),
             log,
             addresses=list(read_hostfile(arguments.hostfile)),
@@ -90,4 +90,4 @@ def main(rank_command: tuple[str, ...] = RANK_COMMAND) -> None:
         fault = Fault(kind=FaultKind.SETUP, message=message, next_step=next_step)
         writer.write(Evidence(faults=[fault], ended_at=datetime.now(UTC)))
         return
-    Supervisor(plan, site, writer).run()
+    Supervisor(plan, config, writer).run()

@@ -18,7 +18,7 @@ from commval_workloads.supervisor.local import (
     rank_environment,
     require_packages,
 )
-from commval_workloads.supervisor.mpi.config import Observer, Site
+from commval_workloads.supervisor.mpi.config import LaunchConfig, Observer
 from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 from commval_workloads.supervisor.run import Supervisor
 from commval_workloads.supervisor.writer import EvidenceWriter
@@ -40,7 +40,7 @@ def run_resources(
         check_drills(drill, plan)
         environment = rank_environment(spec)
         sites.append(
-            Site(
+            LaunchConfig(
                 mpirun,
                 observer,
                 addresses=plan.nodes if layout.hostfile else None,
@@ -52,12 +52,12 @@ def run_resources(
 
     groups: list[GroupReport] = []
     interrupted = False
-    for (plan, spec), site in zip(plans, sites, strict=True):
+    for (plan, spec), config in zip(plans, sites, strict=True):
         if interrupted:
             groups.append(untested_group(plan.group, backend, plan.nodes, [_never_started()]))
             continue
         observer.note(_announcement(plan, drill))
-        supervisor = Supervisor(plan, site, EvidenceWriter(lambda _lines: None))
+        supervisor = Supervisor(plan, config, EvidenceWriter(lambda _lines: None))
         evidence = supervisor.run()
         interrupted = supervisor.interrupted
         missing = _missing_nodes(plan, spec) if layout.hostfile else []

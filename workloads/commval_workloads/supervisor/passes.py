@@ -20,7 +20,7 @@ from commval.evidence.model import (
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message
-from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, some
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.mpi.launch import Launch, time_fault
@@ -52,9 +52,9 @@ def batches(plan: Plan) -> list[tuple[dict[str, str], list[WorkloadPlan]]]:
 @dataclass
 class Pass:
     plan: Plan
-    site: Site
+    config: LaunchConfig
     hosts: Sequence[Host]
-    budget: Budget
+    deadline: Deadline
     on_part: Callable[[Evidence], None]
     round: int = 0
     drill: Drill | None = None
@@ -96,8 +96,8 @@ class Pass:
             self._launch({}, health_only=True)
 
     def _launch(self, environment: dict[str, str], *, health_only: bool = False) -> None:
-        if not self.budget.left:
-            self._record(Diagnosis(time_fault(self.budget), NO_WORKLOAD))
+        if not self.deadline.left:
+            self._record(Diagnosis(time_fault(self.deadline), NO_WORKLOAD))
             return
         nodes = [host.node for host in self.hosts]
         plan = self.plan.model_copy(
@@ -108,14 +108,14 @@ class Pass:
         job = Job(
             plan=plan,
             drill=str(self.drill) if self.drill else None,
-            node_environments=self.site.node_environments,
+            node_environments=self.config.node_environments,
             first=self.first,
             health_only=health_only,
         )
-        site = replace(self.site, environment=self.site.environment | environment)
+        config = replace(self.config, environment=self.config.environment | environment)
         self._health_is_fresh, self._started_at = False, datetime.now(UTC)
         self._launched, self._earlier_health = dict(self._to_run), self.health_after
-        launch = Launch(site, self.hosts, job, self.budget, self._hear, self._record)
+        launch = Launch(config, self.hosts, job, self.deadline, self._hear, self._record)
         if launch.run():
             self._to_run = {}
         self._introduce()
@@ -155,7 +155,7 @@ class Pass:
         fault, failed = diagnosis.fault, self._launched.get(diagnosis.workload)
         fault.time = datetime.now(UTC)
         self.traced |= diagnosis.traced
-        self.site.observer.note(describe(fault, failed))
+        self.config.observer.note(describe(fault, failed))
         # Rank 0, which reports, may be in another workload than the rank at fault.
         current = next(iter(self._to_run.values()), None)
         if current and current is not failed and self._results:

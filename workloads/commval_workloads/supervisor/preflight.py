@@ -6,31 +6,31 @@ from collections import Counter
 from commval import __version__
 from commval.catalogue.plan import Plan
 from commval.evidence.model import Fault, FaultKind
-from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import some
-from commval_workloads.supervisor.mpi.hosts import Answer, Host, Silence, ask_agents
+from commval_workloads.supervisor.mpi.hosts import Answer, Host, Unreachable, ask_agents
 from commval_workloads.supervisor.mpi.launch import time_fault
 
 _ANSWER_SECONDS = 20.0
 _RETRY_SECONDS = 0.5
 
 
-def find_hosts(plan: Plan, site: Site, budget: Budget) -> list[Host] | Fault:
+def find_hosts(plan: Plan, config: LaunchConfig, deadline: Deadline) -> list[Host] | Fault:
     """The hosts in the order of the plan's nodes, or why the run cannot start."""
-    if site.addresses is None:
+    if config.addresses is None:
         return [Host(node) for node in plan.nodes]
-    answers, silences = _wait_for_answers(site.addresses, site, budget)
-    if silences and budget.interrupted_by:
-        return time_fault(budget)
-    if silences:
-        return _unreachable(plan, site, answers, silences)
+    answers, unreachable = _wait_for_answers(config.addresses, config, deadline)
+    if unreachable and deadline.interrupted_by:
+        return time_fault(deadline)
+    if unreachable:
+        return _unreachable(plan, config, answers, unreachable)
     if others := {a: answer for a, answer in answers.items() if answer.version != __version__}:
         return _setup(
             f"{some(list(others))} has commval {next(iter(others.values())).version}, "
             f"and the launcher has {__version__}.",
             "Install the same version everywhere; in a cluster, pin the image by its digest.",
         )
-    if not site.in_workers:
+    if not config.in_workers:
         return [Host(address, address) for address in answers]
     if nameless := [address for address, answer in answers.items() if not answer.node]:
         return _setup(
@@ -51,37 +51,40 @@ def find_hosts(plan: Plan, site: Site, budget: Budget) -> list[Host] | Fault:
 
 
 def _wait_for_answers(
-    addresses: list[str], site: Site, budget: Budget
-) -> tuple[dict[str, Answer], dict[str, Silence]]:
-    give_up = time.monotonic() + site.host_wait_seconds
+    addresses: list[str], config: LaunchConfig, deadline: Deadline
+) -> tuple[dict[str, Answer], dict[str, Unreachable]]:
+    give_up = time.monotonic() + config.host_wait_seconds
     answers: dict[str, Answer] = {}
     announced: list[str] = []
     while True:
         waiting = [address for address in addresses if address not in answers]
-        silences = {}
+        unreachable = {}
         for address, reply in ask_agents(waiting, _ANSWER_SECONDS).items():
             if isinstance(reply, Answer):
                 answers[str(address)] = reply
             else:
-                silences[str(address)] = reply
-        if not silences or budget.interrupted_by or time.monotonic() >= give_up:
-            return {a: answers[a] for a in addresses if a in answers}, silences
-        if list(silences) != announced:
-            announced = list(silences)
-            site.observer.note(f"waiting for {some(announced)}")
+                unreachable[str(address)] = reply
+        if not unreachable or deadline.interrupted_by or time.monotonic() >= give_up:
+            return {a: answers[a] for a in addresses if a in answers}, unreachable
+        if list(unreachable) != announced:
+            announced = list(unreachable)
+            config.observer.note(f"waiting for {some(announced)}")
         time.sleep(_RETRY_SECONDS)
 
 
 def _unreachable(
-    plan: Plan, site: Site, answers: dict[str, Answer], silences: dict[str, Silence]
+    plan: Plan,
+    config: LaunchConfig,
+    answers: dict[str, Answer],
+    unreachable: dict[str, Unreachable],
 ) -> Fault:
-    present = {answer.node if site.in_workers else address for address, answer in answers.items()}
+    present = {answer.node if config.in_workers else address for address, answer in answers.items()}
     nodes = [node for node in plan.nodes if node not in present]
-    reason = next(iter(silences.values())).reason
+    reason = next(iter(unreachable.values())).reason
     fault = _setup(
-        f"Could not start commval on {some(nodes or list(silences))}: {reason}",
+        f"Could not start commval on {some(nodes or list(unreachable))}: {reason}",
         "Check the worker pods' logs, cluster DNS, and that no NetworkPolicy blocks the launcher."
-        if site.in_workers
+        if config.in_workers
         else "Check that ssh reaches each host without a prompt, and that commval is installed "
         "there at the same path as here.",
     )

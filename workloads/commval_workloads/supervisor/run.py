@@ -1,4 +1,4 @@
-"""A group's whole run: roll call, the workloads, a burn-in's repeats, and isolation."""
+"""A group's whole run: preflight, the workloads, a burn-in's repeats, and isolation."""
 
 import signal
 import time
@@ -13,7 +13,7 @@ from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
 from commval_workloads.control.redaction import Redactor
 from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path
-from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.mpi.secrecy import own_redactor
@@ -23,9 +23,11 @@ from commval_workloads.supervisor.writer import EvidenceWriter
 
 
 @contextmanager
-def _ended_by_signals(budget: Budget) -> Iterator[None]:
+def _ended_by_signals(deadline: Deadline) -> Iterator[None]:
     def interrupt(number: int, _frame: object) -> None:
-        budget.interrupted_by = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+        deadline.interrupted_by = (
+            "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
+        )
 
     # A signal that is ignored, as under nohup, stays so.
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -39,11 +41,11 @@ def _ended_by_signals(budget: Budget) -> Iterator[None]:
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, site: Site, writer: EvidenceWriter) -> None:
+    def __init__(self, plan: Plan, config: LaunchConfig, writer: EvidenceWriter) -> None:
         self._plan = plan
-        self._site = site
+        self._config = config
         self._writer = writer
-        self._budget = Budget(plan.run_seconds)
+        self._deadline = Deadline(plan.run_seconds)
         self._health_after: list[GpuHealth] = []
         self._held: list[WorkloadEvidence] = []
         self._round: list[WorkloadEvidence] = []
@@ -51,34 +53,34 @@ class Supervisor:
 
     @property
     def interrupted(self) -> bool:
-        return self._budget.interrupted_by is not None
+        return self._deadline.interrupted_by is not None
 
     def run(self) -> Evidence:
         """Call it from the main thread. A signal ends the run early, with what is known."""
-        with _ended_by_signals(self._budget):
+        with _ended_by_signals(self._deadline):
             self._writer.write(Evidence(started_at=datetime.now(UTC)))
             try:
                 complete = self._test()
             except Exception as error:
-                self._stop_with(_own_failure(error, own_redactor(self._plan, self._site)))
+                self._stop_with(_own_failure(error, own_redactor(self._plan, self._config)))
                 complete = False
             self._writer.write(Evidence(ended_at=datetime.now(UTC), complete=complete))
         return self._writer.evidence
 
     def _test(self) -> bool:
-        hosts = find_hosts(self._plan, self._site, self._budget)
+        hosts = find_hosts(self._plan, self._config, self._deadline)
         if isinstance(hosts, Fault):
             self._stop_with(hosts)
             return False
         # Under Kueue, waiting for the workers is scheduling time.
-        self._budget.restart()
+        self._deadline.restart()
         complete = self._rounds(hosts)
         if self._health_after:
             self._writer.write(Evidence(health_after=self._health_after))
         comparable = pairs_take_one_path(self._plan, self._writer.evidence.health_before)
         if complete and len(hosts) > 1 and comparable:
             report = judge_group(self._plan, _as_if_complete(self._writer.evidence))
-            for trials in isolate(self._plan, report, self._site, hosts, self._budget):
+            for trials in isolate(self._plan, report, self._config, hosts, self._deadline):
                 self._writer.write(Evidence(isolation=trials))
         return complete
 
@@ -88,12 +90,12 @@ class Supervisor:
             self._round = []
             current = Pass(
                 self._plan,
-                self._site,
+                self._config,
                 hosts,
-                self._budget,
+                self._deadline,
                 self._take,
                 round=number,
-                drill=self._site.drill,
+                drill=self._config.drill,
                 first=number == 0,
             )
             current.run()
@@ -105,7 +107,7 @@ class Supervisor:
                 self._write_held()
                 return not (current.aborted or self._writer.is_full)
             number += 1
-            self._site.observer.note(f"burn-in: round {number} done, {share:.0%} of the time")
+            self._config.observer.note(f"burn-in: round {number} done, {share:.0%} of the time")
 
     def _take(self, part: Evidence) -> None:
         known = self._writer.evidence
@@ -127,9 +129,9 @@ class Supervisor:
                 continue
             self._writer.write(Evidence(workloads=[workload]))
             if not workload.faults:
-                self._site.observer.note(_summary(workload, wrong))
+                self._config.observer.note(_summary(workload, wrong))
         if self._writer.is_full:
-            self._budget.spend_all()
+            self._deadline.spend_all()
 
     def _settle_round(self, share_of_time: float) -> bool:
         """Writes a burn-in's round if it matters or there is room. Returns whether to go on."""
@@ -160,7 +162,7 @@ class Supervisor:
 
     def _stop_with(self, fault: Fault) -> None:
         fault.time = datetime.now(UTC)
-        self._site.observer.note(fault.message)
+        self._config.observer.note(fault.message)
         self._write_held()
         self._writer.write(Evidence(faults=[fault]))
 

@@ -137,10 +137,9 @@ def run(context: Context) -> None:
 
     context.set_up("choose pairs to measure alone")
     times, schedule = context.world.gather(account.times_us), None
-    nodes = context.world.gather(context.backend.identify().node)
-    if times is not None and nodes is not None:
+    if times is not None:
         coarse = context.backend.device.type == "cpu" or copier.size < BANDWIDTH_BOUND_BYTES
-        schedule = PairSchedule(_matrix(copier, times), nodes, coarse=coarse)
+        schedule = PairSchedule(_matrix(copier, times), context.nodes, coarse=coarse)
     pairs = context.world.broadcast(schedule.survey() if schedule else [])
     survey = _measure_pairs(context, copier, pairs, under_load_too=False)
     pairs = context.world.broadcast(schedule.rechecks(survey) if schedule else [])

@@ -25,7 +25,7 @@ class Observer(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
+class LaunchConfig:
     mpirun: Mpirun
     observer: Observer
     addresses: list[str] | None = None
@@ -41,20 +41,20 @@ class Site:
     """How long a host that does not answer is tried again."""
 
 
-class Budget:
+class Deadline:
     """The run's time, which a signal can end early."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._deadline = time.monotonic() + seconds
+        self._ends = time.monotonic() + seconds
         self.interrupted_by: str | None = None
 
     def restart(self) -> None:
-        self._deadline = time.monotonic() + self.seconds
+        self._ends = time.monotonic() + self.seconds
 
     def spend_all(self) -> None:
-        self._deadline = 0
+        self._ends = 0
 
     @property
     def left(self) -> float:
-        return 0 if self.interrupted_by else max(0, self._deadline - time.monotonic())
+        return 0 if self.interrupted_by else max(0, self._ends - time.monotonic())

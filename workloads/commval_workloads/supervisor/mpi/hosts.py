@@ -41,7 +41,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Silence:
+class Unreachable:
     reason: str
 
 
@@ -74,7 +74,7 @@ def read_hostfile(path: Path) -> dict[str, int | None]:
 
 def ask_agents(
     addresses: Sequence[str | None], timeout: float, end_run: str | None = None
-) -> dict[str | None, Answer | Silence]:
+) -> dict[str | None, Answer | Unreachable]:
     """Runs the agent on each host, by the same way in that mpirun takes."""
     command = [sys.executable, "-P", "-m", "commval_workloads.agent"]
     command += ["--end", end_run] if end_run else []
@@ -98,7 +98,7 @@ def _on_host(address: str | None, command: list[str]) -> list[str]:
     return [*(agent or ["ssh"]), *arguments, address, shlex.join(command)]
 
 
-def _ask(command: list[str], timeout: float) -> Answer | Silence:
+def _ask(command: list[str], timeout: float) -> Answer | Unreachable:
     try:
         session = subprocess.Popen(
             command,
@@ -110,17 +110,17 @@ def _ask(command: list[str], timeout: float) -> Answer | Silence:
             start_new_session=True,
         )
     except OSError as error:
-        return Silence(f"cannot run {command[0]}: {error.strerror}")
+        return Unreachable(f"cannot run {command[0]}: {error.strerror}")
     with session:
         try:
             lines = session.communicate(timeout=timeout)[0].strip().splitlines()
         except subprocess.TimeoutExpired:
             os.killpg(session.pid, signal.SIGKILL)
-            return Silence(f"no answer in {timeout:.0f} s")
+            return Unreachable(f"no answer in {timeout:.0f} s")
     for line in lines:
         if line.startswith(ANSWER_PREFIX):
             try:
                 return Answer(**json.loads(line.removeprefix(ANSWER_PREFIX)))
             except (ValueError, TypeError):
-                return Silence("its commval is of another version")
-    return Silence(lines[-1][:300] if lines else f"exit status {session.returncode}")
+                return Unreachable("its commval is of another version")
+    return Unreachable(lines[-1][:300] if lines else f"exit status {session.returncode}")

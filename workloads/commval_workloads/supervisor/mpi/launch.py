@@ -20,9 +20,9 @@ from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.redaction import RedactedLines
 from commval_workloads.control.watchdog import ORDERS_VARIABLE, RUN_VARIABLE, Orders
 from commval_workloads.control.wire import Decoder, Message
-from commval_workloads.supervisor.mpi.config import Budget, Site
+from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, diagnose, out_of_time
-from commval_workloads.supervisor.mpi.hosts import Host, Silence, ask_agents, is_this_machine
+from commval_workloads.supervisor.mpi.hosts import Host, Unreachable, ask_agents, is_this_machine
 from commval_workloads.supervisor.mpi.secrecy import guarded_environment, own_redactor
 from commval_workloads.supervisor.mpi.watch import Watch
 
@@ -34,26 +34,26 @@ _STOP_SECONDS = 2.0
 _SWEEP_SECONDS = 15.0
 
 
-def time_fault(budget: Budget) -> Fault:
-    if budget.interrupted_by:
+def time_fault(deadline: Deadline) -> Fault:
+    if deadline.interrupted_by:
         return Fault(
             kind=FaultKind.DEADLINE,
-            message=f"The run was stopped by {budget.interrupted_by} before it had finished.",
+            message=f"The run was stopped by {deadline.interrupted_by} before it had finished.",
             next_step="Run it again.",
         )
     return Fault(
         kind=FaultKind.DEADLINE,
-        message=f"The run had not finished at its deadline of {budget.seconds:.0f} s.",
+        message=f"The run had not finished at its deadline of {deadline.seconds:.0f} s.",
         next_step="Raise timeouts.run, or run fewer workloads.",
     )
 
 
 @dataclass
 class Launch:
-    site: Site
+    config: LaunchConfig
     hosts: Sequence[Host]
     job: Job
-    budget: Budget
+    deadline: Deadline
     on_report: Callable[[Message], None]
     """Called with each of rank 0's reports as it comes."""
     on_fault: Callable[[Diagnosis], None]
@@ -62,7 +62,7 @@ class Launch:
         self._run = secrets.token_hex(16)
         self._watch = Watch(self.job.plan, time.monotonic())
         self._decoder = Decoder()
-        self._mpirun_lines = RedactedLines(own_redactor(self.job.plan, self.site))
+        self._mpirun_lines = RedactedLines(own_redactor(self.job.plan, self.config))
         self._mpirun_text = b""
 
     @property
@@ -94,13 +94,13 @@ class Launch:
         watch = self._watch
         if watch.finished or watch.endings:
             return None
-        if not self.budget.left:
-            return out_of_time(watch, time_fault(self.budget))
+        if not self.deadline.left:
+            return out_of_time(watch, time_fault(self.deadline))
         all_started = all(state.heard_at for state in watch.ranks)
         return diagnose(watch, {}, None) if all_started else None
 
     def _start(self, folder: Path) -> subprocess.Popen[bytes]:
-        plan, mpirun = self.job.plan, self.site.mpirun
+        plan, mpirun = self.job.plan, self.config.mpirun
         exported = {
             **self.job.to_environment(),
             RUN_VARIABLE: self._run,
@@ -123,13 +123,13 @@ class Launch:
         if all(is_this_machine(host.address) for host in self.hosts):
             defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         return Orders(
-            command=list(self.site.rank_command),
-            in_worker=self.site.in_workers,
-            defaults=defaults | self.site.mpirun.rank_defaults(),
-            overrides=guarded_environment(self.job.plan, self.site),
+            command=list(self.config.rank_command),
+            in_worker=self.config.in_workers,
+            defaults=defaults | self.config.mpirun.rank_defaults(),
+            overrides=guarded_environment(self.job.plan, self.config),
             beat_seconds=max(0.25, world / _BEATS_PER_SECOND),
             log_bytes=min(64 * KIB, _OUTPUT_BYTES // world),
-            lifetime_seconds=self.budget.left + _SWEEP_SECONDS,
+            lifetime_seconds=self.deadline.left + _SWEEP_SECONDS,
         )
 
     def _follow(self, process: subprocess.Popen[bytes]) -> bool:
@@ -140,7 +140,7 @@ class Launch:
             pipes.register(process.stdout, selectors.EVENT_READ, self._hear_ranks)
             pipes.register(process.stderr, selectors.EVENT_READ, self._hear_mpirun)
             next_look = 0.0
-            while self.budget.left:
+            while self.deadline.left:
                 # An ssh that outlives mpirun holds the pipes open, so their end is no sign.
                 has_quit = process.poll() is not None
                 ready = pipes.select(0 if has_quit else _TICK_SECONDS / 4)
@@ -166,14 +166,14 @@ class Launch:
             rank, message = item
             self._watch.hear(rank, message, time.monotonic())
             if message["event"] == "output":
-                self.site.observer.output(f"rank {rank}", message["text"])
+                self.config.observer.output(f"rank {rank}", message["text"])
             elif "items" in message:
                 self.on_report(message)
 
     def _hear_mpirun(self, data: bytes) -> None:
         if lines := self._mpirun_lines.feed(data):
             self._mpirun_text = (self._mpirun_text + lines)[-_MPIRUN_TEXT_BYTES:]
-            self.site.observer.output("mpirun", lines.decode(errors="replace"))
+            self.config.observer.output("mpirun", lines.decode(errors="replace"))
 
     def _show_position(self) -> None:
         position = self._watch.hindmost
@@ -181,7 +181,7 @@ class Launch:
         if position.workload != NO_WORKLOAD:
             workload = next(w for w in self.job.plan.workloads if w.index == position.workload)
             text = f"{workload.type}: {text}"
-        self.site.observer.position(text)
+        self.config.observer.position(text)
 
     def _sweep(self) -> dict[str, str]:
         """Ends what is left of the launch on every host, and says which hosts are gone."""
@@ -191,13 +191,13 @@ class Launch:
         lost = {}
         for host in self.hosts:
             answer = answers[host.address]
-            if isinstance(answer, Silence):
+            if isinstance(answer, Unreachable):
                 if not is_this_machine(host.address):
                     lost[host.node] = answer.reason
             elif host.instance and answer.instance != host.instance:
                 lost[host.node] = "it was started anew"
             elif answer.survivors:
-                self.site.observer.note(f"a rank on {host.node} is still there after SIGKILL")
+                self.config.observer.note(f"a rank on {host.node} is still there after SIGKILL")
         return lost
 
 

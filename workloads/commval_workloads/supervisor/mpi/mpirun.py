@@ -16,7 +16,7 @@ _INSTALL = (
     "install Open MPI 4.1 (`apt install openmpi-bin`, `dnf install openmpi` or "
     "`conda install openmpi=4.1`) and put its mpirun on PATH"
 )
-_MINDER_COMMAND = (sys.executable, "-P", "-m", "commval_workloads.control.watchdog")
+_WATCHDOG_COMMAND = (sys.executable, "-P", "-m", "commval_workloads.control.watchdog")
 _DIRECT_SPAWN_HOSTS = 128
 
 # MPI only carries handles and results, so it takes the plainest transports: a fault in an RDMA
@@ -59,7 +59,7 @@ class Mpirun:
             command += ["--hostfile", str(hostfile), *mapper]
         for name in exported:
             command += ["-x", name]
-        return [*command, *_MINDER_COMMAND]
+        return [*command, *_WATCHDOG_COMMAND]
 
     def environment(
         self, hosts: Sequence[Host], exported: Mapping[str, str], folder: Path

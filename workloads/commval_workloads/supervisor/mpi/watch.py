@@ -131,7 +131,7 @@ class Watch:
         )
 
     def silent(self) -> list[int]:
-        """Ranks whose minders have not been heard since things went wrong."""
+        """Ranks whose watchdogs have not been heard since things went wrong."""
         since = self._suspected_at
         return [
             rank
