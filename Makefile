@@ -60,7 +60,7 @@ generate: .venv/installed ## Rewrite the generated files
 	$(BIN)/python -m scripts.reference
 	$(BIN)/python -m monitoring
 
-bench-fleet: setup ## The operator against 140 and 1,400 racks; ARGS='--runs 0' skips the latter
+bench-fleet: setup ## The operator against 30 and 300 racks, with worker pods
 	$(BIN)/python -m benchmarks.fleet $(ARGS)
 
 bench: setup ## The benchmarks that need no GPU and no cluster

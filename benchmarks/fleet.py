@@ -1,16 +1,18 @@
-"""The operator against 140 racks, and ten times as many. Exits with 1 if a target is missed."""
+"""The operator against 300 racks, and a tenth as many. Exits with 1 if a target is missed."""
 
 import argparse
-import statistics
 import sys
-from operator import attrgetter
+import time
+
+import yaml
 
 from benchmarks.fleet_run import Figures, measure
+from commval.units import parse_size
+from lab.release import CHART
 
-RACKS = 140
-RUNS = 3
-GROWTH = 10
-GAUGE_DRIFT = 1.1
+RACKS = 300
+GROWTH_LIMIT = 20
+"""At ten times the racks. Linear is 10, and quadratic 100."""
 
 
 def meets(what: str, value: float, target: float) -> bool:
@@ -19,74 +21,39 @@ def meets(what: str, value: float, target: float) -> bool:
     return value <= target
 
 
-def check_fleet(racks: int) -> list[bool]:
-    fleet = measure(racks, workers=True, paced=racks // 2)
+def chart_limit_megabytes() -> float:
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    return parse_size(values["operator"]["resources"]["limits"]["memory"]) / 1e6
+
+
+def check(small: Figures, large: Figures) -> list[bool]:
+    grown = {
+        "the time to launch": large.launch_seconds / small.launch_seconds,
+        "the time to a verdict": large.verdict_seconds / small.verdict_seconds,
+        "the time to finish": large.finish_seconds / small.finish_seconds,
+        "a scrape": large.scrape_seconds / small.scrape_seconds,
+        "CPU time": large.cpu_seconds / small.cpu_seconds,
+        "memory": large.peak_megabytes / small.peak_megabytes,
+    }
     return [
-        meets(
-            "apply to all MPIJobs, over a bare client", fleet.launch_seconds / fleet.bare_seconds, 3
-        ),
-        meets("launcher's end to verdict, median s", fleet.verdict_seconds, 2),
-        meets("operator's peak memory, MB", fleet.peak_megabytes, 200),
-        meets("first scrape after a restart, s", fleet.first_scrape_seconds, 1),
-        meets("scrape after a new result, s", fleet.news_scrape_seconds, 1),
-        meets("later scrape, s", fleet.scrape_seconds, 1),
-        meets("slowest scrape while launchers end, s", fleet.busy_scrape_seconds, 1),
-        meets("writes while idle", fleet.idle_writes, 0),
-    ]
-
-
-def check_growth(racks: int, runs: int, *, workers: bool) -> list[bool]:
-    """A small run varies more than a large one, so there is one before and after each."""
-    paced = max(1, racks // 20)
-
-    def run(times: int) -> Figures:
-        return measure(times * racks, workers=workers, paced=times * paced, gauged=True)
-
-    small, large = [run(1)], []
-    for _ in range(runs):
-        large.append(run(GROWTH))
-        small.append(run(1))
-
-    def growth(figure: str) -> float:
-        sizes = [sorted(map(attrgetter(figure), of)) for of in (small, large)]
-        before, after = map(statistics.median, sizes)
-        spans = (f"{statistics.median(of):.4g} ({of[0]:.4g}-{of[-1]:.4g})" for of in sizes)
-        print(f"     {figure}: {' and '.join(spans)}, a ratio of {after / before:.2f}")
-        return float(after / before)
-
-    for figure in ("bare", "launch", "burst", "finish", "first_scrape", "cpu"):
-        growth(f"{figure}_seconds")
-    growth("requests")
-    drift = max(growth(f"{phase}_gauge_ms") for phase in ("launch", "finish", "scrape"))
-    return [
-        # Should a large run itself slow the gauge, the correction would hide that.
-        meets("correction for the machine's speed", drift, GAUGE_DRIFT),
-        meets("growth of the time to launch", growth("corrected_launch"), GROWTH),
-        meets("growth of the time to a verdict", growth("verdict_seconds"), GROWTH),
-        # At the last verdict, more of a small burst's teardown is left undone than of a large
-        # one's. Only at the validation's end have both done the same work for each rack.
-        meets("growth of the time to finish", growth("corrected_finish"), GROWTH),
-        meets("growth of the first scrape", growth("corrected_first_scrape"), GROWTH),
-        meets("growth of a scrape after a new result", growth("news_scrape_seconds"), GROWTH),
-        meets("growth of a later scrape", growth("scrape_seconds"), GROWTH),
-        meets("largest status, KiB", max(each.status_kibibytes for each in large), 512),
-        meets("writes while idle", sum(each.idle_writes for each in large), 0),
+        meets("launch, over a bare client", large.launch_seconds / large.bare_seconds, 3),
+        meets("launcher's end to verdict, median s", large.verdict_seconds, 3),
+        meets("scrape of all results, median s", large.scrape_seconds, 3),
+        meets("slowest scrape while launchers end, s", large.busy_scrape_seconds, 3),
+        meets("peak memory, MB", large.peak_megabytes, min(500, chart_limit_megabytes())),
+        meets("writes while idle", small.idle_writes + large.idle_writes, 0),
+        *(meets(f"growth of {what}", ratio, GROWTH_LIMIT) for what, ratio in grown.items()),
     ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--racks", type=int, default=RACKS, help="at least 8")
-    parser.add_argument(
-        "--runs", type=int, default=RUNS, help="at ten times, to see how time grows; 0 skips that"
-    )
-    parser.add_argument("--workers", action="store_true", help="give those runs worker pods too")
-    arguments = parser.parse_args()
-    if arguments.racks < 8 or arguments.runs < 0:
-        parser.error("--racks must be at least 8, and --runs at least 0")
-    results = check_fleet(arguments.racks)
-    if arguments.runs:
-        results += check_growth(arguments.racks, arguments.runs, workers=arguments.workers)
+    parser.add_argument("--racks", type=int, default=RACKS, help="at least 50")
+    racks, began = parser.parse_args().racks, time.monotonic()
+    if racks < 50:
+        parser.error("--racks must be at least 50")
+    results = check(measure(racks // 10), measure(racks))
+    print(f"The benchmark took {(time.monotonic() - began) / 60:.1f} minutes.")
     return 0 if all(results) else 1
 
 

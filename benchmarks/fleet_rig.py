@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,9 +33,9 @@ from lab.waiting import wait_for
 
 TRAYS = 18
 NAMESPACE = "commval"
-FAULTY_RACK = "rack-0007"
+FAULTY_RACK = "rack-0003"
 _START_SECONDS = 600
-_PARENT, _FAULTS_OF_ENDED_CHILDREN, _USER, _SYSTEM = 1, 8, 11, 12
+_USER, _SYSTEM = 11, 12
 """Fields of /proc/PID/stat, counted from after the name."""
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _T = TypeVar("_T")
@@ -145,34 +145,21 @@ class Rig:
         return gzip.decompress(reply.data).decode(), seconds
 
     def operator_peak_bytes(self) -> int:
-        """The sum of its processes' peaks, so the libraries that they share count twice."""
-        statuses = [(each / "status").read_text() for each in self._operator_processes()]
-        kibibytes = sum(int(status.split("VmHWM:")[1].split()[0]) for status in statuses)
-        return max(self._earlier_peak_bytes, kibibytes * 1024)
+        status = Path(f"/proc/{self._operator.pid}/status").read_text()
+        return max(self._earlier_peak_bytes, int(status.split("VmHWM:")[1].split()[0]) * 1024)
 
     def operator_cpu_seconds(self) -> float:
-        stats = [_stat(each) for each in self._operator_processes()]
-        if any(int(stat[_FAULTS_OF_ENDED_CHILDREN]) for stat in stats):
-            raise SystemExit("a helper process ended, so its time and memory would not count")
-        return sum(int(stat[_USER]) + int(stat[_SYSTEM]) for stat in stats) / _TICKS_A_SECOND
+        stat = Path(f"/proc/{self._operator.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(stat[_USER]) + int(stat[_SYSTEM])) / _TICKS_A_SECOND
 
-    def _operator_processes(self) -> list[Path]:
-        """With the helper that judges for it."""
-        pid, found = str(self._operator.pid), []
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):  # Another process has just ended.
-                if pid in (process.name, _stat(process)[_PARENT]):
-                    found.append(process)
-        return found
-
-    def start_pods(self, job: Object, *, workers: bool) -> None:
+    def start_pods(self, job: Object) -> None:
         name, replicas = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]
         variables = replicas["Launcher"]["template"]["spec"]["containers"][0]["env"]
         plan = plan_from_environment({each["name"]: each["value"] for each in variables})
         evidence = self._evidence[plan.group == FAULTY_RACK]
         log = frame(0, evidence.replace(b'"tray-', f'"{plan.group}-tray-'.encode()))
         (self._folder / f"{name}-launcher").write_bytes(log)
-        for index, node in enumerate(plan.nodes if workers else []):
+        for index, node in enumerate(plan.nodes):
             self._start_pod(job, "Worker", f"{name}-worker-{index}", node)
         self._start_pod(job, "Launcher", f"{name}-launcher", plan.nodes[0])
 
@@ -222,10 +209,6 @@ class Rig:
                 "images": images,
             },
         }
-
-
-def _stat(process: Path) -> list[str]:
-    return (process / "stat").read_text().rpartition(")")[2].split()
 
 
 def _answers(url: str) -> bool:

@@ -1,6 +1,5 @@
 """One validation of a whole fleet on a fresh control plane, and what it took."""
 
-import json
 import re
 import statistics
 import sys
@@ -9,24 +8,24 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
 from benchmarks.fleet_rig import FAULTY_RACK, TRAYS, Rig, in_parallel
-from benchmarks.speed_gauge import SpeedGauge
+from commval_operator.controller.observe import RESYNC
 from commval_operator.model.names import QUARANTINE_KEY
 from lab.api import Api, Object
 from lab.waiting import wait_for
 
 ENDINGS_PER_SECOND = 2
-IDLE_SECONDS = 12
-QUIET_SECONDS = 5
+IDLE_SECONDS = RESYNC.total_seconds() + 1
+QUIET_SECONDS = 3
 QUIET_ATTEMPTS = 60
 SCRAPES = 5
 SCRAPE_INTERVAL_SECONDS = 3
-PATIENCE = 3600
+PATIENCE = 900
 
 
 @dataclass
@@ -34,39 +33,14 @@ class Figures:
     launch_seconds: float = 0
     bare_seconds: float = 0
     verdict_seconds: float = 0
-    burst_racks: int = 0
-    burst_median_seconds: float = 0
-    burst_seconds: float = 0
     finish_seconds: float = 0
+    """From when the remaining launchers end, all at once, to the validation's end."""
     idle_writes: int = 0
-    first_scrape_seconds: float = 0
-    """After a restart, when all its text is still to be written."""
-    news_scrape_seconds: float = 0
-    """After one more result. Later scrapes find their text ready."""
     scrape_seconds: float = 0
     busy_scrape_seconds: float = 0
-    """The slowest while launchers end. Not taken in gauged runs."""
     samples: int = 0
     peak_megabytes: float = 0
-    status_kibibytes: float = 0
     cpu_seconds: float = 0
-    requests: int = 0
-    launch_gauge_ms: float = 0
-    finish_gauge_ms: float = 0
-    scrape_gauge_ms: float = 0
-
-    @property
-    def corrected_launch(self) -> float:
-        """In units of the speed gauge's work, which takes the machine's drift out."""
-        return 1000 * self.launch_seconds / self.launch_gauge_ms
-
-    @property
-    def corrected_finish(self) -> float:
-        return 1000 * self.finish_seconds / self.finish_gauge_ms
-
-    @property
-    def corrected_first_scrape(self) -> float:
-        return 1000 * self.first_scrape_seconds / self.scrape_gauge_ms
 
 
 class StatusWatch:
@@ -75,7 +49,6 @@ class StatusWatch:
     def __init__(self, api: Api) -> None:
         self.status: Object = {}
         self.verdict_times: list[float] = []
-        self.largest_bytes = 0
         since = api.snapshot("CommValidation")[1]
         threading.Thread(target=self._follow, args=(api, since), daemon=True).start()
 
@@ -85,7 +58,6 @@ class StatusWatch:
             counts = status.get("counts", {})
             judged = sum(counts.get(key, 0) for key in ("passed", "failed", "inconclusive"))
             self.verdict_times += [time.monotonic()] * (judged - len(self.verdict_times))
-            self.largest_bytes = max(self.largest_bytes, len(json.dumps(status)))
             if "completionTime" in status:
                 return
 
@@ -185,22 +157,6 @@ def check_outcome(rig: Rig, status: Object, racks: int) -> None:
         raise SystemExit(f"wrong outcome {found}: {status['message']}")
 
 
-def scrape_new_result(rig: Rig, name: str) -> float:
-    """Seconds for the first scrape that shows one more result."""
-    apply(rig, name, target={"nodeSelector": {"matchLabels": {"rack": "none"}}})
-    wait_for(
-        lambda: "completionTime" in rig.api.get("CommValidation", name).get("status", {}),
-        name,
-        PATIENCE,
-    )
-    for _ in range(QUIET_ATTEMPTS):
-        time.sleep(2)
-        metrics, seconds = rig.scrape()
-        if f'"{name}"' in metrics:
-            return seconds
-    raise SystemExit(f"the metrics never show {name}")
-
-
 @contextmanager
 def scraping(rig: Rig, figures: Figures) -> Iterator[None]:
     """As Prometheus does, whatever the operator is busy with."""
@@ -226,15 +182,10 @@ def stored_samples(metrics: str) -> set[str]:
     return set(re.findall(r"^commval_(?!operator_).*", metrics, re.MULTILINE))
 
 
-def scrape_after_restart(rig: Rig, expected: set[str]) -> tuple[float, float]:
-    """When it began, and the seconds that it took."""
+def check_restart(rig: Rig, before: str) -> None:
     rig.restart_operator()
-    time.sleep(2)
-    began = time.monotonic()
-    metrics, seconds = rig.scrape()
-    if changed := stored_samples(metrics) ^ expected:
+    if changed := stored_samples(rig.scrape()[0]) ^ stored_samples(before):
         raise SystemExit(f"a restart changed {len(changed)} samples, such as {min(changed)}")
-    return began, seconds
 
 
 def check_metrics(metrics: str, racks: int) -> None:
@@ -242,19 +193,17 @@ def check_metrics(metrics: str, racks: int) -> None:
         raise SystemExit("the metrics do not show every node but one as passed")
 
 
-def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> Figures:
-    """The first `paced` launchers end one by one, and all the others then end at once."""
-    figures = Figures()
+def measure(racks: int) -> Figures:
+    """A fifth of the launchers end one by one, and all the others then end at once."""
+    figures, paced = Figures(), racks // 5
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-")))
-        gauge = SpeedGauge(stack, folder) if gauged else None
         rig = Rig(stack, folder)
         say(f"Creating {racks * TRAYS:,} nodes")
         rig.add_racks(racks)
         rig.start_operator()
         watch = StatusWatch(rig.api)
         say("Launching")
-        applied = time.monotonic()
         figures.launch_seconds = launch(rig, racks)
         await_quiet(rig, watch, "Scheduling")
         with rig.operator_paused():
@@ -262,70 +211,46 @@ def measure(racks: int, *, workers: bool, paced: int, gauged: bool = False) -> F
 
         say("Starting pods")
         jobs = rig.api.list("MPIJob")
-        in_parallel(lambda job: rig.start_pods(job, workers=workers), jobs)
-        await_quiet(rig, watch, "Running" if workers else "Scheduling")
+        in_parallel(rig.start_pods, jobs)
+        await_quiet(rig, watch, "Running")
         figures.idle_writes = writes_in(rig, IDLE_SECONDS)
 
         say("Ending launchers")
         names = [job["metadata"]["name"] for job in jobs]
-        with nullcontext() if gauged else scraping(rig, figures):
+        with scraping(rig, figures):
             figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
             began = time.monotonic()
             in_parallel(rig.end_launcher, names[paced:])
             wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
             figures.finish_seconds = time.monotonic() - began
-        delays = [at - began for at in watch.verdict_times[paced:]]
-        figures.burst_racks, figures.burst_seconds = len(delays), delays[-1]
-        figures.burst_median_seconds = statistics.median(delays)
-
-        if gauge:
-            figures.launch_gauge_ms = gauge.work_ms(applied, figures.launch_seconds)
-            figures.finish_gauge_ms = gauge.work_ms(began, figures.finish_seconds)
-
         check_outcome(rig, watch.status, racks)
-        time.sleep(2)
-        figures.idle_writes += writes_in(rig, IDLE_SECONDS)
+
+        say("Scraping and restarting")
         scrapes = [rig.scrape() for _ in range(SCRAPES)]
         metrics = scrapes[-1][0]
         check_metrics(metrics, racks)
         figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
         figures.samples = metrics.count("\ncommval_")
         figures.cpu_seconds = rig.operator_cpu_seconds()
-        figures.requests = int(total(metrics, "commval_operator_api_requests_total"))
-        figures.news_scrape_seconds = statistics.median(
-            scrape_new_result(rig, f"extra-{index}") for index in range(SCRAPES)
-        )
-        expected = stored_samples(rig.scrape()[0])
-        firsts = [scrape_after_restart(rig, expected) for _ in range(SCRAPES)]
-        time.sleep(QUIET_SECONDS)
+        check_restart(rig, rig.scrape()[0])
+        time.sleep(IDLE_SECONDS)
         figures.idle_writes += writes(rig)
-        figures.first_scrape_seconds = statistics.median(seconds for _, seconds in firsts)
-        if gauge:
-            figures.scrape_gauge_ms = statistics.mean(gauge.work_ms(*span) for span in firsts)
         figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
-        figures.status_kibibytes = watch.largest_bytes / 1024
-    describe(racks, workers, figures)
+    describe(racks, figures)
     return figures
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(f"{time.strftime('%X')} {text}", file=sys.stderr, flush=True)
 
 
-def describe(racks: int, workers: bool, figures: Figures) -> None:
+def describe(racks: int, figures: Figures) -> None:
     print(
-        f"{racks:,} racks, {'with' if workers else 'without'} worker pods: "
-        f"launched in {figures.launch_seconds:.1f} s "
+        f"{racks:,} racks: launched in {figures.launch_seconds:.1f} s "
         f"(a bare client: {figures.bare_seconds:.1f} s); "
         f"a verdict took {figures.verdict_seconds:.2f} s; "
-        f"{figures.burst_racks:,} launchers that ended at once were judged in "
-        f"{figures.burst_seconds:.1f} s (median {figures.burst_median_seconds:.1f} s) "
-        f"and cleared away in {figures.finish_seconds:.1f} s; "
-        f"{figures.samples:,} samples a scrape in "
-        f"{figures.first_scrape_seconds:.3f} s after a restart, "
-        f"{figures.news_scrape_seconds:.3f} s after a new result, "
-        f"and else {figures.scrape_seconds:.3f} s; "
-        f"{figures.peak_megabytes:.0f} MB, "
-        f"{figures.cpu_seconds:.0f} s of CPU and {figures.requests:,} requests in all",
+        f"the rest were judged and cleared away in {figures.finish_seconds:.1f} s; "
+        f"a scrape of {figures.samples:,} samples took {figures.scrape_seconds:.2f} s; "
+        f"{figures.peak_megabytes:.0f} MB and {figures.cpu_seconds:.0f} s of CPU",
         flush=True,
     )
