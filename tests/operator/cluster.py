@@ -73,7 +73,7 @@ class Cluster:
 
     @property
     def failing(self):
-        records = self._snapshot().records
+        records = self.snapshot().records
         return sorted(
             n for record in records for n, entry in record.nodes.items() if entry.failures
         )
@@ -81,7 +81,7 @@ class Cluster:
     @property
     def passed(self):
         """When each node last passed, by its record."""
-        entries = (item for record in self._snapshot().records for item in record.nodes.items())
+        entries = (item for record in self.snapshot().records for item in record.nodes.items())
         return {node: entry.last_pass for node, entry in entries if entry.last_pass}
 
     @property
@@ -93,7 +93,7 @@ class Cluster:
         merged(item, node_patch(item, parse_node(item).quarantine, None))
 
     def operate(self):
-        while steps := reconcile(self._snapshot()).steps:
+        while steps := reconcile(self.snapshot()).steps:
             for step in steps:
                 now = after(next(self._ticks))
                 StepExecutor(step, self, SETTINGS, lambda now=now: now).run()
@@ -105,9 +105,9 @@ class Cluster:
     # What the operator observes.
 
     def _object_name(self, name, group):
-        return names.run_name(name, f"uid-{name}", group)
+        return names.run_name(name, self.validations[name].meta.uid, group)
 
-    def _snapshot(self):
+    def snapshot(self):
         entries = {name: parse_config_map(item) for name, item in self.config_maps.items()}
         nodes = [
             replace(each, quarantine=parse_node(self._marks[each.name]).quarantine)

@@ -11,7 +11,7 @@ from commval.evidence.framing import (
     plan_environment,
     plan_from_environment,
 )
-from commval_workloads.control.redaction import RedactedLines
+from commval.evidence.redaction import RedactedLines
 from commval_workloads.supervisor.mpi.config import LaunchConfig
 from commval_workloads.supervisor.mpi.secrecy import own_redactor
 from tests.supervisor.rig import make_plan

@@ -5,7 +5,6 @@ import threading
 from dataclasses import dataclass
 from datetime import datetime
 
-from commval.evidence.framing import read_evidence
 from commval.evidence.model import Evidence
 from commval.judge import untested_group
 from commval.report.model import Finding, GroupReport, Verdict
@@ -18,7 +17,7 @@ from commval_operator.model.actions import Abort, Compare, Judge
 from commval_operator.model.snapshot import Group, Validation
 from commval_operator.model.stored import Result
 from commval_operator.model.wording import setup_error
-from commval_operator.policy.results.assessment import assess, broke_off
+from commval_operator.policy.results.assessment import assess, broke_off, evidence_in
 from commval_operator.policy.results.comparison import (
     after_comparison,
     awaits_comparison,
@@ -66,7 +65,7 @@ class Judging:
                 )
             ]
         with _UNPACKING:
-            evidence = Evidence() if log is None else read_evidence(log)
+            evidence = Evidence() if log is None else evidence_in(log, plan, self.validation.spec)
         if (causes or broke_off(evidence)) and (loss := self._lost_node()):
             causes = [loss]
         with _UNPACKING:

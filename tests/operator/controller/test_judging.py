@@ -4,12 +4,13 @@ import pytest
 
 from commval.catalogue.plan import Plan
 from commval.evidence.framing import encode_evidence
+from commval.evidence.model import Evidence, Fault, XidEvent
 from commval.judge import Peers
 from commval_operator.commands import reports
 from commval_operator.controller import judging
 from commval_operator.model import stored
 from lab.simulated_rack import Corrupts, SlowGpu
-from tests.operator.builders import rack
+from tests.operator.builders import rack, scrape
 from tests.operator.cluster import Cluster
 from tests.operator.stage import evidence_of, log_of
 
@@ -166,8 +167,7 @@ def test_a_slow_part_that_gains_a_workload_by_comparison_is_no_news_and_is_shown
 def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     cluster = two_racks()
     cluster.start("v", SUMS | {"sizes": ["512Mi", "1Gi"]})
-    plan = stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
-    evidence = evidence_of(plan, speed=0.75)
+    evidence = evidence_of(plan_in(cluster), speed=0.75)
     (sums,) = (each for each in evidence.workloads if each.type == "allreduce")
     del sums.cases[0]
     cluster.logs["v-a.1"] = encode_evidence(evidence)
@@ -180,3 +180,72 @@ def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     assert verdicts() == ["Inconclusive"]
     cluster.end("v", "b.1")
     assert verdicts() == ["Failed"]
+
+
+def plan_in(cluster):
+    return stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
+
+
+SECRET = "s3cr3t-registry-token"
+SAID = f"ERROR: ld.so: object '{SECRET}' cannot be preloaded"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        SAID.encode(),
+        f"{SECRET}{'.' * 1970} cannot be preloaded".encode(),
+        encode_evidence(
+            Evidence(complete=True, faults=[Fault(kind="setup", message=SAID, log_excerpt=SAID)])
+        ),
+    ],
+    ids=["in the log", "where the excerpt is cut", "in what mpirun said"],
+)
+def test_a_value_of_env_reaches_neither_the_report_nor_the_status(log):
+    cluster = Cluster(rack("a"))
+    cluster.start("v", PAIRS, env=[{"name": "TOKEN", "value": SECRET}])
+    cluster.logs["v-a.1"] = log
+    cluster.operate()
+    report, status = reported(cluster, "a.1"), cluster.validations["v"].status
+    assert status.phase == "Inconclusive"
+    assert "${TOKEN}" in report.findings[0].log_excerpt
+    for shown in (report, status, result_of(cluster, "a.1")):
+        assert SECRET[-8:] not in shown.model_dump_json()
+
+
+@pytest.mark.parametrize("value", ["a-01", "commval", "1/1", "allreduce"])
+def test_hiding_a_value_of_env_changes_no_verdict(value):
+    cluster = Cluster(rack("a", 2))
+    cluster.validate("v", PAIRS, fault=Corrupts(5), env=[{"name": "NAME", "value": value}])
+    assert cluster.quarantined == ["a-01"]
+
+
+def test_a_gpu_fault_quarantines_its_node_until_a_retest_passes():
+    cluster = Cluster(rack("a"))
+    cluster.start("v", PAIRS)
+    evidence = evidence_of(plan_in(cluster))
+    evidence.health_after[5].xids.append(XidEvent(xid=48))
+    cluster.logs["v-a.1"] = encode_evidence(evidence)
+    cluster.operate()
+    status = cluster.validations["v"].status
+    assert (status.phase, status.suspects) == ("Failed", "a-01 GPU 1")
+    assert cluster.failing == cluster.quarantined == ["a-01"]
+    ((labels, _),) = scrape(cluster.snapshot())["commval_suspect"]
+    assert (labels["node"], labels["kind"]) == ("a-01", "GpuFault")
+    cluster.validate("retest", PAIRS)
+    assert cluster.failing == cluster.quarantined == []
+
+
+@pytest.mark.parametrize(
+    ("workloads", "phase", "passed"),
+    [([PAIRS, SUMS], "Passed", ["fabric-health", "allreduce"]), ([PAIRS], "Inconclusive", None)],
+)
+def test_a_workload_with_no_applicable_case_is_never_shown_as_passed(workloads, phase, passed):
+    cluster = Cluster(rack("a", 1) + rack("b", 1))
+    status = cluster.validate("v", *workloads, target={"groupBy": "all"})
+    samples = scrape(cluster.snapshot())["commval_workload_passed"]
+    shown = [labels["workload"] for labels, value in samples if value]
+    assert status.phase == phase
+    assert "mnnvl-bandwidth" not in shown
+    assert passed in (shown, None)
+    assert bool(cluster.passed) == (phase == "Passed")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from commval.evidence.redaction import hiding
 from commval_workloads.backends.base import CollectiveCall
 from commval_workloads.backends.cuda import nccl
-from commval_workloads.control.redaction import hiding
 
 
 class FakeNccl:

@@ -17,10 +17,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from commval.evidence.redaction import RedactedLines, Redactor
 from commval_workloads.control import wire
 from commval_workloads.control.environment import load_environment
 from commval_workloads.control.position import POSITION_BYTES, Phase, read_position
-from commval_workloads.control.redaction import RedactedLines, Redactor
 
 ORDERS_VARIABLE = "COMMVAL_WATCHDOG"
 RUN_VARIABLE = "COMMVAL_RUN"

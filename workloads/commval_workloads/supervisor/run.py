@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 
 from commval.catalogue.plan import Plan
 from commval.evidence.model import Evidence, Fault, FaultKind, GpuHealth, WorkloadEvidence
+from commval.evidence.redaction import Redactor
 from commval.judge import judge_group
 from commval.report.model import FindingKind, Verdict
-from commval_workloads.control.redaction import Redactor
 from commval_workloads.supervisor.isolation import isolate, pairs_take_one_path
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import EXCERPT_CHARACTERS

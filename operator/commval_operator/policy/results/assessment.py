@@ -2,12 +2,32 @@
 
 from collections.abc import Sequence
 
+from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan
-from commval.evidence.model import Evidence
+from commval.evidence.framing import MARKER, read_evidence
+from commval.evidence.model import Evidence, Fault
+from commval.evidence.redaction import Redactor, hiding
 from commval.judge import judge_group
+from commval.judge.advice.signatures import signatures
 from commval.report.model import Finding, FindingKind, GroupReport
 from commval_operator.model.stored import Run
 from commval_operator.model.wording import counted
+
+
+def evidence_in(log: bytes, plan: Plan, spec: ValidationSpec) -> Evidence:
+    """Ranks hide the values of `env`. What ssh and mpirun say, nobody before us could."""
+    values = {each.name: each.value for each in spec.env if each.value}
+    # Hiding the words by which a failure is recognised would change the verdict.
+    public = [*plan.nodes, *(each.pattern.pattern for each in signatures().values())]
+    redact, marker = Redactor(values | hiding(values, public)), MARKER.encode()
+    lines = (
+        line if marker in line else redact(line.decode(errors="replace")).encode()
+        for line in log.split(b"\n")
+    )
+    evidence = read_evidence(b"\n".join(lines) if values else log)
+    for part in (evidence, *evidence.workloads):
+        part.faults = [Fault(**redact.in_fields(each.model_dump())) for each in part.faults]
+    return evidence
 
 
 def broke_off(evidence: Evidence) -> bool:

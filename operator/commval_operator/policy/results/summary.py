@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 
 from commval.api.model import WorkloadType
+from commval.catalogue import WORKLOADS
 from commval.evidence.model import PairMatrix
 from commval.judge import speed_summary
 from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
@@ -21,7 +22,6 @@ from commval_operator.model.wording import clipped
 
 _WORDED_FINDINGS = 20
 _TEXT = 1000
-_PEAK_WORKLOADS = (WorkloadType.ALLREDUCE, WorkloadType.MNNVL_BANDWIDTH)
 
 
 def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummary:
@@ -139,7 +139,7 @@ def _lowest_peak(headlines: list[Headline]) -> float | None:
     for headline in headlines:
         if headline.bandwidth_gbps:
             peaks[headline.workload] = max(peaks.get(headline.workload, 0), headline.bandwidth_gbps)
-    made_for_it = [peaks[name] for name in _PEAK_WORKLOADS if name in peaks]
+    made_for_it = [peak for name, peak in peaks.items() if WORKLOADS[name].stock_benchmark]
     lowest = min(made_for_it or peaks.values(), default=None)
     return None if lowest is None else float(f"{lowest:.4g}")
 

@@ -11,8 +11,8 @@ from itertools import count
 from pathlib import Path
 
 from commval.evidence.nccl_log import NcclLog
+from commval.evidence.redaction import REPORTED_SETTINGS, Redactor
 from commval_workloads.backends.base import CollectiveCall, PathProof
-from commval_workloads.control.redaction import REPORTED_SETTINGS, Redactor
 
 _CONNECTIONS = "INIT"
 _CONNECTIONS_AND_CALLS = "INIT,TUNING"

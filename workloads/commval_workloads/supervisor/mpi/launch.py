@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
+from commval.evidence.redaction import RedactedLines
 from commval.units import KIB, MIB
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
-from commval_workloads.control.redaction import RedactedLines
 from commval_workloads.control.watchdog import ORDERS_VARIABLE, RUN_VARIABLE, Orders
 from commval_workloads.control.wire import Decoder, Message
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig

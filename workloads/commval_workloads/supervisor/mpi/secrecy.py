@@ -1,8 +1,8 @@
 """Tells a launch which values to keep out of its text, and which are no secret."""
 
 from commval.catalogue.plan import Plan
+from commval.evidence.redaction import Redactor, hiding
 from commval.judge.advice.signatures import signatures
-from commval_workloads.control.redaction import Redactor, hiding
 from commval_workloads.supervisor.mpi.config import LaunchConfig
 from commval_workloads.supervisor.mpi.watch import GAVE_UP_WAITING, PEER_GONE
 
