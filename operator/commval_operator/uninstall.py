@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from commval_operator.controller.loop import Controller
 from commval_operator.handlers import start_watching
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.kinds import DEPLOYMENTS, PODS, VALIDATIONS
+from commval_operator.kube.parsing import parse_meta
+from commval_operator.kube.storage import set_finalizer
 from commval_operator.model import names
-from commval_operator.model.snapshot import Snapshot
+from commval_operator.model.snapshot import Meta, Snapshot
 from commval_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -60,18 +62,13 @@ def _is_drained(snapshot: Snapshot) -> bool:
     )
 
 
-def _holders(client: Client, settings: Settings) -> list[Json]:
-    return [
-        item["metadata"]
-        for namespace in settings.namespaces
-        for item in client.items_if_served(VALIDATIONS, namespace) or []
-        if names.FINALIZER in item["metadata"].get("finalizers", [])
-    ]
+def _holders(client: Client, settings: Settings) -> list[Meta]:
+    served = (name for name in settings.namespaces if client.serves(VALIDATIONS, name))
+    found = (parse_meta(item) for name in served for item in client.items(VALIDATIONS, name))
+    return [meta for meta in found if names.FINALIZER in meta.finalizers]
 
 
 def _release(client: Client, settings: Settings) -> bool:
-    for metadata in _holders(client, settings):
-        others = [name for name in metadata["finalizers"] if name != names.FINALIZER]
-        changes = {"resourceVersion": metadata["resourceVersion"], "finalizers": others}
-        client.patch(VALIDATIONS, metadata["namespace"], metadata["name"], {"metadata": changes})
+    for meta in _holders(client, settings):
+        set_finalizer(client, meta, held=False)
     return True

@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 from commval.api.kubernetes import Toleration
+from commval.judge.words import counted
 from commval_operator.commands.installation import Installation, find_installations
 from commval_operator.kube import kinds
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import Kind
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.permissions import Permission, needed_permissions
 from commval_operator.model import names
-from commval_operator.model.snapshot import Node, Taint
-from commval_operator.model.wording import counted, some
-from commval_operator.policy.placement.eligibility import is_tolerated
+from commval_operator.model.snapshot import Node
+from commval_operator.model.taints import QUARANTINE_TAINT, is_tolerated
+from commval_operator.model.wording import some
 from commval_operator.policy.placement.grouping import is_tray
 from commval_operator.policy.placement.racks import TRAYS_IN_RACK
 
@@ -77,6 +77,7 @@ def _full_name(item: Json) -> str:
 class _Doctor:
     def __init__(self, client: Client, namespace: str) -> None:
         self._client, self._namespace = client, namespace
+        self._serves = partial(client.serves, namespace=namespace)
 
     @cached_property
     def _installations(self) -> list[Installation]:
@@ -93,11 +94,6 @@ class _Doctor:
     @cached_property
     def _deployments(self) -> list[Json]:
         return list(self._client.items(kinds.DEPLOYMENTS))
-
-    def _serves(self, kind: Kind) -> bool:
-        return (
-            self._client.items_if_served(kind, self._namespace, labels=names.RUN_LABEL) is not None
-        )
 
     def own_crds(self) -> Answer:
         if absent := [k.name for k in (kinds.VALIDATIONS, kinds.SCHEDULES) if not self._serves(k)]:
@@ -238,7 +234,6 @@ class _Doctor:
         return Answer(Health.OK, counted(len(sizes), "clique"))
 
     def taint(self) -> Answer:
-        ours = Taint(names.QUARANTINE_KEY, "true", "NoSchedule")
         nvidias = [
             each
             for each in self._client.items(kinds.DAEMON_SETS)
@@ -249,7 +244,7 @@ class _Doctor:
         shut_out = [
             _full_name(each)
             for each in nvidias
-            if not is_tolerated(ours, _tolerations(each["spec"]["template"]["spec"]))
+            if not is_tolerated(QUARANTINE_TAINT, _tolerations(each["spec"]["template"]["spec"]))
         ]
         if not shut_out:
             return Answer(Health.OK, f"tolerated by {counted(len(nvidias), 'NVIDIA DaemonSet')}")
@@ -257,7 +252,8 @@ class _Doctor:
         return Answer(
             Health.FAILED if acts else Health.WARNING,
             f"{some(shut_out)} would not come back on a tray that onFailure has tainted",
-            f"Give them the toleration {{key: {ours.key}, operator: Exists}}, or use Cordon.",
+            f"Give them the toleration {{key: {names.QUARANTINE_KEY}, operator: Exists}}, "
+            "or use Cordon.",
         )
 
 

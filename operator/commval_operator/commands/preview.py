@@ -57,9 +57,8 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
     if needs_usage(spec):
         fleet = with_usage(client, fleet)
     capabilities = ClusterCapabilities(
-        mpi_jobs=client.items_if_served(MPI_JOBS, namespace, labels=names.RUN_LABEL) is not None,
-        compute_domains=client.items_if_served(DOMAINS, namespace, labels=names.RUN_LABEL)
-        is not None,
+        mpi_jobs=client.serves(MPI_JOBS, namespace),
+        compute_domains=client.serves(DOMAINS, namespace),
         queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
     )
     stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")

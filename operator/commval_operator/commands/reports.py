@@ -14,7 +14,7 @@ from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_confi
 from commval_operator.model import names, stored
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import Result, StoredReport, from_binary
-from commval_operator.model.wording import unreadable_report
+from commval_operator.model.wording import unreadable
 
 _POLL_SECONDS = 1
 _OUTAGE_SECONDS = 120
@@ -45,9 +45,9 @@ def load_report(
 def _find(client: Client, namespace: str, name: str) -> Validation:
     if name and (item := client.get(VALIDATIONS, namespace, name)):
         return parse_validation(item)
-    others = client.items_if_served(VALIDATIONS, namespace)
-    if others is None:
+    if not client.serves(VALIDATIONS, namespace):
         raise InputError("the cluster has no CommValidation CRD; install commval's chart")
+    others = list(client.items(VALIDATIONS, namespace))
     scheduled = [v for v in map(parse_validation, others) if v.schedule == name]
     if scheduled:
         return max(scheduled, key=lambda validation: validation.meta.created_at)
@@ -117,7 +117,7 @@ def _stored_report(item: Json, result: Result) -> GroupReport:
     try:
         report = from_binary(StoredReport, item["binaryData"][stored.REPORT_KEY]).report
     except (KeyError, ValueError):
-        damaged = unreadable_report(item["metadata"]["name"])
+        damaged = unreadable("report", item["metadata"]["name"])
         findings = known if damaged in known else [*known, damaged]
         report = untested_group(result.group, result.backend, result.nodes, findings)
         return report.model_copy(update={"drill": result.drill})

@@ -8,6 +8,7 @@ from datetime import datetime
 from commval.catalogue.plan import Plan
 from commval.errors import InputError
 from commval.evidence.framing import plan_environment
+from commval.judge.words import clipped
 from commval.report.model import Verdict
 from commval_operator.controller.judging import Judging
 from commval_operator.controller.node_actions import act_on_nodes
@@ -16,10 +17,9 @@ from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
 from commval_operator.kube.storage import GroupStore
 from commval_operator.model import actions as do
-from commval_operator.model import names
 from commval_operator.model.snapshot import Group, Record, Schedule, Validation
 from commval_operator.model.stored import Result, Run
-from commval_operator.model.wording import clipped, setup_error
+from commval_operator.model.wording import setup_error
 from commval_operator.policy.results.quarantine import NodeChanges
 from commval_operator.settings import Settings
 
@@ -65,10 +65,7 @@ class StepExecutor:
                 client.create(VALIDATIONS, body)
                 self._post_event("Created", f"Created validation {body['metadata']['name']}")
             case do.SetFinalizer(held), Validation(meta):
-                others = [name for name in meta.finalizers if name != names.FINALIZER]
-                finalizers = [*others, names.FINALIZER] if held else others
-                changes = {"metadata": {"resourceVersion": meta.version, "finalizers": finalizers}}
-                client.patch(VALIDATIONS, meta.namespace, meta.name, changes)
+                storage.set_finalizer(client, meta, held=held)
             case do.StoreRoster(roster), Validation(meta):
                 storage.store_roster(client, meta, roster)
             case _, Validation() as validation if group:

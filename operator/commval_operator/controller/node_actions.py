@@ -9,6 +9,7 @@ from commval_operator.kube.parsing import parse_node
 from commval_operator.model import names
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import NodeRecord, Quarantine, Result, to_text
+from commval_operator.model.taints import QUARANTINE_TAINT
 from commval_operator.policy.results.quarantine import NodeChanges, named_suspects, node_changes
 from commval_operator.settings import Settings
 
@@ -52,8 +53,7 @@ def node_patch(node: Json, old: Quarantine | None, new: Quarantine | None) -> Js
         taints = node.get("spec", {}).get("taints") or []
         spec["taints"] = [taint for taint in taints if taint["key"] != names.QUARANTINE_KEY]
         if now.tainted:
-            ours = {"key": names.QUARANTINE_KEY, "value": "true", "effect": "NoSchedule"}
-            spec["taints"].append(ours)
+            spec["taints"].append(QUARANTINE_TAINT._asdict())
     if was.cordoned or now.cordoned:
         spec["unschedulable"] = now.cordoned or None
     return {

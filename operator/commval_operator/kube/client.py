@@ -90,12 +90,7 @@ class Client:
             return dict(self._requests)
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
-        try:
-            return self._json("GET", kind.path(namespace, name))
-        except ApiError as error:
-            if error.code != 404:
-                raise
-        return None
+        return self._unless_absent("GET", kind.path(namespace, name))
 
     def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Json]:
         for page in self.pages(kind, namespace, False, **selectors):
@@ -120,16 +115,9 @@ class Client:
             if not query["continue"]:
                 return
 
-    def items_if_served(
-        self, kind: Kind, namespace: str | None = None, *, labels: str = ""
-    ) -> list[Json] | None:
-        """None if the cluster does not have this kind."""
-        try:
-            return list(self.items(kind, namespace, labels=labels))
-        except ApiError as error:
-            if error.code != 404:
-                raise
-        return None
+    def serves(self, kind: Kind, namespace: str | None) -> bool:
+        """Whether the cluster has this kind at all."""
+        return self._unless_absent("GET", f"{kind.path(namespace)}?limit=1") is not None
 
     def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
         # Strict, or a misspelt key in a user's volume would be dropped without a word.
@@ -167,11 +155,7 @@ class Client:
     def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
         """Deletes the object, and in the background what it owns. Gone already is fine."""
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
-        try:
-            self._json("DELETE", kind.path(namespace, name), options)
-        except ApiError as error:
-            if error.code != 404:
-                raise
+        self._unless_absent("DELETE", kind.path(namespace, name), options)
 
     def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
         """The log's last `max_bytes`."""
@@ -195,6 +179,14 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(0, f"the log broke off: {error}") from None
         return bytes(log)
+
+    def _unless_absent(self, method: str, path: str, body: object = None) -> Json | None:
+        try:
+            return self._json(method, path, body)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
 
     def _json(
         self,

@@ -7,13 +7,13 @@ from commval.api.schedule import ScheduleSpec
 from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan, build_plan
 from commval.evidence.framing import NODE_VARIABLE, plan_environment
+from commval.judge.words import clipped
 from commval_operator.kube.client import Json
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind
 from commval_operator.model import names
 from commval_operator.model.snapshot import Meta
 from commval_operator.model.stored import Interconnect, Run
-from commval_operator.model.wording import clipped
-from commval_operator.policy.placement.eligibility import tolerations
+from commval_operator.model.taints import tolerations
 from commval_operator.settings import Settings
 
 _USER_ID = 1000

@@ -18,11 +18,11 @@ from commval_operator.model.snapshot import (
     Node,
     Pod,
     Schedule,
-    Taint,
     Validation,
     WarningEvent,
 )
 from commval_operator.model.stored import Quarantine, from_text
+from commval_operator.model.taints import Taint
 
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 

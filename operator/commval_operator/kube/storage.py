@@ -1,4 +1,4 @@
-"""The ConfigMaps that hold rosters, runs, reports and records."""
+"""The operator's state: ConfigMaps of rosters, runs, reports and records, and its finalizer."""
 
 import logging
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from commval import limits
 from commval.api.model import Backend
 from commval.catalogue.plan import Plan
 from commval.judge import shrink_report
-from commval.report.model import GroupReport, Verdict
+from commval.report.model import GroupReport
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.kube.manifests import child_metadata, owned_metadata
@@ -27,8 +27,7 @@ from commval_operator.model.stored import (
     to_binary,
     to_text,
 )
-from commval_operator.model.wording import setup_error
-from commval_operator.policy.results.summary import summarise_finding
+from commval_operator.model.wording import unreadable
 
 _log = logging.getLogger(__name__)
 _GROUP_KEY = "group"
@@ -52,10 +51,7 @@ class StoredGroup:
     result: Result | None
 
 
-Stored = StoredRoster | StoredGroup | Record | None
-
-
-def parse_config_map(item: Json) -> Stored:
+def parse_config_map(item: Json) -> StoredRoster | StoredGroup | Record | None:
     meta, labels = parse_meta(item), item["metadata"].get("labels", {})
     data, owner = item.get("data") or {}, labels.get(names.VALIDATION_UID_LABEL, "")
     match labels.get(names.STORES_LABEL):
@@ -104,17 +100,8 @@ def _result(meta: Meta, group: str, data: dict[str, str]) -> Result | None:
     try:
         return from_text(Result, data.get(stored.RESULT_KEY, ""))
     except ValueError:
-        finding = setup_error(
-            f"The result in ConfigMap {meta.name} is damaged, or from a later commval",
-            "Upgrade commval, or run the validation again.",
-        )
-        return Result(
-            group=group,
-            verdict=Verdict.INCONCLUSIVE,
-            backend=Backend.CUDA,
-            completed_at=meta.created_at,
-            findings=[summarise_finding(finding)],
-            settled=True,
+        return Result.without_report(
+            group, Backend.CUDA, meta.created_at, unreadable("result", meta.name)
         )
 
 
@@ -130,6 +117,13 @@ def config_map(metadata: Json, stores: Stores, content: Json) -> Json:
 def _upsert(client: Client, body: Json) -> None:
     if not client.ensure(CONFIG_MAPS, body):
         client.patch(CONFIG_MAPS, body["metadata"]["namespace"], body["metadata"]["name"], body)
+
+
+def set_finalizer(client: Client, validation: Meta, *, held: bool) -> None:
+    others = [name for name in validation.finalizers if name != names.FINALIZER]
+    finalizers = [*others, names.FINALIZER] if held else others
+    changes = {"metadata": {"resourceVersion": validation.version, "finalizers": finalizers}}
+    client.patch(VALIDATIONS, validation.namespace, validation.name, changes)
 
 
 def store_roster(client: Client, validation: Meta, roster: Roster) -> None:

@@ -12,13 +12,14 @@ from prometheus_client.registry import Collector
 
 from commval import __version__
 from commval.api.status import Phase
-from commval.report.model import FindingKind, Scope, Verdict
+from commval.report.model import Scope, Verdict
 from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
 from commval_operator.metrics.table import Metric
 from commval_operator.model import names
 from commval_operator.model.snapshot import Snapshot, Validation
-from commval_operator.model.stored import FindingSummary, Result, Roster
+from commval_operator.model.stored import Result, Roster
+from commval_operator.model.wording import setup_error
 from commval_operator.policy.results.records import NodeHealthIndex, counts
 
 Sample = tuple[Metric, tuple[str, ...], float]
@@ -49,14 +50,9 @@ def _unstored_results(validation: Validation) -> list[Result]:
     if status.completion_time is None or (status.counts and not status.counts.inconclusive):
         return []
     groups = [name for name, group in validation.groups.items() if group.result is None]
+    why = setup_error(str(status.message), "See the validation's status.")
     return [
-        Result(
-            group=name,
-            verdict=Verdict.INCONCLUSIVE,
-            backend=validation.spec.backend,
-            completed_at=status.completion_time,
-            findings=[FindingSummary(kind=FindingKind.SETUP_ERROR)],
-        )
+        Result.without_report(name, validation.spec.backend, status.completion_time, why)
         for name in (groups if roster else [names.TARGET_GROUP])
     ]
 

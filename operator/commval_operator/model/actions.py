@@ -11,8 +11,12 @@ from commval_operator.model.snapshot import Group, Meta, Record, Schedule, Valid
 from commval_operator.model.stored import NodeRecord, Roster, Run
 
 
+class Action:
+    """`controller.execute` carries it out, and `controller.observe` reads back what it wrote."""
+
+
 @dataclass(frozen=True)
-class PostEvent:
+class PostEvent(Action):
     """Posts an event, if it can."""
 
     reason: str
@@ -21,53 +25,53 @@ class PostEvent:
 
 
 @dataclass(frozen=True)
-class SetFinalizer:
+class SetFinalizer(Action):
     held: bool
 
 
 @dataclass(frozen=True)
-class StoreRoster:
+class StoreRoster(Action):
     roster: Roster
 
 
 @dataclass(frozen=True)
-class WriteStatus:
+class WriteStatus(Action):
     status: ValidationStatus | ScheduleStatus
 
 
 @dataclass(frozen=True)
-class DeleteValidation:
+class DeleteValidation(Action):
     meta: Meta
 
 
 @dataclass(frozen=True)
-class CreateValidation:
+class CreateValidation(Action):
     scheduled_at: datetime
 
 
 @dataclass(frozen=True)
-class BeginRun:
+class BeginRun(Action):
     """Stores a new run, and with it the claim on its nodes."""
 
     run: Run
 
 
 @dataclass(frozen=True)
-class Launch:
+class Launch(Action):
     """Creates the ComputeDomain and the MPIJob."""
 
     run: Run
 
 
 @dataclass(frozen=True)
-class SaveRun:
+class SaveRun(Action):
     """A run that is stopping gets the time of the write, from which teardown's next wait counts."""
 
     run: Run
 
 
 @dataclass(frozen=True)
-class Judge:
+class Judge(Action):
     """Reads a launcher's log, and stores the report."""
 
     launcher: str
@@ -77,7 +81,7 @@ class Judge:
 
 
 @dataclass(frozen=True)
-class Abort:
+class Abort(Action):
     """Stores the report of a group that left no evidence. With no findings, it was skipped."""
 
     findings: tuple[Finding, ...]
@@ -85,7 +89,7 @@ class Abort:
 
 
 @dataclass(frozen=True)
-class Compare:
+class Compare(Action):
     """Judges a stored report again, against the validation's other groups."""
 
     peers: Peers
@@ -94,7 +98,7 @@ class Compare:
 
 
 @dataclass(frozen=True)
-class CommitResult:
+class CommitResult(Action):
     """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
 
     records: dict[str, NodeRecord]
@@ -103,44 +107,23 @@ class CommitResult:
 
 
 @dataclass(frozen=True)
-class DeleteJob:
+class DeleteJob(Action):
     pass
 
 
 @dataclass(frozen=True)
-class DeleteDomain:
+class DeleteDomain(Action):
     pass
 
 
 @dataclass(frozen=True)
-class EndRun:
+class EndRun(Action):
     """Removes the run, which frees its nodes. A stored result stays."""
 
 
 @dataclass(frozen=True)
-class PruneRecord:
+class PruneRecord(Action):
     nodes: tuple[str, ...]
-
-
-Action = (
-    PostEvent
-    | SetFinalizer
-    | StoreRoster
-    | WriteStatus
-    | DeleteValidation
-    | CreateValidation
-    | BeginRun
-    | Launch
-    | SaveRun
-    | Judge
-    | Abort
-    | Compare
-    | CommitResult
-    | DeleteJob
-    | DeleteDomain
-    | EndRun
-    | PruneRecord
-)
 
 
 @dataclass(frozen=True)

@@ -3,22 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 from commval.api.schedule import ScheduleSpec
 from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval_operator.model import names
 from commval_operator.model.stored import NodeRecord, Quarantine, Result, Roster, Run
+from commval_operator.model.taints import Taint
 from commval_operator.settings import Settings
 
 NEVER = datetime.min.replace(tzinfo=UTC)
-
-
-class Taint(NamedTuple):
-    key: str
-    value: str
-    effect: str
 
 
 @dataclass(frozen=True, slots=True)

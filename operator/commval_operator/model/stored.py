@@ -10,12 +10,13 @@ import zlib
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from commval.api.model import Backend, Model, WorkloadType
 from commval.judge import SpeedSummary
+from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
 
 ROSTER_KEY = "roster.json.gz"
@@ -24,6 +25,7 @@ PLAN_KEY = "plan.json.gz"
 RESULT_KEY = "result.json"
 REPORT_KEY = "report.json.gz"
 CONFIG_MAP_BYTES = 1 << 20
+_TEXT = 1000
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 
@@ -129,6 +131,15 @@ class FindingSummary(_Stored):
     acted_on: bool = False
     """It was settled before the groups were compared, and a repair may have answered it since."""
 
+    @classmethod
+    def of(cls, finding: Finding, *, worded: bool = True) -> Self:
+        figures = {"measured", "expected", "unit"} if finding.suspects else set()
+        return cls(
+            **finding.model_dump(include={"kind", "scope", "suspects", "workloads", *figures}),
+            message=clipped(finding.message, _TEXT) if worded else "",
+            next_step=clipped(finding.next_step, _TEXT) if worded else "",
+        )
+
     def as_finding(self) -> Finding:
         return Finding(**self.model_dump(by_alias=False, exclude={"acted_on"}))
 
@@ -182,6 +193,18 @@ class Result(_Stored):
     settled: bool = False
     """The record and the nodes have been brought into line with it."""
     node_actions: list[str] = []
+
+    @classmethod
+    def without_report(cls, group: str, backend: Backend, at: datetime, why: Finding) -> Self:
+        """For a group whose own result cannot be stored or read."""
+        return cls(
+            group=group,
+            verdict=Verdict.INCONCLUSIVE,
+            backend=backend,
+            completed_at=at,
+            findings=[FindingSummary.of(why)],
+            settled=True,
+        )
 
     @property
     def is_provisional_pass(self) -> bool:

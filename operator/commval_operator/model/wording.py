@@ -2,20 +2,13 @@
 
 from collections.abc import Sequence
 
+from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind
-
-
-def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return separator.join(items[:most]) + rest
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def sentence(text: str) -> str:
@@ -28,8 +21,8 @@ def setup_error(message: str, next_step: str) -> Finding:
     )
 
 
-def unreadable_report(config_map: str) -> Finding:
+def unreadable(what: str, config_map: str) -> Finding:
     return setup_error(
-        f"The report in ConfigMap {config_map} is damaged, or from a later commval",
+        f"The {what} in ConfigMap {config_map} is damaged, or from a later commval",
         "Upgrade commval, or run the validation again.",
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import NamedTuple
 
 from commval.api.status import GroupPhase
 from commval_operator.model import names
@@ -14,6 +15,14 @@ from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.runs.progress import Progress
 
 _BLIP = timedelta(seconds=5)
+
+
+class Context(NamedTuple):
+    """What all validations share in one pass, which goes through them oldest first."""
+
+    snapshot: Snapshot
+    reservations: Reservations
+    health: NodeHealthIndex
 
 
 @dataclass
@@ -37,13 +46,8 @@ def _persists(retry: RetryState | None, snapshot: Snapshot) -> bool:
     return retry is not None and snapshot.now - retry.since > _BLIP
 
 
-def admit(
-    validation: Validation,
-    waiting: list[RosterGroup],
-    snapshot: Snapshot,
-    reservations: Reservations,
-    health: NodeHealthIndex,
-) -> Admission:
+def admit(validation: Validation, waiting: list[RosterGroup], context: Context) -> Admission:
+    snapshot, reservations, health = context
     spec, meta = validation.spec, validation.meta
     fleet, capabilities = usable_fleet(validation, snapshot), snapshot.capabilities[meta.namespace]
     slots = spec.max_parallel_groups - sum(bool(g.run) for g in validation.groups.values())

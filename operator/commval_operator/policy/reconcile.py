@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from commval_operator.model.actions import PruneRecord, Step
 from commval_operator.model.snapshot import Group, Meta, Snapshot
+from commval_operator.policy.admission import Context
 from commval_operator.policy.placement.node_selection import needs_usage
 from commval_operator.policy.placement.reservations import Reservations, in_order_of_arrival
 from commval_operator.policy.results.records import NodeHealthIndex
@@ -31,17 +32,15 @@ class Decision:
 def reconcile(snapshot: Snapshot) -> Decision:
     decision = Decision()
     validations = in_order_of_arrival(snapshot.validations)
-    reservations, health = (
-        Reservations(validations),
-        NodeHealthIndex(snapshot.records, snapshot.unread),
-    )
+    health = NodeHealthIndex(snapshot.records, snapshot.unread)
+    context = Context(snapshot, Reservations(validations), health)
     by_schedule = defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)
         if validation.meta.namespace not in snapshot.capabilities:
             continue
         try:
-            outcome = reconcile_validation(validation, snapshot, reservations, health)
+            outcome = reconcile_validation(validation, context)
         except Exception as error:
             decision.errors.append((validation.meta, error))
             continue

@@ -7,6 +7,7 @@ from cronsim import CronSim
 
 from commval.api.schedule import ScheduleSpec
 from commval.api.status import READY, Phase, ScheduleStatus
+from commval.judge.words import clipped
 from commval_operator.model.actions import (
     Action,
     CreateValidation,
@@ -15,7 +16,6 @@ from commval_operator.model.actions import (
     WriteStatus,
 )
 from commval_operator.model.snapshot import Schedule, Validation
-from commval_operator.model.wording import clipped
 from commval_operator.policy.status import condition
 
 _LOOK_BACK = [timedelta(hours=2), timedelta(days=2), timedelta(days=62)]

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase, Phase, ValidationStatus
-from commval.report.model import Finding, Verdict
+from commval.judge.words import counted
+from commval.report.model import Finding
 from commval_operator.model import names
 from commval_operator.model.actions import (
     Abort,
@@ -19,16 +20,14 @@ from commval_operator.model.actions import (
     WriteStatus,
 )
 from commval_operator.model.snapshot import Fleet, Group, RetryState, Snapshot, Validation
-from commval_operator.model.stored import Result, Roster
-from commval_operator.model.wording import counted, setup_error, some
+from commval_operator.model.stored import FindingSummary, Result, Roster
+from commval_operator.model.wording import setup_error, some
 from commval_operator.policy import status
-from commval_operator.policy.admission import admit, usable_fleet
+from commval_operator.policy.admission import Context, admit, usable_fleet
 from commval_operator.policy.placement.grouping import form_groups
-from commval_operator.policy.placement.reservations import Reservations
 from commval_operator.policy.results import records
 from commval_operator.policy.results.comparison import comparisons
 from commval_operator.policy.results.records import NodeHealthIndex
-from commval_operator.policy.results.summary import summarise_finding
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.teardown import is_clear, tear_down
 
@@ -44,11 +43,10 @@ class Outcome:
     wake_at: datetime | None = None
 
 
-def reconcile_validation(
-    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
-) -> Outcome:
+def reconcile_validation(validation: Validation, context: Context) -> Outcome:
+    snapshot = context.snapshot
     if validation.meta.deleting_since or validation.status.phase.is_final:
-        return _wind_up(validation, snapshot, reservations, health)
+        return _wind_up(validation, context)
     if snapshot.settings.draining:
         validation = replace(validation, spec=validation.spec.model_copy(update={"suspend": True}))
     if validation.problem:
@@ -57,8 +55,8 @@ def reconcile_validation(
             validation, _status_actions(validation, _refused(validation, finding, snapshot))
         )
     if validation.roster is None:
-        return _begin(validation, snapshot, reservations, health)
-    return _advance(_with_unstorable_results(validation, snapshot), snapshot, reservations, health)
+        return _begin(validation, context)
+    return _advance(_with_unstorable_results(validation, snapshot), context)
 
 
 def _own_step(validation: Validation, actions: list[Action]) -> Outcome:
@@ -78,7 +76,7 @@ def _status_actions(validation: Validation, new: ValidationStatus) -> list[Actio
 
 
 def _refused(validation: Validation, finding: Finding, snapshot: Snapshot) -> ValidationStatus:
-    body = ValidationStatus(findings=[status.finding_status(None, summarise_finding(finding))])
+    body = ValidationStatus(findings=[status.finding_status(None, FindingSummary.of(finding))])
     return status.headed(body, validation, Phase.INCONCLUSIVE, finding.message, snapshot.now)
 
 
@@ -88,9 +86,8 @@ def _has_lasted(retry: RetryState | None, validation: Validation, snapshot: Snap
     return retry is not None and old_enough and retry.lasted(snapshot.now) > limit
 
 
-def _begin(
-    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
-) -> Outcome:
+def _begin(validation: Validation, context: Context) -> Outcome:
+    snapshot, reservations, health = context
     spec, now, fleet = validation.spec, snapshot.now, usable_fleet(validation, snapshot)
     retry = validation.retry or (None if fleet or spec.suspend else snapshot.fleet_retry)
     actions: list[Action] = []
@@ -134,7 +131,7 @@ def _departures(
 
 
 def _with_unstorable_results(validation: Validation, snapshot: Snapshot) -> Validation:
-    """A group that cannot be stored or lined up for too long ends in the status alone."""
+    """A group that cannot be stored or given its nodes for too long ends in the status alone."""
     groups = dict(validation.groups)
     of_all = None if usable_fleet(validation, snapshot) else snapshot.fleet_retry
     if validation.retry and validation.retry.action is SetFinalizer:
@@ -144,26 +141,14 @@ def _with_unstorable_results(validation: Validation, snapshot: Snapshot) -> Vali
         untouched = group.version is None and not group.acting and not group.children.exist
         if retry and untouched and _has_lasted(retry, validation, snapshot):
             finding = setup_error(f"The group cannot start: {retry.message}", _SEE_DOCTOR)
-            result = Result(
-                group=name,
-                verdict=Verdict.INCONCLUSIVE,
-                backend=validation.spec.backend,
-                completed_at=retry.since,
-                findings=[summarise_finding(finding)],
-                settled=True,
-            )
+            result = Result.without_report(name, validation.spec.backend, retry.since, finding)
             groups[name] = replace(group, result=result)
     return replace(validation, groups=groups)
 
 
-def _aftermath(
-    validation: Validation,
-    group: Group,
-    snapshot: Snapshot,
-    reservations: Reservations,
-    health: NodeHealthIndex,
-) -> tuple[Action, ...]:
+def _aftermath(validation: Validation, group: Group, context: Context) -> tuple[Action, ...]:
     """The nodes stay held until they are settled, so the next validation sees their new state."""
+    snapshot, reservations, health = context
     result = group.result
     if result is None or result.settled or snapshot.settings.draining:
         return tear_down(validation.spec, group)
@@ -187,16 +172,14 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
-def _advance(
-    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
-) -> Outcome:
+def _advance(validation: Validation, context: Context) -> Outcome:
     assert validation.roster is not None
-    spec, entries = validation.spec, validation.roster.by_name
+    spec, entries, snapshot = validation.spec, validation.roster.by_name, context.snapshot
     progress: dict[str, Progress] = {}
     for name, group in validation.groups.items():
         run = group.run
         if group.result:
-            actions = _aftermath(validation, group, snapshot, reservations, health)
+            actions = _aftermath(validation, group, context)
             progress[name] = Progress(status.phase_of(group.result), None, actions)
         elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
             message = None if is_clear(group) else "Stopping"
@@ -209,13 +192,13 @@ def _advance(
             lost = setup_error(f"ConfigMap {group.object_name} was deleted", "Run it again.")
             progress[name] = Progress(GroupPhase.RUNNING, None, (Abort((lost,)),))
     waiting = [entry for name, entry in entries.items() if name not in progress]
-    admission = admit(validation, waiting, snapshot, reservations, health)
+    admission = admit(validation, waiting, context)
     progress |= admission.progress
 
     groups = validation.groups.values()
     results = {name: result for name in entries if (result := validation.groups[name].result)}
     if len(results) == len(entries):
-        for name, compare in comparisons(results, health).items():
+        for name, compare in comparisons(results, context.health).items():
             progress[name] = replace(progress[name], actions=(compare,))
     steps = [
         Step(progress[group.name].actions, validation, group)
@@ -240,16 +223,13 @@ def _advance(
     return Outcome(_own_step(validation, own).steps + steps, admission.needs_fleet)
 
 
-def _wind_up(
-    validation: Validation, snapshot: Snapshot, reservations: Reservations, health: NodeHealthIndex
-) -> Outcome:
+def _wind_up(validation: Validation, context: Context) -> Outcome:
     """For a validation that has ended or is being deleted."""
     meta, old = validation.meta, validation.status
     steps = [
         Step(left, validation, group)
         for group in validation.groups.values()
-        if not group.acting
-        and (left := _aftermath(validation, group, snapshot, reservations, health))
+        if not group.acting and (left := _aftermath(validation, group, context))
     ]
     if steps or not all(map(is_clear, validation.groups.values())):
         return Outcome(steps)
@@ -258,7 +238,7 @@ def _wind_up(
         ttl = validation.spec.ttl_seconds_after_finished
         if ttl is not None and old.completion_time:
             expiry = old.completion_time + timedelta(seconds=ttl)
-        if expiry and expiry <= snapshot.now:
+        if expiry and expiry <= context.snapshot.now:
             actions.append(DeleteValidation(meta))
         elif old.observed_generation != meta.generation:
             actions.append(

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from commval.loading.loader import parse_spec
-from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Record, Taint
+from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Record
 from commval_operator.model.stored import Quarantine
+from commval_operator.model.taints import Taint
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.node_selection import select_nodes
 from commval_operator.policy.results.records import NodeHealthIndex, updated_records

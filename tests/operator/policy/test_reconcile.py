@@ -15,9 +15,9 @@ from commval_operator.kube.manifests import mpi_job, plan_for
 from commval_operator.model import actions as do
 from commval_operator.model import names
 from commval_operator.model.snapshot import Children, Domain, Group, Job, Record, RetryState
+from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.policy.results.records import NodeHealthIndex, updated_records
-from commval_operator.policy.results.summary import summarise_finding
 from commval_operator.policy.runs.progress import follow
 from commval_operator.policy.runs.teardown import tear_down
 from tests.operator.builders import (
@@ -206,7 +206,7 @@ def test_a_split_rack_that_is_too_busy_to_test_still_enters_the_record():
     halves = rack("a", 9) + rack("b", 9, rack="a")
     nightly = validation(halves, target={"rackLabel": "rack", "onlyIdle": True})
     ((_, abort),) = asked(do.Abort, halves, nightly, busy=[tray.name for tray in halves])
-    split = result(*map(summarise_finding, abort.findings), nodes=[], thorough=False)
+    split = result(*map(FindingSummary.of, abort.findings), nodes=[], thorough=False)
     ((_, commit),) = asked(do.CommitResult, halves, with_group(nightly, "a", result=split))
     failures = {node: record.failures[0].kind for node, record in commit.records.items()}
     assert failures == dict.fromkeys(A[:9], "FabricUnhealthy")

@@ -37,7 +37,7 @@ def history(*results):
 
 def failing(*results):
     health = NodeHealthIndex(history(*results))
-    return sorted(name for name in health.newest if health.is_failing(name))
+    return sorted(name for name in health.newest if bool(health.failures_of(name)))
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_two_failed_workloads_may_pass_in_two_runs():
 
 @pytest.mark.parametrize(("thorough", "expected"), [(True, after(0)), (False, None)])
 def test_a_bystander_passes_only_if_everything_ran(thorough, expected):
-    record = NodeHealthIndex(history(result(finding("a"), thorough=thorough))).of("b")
+    record = NodeHealthIndex(history(result(finding("a"), thorough=thorough))).newest.get("b")
     assert (record and record.last_pass) == expected
 
 
@@ -97,14 +97,14 @@ def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
 )
 def test_a_test_of_less_nvlink_leaves_a_tray_in_its_rack_and_no_fresher(first, second, kept):
     records = history(result(reach=first), result(at=1, reach=second, group="other"))
-    record = NodeHealthIndex(records).of("a")
+    record = NodeHealthIndex(records).newest.get("a")
     assert (record.group, record.last_pass) == (("rack", after(0)) if kept else ("other", after(1)))
 
 
 def test_a_failure_across_racks_is_recorded_and_cleared_under_the_tray_s_own_rack():
     across = {"reach": Interconnect.NETWORK, "group": "all"}
     results = [result(), result(finding("a"), at=1, **across), result(at=2, **across)]
-    failed = NodeHealthIndex(history(*results[:2])).of("a")
+    failed = NodeHealthIndex(history(*results[:2])).newest.get("a")
     assert (failed.group, [failure.group for failure in failed.failures]) == ("rack", ["all"])
     assert failing(*results) == []
 
@@ -166,9 +166,9 @@ def test_a_later_failure_that_touched_no_node_also_holds_the_release():
 
 
 def test_a_tray_tested_alone_under_its_rack_s_name_is_no_fresher():
-    assert NodeHealthIndex(history(result(), result(at=1, nodes=["a"]))).of("a").last_pass == after(
-        0
-    )
+    assert NodeHealthIndex(history(result(), result(at=1, nodes=["a"]))).newest.get(
+        "a"
+    ).last_pass == after(0)
 
 
 def test_a_failure_in_a_namespace_that_could_not_be_read_is_not_overwritten():
@@ -177,8 +177,8 @@ def test_a_failure_in_a_namespace_that_could_not_be_read_is_not_overwritten():
     other_workload = result(at=1, proven=[ALLREDUCE])
     newer = Record("other", "record", "1", updated_records(other_workload, meta(), blind))
     health = NodeHealthIndex([failed, newer])
-    assert (health.is_failing("a"), health.superseded(failed)) == (True, ())
+    assert (bool(health.failures_of("a")), health.superseded(failed)) == (True, ())
 
     passed = replace(newer, nodes=updated_records(result(at=2), meta(), health))
     health = NodeHealthIndex([failed, passed])
-    assert (health.is_failing("a"), health.superseded(failed)) == (False, ("a", "b"))
+    assert (bool(health.failures_of("a")), health.superseded(failed)) == (False, ("a", "b"))

@@ -37,8 +37,8 @@ from commval_operator.model.snapshot import (
     Snapshot,
     Validation,
 )
+from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.results.summary import summarise_finding
 from tests.operator.builders import NOW, SETTINGS, by_name, finding, rack, result
 
 TARGETS = [
@@ -228,7 +228,7 @@ class Cluster(RuleBasedStateMachine):
     def judged(self, action, step, slot):
         group = step.group
         findings = [*action.findings, *(group.run.findings if group.run else [])]
-        found, nodes = [summarise_finding(each) for each in findings], []
+        found, nodes = [FindingSummary.of(each) for each in findings], []
         if isinstance(action, do.Judge) and slot.evidence:
             nodes = group.run.nodes
             found += [finding(nodes[0])] if slot.evidence == "bad" else []
@@ -480,9 +480,9 @@ def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
     reached = {
         "Launch",
         "Judge",
-        "GiveUp",
+        "Abort",
         "Compare",
-        "Settle",
+        "CommitResult",
         "DeleteDomain",
         "DeleteValidation",
         "PruneRecord",

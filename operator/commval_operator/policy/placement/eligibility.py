@@ -1,45 +1,23 @@
 """Whether a node can be tested, and if not, why."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from commval.api.kubernetes import Toleration
 from commval.api.model import Backend
 from commval.api.spec import ValidationSpec
+from commval.judge.words import counted
 from commval_operator.model import names
-from commval_operator.model.snapshot import Node, Taint
+from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup
-from commval_operator.model.wording import counted
-
-CORDON_TAINT = "node.kubernetes.io/unschedulable"
+from commval_operator.model.taints import is_tolerated, tolerations
 
 
 class Ineligible(NamedTuple):
     reason: str
     """Follows the node's name in a sentence."""
     remedy: str
-
-
-def tolerations(spec: ValidationSpec, *, cordoned: bool) -> list[Toleration]:
-    """Our own taint is among them, or a quarantined tray could never be cleared."""
-    keys = [names.GPU_RESOURCE, "kubernetes.io/arch", names.QUARANTINE_KEY]
-    return [
-        *(
-            Toleration(key=key, operator="Exists", effect="NoSchedule")
-            for key in ([*keys, CORDON_TAINT] if cordoned else keys)
-        ),
-        *spec.tolerations,
-    ]
-
-
-def is_tolerated(taint: Taint, by: Iterable[Toleration]) -> bool:
-    return taint.effect == "PreferNoSchedule" or any(
-        (toleration.effect or taint.effect) == taint.effect
-        and (toleration.key or taint.key) == taint.key
-        and (toleration.operator == "Exists" or (toleration.value or "") == taint.value)
-        for toleration in by
-    )
 
 
 def ineligible_nodes(

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from commval import limits
 from commval.api.model import Backend
 from commval.api.spec import GroupBy, ValidationSpec
+from commval.judge.words import counted
 from commval.report.model import Finding, FindingKind, Scope, Suspect
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup
-from commval_operator.model.wording import counted, setup_error, some
+from commval_operator.model.wording import setup_error, some
 from commval_operator.policy.placement.racks import TRAYS_IN_RACK, Racks, bucketed
 
 _RACK_PRODUCT = re.compile(r"GB[23]00")

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from commval.api.model import Backend
 from commval.api.spec import GroupBy, ValidationSpec
+from commval.judge.words import counted
 from commval.report.model import Finding, FindingKind, Scope, Suspect
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Node
 from commval_operator.model.stored import (
@@ -16,7 +17,7 @@ from commval_operator.model.stored import (
     StandingFailure,
     TopologySnapshot,
 )
-from commval_operator.model.wording import counted, setup_error, some
+from commval_operator.model.wording import setup_error, some
 from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
 from commval_operator.policy.placement.racks import Racks
 from commval_operator.policy.results.records import NodeHealthIndex

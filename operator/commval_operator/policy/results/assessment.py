@@ -9,9 +9,9 @@ from commval.evidence.model import Evidence, Fault
 from commval.evidence.redaction import Redactor, hiding
 from commval.judge import judge_group
 from commval.judge.advice.signatures import signatures
+from commval.judge.words import counted
 from commval.report.model import Finding, FindingKind, GroupReport
 from commval_operator.model.stored import Run
-from commval_operator.model.wording import counted
 
 
 def evidence_in(log: bytes, plan: Plan, spec: ValidationSpec) -> Evidence:
@@ -25,8 +25,8 @@ def evidence_in(log: bytes, plan: Plan, spec: ValidationSpec) -> Evidence:
         for line in log.split(b"\n")
     )
     evidence = read_evidence(b"\n".join(lines) if values else log)
-    for part in (evidence, *evidence.workloads):
-        part.faults = [Fault(**redact.in_fields(each.model_dump())) for each in part.faults]
+    for faults in (evidence.faults, *(workload.faults for workload in evidence.workloads)):
+        faults[:] = [Fault(**redact.in_fields(each.model_dump())) for each in faults]
     return evidence
 
 

@@ -11,9 +11,9 @@ from commval.report.model import GroupReport, Verdict, worst
 from commval_operator.model.actions import Compare
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import FindingSummary, Result
-from commval_operator.model.wording import unreadable_report
+from commval_operator.model.wording import unreadable
 from commval_operator.policy.results.records import NodeHealthIndex
-from commval_operator.policy.results.summary import summarise, summarise_finding
+from commval_operator.policy.results.summary import summarise
 
 
 def awaits_comparison(result: Result, validation: Validation) -> bool:
@@ -67,7 +67,7 @@ def after_comparison(old: Result, report: GroupReport, vouched: Sequence[Workloa
 
 def not_compared(old: Result, config_map: str) -> Result:
     """For a group whose report cannot be read. Its failures stand, and its pass does not."""
-    findings = [*old.findings, summarise_finding(unreadable_report(config_map))]
+    findings = [*old.findings, FindingSummary.of(unreadable("report", config_map))]
     verdict = worst(finding.kind.verdict for finding in findings)
     return _compared(old, findings, verdict=verdict, proven=[], thorough=False)
 

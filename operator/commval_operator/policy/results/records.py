@@ -31,17 +31,11 @@ class NodeHealthIndex:
                 failures = combined(entry.failures, self.newest[node].failures)
                 self.newest[node] = self.newest[node].model_copy(update={"failures": failures})
 
-    def of(self, node: str) -> NodeRecord | None:
-        return self.newest.get(node)
-
     def tested_at(self, node: str) -> datetime:
         return self.newest[node].tested_at if node in self.newest else NEVER
 
     def failures_of(self, node: str) -> list[StandingFailure]:
         return self.newest[node].failures if node in self.newest else []
-
-    def is_failing(self, node: str) -> bool:
-        return bool(self.failures_of(node))
 
     def awaits_judged_speed(self, node: str) -> bool:
         return any(each.too_slow or each.under_floor for each in self.failures_of(node))
@@ -189,7 +183,7 @@ def updated_records(
     news = failures_in(news_of(result), validation) if result.compared else {}
     records = {}
     for node in dict.fromkeys([*failures, *result.nodes]):
-        old = health.of(node)
+        old = health.newest.get(node)
         if old and old.tested_at > at:
             if result.compared and (amended := _amended(old, result, news.get(node, []))):
                 records[node] = amended.model_copy(update={"unread": health.unread})

@@ -9,7 +9,7 @@ from commval.api.model import WorkloadType
 from commval.catalogue import WORKLOADS
 from commval.evidence.model import PairMatrix
 from commval.judge import speed_summary
-from commval.report.model import Finding, FindingKind, GroupReport, Measurement, Verdict
+from commval.report.model import FindingKind, GroupReport, Measurement, Verdict
 from commval_operator.model.stored import (
     FindingSummary,
     Headline,
@@ -18,24 +18,8 @@ from commval_operator.model.stored import (
     Run,
     TopologySnapshot,
 )
-from commval_operator.model.wording import clipped
 
 _WORDED_FINDINGS = 20
-_TEXT = 1000
-
-
-def summarise_finding(finding: Finding, *, worded: bool = True) -> FindingSummary:
-    return FindingSummary(
-        kind=finding.kind,
-        scope=finding.scope,
-        suspects=finding.suspects,
-        workloads=finding.workloads,
-        message=clipped(finding.message, _TEXT) if worded else "",
-        next_step=clipped(finding.next_step, _TEXT) if worded else "",
-        measured=finding.measured if finding.suspects else None,
-        expected=finding.expected if finding.suspects else None,
-        unit=finding.unit if finding.suspects else None,
-    )
 
 
 def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
@@ -67,7 +51,7 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         topology=run.topology if run else TopologySnapshot(),
         queued_seconds=run.queued_seconds if run else 0,
         findings=[
-            summarise_finding(finding, worded=place < _WORDED_FINDINGS)
+            FindingSummary.of(finding, worded=place < _WORDED_FINDINGS)
             for place, finding in enumerate(report.findings)
         ],
         workloads=passed,

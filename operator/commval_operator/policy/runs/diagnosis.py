@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from commval.judge.words import clipped
 from commval_operator.model import names
 from commval_operator.model.actions import Launch
 from commval_operator.model.snapshot import Children, Group, Pod
 from commval_operator.model.stored import Run
-from commval_operator.model.wording import clipped
 
 _IMAGE = "Check the image's name, its architecture (Grace is arm64) and imagePullSecrets."
 _DRIVER = "Check that NVIDIA's DRA driver runs: its controller, and its plugin on each node."

@@ -5,12 +5,13 @@ from datetime import datetime, timedelta
 
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase
+from commval.judge.words import counted
 from commval.report.model import Finding
 from commval.units import format_duration
 from commval_operator.model.actions import Abort, Action, Judge, Launch, PostEvent, SaveRun
 from commval_operator.model.snapshot import Fleet, Group, Pod
 from commval_operator.model.stored import Run
-from commval_operator.model.wording import counted, setup_error
+from commval_operator.model.wording import setup_error
 from commval_operator.policy.runs.diagnosis import diagnose
 from commval_operator.policy.runs.losses import how_it_ended, lost_nodes, lost_workers
 

@@ -1,0 +1,40 @@
+"""Taints and tolerations. Choosing nodes and writing pods must agree on them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from commval.api.kubernetes import Toleration
+from commval.api.spec import ValidationSpec
+from commval_operator.model import names
+
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+QUARANTINE_TAINT = Taint(names.QUARANTINE_KEY, "true", "NoSchedule")
+
+
+def tolerations(spec: ValidationSpec, *, cordoned: bool) -> list[Toleration]:
+    """Our own taint is among them, or a quarantined tray could never be cleared."""
+    keys = [names.GPU_RESOURCE, "kubernetes.io/arch", names.QUARANTINE_KEY]
+    return [
+        *(
+            Toleration(key=key, operator="Exists", effect="NoSchedule")
+            for key in ([*keys, CORDON_TAINT] if cordoned else keys)
+        ),
+        *spec.tolerations,
+    ]
+
+
+def is_tolerated(taint: Taint, by: Iterable[Toleration]) -> bool:
+    return taint.effect == "PreferNoSchedule" or any(
+        (toleration.effect or taint.effect) == taint.effect
+        and (toleration.key or taint.key) == taint.key
+        and (toleration.operator == "Exists" or (toleration.value or "") == taint.value)
+        for toleration in by
+    )
