@@ -12,7 +12,7 @@ _PAGE = """\
 
 The operator serves `/metrics` on port 8080. It computes them from stored results, so they survive
 a restart. Scrape with `honor_labels: true`, as the chart's ServiceMonitor does: `namespace` is the
-validation's. [Monitoring](../tasks/monitor.md) has the dashboards and alerts that use them.
+validation's. The [dashboards and alerts](../tasks/monitor.md) use them.
 
 `group` is the rack or clique, `node` is a tray and `kind` is a finding's kind. `validation` is the
 schedule's name for a scheduled run, so that its series continue from night to night.
@@ -24,7 +24,7 @@ a schedule's latest finished run no longer has the group.
 
 {results}
 
-## The lasting record
+## Each node's record
 
 Each node's latest conclusive result, from whichever validation. It outlives validations, and `cpu`
 runs and drills never enter it.

@@ -58,7 +58,7 @@ prometheusRule:
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
-  # Where your team reads docs/tasks/monitor.md. Each alert then links to its entry.
+  # Where your team reads docs/tasks/alerts.md. Each alert then links to its entry.
   runbookUrl: ""
   rackFailed:
     severity: critical

@@ -69,8 +69,7 @@ def test_a_bad_value_is_named(values, named):
 
 
 def test_every_value_is_documented():
-    page = (tools.REPOSITORY / "docs/tasks/install.md").read_text()
-    page += (tools.REPOSITORY / "docs/tasks/monitor.md").read_text()
+    page = (tools.REPOSITORY / "docs/reference/chart.md").read_text()
 
     def keys(schema):
         for name, inner in schema.get("properties", {}).items():
@@ -148,7 +147,7 @@ def test_each_alert_has_a_runbook_entry_and_only_a_failure_pages():
     options = {"enabled": True, "runbookUrl": url, "alertLabels": {"team": "fleet"}}
     groups = one(render({"prometheusRule": options}), "PrometheusRule")["spec"]["groups"]
     alerts = [rule for group in groups for rule in group["rules"] if "alert" in rule]
-    page = (tools.REPOSITORY / "docs/tasks/monitor.md").read_text()
+    page = (tools.REPOSITORY / "docs/tasks/alerts.md").read_text()
     assert {rule["alert"] for rule in alerts} == set(re.findall(r"^### (Commval\w+)$", page, re.M))
     for rule in alerts:
         severity = "critical" if rule["alert"] == "CommvalRackFailed" else "warning"

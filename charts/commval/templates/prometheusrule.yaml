@@ -3,7 +3,7 @@
 {{- end }}
 
 {{- define "commval.runbook" -}}
-{{ if .rules.runbookUrl }}runbook_url{{ else }}runbook{{ end }}: {{ printf "%s#%s" (.rules.runbookUrl | default "docs/tasks/monitor.md") (lower .name) | quote }}
+{{ if .rules.runbookUrl }}runbook_url{{ else }}runbook{{ end }}: {{ printf "%s#%s" (.rules.runbookUrl | default "docs/tasks/alerts.md") (lower .name) | quote }}
 {{- end }}
 
 {{- if .Values.prometheusRule.enabled }}
