@@ -1,6 +1,8 @@
 """Whatever the docs point to exists, and so does every page that something points to."""
 
 import re
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,9 +14,6 @@ from tests.released.surface import names
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SOURCES = ["commval", "operator", "workloads", "charts", "examples", "lab", "monitoring", "scripts"]
-# A page may name a file from the root or from inside a package.
-BASES = [ROOT / each for each in (".", "commval", "operator/commval_operator")]
-BASES.append(ROOT / "workloads/commval_workloads")
 # add-a-workload.md has its reader write these.
 TO_BE_WRITTEN = "ring_pass.py"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -42,6 +41,13 @@ def links(page):
             yield (page.parent / url.path).resolve() if url.path else page, url.fragment
 
 
+@cache
+def all_paths():
+    folders = [path for path in ROOT.iterdir() if path.is_dir() and not path.name.startswith(".")]
+    paths = [*folders, *(path for folder in folders for path in folder.rglob("*"))]
+    return "".join(f"/{path.relative_to(ROOT)}\n" for path in paths)
+
+
 def resolves(path, anchor):
     return path.exists() and (not anchor or anchor in anchors(path))
 
@@ -56,8 +62,16 @@ def test_the_files_that_it_names_exist(page):
     spans = [token.content for token in inline(page) if token.type == "code_inline"]
     named = {span for span in spans if re.fullmatch(r"(\w[\w-]*/)+(\w[\w-]*\.\w+)?", span)}
     named |= set(re.findall(r"\b(?:examples|charts|tests)/[\w./-]*\w", page.read_text()))
-    missing = [name for name in named if not any((base / name).exists() for base in BASES)]
+    # A page may leave out the folders that it has just named.
+    missing = [name for name in named if f"/{name.rstrip('/')}\n" not in all_paths()]
     assert [name for name in missing if not name.endswith(TO_BE_WRITTEN)] == []
+
+
+def test_the_modules_that_examples_import_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    modules = set(re.findall(r"(?:^from|python -m) ([\w.]+)", text, re.M))
+    assert modules
+    assert [module for module in modules if find_spec(module) is None] == []
 
 
 def test_every_page_can_be_reached_from_the_readme():
