@@ -6,11 +6,19 @@ from dataclasses import replace
 from commval.catalogue.plan import Plan
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_actions import node_patch
-from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.parsing import parse_node, parse_validation
 from commval_operator.kube.storage import StoredGroup, parse_config_map
 from commval_operator.model import actions as do
 from commval_operator.model import names, stored
-from commval_operator.model.snapshot import Children, Fleet, Job, Record
+from commval_operator.model.snapshot import (
+    Children,
+    ClusterCapabilities,
+    Domain,
+    Fleet,
+    Group,
+    Job,
+    Record,
+)
 from commval_operator.policy.reconcile import reconcile
 from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, snapshot, validation
 from tests.operator.stage import log_of
@@ -39,6 +47,19 @@ class Cluster:
             for each in nodes
         }
         self._ticks = itertools.count()
+
+    @classmethod
+    def restored(cls, item, config_maps, nodes):
+        """From a validation, ConfigMaps and nodes as a real API server held them."""
+        cluster, old = cls([parse_node(node) for node in nodes]), parse_validation(item)
+        cluster.config_maps = {each["metadata"]["name"]: each for each in config_maps}
+        cluster._marks = {node["metadata"]["name"]: node for node in nodes}
+        roster = cluster.config_maps[names.roster_name(old.meta.name, old.meta.uid)]
+        roster = parse_config_map(roster).roster
+        groups = {name: Group(name, "", Children(NOW)) for name in roster.by_name}
+        cluster.validations[old.meta.name] = replace(old, roster=roster, groups=groups)
+        cluster._ticks = itertools.count(int((roster.created_at - NOW).total_seconds()) + 60)
+        return cluster
 
     # What a test does and sees.
 
@@ -121,7 +142,8 @@ class Cluster:
             validations.append(replace(each, meta=meta, groups=groups))
         records = [entry for entry in entries.values() if isinstance(entry, Record)]
         fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset(), NOW)
-        return snapshot(nodes, *validations, records=records, fleet=fleet)
+        served = dict.fromkeys(["ns", "commval"], ClusterCapabilities())
+        return snapshot(nodes, *validations, records=records, fleet=fleet, capabilities=served)
 
     def _group(self, name, group, entries):
         object_name, key = self._object_name(name, group.name), f"{name}-{group.name}"
@@ -129,7 +151,10 @@ class Cluster:
         ended = replace(launcher(ended=True, phase="Succeeded"), name=key)
         pods = (ended,) if key in self.logs else ()
         running = entry.run and not entry.result
-        children = Children(NOW, Job(), pods=pods) if running else Children(NOW)
+        domain = Domain("domain") if running and entry.run.compute_domain else None
+        children = (
+            Children(NOW, Job(finished=bool(pods)), domain, pods) if running else Children(NOW)
+        )
         state = {"version": entry.version, "run": entry.run, "result": entry.result}
         return replace(group, object_name=object_name, children=children, **state)
 

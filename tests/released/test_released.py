@@ -11,22 +11,11 @@ from commval.loading.loader import load_resources
 from commval.report.file import read_report
 from commval.report.render import render_report
 from commval.units import parse_size
+from tests.released.holding import assert_holds
 from tests.released.surface import names
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/names.txt")]
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-
-
-def assert_holds(now, then):
-    """A later release may add fields, and must keep every value."""
-    if isinstance(then, dict):
-        for key, value in then.items():
-            assert_holds(now[key], value)
-    elif isinstance(then, list):
-        for pair in zip(now, then, strict=True):
-            assert_holds(*pair)
-    else:
-        assert now == then
 
 
 def test_no_name_has_gone(release):
