@@ -1,4 +1,4 @@
-"""`python -m commval_operator`."""
+"""`python -m commval_operator`: wires the parts together, and runs until it is told to stop."""
 
 import argparse
 import logging

@@ -1,4 +1,4 @@
-"""One JSON object a line, on stderr."""
+"""Logs as one JSON object a line, on stderr, so that a collector can index them by object."""
 
 import json
 import logging

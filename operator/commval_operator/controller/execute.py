@@ -1,4 +1,4 @@
-"""Carries out the actions of a step."""
+"""Carries out the actions of a step. Every write of the loop starts here."""
 
 import logging
 from collections.abc import Callable, Iterator

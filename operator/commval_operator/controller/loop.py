@@ -1,4 +1,4 @@
-"""The loop: observe, decide with the pure `reconcile`, apply."""
+"""The loop: observe, decide with the pure `reconcile`, execute."""
 
 import logging
 import threading

@@ -53,7 +53,7 @@ class _Stored(Model):
 class RosterGroup(_Stored):
     name: str
     nodes: list[str] = []
-    """Every member, fit or not. Fitness is decided when the group gets its turn."""
+    """Every member. Whether each is eligible is decided when the group gets its turn."""
     gpus_per_node: int = 0
     expected_nodes: int | None = None
     needs_clique: bool = False

@@ -1,4 +1,4 @@
-"""One validation's next steps."""
+"""A validation's life: it forms groups, moves each one on, and ends when all are cleared away."""
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta

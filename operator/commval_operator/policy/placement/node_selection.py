@@ -1,4 +1,4 @@
-"""Who takes part when a group gets its turn: the fit, and with onlyIdle or withPeers, the idle."""
+"""Which nodes take part in a run: the eligible, and with onlyIdle or withPeers only the idle."""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping
