@@ -123,7 +123,9 @@ def test_drift_is_against_a_rack_s_own_comparable_history(lab):
         (FAILED, "broken"),
     }
     recorded = 'commval:comparable_bandwidth_bytes_per_second:min{group="drifting", node!=""}'
-    assert [speed for _, speed in lab.prometheus.query(recorded)] == [760e9, 760e9]
+    assert [speed for _, speed in lab.prometheus.query(recorded)] == [746.7e9] * 2, (
+        "95% of 786 GB/s"
+    )
     left_out = '{group=~"small|unjudged"}'
     exported = lab.prometheus.query(f"commval_bus_bandwidth_bytes_per_second{left_out}")
     assert {labels["group"] for labels, _ in exported} == {"small", "unjudged"}

@@ -93,7 +93,7 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     [(suspect, _)] = fleet.ask(fleet.panels["Suspects"]["targets"][0])
     assert (suspect["node"], suspect["gpu"], suspect["report"]) == ("bad-tray-2", "2", "nightly")
     assert rack.values("Trays", "node") == {"bad-tray-1": 1, "bad-tray-2": 0}
-    assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 800e9, "bad-tray-2": 640e9}
+    assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 786e9, "bad-tray-2": 628.8e9}
 
     # The newest result counts, but no Inconclusive hides a failure.
     racks.silent = {"bad"}

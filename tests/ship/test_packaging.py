@@ -134,7 +134,8 @@ def test_the_operator_reaches_a_verdict(installed, lab, spec):
         )
     finally:
         operator.kill()
-    result = installed.run("kubectl-commval", "report", "installed", f"--kubeconfig={kubeconfig}")
+    as_user = f"--kubeconfig={lab.kubeconfig}"
+    result = installed.run("kubectl-commval", "report", "installed", as_user)
     assert result.returncode == 3, "with no GPU nodes, nothing was tested"
     assert "Inconclusive" in result.stdout.title()
 
