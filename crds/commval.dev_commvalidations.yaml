@@ -193,7 +193,8 @@ spec:
                       lost their clique.
                   partitions:
                     default: 1
-                    description: The cliques that a rack is split into on purpose. More than this is FabricUnhealthy.
+                    description: The equal cliques that a rack is split into on purpose. More is FabricUnhealthy.
+                      For unequal ones, also set expectedNodes to the smallest.
                     maximum: 72
                     minimum: 1
                     type: integer
@@ -878,11 +879,12 @@ spec:
                 type: integer
                 description: The generation that this status describes.
               conditions:
-                description: Complete and Passed, for `kubectl wait`.
+                description: Complete, Passed and Failed, for `kubectl wait`. Inconclusive makes only
+                  Complete true.
                 items:
                   properties:
                     type:
-                      description: Complete or Passed for a validation, Ready for a schedule.
+                      description: Complete, Passed or Failed for a validation, Ready for a schedule.
                       type: string
                     status:
                       description: Whether the condition holds.

@@ -83,7 +83,8 @@ class Target(Model):
     rack_label: LabelKey | None = None
     """The node label that names racks. It names groups, and places trays that lost their clique."""
     partitions: int = Field(default=1, ge=1, le=72)
-    """The cliques that a rack is split into on purpose. More than this is FabricUnhealthy."""
+    """The equal cliques that a rack is split into on purpose. More is FabricUnhealthy. For
+    unequal ones, also set expectedNodes to the smallest."""
     with_peers: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
     """Adds this many idle clique-mates to nodeNames, to test a repaired tray over the fabric."""
     include_cordoned: bool = False

@@ -9,6 +9,7 @@ from commval.api.model import Model
 
 COMPLETE = "Complete"
 PASSED = "Passed"
+FAILED = "Failed"
 READY = "Ready"
 
 
@@ -39,7 +40,7 @@ class GroupPhase(StrEnum):
 
 class Condition(Model):
     type: str
-    """Complete or Passed for a validation, Ready for a schedule."""
+    """Complete, Passed or Failed for a validation, Ready for a schedule."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str
@@ -120,7 +121,7 @@ class ValidationStatus(Model):
     observed_generation: int | None = None
     """The generation that this status describes."""
     conditions: list[Condition] = []
-    """Complete and Passed, for `kubectl wait`."""
+    """Complete, Passed and Failed, for `kubectl wait`. Inconclusive makes only Complete true."""
     start_time: datetime | None = None
     """When the groups were chosen."""
     completion_time: datetime | None = None

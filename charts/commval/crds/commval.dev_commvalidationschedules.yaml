@@ -231,8 +231,8 @@ spec:
                               trays that lost their clique.
                           partitions:
                             default: 1
-                            description: The cliques that a rack is split into on purpose. More than this
-                              is FabricUnhealthy.
+                            description: The equal cliques that a rack is split into on purpose. More
+                              is FabricUnhealthy. For unequal ones, also set expectedNodes to the smallest.
                             maximum: 72
                             minimum: 1
                             type: integer
@@ -860,7 +860,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Complete or Passed for a validation, Ready for a schedule.
+                      description: Complete, Passed or Failed for a validation, Ready for a schedule.
                       type: string
                     status:
                       description: Whether the condition holds.

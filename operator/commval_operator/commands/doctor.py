@@ -18,8 +18,7 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.taints import QUARANTINE_TAINT, is_tolerated
 from commval_operator.model.wording import some
-from commval_operator.policy.placement.grouping import is_tray
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK
+from commval_operator.policy.placement.racks import TRAYS_IN_RACK, is_tray
 
 _INSTALL_MPI = "Install Kubeflow's mpi-operator, 0.8 or later."
 _INSTALL_DRIVER = "Install NVIDIA's DRA driver for GPUs, with ComputeDomains on."

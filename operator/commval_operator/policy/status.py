@@ -8,6 +8,7 @@ from typing import Literal
 from commval import limits
 from commval.api.status import (
     COMPLETE,
+    FAILED,
     PASSED,
     Condition,
     Coverage,
@@ -68,6 +69,7 @@ def headed(
     message = clipped(sentence(message), 2 * _MESSAGE)
     reason = "Suspended" if validation.spec.suspend and not final else str(phase)
     passed = phase is Phase.PASSED if final else None
+    failed = phase is Phase.FAILED if final else None
     return body.model_copy(
         update={
             "phase": phase,
@@ -77,6 +79,7 @@ def headed(
             "conditions": [
                 condition(earlier, COMPLETE, final, reason, message, meta, now),
                 condition(earlier, PASSED, passed, reason, message, meta, now),
+                condition(earlier, FAILED, failed, reason, message, meta, now),
             ],
         }
     )

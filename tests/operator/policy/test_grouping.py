@@ -115,6 +115,55 @@ def test_groups(nodes, target, expected):
     assert outline(nodes, target) == expected
 
 
+def partitioned(*sizes, **options):
+    trays = (
+        rack(f"p{n}", size, rack="a", clique=f"a.{n}", **options) for n, size in enumerate(sizes, 1)
+    )
+    return [tray for part in trays for tray in part]
+
+
+@pytest.mark.parametrize("label", [{}, RACKS])
+@pytest.mark.parametrize(
+    ("sizes", "target", "passes"),
+    [
+        ((9, 9), {"partitions": 2}, True),
+        ((18,), {"partitions": 2}, True),
+        ((9, 9), {"partitions": 3}, True),
+        ((5, 5, 4, 4), {"partitions": 4}, True),
+        ((16, 2), {"partitions": 2, "expectedNodes": 2}, True),
+        ((17, 1), {"partitions": 2}, False),
+        ((17,), {"partitions": 2}, False),
+        ((10, 8), {"partitions": 2}, False),
+        ((9, 3), {"partitions": 2}, False),
+        ((9, 8, 1), {"partitions": 2}, False),
+        ((5, 4, 4, 4), {"partitions": 4}, False),
+        ((16, 1), {"partitions": 2, "expectedNodes": 2}, False),
+    ],
+)
+def test_each_partition_needs_its_share_of_the_rack(sizes, target, passes, label):
+    kinds = {
+        kind
+        for _, *found in outline(partitioned(*sizes), target | label).values()
+        for kind in found
+    }
+    too_many = label and len(sizes) > target["partitions"]
+    assert kinds == (set() if passes else {"FabricUnhealthy" if too_many else "MissingNodes"})
+
+
+@pytest.mark.parametrize("product", ["NVIDIA-GB200", "Lab"])
+@pytest.mark.parametrize(("sizes", "kinds"), [((9, 9), ()), ((17, 1), ("MissingNodes",))])
+def test_naming_nodes_hides_no_stray_and_misses_no_unnamed_mate(sizes, kinds, product):
+    target = RACKS | {"partitions": 2, "nodeNames": ["p1-00", "p2-00"]}
+    assert outline(partitioned(*sizes, product=product), target) == {
+        "a.1": (1,),
+        "a.2": (1, *kinds),
+    }
+
+
+def test_a_cluster_may_hold_only_one_partition_of_a_rack():
+    assert outline(partitioned(9), {"partitions": 2}) == {"a.1": (9,)}
+
+
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [

@@ -247,7 +247,7 @@ def test_the_verdict_is_the_worst_and_skipping_everything_is_no_pass(verdicts, p
     conditions = {each.type: each.status for each in write.status.conditions}
     assert (write.status.phase, conditions) == (
         phase,
-        {"Complete": "True", "Passed": str(phase == "Passed")},
+        {"Complete": "True", "Passed": str(phase == "Passed"), "Failed": str(phase == "Failed")},
     )
 
 

@@ -1,6 +1,5 @@
 """Which nodes a validation covers, and which of them run together. No selected node is dropped."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -13,9 +12,8 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup
 from commval_operator.model.wording import setup_error, some
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK, Racks, bucketed
+from commval_operator.policy.placement.racks import TRAYS_IN_RACK, Racks, bucketed, is_tray
 
-_RACK_PRODUCT = re.compile(r"GB[23]00")
 _INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 
 
@@ -68,10 +66,6 @@ def _instance_type(node: Node) -> str:
 
 def _machine_type(node: Node) -> str:
     return f"{node.product}/{_instance_type(node)}"
-
-
-def is_tray(node: Node) -> bool:
-    return bool(_RACK_PRODUCT.search(node.product))
 
 
 class _Grouping:
@@ -132,10 +126,9 @@ class _Grouping:
         homeless = cliques.pop(None, [])
         groups = [group for name, nodes in racks.items() for group in self._split(str(name), nodes)]
         for clique, nodes in cliques.items():
-            whole = self._target.partitions == 1 and self._is_whole(
-                nodes, self._racks.by_clique[clique]
-            )
-            groups.append(self._clique(str(clique), nodes, TRAYS_IN_RACK if whole else None))
+            whole = self._is_whole(nodes, self._racks.by_clique[clique])
+            expected = self._racks.trays_due(str(clique)) if whole else None
+            groups.append(self._clique(str(clique), nodes, expected))
         groups.sort(key=lambda group: group.name)
         if homeless:
             members = [node.name for node in homeless]
@@ -156,18 +149,20 @@ class _Grouping:
         tested = parts[:allowed] or [(None, [])]
         # Trays that are lost or absent are counted against the smallest partition.
         elsewhere = len(strays) + sum(len(members) for _, members in tested[:-1])
-        whole = self._is_whole(nodes, self._racks.by_name.get(rack, []))
+        everyone = self._racks.by_name.get(rack, [])
+        whole, share = self._is_whole(nodes, everyone), self._racks.share_of(everyone)
         groups = []
         for place, (clique, members) in enumerate(tested, start=1):
             last = place == len(tested)
             name = rack if len(tested) == 1 else f"{rack}.{str(clique).rpartition('.')[2]}"
-            expected = TRAYS_IN_RACK - elsewhere if whole and last else None
-            groups.append(self._clique(name, members + lost if last else members, expected))
+            expected = TRAYS_IN_RACK - elsewhere if whole and last else 0
+            if len(tested) > 1 and not strays:
+                unselected = sum(node.clique == clique for node in everyone) - len(members)
+                expected = max(expected, share - unselected)
+            groups.append(self._clique(name, members + lost if last else members, expected or None))
         if strays:
             first, wanted = groups[0], self._target.expected_nodes
-            trays = sum(
-                bool(node.clique) and is_tray(node) for node in self._racks.by_name.get(rack, [])
-            )
+            trays = sum(bool(node.clique) and is_tray(node) for node in everyone)
             explain = _split_finding if trays <= TRAYS_IN_RACK else _not_a_rack
             groups[0] = first.model_copy(
                 update={

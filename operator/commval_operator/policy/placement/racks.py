@@ -1,5 +1,6 @@
 """Which rack each GPU node is in, as far as one reading of the labels shows."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
@@ -7,6 +8,16 @@ from commval.api.spec import Target
 from commval_operator.model.snapshot import Node
 
 TRAYS_IN_RACK = 18
+_RACK_PRODUCT = re.compile(r"GB[23]00")
+
+
+def is_tray(node: Node) -> bool:
+    return bool(_RACK_PRODUCT.search(node.product))
+
+
+def _domain(node: Node) -> str | None:
+    """A clique is named `DOMAIN.ID`, and the partitions of a rack share their NVLink domain."""
+    return node.clique and node.clique.rpartition(".")[0]
 
 
 def bucketed(
@@ -29,6 +40,7 @@ class Racks:
             if clique
         }
         self.by_name = bucketed(self.rack_of, self.gpu_nodes)
+        self._by_domain = bucketed(_domain, self.gpu_nodes)
 
     def _labelled_rack(self, node: Node) -> str | None:
         return node.labels.get(self._target.rack_label or "") or None
@@ -39,6 +51,23 @@ class Racks:
         if not by_mates or (own and len(self.by_clique[node.clique]) > TRAYS_IN_RACK):
             return own
         return by_mates[0][0]
+
+    def share_of(self, rack: list[Node]) -> int:
+        """The fewest nodes in one of its partitions. Fewer have more likely fallen out of one."""
+        size = TRAYS_IN_RACK if any(map(is_tray, rack)) else len(rack)
+        return size // self._target.partitions
+
+    def trays_due(self, clique: str) -> int:
+        """How many trays a clique should have, where no label says which rack it is in."""
+        members = self.by_clique[clique]
+        share, domain = self.share_of(members), self._by_domain[_domain(members[0])]
+        sizes = Counter(node.clique for node in domain)
+        smallest = min(sizes, key=lambda each: (sizes[each], each))
+        # The rack's other partitions may belong to another cluster.
+        is_lone_partition = len(domain) <= TRAYS_IN_RACK - share * (self._target.partitions - 1)
+        if clique != smallest or (len(sizes) == 1 and is_lone_partition):
+            return share
+        return max(share, len(members) + TRAYS_IN_RACK - len(domain))
 
     def is_in_whole_rack(self, group: list[str]) -> bool:
         own = {self._nodes[name].clique for name in group if name in self._nodes} - {None}
@@ -51,7 +80,11 @@ class Racks:
         cliques = bucketed(lambda node: node.clique, self.by_name[rack])
         # While most trays have no clique, nothing shows that this one is theirs.
         lost = cliques.pop(None, [])
-        return len(cliques) <= self._target.partitions and len(lost) < len(members)
+        if len(cliques) > self._target.partitions or len(lost) >= len(members):
+            return False
+        share = self.share_of(self.by_name[rack])
+        fewest = min(share, self._target.expected_nodes or share)
+        return len(cliques) == 1 or min(map(len, cliques.values())) + len(lost) >= fewest
 
     def is_fitted_elsewhere(self, other: Node, here: Node) -> bool:
         """A tray without a clique may be off for repair, and one alone may have split off."""
@@ -60,4 +93,5 @@ class Racks:
         if len(self.by_clique[here.clique]) >= TRAYS_IN_RACK:
             return True
         has_mates = len(self.by_clique[other.clique]) > 1
-        return has_mates and self.rack_of(other) is not None and self.is_in_whole_rack([other.name])
+        in_other_rack = self.rack_of(other) not in (None, self.rack_of(here))
+        return has_mates and in_other_rack and self.is_in_whole_rack([other.name])
