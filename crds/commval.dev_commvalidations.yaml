@@ -617,7 +617,8 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
-                description: Deletes the validation and its reports this long after it ends.
+                description: Deletes the validation and its reports this long after it ends, once no failure
+                  that it found still stands.
               queueName:
                 maxLength: 63
                 minLength: 1

@@ -1,7 +1,7 @@
 """The lab's pretend nodes, labelled as NVIDIA's feature discovery labels real ones."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lab.api import Api, Object, now
 from lab.processes import LOOPBACK
@@ -42,11 +42,12 @@ class Nodes:
         gpus: int = 0,
         labels: Mapping[str, str] | None = None,
         product: str = LAB_PRODUCT,
+        taints: Sequence[Object] = (),
     ) -> None:
         """Adds one node. With GPUs, it has the usual GPU taint and a ComputeDomain channel."""
         resources = {"cpu": "144", "memory": "960Gi", "ephemeral-storage": "1Ti", "pods": "1000"}
         all_labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
-        taints = []
+        all_taints = list(taints)
         if gpus:
             resources[GPU] = str(gpus)
             all_labels |= {
@@ -54,17 +55,18 @@ class Nodes:
                 "nvidia.com/gpu.count": str(gpus),
                 "nvidia.com/gpu.present": "true",
             }
-            taints.append({"key": GPU, "value": "present", "effect": "NoSchedule"})
+            all_taints.append({"key": GPU, "value": "present", "effect": "NoSchedule"})
         node = self._api.create(
             {
                 "apiVersion": "v1",
                 "kind": "Node",
                 "metadata": {"name": name, "labels": {**all_labels, **(labels or {})}},
-                "spec": {"taints": taints},
+                "spec": {"taints": all_taints},
                 "status": {
                     "capacity": resources,
                     "allocatable": resources,
                     "conditions": [_ready_condition(True)],
+                    "nodeInfo": {"bootID": str(uuid.uuid4()), "systemUUID": _system_uuid(name)},
                     "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
                     "daemonEndpoints": {"kubeletEndpoint": {"Port": self._kubelet_port}},
                 },
@@ -96,6 +98,10 @@ class Nodes:
         """Changes how many GPUs the node offers, as when one falls off the bus."""
         self._set_status(name, {"allocatable": {GPU: str(gpus)}})
 
+    def reboot(self, name: str) -> None:
+        """What is left of a reboot once the kubelet is back."""
+        self._set_status(name, {"nodeInfo": {"bootID": str(uuid.uuid4())}})
+
     def set_ready(self, name: str, ready: bool) -> None:
         node = self._set_status(name, {"conditions": [_ready_condition(ready)]})
         taints = [t for t in node["spec"].get("taints", []) if t["key"] != NOT_READY_TAINT]
@@ -105,6 +111,10 @@ class Nodes:
 
     def _set_status(self, name: str, status: Object) -> Object:
         return self._api.patch("Node", name, {"status": status}, subresource="status")
+
+
+def _system_uuid(name: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
 
 def _ready_condition(ready: bool) -> Object:

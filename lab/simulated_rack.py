@@ -8,6 +8,7 @@ then a measurement is slow in passing. Under load each GPU has a lasting share o
 are measured alone and again from the same model, as the real ranks would choose them.
 """
 
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -274,13 +275,14 @@ def _rank_info(plan: Plan, rank: int, model: str) -> RankInfo:
     tray, index = divmod(rank, plan.ranks_per_node)
     info = RankInfo(rank=rank, node=plan.nodes[tray], local_rank=index)
     if plan.backend is Backend.CUDA:
+        identity = uuid.uuid5(uuid.NAMESPACE_DNS, f"{info.node}/{index}")
         info.versions = dict(_VERSIONS)
         info.gpu = GpuInfo(
             index=index,
             name=f"NVIDIA {model}",
-            uuid=f"GPU-00000000-0000-4000-8000-{rank:012x}",
+            uuid=f"GPU-{identity}",
             pci_address=f"{index + 8:08x}:01:00.0",
-            serial=f"SIMULATED{rank:04}",
+            serial=f"SIMULATED{identity.int % 10**8:08}",
             vbios="97.00.82.00.00",
             chassis_serial="SIMULATED",
             slot=tray + 1,

@@ -15,7 +15,7 @@ a restart. Scrape with `honor_labels: true`, as the chart's ServiceMonitor does:
 validation's. The [dashboards and alerts](../tasks/monitor.md) use them.
 
 `group` is the rack or clique, `node` is a tray and `kind` is a finding's kind. `validation` is the
-schedule's name for a scheduled run, so that its series continue from night to night.
+name of the schedule or gate that a run is for, so that its series continue from run to run.
 
 ## Results
 
@@ -27,9 +27,15 @@ a schedule's latest finished run no longer has the group.
 ## Each node's record
 
 Each node's latest conclusive result, from whichever validation. It outlives validations, and `cpu`
-runs and drills never enter it.
+runs and drills never enter it. A node that is not in the cluster has no series until it returns.
 
 {record}
+
+## Nodes and gates
+
+Every GPU node has a state, also one that was never tested.
+
+{nodes}
 
 ## The operator
 
@@ -41,6 +47,7 @@ def page() -> str:
     return _PAGE.format(
         results=_table(table.RESULT_METRICS),
         record=_table(table.RECORD_METRICS),
+        nodes=_table(table.NODE_METRICS),
         operator=_table(table.OPERATOR_METRICS),
     )
 

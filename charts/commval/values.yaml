@@ -36,11 +36,24 @@ workloads:
   # As in a pod. The Secrets must exist in each watched namespace.
   imagePullSecrets: []
 
+# For every validation that does not give its own, so that a rack keeps one name.
+defaults:
+  # The node label that names racks.
+  rackLabel: ""
+  # The trays in a rack, for validations of whole racks. 0 means 18 for GB200 and GB300.
+  expectedNodes: 0
+  # Added to each validation's own.
+  tolerations: []
+  runtimeClassName: ""
+
 nodeActions:
-  # Lets spec.onFailure label, taint and cordon nodes. Only this grants the right to patch them.
+  # Lets spec.onFailure label, taint and cordon nodes, lets gates hold them, and sets their
+  # CommvalValidated condition. Only this grants the right to patch them.
   enabled: false
   # The most nodes in quarantine at once, across the fleet.
   maxQuarantinedNodes: 10
+  # The most nodes that gates hold at once. The others are still tested when they are idle.
+  maxHeldNodes: 144
 
 # For test clusters only: cpu runs and drills count as real, so they touch nodes and raise alerts.
 trustRehearsals: false

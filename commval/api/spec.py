@@ -168,7 +168,8 @@ class ValidationSpec(Model):
     handle_type: HandleType = HandleType.AUTO
     """How GPUs share memory. auto is fabric across nodes and posix within one."""
     ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)
-    """Deletes the validation and its reports this long after it ends."""
+    """Deletes the validation and its reports this long after it ends, once no failure that it
+    found still stands."""
     queue_name: Annotated[LabelValue, StringConstraints(min_length=1)] | None = None
     """The Kueue LocalQueue that admits each group."""
     priority_class_name: ObjectName | None = None

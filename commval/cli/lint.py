@@ -47,7 +47,7 @@ def lint(
 
 
 def _as_json(resource: "Resource") -> dict[str, Any]:
-    spec = resource.schedule or resource.spec
+    spec = resource.schedule or resource.gate or resource.spec
     return {
         "kind": resource.kind,
         "name": resource.name,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from commval import limits
+from commval.api.gate import GateSpec
 from commval.api.kubernetes import ObjectName
 from commval.api.model import Backend
 from commval.api.schedule import ScheduleSpec
@@ -19,7 +20,8 @@ from commval.units import format_size
 
 VALIDATION_KIND = "CommValidation"
 SCHEDULE_KIND = "CommValidationSchedule"
-_KINDS = [VALIDATION_KIND, SCHEDULE_KIND]
+GATE_KIND = "CommValidationGate"
+_KINDS = [VALIDATION_KIND, SCHEDULE_KIND, GATE_KIND]
 _TOP_LEVEL = ["apiVersion", "kind", "metadata", "spec", "status"]
 
 
@@ -28,16 +30,17 @@ class Resource:
     name: str
     namespace: str | None
     spec: ValidationSpec
-    """For a schedule, its template's."""
+    """For a schedule or a gate, its template's."""
     schedule: ScheduleSpec | None = None
+    gate: GateSpec | None = None
 
     @property
     def kind(self) -> str:
-        return SCHEDULE_KIND if self.schedule else VALIDATION_KIND
+        return SCHEDULE_KIND if self.schedule else GATE_KIND if self.gate else VALIDATION_KIND
 
 
 def load_resources(path: Path) -> list[Resource]:
-    """Every validation and schedule in a file. Resources of other APIs may sit beside them."""
+    """Every validation, schedule and gate in a file. Those of other APIs may sit beside them."""
     documents = [
         item
         for document in read_documents(path, limits.SPEC_FILE_BYTES)
@@ -72,6 +75,12 @@ def parse_schedule_spec(data: object) -> ScheduleSpec:
     return schedule
 
 
+def parse_gate_spec(data: object) -> GateSpec:
+    gate = validate(GateSpec, {} if data is None else data, "spec")
+    _check_runnable(gate.template.spec, "spec.template.spec")
+    return gate
+
+
 def _list_items(document: object) -> list[Any]:
     """`kubectl get -o yaml` wraps several resources in a List."""
     if isinstance(document, dict) and document.get("kind") == "List":
@@ -104,6 +113,9 @@ def _parse_resource(document: object) -> Resource:
     if document["kind"] == SCHEDULE_KIND:
         schedule = parse_schedule_spec(document.get("spec"))
         return Resource(name, namespace, schedule.template.spec, schedule)
+    if document["kind"] == GATE_KIND:
+        gate = parse_gate_spec(document.get("spec"))
+        return Resource(name, namespace, gate.template.spec, gate=gate)
     return Resource(name, namespace, parse_spec(document.get("spec")))
 
 

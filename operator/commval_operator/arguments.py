@@ -1,9 +1,12 @@
 """The operator's command line, which is the chart's to write."""
 
 import argparse
+import json
 import re
 
-from commval_operator.settings import Settings
+from commval.errors import InputError
+from commval.loading.problems import validate
+from commval_operator.settings import Defaults, Settings
 
 
 def _namespace(text: str) -> str:
@@ -17,6 +20,14 @@ def _deployment(text: str) -> tuple[str, str]:
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAMESPACE/NAME")
     return _namespace(namespace), name
+
+
+def _defaults(text: str) -> Defaults:
+    try:
+        given = {key: value for key, value in json.loads(text).items() if value}
+        return validate(Defaults, given, "defaults")
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,6 +50,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--idle-priority-class", help="a PriorityClass that never preempts")
     run.add_argument("--node-actions", action="store_true", help="lets onFailure touch nodes")
     run.add_argument("--max-quarantined-nodes", type=int, default=10, metavar="N")
+    run.add_argument("--max-held-nodes", type=int, default=Settings.max_held_nodes, metavar="N")
+    run.add_argument("--defaults", type=_defaults, default=Defaults(), metavar="JSON")
     run.add_argument(
         "--trust-rehearsals",
         action="store_true",
@@ -66,5 +79,7 @@ def settings_from(arguments: argparse.Namespace, own_namespace: str) -> Settings
         idle_priority_class=arguments.idle_priority_class,
         node_actions=arguments.node_actions,
         max_quarantined_nodes=arguments.max_quarantined_nodes,
+        max_held_nodes=arguments.max_held_nodes,
+        defaults=arguments.defaults,
         trust_rehearsals=arguments.trust_rehearsals,
     )

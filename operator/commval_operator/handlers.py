@@ -106,3 +106,4 @@ def _watch_for_ever(controller: Controller) -> None:
 
 def start_watching(controller: Controller) -> None:
     threading.Thread(target=_watch_for_ever, args=(controller,), name="watch", daemon=True).start()
+    threading.Thread(target=controller.watch_nodes, name="node-watch", daemon=True).start()

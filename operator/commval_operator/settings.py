@@ -1,6 +1,22 @@
 """What the chart tells the operator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from pydantic import Field
+
+from commval import limits
+from commval.api.kubernetes import LabelKey, ObjectName, Toleration
+from commval.api.model import Model
+from commval.api.spec import GroupBy, ValidationSpec
+
+
+class Defaults(Model):
+    """For every validation that does not give its own."""
+
+    rack_label: LabelKey | None = None
+    expected_nodes: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
+    tolerations: list[Toleration] = []
+    runtime_class_name: ObjectName | None = None
 
 
 @dataclass(frozen=True)
@@ -13,7 +29,29 @@ class Settings:
     """A PriorityClass that never preempts, for the pods of onlyIdle runs."""
     node_actions: bool = False
     max_quarantined_nodes: int = 10
+    max_held_nodes: int = 144
+    defaults: Defaults = field(default_factory=Defaults)
     trust_rehearsals: bool = False
     """For the lab: cpu runs and drills count like real runs, and so touch nodes and alert."""
     draining: bool = False
     """Set while uninstalling: every validation and schedule is treated as suspended."""
+
+    def with_defaults(self, spec: ValidationSpec) -> ValidationSpec:
+        given, target = self.defaults, spec.target
+        picks_nodes = target.node_names or any(group.node_names for group in target.groups or ())
+        # The default is a rack's size, which a retest or a partition falls short of on purpose.
+        whole_racks = (
+            target.group_by is GroupBy.CLIQUE and target.partitions == 1 and not picks_nodes
+        )
+        filled = {
+            "rack_label": target.rack_label or given.rack_label,
+            "expected_nodes": target.expected_nodes
+            or (given.expected_nodes if whole_racks else None),
+        }
+        return spec.model_copy(
+            update={
+                "target": target.model_copy(update=filled),
+                "tolerations": [*given.tolerations, *spec.tolerations],
+                "runtime_class_name": spec.runtime_class_name or given.runtime_class_name,
+            }
+        )

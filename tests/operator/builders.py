@@ -24,7 +24,7 @@ from commval_operator.model.snapshot import (
     Snapshot,
     Validation,
 )
-from commval_operator.model.stored import FindingSummary, Interconnect, Result, Roster, Run
+from commval_operator.model.stored import FindingSummary, Interconnect, Proof, Result, Roster, Run
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.settings import Settings
 
@@ -99,6 +99,7 @@ def result(*findings, nodes=("a", "b"), at=0, **fields):
         "findings": list(findings),
         "proven": [name for name in (BANDWIDTH, ALLREDUCE) if name not in failed],
         "thorough": True,
+        "proof": Proof(standard=list(WorkloadType), started_at=after(at)),
     }
     return Result(**defaults | fields)
 

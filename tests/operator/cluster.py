@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from commval.catalogue.plan import Plan
 from commval_operator.controller.execute import StepExecutor
-from commval_operator.controller.node_actions import node_patch
+from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node, parse_validation
 from commval_operator.kube.storage import StoredGroup, parse_config_map
 from commval_operator.model import actions as do
@@ -63,9 +63,9 @@ class Cluster:
 
     # What a test does and sees.
 
-    def submit(self, name, *workloads, **spec):
+    def submit(self, name, *listed, **spec):
         """Fixes its groups, and gives none of them its turn."""
-        given = {"workloads": list(workloads), "onFailure": {"action": "Taint"}} | spec
+        given = {"workloads": list(listed), "onFailure": {"action": "Taint"}} | spec
         self.validations[name] = validation(
             self.nodes, name, -next(self._ticks), computeDomain=False, **given
         )
@@ -81,8 +81,8 @@ class Cluster:
         self.logs[key] = log_of(stored.from_binary(Plan, plan), *faults, **options)
         self.operate()
 
-    def validate(self, name, *workloads, fault=None, **spec):
-        self.submit(name, *workloads, **spec)
+    def validate(self, name, *listed, fault=None, **spec):
+        self.submit(name, *listed, **spec)
         return self.finish(name, fault)
 
     def finish(self, name, fault=None):
@@ -111,7 +111,7 @@ class Cluster:
 
     def release_by_hand(self, name):
         item = self._marks[name]
-        merged(item, node_patch(item, parse_node(item).quarantine, None))
+        merged(item, marks_patch(item, None, None, False))
 
     def operate(self):
         while steps := reconcile(self.snapshot()).steps:

@@ -82,7 +82,9 @@ def test_every_value_is_documented():
 
 def test_only_the_opt_in_lets_the_operator_change_nodes():
     plain, opted_in = render(), render({"nodeActions": {"enabled": True}})
-    assert grants(opted_in) - grants(plain) == {("", "", "nodes", "patch")}
+    assert grants(opted_in) - grants(plain) == {
+        ("", "", name, "patch") for name in ("nodes", "nodes/status")
+    }
     assert {verb for namespace, _, _, verb in grants(plain) if not namespace} == {"get", "list"}
     assert "--node-actions" not in container(one(plain, "Deployment"))["args"]
     assert "--node-actions" in container(one(opted_in, "Deployment"))["args"]

@@ -665,7 +665,8 @@ spec:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: Deletes the validation and its reports this long after it ends.
+                        description: Deletes the validation and its reports this long after it ends, once
+                          no failure that it found still stands.
                       queueName:
                         maxLength: 63
                         minLength: 1
@@ -832,7 +833,8 @@ spec:
                 type: integer
               failedHistoryLimit:
                 default: 3
-                description: Failed and Inconclusive validations to keep.
+                description: Failed and Inconclusive validations to keep, besides any that shows a standing
+                  failure.
                 maximum: 1000
                 minimum: 0
                 type: integer

@@ -42,10 +42,12 @@ spec:
             - {{ printf "--bind-address=%s" .Values.operator.bindAddress | quote }}
             - --metrics-port={{ .Values.operator.metricsPort }}
             - --health-port={{ .Values.operator.healthPort }}
+            - {{ printf "--defaults=%s" (.Values.defaults | default dict | toJson) | quote }}
             - --log-level={{ .Values.operator.logLevel }}
             {{- if .Values.nodeActions.enabled }}
             - --node-actions
             - --max-quarantined-nodes={{ int .Values.nodeActions.maxQuarantinedNodes }}
+            - --max-held-nodes={{ .Values.nodeActions.maxHeldNodes | default 144 | int }}
             {{- end }}
             {{- if .Values.trustRehearsals }}
             - --trust-rehearsals

@@ -13,7 +13,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list{{ if .Values.nodeActions.enabled }}, patch{{ end }}]
+    verbs: [get, list, watch]
+  {{- if .Values.nodeActions.enabled }}
+  - apiGroups: [""]
+    resources: [nodes, nodes/status]
+    verbs: [patch]
+  {{- end }}
   # Pods and claims in any namespace can keep a tray busy.
   - apiGroups: [""]
     resources: [pods]
@@ -45,13 +50,13 @@ rules:
     resources: [commvalidations]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [commval.dev]
-    resources: [commvalidationschedules]
+    resources: [commvalidationschedules, commvalidationgates]
     verbs: [list, watch]
   - apiGroups: [commval.dev]
-    resources: [commvalidations/status, commvalidationschedules/status]
+    resources: [commvalidations/status, commvalidationschedules/status, commvalidationgates/status]
     verbs: [patch]
   - apiGroups: [commval.dev]
-    resources: [commvalidations/finalizers, commvalidationschedules/finalizers]
+    resources: [commvalidations/finalizers, commvalidationschedules/finalizers, commvalidationgates/finalizers]
     verbs: [update]
   - apiGroups: [kubeflow.org]
     resources: [mpijobs]

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 from commval_operator.kube.client import ApiError
 from commval_operator.model.actions import Compare, Judge, Step
-from commval_operator.model.snapshot import Record, RetryState
+from commval_operator.model.snapshot import Node, Record, RetryState
 
 _log = logging.getLogger(__name__)
 _THREADS_IN_LANE = 4
@@ -86,7 +86,7 @@ class Dispatcher:
             self.progressed_at, earlier = now, self.retries.pop(key, None)
             if failure:
                 self.errors += 1
-                subject = key if isinstance(step.owner, Record) else step.owner.meta
+                subject = key if isinstance(step.owner, Record | Node) else step.owner.meta
                 group = step.group and step.group.name
                 self.retries[key] = after_failure(
                     earlier, failure, now, object=subject, group=group

@@ -11,13 +11,21 @@ from commval.evidence.framing import plan_environment
 from commval.judge.words import clipped
 from commval.report.model import Verdict
 from commval_operator.controller.judging import Judging
-from commval_operator.controller.node_actions import act_on_nodes
+from commval_operator.controller.node_actions import act_on_nodes, update_node
 from commval_operator.kube import manifests, storage
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.kube.kinds import DOMAINS, EVENTS, MPI_JOBS, SCHEDULES, VALIDATIONS
+from commval_operator.kube.kinds import (
+    DOMAINS,
+    EVENTS,
+    GATES,
+    MPI_JOBS,
+    SCHEDULES,
+    VALIDATIONS,
+    Kind,
+)
 from commval_operator.kube.storage import GroupStore
 from commval_operator.model import actions as do
-from commval_operator.model.snapshot import Group, Record, Schedule, Validation
+from commval_operator.model.snapshot import Gate, Group, Node, Record, Schedule, Validation
 from commval_operator.model.stored import Result, Run
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.results.quarantine import NodeChanges
@@ -27,6 +35,7 @@ _log = logging.getLogger(__name__)
 _MAX_NODE_NOTES = 50
 _NOTE_CHARACTERS = 500
 _TRANSIENT = (0, 409, 429)
+_KINDS: dict[type, Kind] = {Validation: VALIDATIONS, Schedule: SCHEDULES, Gate: GATES}
 
 
 class StepExecutor:
@@ -52,10 +61,20 @@ class StepExecutor:
         match action, owner:
             case do.PruneRecord(nodes), Record() as record:
                 storage.prune_record(client, record, nodes)
+            case do.AmendRecord(entries), Record() as record:
+                storage.amend_record(client, record, entries)
+            case do.MarkNode() | do.SetNodeCondition(), Node() as node:
+                update_node(client, node, action, self._clock())
+            case do.WriteLedger(changes), Gate(meta):
+                storage.store_ledger(client, meta, changes)
+            case do.CreateGated(name, gated), Gate(meta, gate) if gate:
+                client.ensure(
+                    VALIDATIONS, manifests.gated_validation(meta, gate.template, name, gated)
+                )
             case do.PostEvent(reason, message, warning), _:
                 self._post_event(reason, message, warning)
-            case do.WriteStatus(status), Validation(meta) | Schedule(meta):
-                kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES
+            case do.WriteStatus(status), Validation(meta) | Schedule(meta) | Gate(meta):
+                kind = _KINDS[type(owner)]
                 body = status.model_dump(mode="json", exclude_none=True)
                 client.replace_status(kind, meta.namespace, meta.name, meta.uid, body)
             case do.DeleteValidation(meta), _:
@@ -145,8 +164,7 @@ class StepExecutor:
             changes = act_on_nodes(client, validation, result, action.records, self._settings)
         done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
-        settled = result.model_copy(update={"settled": True, "node_actions": notes})
-        store.save_result(settled)
+        store.save_result(result.as_settled().model_copy(update={"node_actions": notes}))
         warning = bool(refusals) or result.verdict is not Verdict.PASSED
         for note in (refusals + done)[:_MAX_NODE_NOTES]:
             self._post_event("NodeAction", note, warning)
@@ -159,8 +177,8 @@ class StepExecutor:
 
     def _post_event(self, reason: str, message: str, warning: bool = False) -> None:
         owner = self.step.owner
-        assert isinstance(owner, Validation | Schedule)
-        kind = VALIDATIONS if isinstance(owner, Validation) else SCHEDULES
+        assert isinstance(owner, Validation | Schedule | Gate)
+        kind = _KINDS[type(owner)]
         _log.info("%s", message, extra={"object": str(owner.meta), "reason": reason})
         try:
             event = manifests.event(owner.meta, kind, reason, message, warning, self._clock())

@@ -14,6 +14,7 @@ from commval_operator.kube.fleet import read_nodes
 from commval_operator.kube.storage import GroupStore
 from commval_operator.model import names
 from commval_operator.model.actions import Abort, Compare, Judge
+from commval_operator.model.holds import Machine
 from commval_operator.model.snapshot import Group, Validation
 from commval_operator.model.stored import Result
 from commval_operator.model.wording import setup_error
@@ -23,6 +24,7 @@ from commval_operator.policy.results.comparison import (
     awaits_comparison,
     not_compared,
 )
+from commval_operator.policy.results.proof import MOST_NODES_TRACKED, proof_of
 from commval_operator.policy.results.records import counts
 from commval_operator.policy.results.summary import summarise
 from commval_operator.policy.runs.losses import lost_nodes
@@ -71,8 +73,10 @@ class Judging:
         with _UNPACKING:
             report = assess(plan, evidence, causes, run)
             result = summarise(report, run, self.now)
+        proof = proof_of(plan, report, self.validation, run, self._suspects(report))
         provisional = awaits_comparison(result, self.validation)
-        return self._save(result.model_copy(update={"provisional": provisional}), report)
+        changes = {"provisional": provisional, "proof": proof}
+        return self._save(result.model_copy(update=changes), report)
 
     def abort(self, action: Abort) -> Result:
         run, name, backend = self.group.run, self.group.name, self.validation.spec.backend
@@ -99,6 +103,12 @@ class Judging:
             return self._save(not_compared(old, self.group.object_name), None)
         return self._save(after_comparison(old, report, action.vouched), report)
 
+    def _suspects(self, report: GroupReport) -> dict[str, Machine]:
+        failures = (each for each in report.findings if each.kind.verdict is Verdict.FAILED)
+        named = dict.fromkeys(suspect.node for each in failures for suspect in each.suspects)
+        nodes = read_nodes(self.client, list(named)[:MOST_NODES_TRACKED])
+        return {name: node.machine for name, node in nodes.items()}
+
     def _lost_node(self) -> Finding | None:
         """It is the cause behind lost pods and logs, and must not be blamed for a hang."""
         nodes = self.group.run.nodes if self.group.run else []
@@ -107,7 +117,9 @@ class Judging:
     def _save(self, result: Result, report: GroupReport | None) -> Result:
         # A comparison that is Inconclusive still has an earlier pass to take back.
         has_effect = result.verdict is Verdict.FAILED or result.thorough or result.compared
-        settled = not (has_effect and counts(result, self.settings))
-        result = result.model_copy(update={"settled": settled})
+        if has_effect and counts(result, self.settings):
+            result = result.model_copy(update={"settled": False})
+        else:
+            result = result.as_settled()
         self.store.save_result(result, report)
         return result

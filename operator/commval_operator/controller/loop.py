@@ -8,10 +8,11 @@ from datetime import UTC, datetime, timedelta
 from commval_operator.controller.dispatch import Dispatcher, Failure
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_lister import NodeLister
+from commval_operator.controller.node_watch import watch_nodes
 from commval_operator.controller.observe import NamespaceObserver
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.model.actions import Step
-from commval_operator.model.snapshot import Snapshot
+from commval_operator.model.snapshot import Node, Snapshot
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.settings import Settings
 
@@ -43,7 +44,9 @@ class Controller:
         self._clock = clock
         self._passed_at = clock()
         self._woken, self._stopping = threading.Event(), threading.Event()
-        self.observers = {n: NamespaceObserver(client, n, clock()) for n in settings.namespaces}
+        self.observers = {
+            n: NamespaceObserver(client, n, settings, clock()) for n in settings.namespaces
+        }
         self._nodes = NodeLister(client, settings, clock, self.wake)
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
 
@@ -53,6 +56,10 @@ class Controller:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def watch_nodes(self) -> None:
+        """Never returns."""
+        watch_nodes(self.client, self._nodes.cache, self.wake)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -127,13 +134,17 @@ class Controller:
         self._nodes.collect()
         now, observers = self._clock(), self.observers.values()
         steps = self._dispatcher.under_way, self._dispatcher.retries
+        owners = (step.owner for step in self._dispatcher.under_way.values())
         snapshot = Snapshot(
             now=now,
             settings=self.settings,
             validations=[v for each in observers for v in each.validations(now, *steps)],
             schedules=[s for each in observers for s in each.schedules(*steps)],
+            gates=[gate for each in observers for gate in each.gates(*steps)],
             records=[record for each in observers for record in each.records()],
             capabilities=capabilities,
+            nodes=self._nodes.cache.objects() if self._nodes.cache.listed_version else None,
+            nodes_acted_on=frozenset(owner.name for owner in owners if isinstance(owner, Node)),
             fleet=self._nodes.fleet,
             fleet_retry=self._nodes.retry,
         )
@@ -142,8 +153,15 @@ class Controller:
 
     def _carry_out(self, step: Step) -> Failure | None:
         """On the step's own thread."""
-        observer = self.observers[step.namespace]
         executor = StepExecutor(step, self.client, self.settings, self._clock)
+        if isinstance(step.owner, Node):
+            try:
+                executor.run()
+                self._nodes.cache.read(step.owner.name)
+            except Exception as error:
+                return type(executor.reached), error
+            return None
+        observer = self.observers[step.namespace]
         try:
             # The launcher may have ended unseen. If anything has, the next pass decides anew.
             if not (step.group and step.ends_run) or observer.confirms(step.group):

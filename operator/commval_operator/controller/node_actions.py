@@ -1,18 +1,22 @@
-"""Puts quarantine marks on nodes and takes them off, leaving everybody else's as they are."""
+"""Changes nodes, each as the API server has it at that moment."""
 
+import logging
 import threading
+from datetime import datetime
 
 from commval.api.spec import FailureAction
-from commval_operator.kube.client import Client, Json
+from commval_operator.kube.client import Client
 from commval_operator.kube.kinds import NODES
+from commval_operator.kube.marks import marks_patch, set_condition
 from commval_operator.kube.parsing import parse_node
 from commval_operator.model import names
-from commval_operator.model.snapshot import Validation
-from commval_operator.model.stored import NodeRecord, Quarantine, Result, to_text
-from commval_operator.model.taints import QUARANTINE_TAINT
+from commval_operator.model.actions import MarkNode, SetNodeCondition
+from commval_operator.model.snapshot import Node, Validation
+from commval_operator.model.stored import NodeRecord, Result
 from commval_operator.policy.results.quarantine import NodeChanges, named_suspects, node_changes
 from commval_operator.settings import Settings
 
+_log = logging.getLogger(__name__)
 _FLEET_CAP = threading.Lock()
 """Counting and marking must be one step, or two groups could both take the last place."""
 
@@ -41,26 +45,25 @@ def act_on_nodes(
         nodes = {name: parse_node(item) for name, item in items.items()}
         changes = node_changes(result, meta, on_failure, records, nodes, settings, members)
         for name, mark in changes.marks.items():
-            client.patch(NODES, None, name, node_patch(items[name], nodes[name].quarantine, mark))
+            patch = marks_patch(items[name], mark, nodes[name].hold, nodes[name].is_held)
+            client.patch(NODES, None, name, patch)
     return changes
 
 
-def node_patch(node: Json, old: Quarantine | None, new: Quarantine | None) -> Json:
-    """Taints are one list, so the patch holds only if the node is still as it was read."""
-    spec: Json = {}
-    was, now = old or Quarantine(), new or Quarantine()
-    if was.tainted or now.tainted:
-        taints = node.get("spec", {}).get("taints") or []
-        spec["taints"] = [taint for taint in taints if taint["key"] != names.QUARANTINE_KEY]
-        if now.tainted:
-            spec["taints"].append(QUARANTINE_TAINT._asdict())
-    if was.cordoned or now.cordoned:
-        spec["unschedulable"] = now.cordoned or None
-    return {
-        "metadata": {
-            "resourceVersion": node["metadata"]["resourceVersion"],
-            "labels": {names.QUARANTINE_KEY: "true" if new else None},
-            "annotations": {names.QUARANTINE_ANNOTATION: to_text(new) if new else None},
-        },
-        "spec": spec,
-    }
+def update_node(
+    client: Client, seen: Node, action: MarkNode | SetNodeCondition, now: datetime
+) -> None:
+    """Does nothing to a node that is no longer as it was seen: the next pass decides anew."""
+    item = client.get(NODES, None, seen.name)
+    if item is None or parse_node(item) != seen:
+        return
+    if isinstance(action, SetNodeCondition):
+        set_condition(client, item, action.condition, now)
+        return
+    client.patch(
+        NODES, None, seen.name, marks_patch(item, action.quarantine, action.hold, action.held)
+    )
+    if action.quarantine != seen.quarantine:
+        _log.info("node %s is new, and has its quarantine back", seen.name)
+    if action.held != seen.is_held:
+        _log.info("node %s is %s", seen.name, "held" if action.held else "no longer held")

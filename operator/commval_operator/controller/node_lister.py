@@ -1,6 +1,6 @@
-"""Lists the nodes for the snapshot, on a thread, whenever a decision wants them fresh.
+"""Brings the nodes up to a known moment, on a thread, whenever a decision wants them fresh.
 
-Nodes are not watched: they are large and change all the time, and kopf took 40 s to index 2,520.
+Their watch can lag, and a turn given from old labels would test the wrong group.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from commval_operator.controller.dispatch import after_failure
+from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client
-from commval_operator.kube.fleet import read_fleet, with_usage
+from commval_operator.kube.fleet import with_usage
+from commval_operator.kube.kinds import NODES
+from commval_operator.kube.parsing import parse_node
 from commval_operator.model.snapshot import Fleet, RetryState
 from commval_operator.settings import Settings
 
@@ -32,6 +35,7 @@ class NodeLister:
         self.retry: RetryState | None = None
         self.errors = 0
         self._client, self._settings, self._clock, self._wake = client, settings, clock, wake
+        self.cache = Cache(client, None, NODES, parse_node)
         self._thread = ThreadPoolExecutor(1, "nodes")
         self._listing: Future[None] | None = None
         self._listed: Fleet | None = None
@@ -60,6 +64,8 @@ class NodeLister:
     def _list(self, usage: bool) -> None:
         self._listed = None
         # If the usage cannot be read, the validations that need none still get the nodes.
-        self._listed = read_fleet(self._client, self._clock())
+        began = self._clock()
+        self.cache.resync()
+        self._listed = Fleet(self.cache.objects(), began)
         if usage:
             self._listed = with_usage(self._client, self._listed, self._settings.namespaces)

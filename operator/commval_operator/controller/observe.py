@@ -13,36 +13,46 @@ from typing import Any
 
 from commval_operator.kube import kinds, parsing
 from commval_operator.kube.cache import Cache
-from commval_operator.kube.client import Client
+from commval_operator.kube.client import Client, Json
 from commval_operator.kube.fleet import labelled_domains, read_queues
-from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map
+from commval_operator.kube.storage import (
+    StoredGroup,
+    StoredLedger,
+    StoredRoster,
+    parse_config_map,
+    record_name_of,
+)
 from commval_operator.model import actions as do
 from commval_operator.model import names
+from commval_operator.model.holds import GateEntry
 from commval_operator.model.snapshot import (
     Children,
     ClusterCapabilities,
+    Gate,
     Group,
     Record,
     RetryState,
     Schedule,
     Validation,
 )
+from commval_operator.settings import Settings
 
 RESYNC = timedelta(seconds=15)
 """The most that a silent watch delays anything."""
 
 
 class NamespaceObserver:
-    def __init__(self, client: Client, namespace: str, now: datetime) -> None:
-        self._client, self._namespace = client, namespace
-        self._validations = Cache(client, namespace, kinds.VALIDATIONS, parsing.parse_validation)
+    def __init__(self, client: Client, namespace: str, settings: Settings, now: datetime) -> None:
+        self._client, self._namespace, self._settings = client, namespace, settings
+        self._validations = Cache(client, namespace, kinds.VALIDATIONS, self._parse_validation)
         self._schedules = Cache(client, namespace, kinds.SCHEDULES, parsing.parse_schedule)
+        self._gates = Cache(client, namespace, kinds.GATES, parsing.parse_gate)
         self._stored = Cache(client, namespace, kinds.CONFIG_MAPS, parse_config_map)
         self._pods = Cache(client, namespace, kinds.PODS, parsing.parse_pod)
         self._jobs = Cache(client, namespace, kinds.MPI_JOBS, parsing.parse_job)
         self._domains = Cache(client, namespace, kinds.DOMAINS, parsing.parse_domain)
         self._warnings = Cache(client, namespace, kinds.EVENTS, parsing.parse_warning)
-        own: list[Cache[Any]] = [self._validations, self._schedules, self._stored]
+        own: list[Cache[Any]] = [self._validations, self._schedules, self._gates, self._stored]
         children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
         self.caches = {cache.kind: cache for cache in own + children}
         self._queues: frozenset[str] = frozenset()
@@ -50,6 +60,10 @@ class NamespaceObserver:
         self._first_seen: dict[str, datetime] = {}
         self._resync_at = now
         self._behind = threading.Event()
+
+    def _parse_validation(self, item: Json) -> Validation:
+        validation = parsing.parse_validation(item)
+        return replace(validation, spec=self._settings.with_defaults(validation.spec))
 
     def refresh(self, clock: Callable[[], datetime]) -> ClusterCapabilities:
         """Asks for what no watch tells. If it raises, nothing here may be acted on."""
@@ -107,11 +121,20 @@ class NamespaceObserver:
             case _, Schedule(meta):
                 self._schedules.read(meta.name)
                 self._validations.resync()
+            case do.WriteLedger(entries), Gate(meta):
+                for shard in {names.ledger_name(meta.name, meta.uid, node) for node in entries}:
+                    self._stored.read(shard)
+            case do.CreateGated(created), _:
+                self._validations.read(created)
+            case do.DeleteValidation(deleted), Gate():
+                self._validations.read(deleted.name)
+            case do.WriteStatus(), Gate(meta):
+                self._gates.read(meta.name)
             case do.StoreRoster(), Validation(meta):
                 self._stored.read(names.roster_name(meta.name, meta.uid))
             case do.CommitResult(records), _:
-                for group in {each.group for each in records.values()}:
-                    self._stored.read(names.record_name(group))
+                for written in {record_name_of(*item) for item in records.items()}:
+                    self._stored.read(written)
             case do.Launch() | do.DeleteDomain(), _:
                 self._jobs.read(name)
                 self._domains.read(name)
@@ -128,6 +151,19 @@ class NamespaceObserver:
         return [
             replace(each, acting=each.meta.uid in under_way, retry=retries.get(each.meta.uid))
             for each in self._schedules.objects().values()
+        ]
+
+    def gates(
+        self, under_way: Mapping[str, do.Step], retries: Mapping[str, RetryState]
+    ) -> list[Gate]:
+        ledgers: dict[str, dict[str, GateEntry]] = defaultdict(dict)
+        for shard in self._stored.objects().values():
+            if isinstance(shard, StoredLedger):
+                ledgers[shard.owner_uid] |= shard.entries
+        return [
+            replace(each, ledger=ledgers[uid], acting=uid in under_way, retry=retries.get(uid))
+            for each in self._gates.objects().values()
+            if (uid := each.meta.uid)
         ]
 
     def validations(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, WATCHED, Kind
+from commval_operator.kube.kinds import DOMAINS, GATES, MPI_JOBS, WATCHED, Kind
 from commval_operator.model import names
 
 _T = TypeVar("_T")
@@ -30,9 +30,11 @@ class _Entry(NamedTuple):
 
 class Cache(Generic[_T]):
     def __init__(
-        self, client: Client, namespace: str, kind: Kind, parse: Callable[[Json], _T]
+        self, client: Client, namespace: str | None, kind: Kind, parse: Callable[[Json], _T]
     ) -> None:
         self.kind, self.served = kind, True
+        self.listed_version = 0
+        """Of the last resync that ended."""
         self._client, self._namespace, self._parse = client, namespace, parse
         self._entries: dict[str, _Entry] = {}
         self._absent = _Entry(version=0, tick=0)
@@ -41,6 +43,10 @@ class Cache(Generic[_T]):
 
     def objects(self) -> dict[str, _T]:
         return {name: entry.value for name, entry in self._existing().items()}
+
+    def get(self, name: str) -> _T | None:
+        value: _T | None = self._entries.get(name, self._absent).value
+        return value
 
     def by_run(self) -> list[tuple[str, str, _T]]:
         """Each object with the name of its run, and the UID of its validation."""
@@ -66,6 +72,7 @@ class Cache(Generic[_T]):
         else:
             for name in missed:
                 self.read(name)
+        self.listed_version = _version(page)
 
     def read(self, name: str) -> None:
         self._read({name}, fields=f"metadata.name={name}")
@@ -85,12 +92,12 @@ class Cache(Generic[_T]):
             self._store(name, _Entry(_version(page), _next_tick()), asked)
 
     def _pages(self, metadata_only: bool, **selectors: str) -> Iterator[Json]:
-        selectors = WATCHED[self.kind] | selectors
+        selectors = WATCHED.get(self.kind, {}) | selectors
         try:
             yield from self._client.pages(self.kind, self._namespace, metadata_only, **selectors)
             self.served = True
         except ApiError as error:
-            if error.code != 404 or self.kind not in (MPI_JOBS, DOMAINS):
+            if error.code != 404 or self.kind not in (MPI_JOBS, DOMAINS, GATES):
                 raise
             self.served = False
             yield {"metadata": {"resourceVersion": "0"}, "items": []}

@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 _PAGE = 250
 """Of objects. A worker pod of a 1,000-node group takes 160 KB."""
-_METADATA_PAGE = 2000
+_METADATA_PAGE = 1000
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
@@ -115,6 +115,20 @@ class Client:
             if not query["continue"]:
                 return
 
+    def watch(self, kind: Kind, version: int, seconds: int) -> Iterator[Json]:
+        """The changes to a cluster-wide kind after `version`, until it is time to list again."""
+        query = urlencode({"watch": 1, "resourceVersion": version, "timeoutSeconds": seconds})
+        timeout = urllib3.Timeout(connect=5, read=seconds + 10)
+        options = {"timeout": timeout, "retries": False, "preload_content": False}
+        with self._send("GET", f"{kind.path(None)}?{query}", {"Accept": _JSON}, **options) as lines:
+            try:
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise ApiError(event["object"]["code"], event["object"]["message"])
+                    yield event
+            except (urllib3.exceptions.HTTPError, ValueError) as error:
+                raise ApiError(0, f"the watch broke off: {error}") from None
+
     def serves(self, kind: Kind, namespace: str | None) -> bool:
         """Whether the cluster has this kind at all."""
         return self._unless_absent("GET", f"{kind.path(namespace)}?limit=1") is not None
@@ -138,11 +152,19 @@ class Client:
         return True
 
     def patch(
-        self, kind: Kind, namespace: str | None, name: str, changes: Json, subresource: str = ""
+        self,
+        kind: Kind,
+        namespace: str | None,
+        name: str,
+        changes: Json,
+        subresource: str = "",
+        *,
+        strategic: bool = False,
     ) -> Json:
         """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
         path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
-        return self._json("PATCH", path, changes, "application/merge-patch+json")
+        style = "strategic-merge" if strategic else "merge"
+        return self._json("PATCH", path, changes, f"application/{style}-patch+json")
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from commval.api.spec import API_VERSION
-from commval.loading.loader import SCHEDULE_KIND, VALIDATION_KIND
+from commval.loading.loader import GATE_KIND, SCHEDULE_KIND, VALIDATION_KIND
 from commval_operator.model.names import RUN_LABEL, STORES_LABEL
 
 
@@ -27,6 +27,7 @@ class Kind:
 
 VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
 SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
+GATES = Kind(API_VERSION, GATE_KIND, "commvalidationgates")
 MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
 QUEUE_VERSIONS = tuple(
@@ -49,6 +50,7 @@ ACCESS_REVIEWS = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subject
 WATCHED: dict[Kind, dict[str, str]] = {
     VALIDATIONS: {},
     SCHEDULES: {},
+    GATES: {},
     CONFIG_MAPS: {"labels": STORES_LABEL},
     PODS: {"labels": RUN_LABEL},
     MPI_JOBS: {"labels": RUN_LABEL},

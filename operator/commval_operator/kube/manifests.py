@@ -3,13 +3,13 @@
 from datetime import datetime
 
 from commval.api.model import Backend, Model
-from commval.api.schedule import ScheduleSpec
+from commval.api.schedule import ScheduleSpec, ValidationTemplate
 from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan, build_plan
 from commval.evidence.framing import NODE_VARIABLE, plan_environment
 from commval.judge.words import clipped
 from commval_operator.kube.client import Json
-from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind
+from commval_operator.kube.kinds import DOMAINS, GATES, MPI_JOBS, SCHEDULES, VALIDATIONS, Kind
 from commval_operator.model import names
 from commval_operator.model.snapshot import Meta
 from commval_operator.model.stored import Interconnect, Run
@@ -224,19 +224,29 @@ def scheduled_spec(schedule: ScheduleSpec) -> ValidationSpec:
 
 
 def scheduled_validation(schedule: Meta, spec: ScheduleSpec, due: datetime) -> Json:
-    given = _plain(spec.template.metadata) if spec.template.metadata else {}
     name = names.scheduled_name(schedule.name, int(due.timestamp()) // 60)
     metadata = owned_metadata(name, schedule, SCHEDULES) | {
-        "labels": given.get("labels", {})
-        | {names.SCHEDULE_LABEL: names.label_value(schedule.name)},
-        "annotations": given.get("annotations", {})
-        | {names.SCHEDULED_AT_ANNOTATION: due.isoformat()},
+        "labels": {names.SCHEDULE_LABEL: names.label_value(schedule.name)},
+        "annotations": {names.SCHEDULED_AT_ANNOTATION: due.isoformat()},
     }
+    return _from_template(spec.template, metadata, scheduled_spec(spec))
+
+
+def gated_validation(
+    gate: Meta, template: ValidationTemplate, name: str, spec: ValidationSpec
+) -> Json:
+    labels = {names.GATE_LABEL: names.label_value(gate.name)}
+    return _from_template(template, owned_metadata(name, gate, GATES) | {"labels": labels}, spec)
+
+
+def _from_template(template: ValidationTemplate, metadata: Json, spec: ValidationSpec) -> Json:
+    given = _plain(template.metadata) if template.metadata else {}
+    merged = {key: given.get(key, {}) | metadata.get(key, {}) for key in ("labels", "annotations")}
     return {
         "apiVersion": VALIDATIONS.api_version,
         "kind": VALIDATIONS.name,
-        "metadata": metadata,
-        "spec": scheduled_spec(spec).model_dump(mode="json", exclude_none=True, exclude_unset=True),
+        "metadata": metadata | merged,
+        "spec": spec.model_dump(mode="json", exclude_none=True, exclude_unset=True),
     }
 
 

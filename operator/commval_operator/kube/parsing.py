@@ -4,18 +4,28 @@ import re
 import sys
 from datetime import datetime
 
+from commval.api.gate import GateStatus
 from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.errors import InputError
-from commval.loading.loader import SCHEDULE_KIND, parse_schedule_spec, parse_spec
+from commval.loading.loader import (
+    GATE_KIND,
+    SCHEDULE_KIND,
+    parse_gate_spec,
+    parse_schedule_spec,
+    parse_spec,
+)
 from commval_operator.kube.client import Json
 from commval_operator.model import names
+from commval_operator.model.holds import Hold, Machine
 from commval_operator.model.snapshot import (
     NEVER,
     Domain,
+    Gate,
     Job,
     Meta,
     Node,
+    NodeCondition,
     Pod,
     Schedule,
     Validation,
@@ -74,6 +84,7 @@ def parse_validation(item: Json) -> Validation:
         status = ValidationStatus()
     owners = metadata.get("ownerReferences") or []
     schedule: Json = next((owner for owner in owners if owner["kind"] == SCHEDULE_KIND), {})
+    gate = metadata.get("labels", {}).get(names.GATE_LABEL)
     return Validation(
         meta=meta,
         spec=spec,
@@ -81,6 +92,8 @@ def parse_validation(item: Json) -> Validation:
         problem=problem,
         schedule=schedule.get("name"),
         schedule_uid=schedule.get("uid"),
+        gate=names.gate_key(meta.namespace, gate) if gate else None,
+        gate_uid=next((owner["uid"] for owner in owners if owner["kind"] == GATE_KIND), None),
         scheduled_at=_time(metadata.get("annotations", {}).get(names.SCHEDULED_AT_ANNOTATION)),
     )
 
@@ -96,16 +109,30 @@ def parse_schedule(item: Json) -> Schedule:
         return Schedule(parse_meta(item), None, status, str(error))
 
 
+def parse_gate(item: Json) -> Gate:
+    try:
+        status = GateStatus.model_validate(item.get("status") or {}, extra="ignore")
+    except ValueError:
+        status = GateStatus()
+    try:
+        return Gate(parse_meta(item), parse_gate_spec(item.get("spec")), status)
+    except InputError as error:
+        return Gate(parse_meta(item), None, status, str(error))
+
+
 def parse_node(item: Json) -> Node:
     metadata, spec, status = item["metadata"], item.get("spec", {}), item.get("status", {})
     # A fleet's nodes have the same hundred labels, mostly with the same values.
     labels = {sys.intern(k): sys.intern(v) for k, v in metadata.get("labels", {}).items()}
     allocatable = _count(status.get("allocatable", {}).get(names.GPU_RESOURCE))
     capacity = _count(status.get("capacity", {}).get(names.GPU_RESOURCE))
+    conditions = _conditions(item)
+    ours = conditions.get(names.VALIDATED_CONDITION, {})
+    words = (ours.get(field, "") for field in NodeCondition._fields)
     return Node(
         name=metadata["name"],
         labels=labels,
-        ready=_holds(_conditions(item), "Ready"),
+        ready=_holds(conditions, "Ready"),
         cordoned=bool(spec.get("unschedulable")),
         taints=tuple(
             Taint(taint["key"], taint.get("value", ""), taint["effect"])
@@ -114,7 +141,30 @@ def parse_node(item: Json) -> Node:
         allocatable_gpus=allocatable,
         installed_gpus=_count(labels.get(names.GPU_COUNT_LABEL)) or capacity or allocatable,
         quarantine=_quarantine(metadata) if names.QUARANTINE_KEY in labels else None,
+        hold=_hold(metadata),
+        machine=_machine(metadata, labels, status.get("nodeInfo", {})),
+        created_at=_time(metadata.get("creationTimestamp")) or NEVER,
+        condition=NodeCondition(*words) if ours else None,
+        condition_at=_time(ours.get("lastHeartbeatTime")) or NEVER,
     )
+
+
+def _machine(metadata: Json, labels: dict[str, str], info: Json) -> Machine:
+    product, count = labels.get(names.PRODUCT_LABEL), _count(labels.get(names.GPU_COUNT_LABEL))
+    return Machine(
+        uid=metadata.get("uid"),
+        system_uuid=info.get("systemUUID") or None,
+        gpus=f"{count} {product}" if product and count else None,
+        driver=labels.get(names.DRIVER_LABEL) or None,
+        boot_id=info.get("bootID") or None,
+    )
+
+
+def _hold(metadata: Json) -> Hold | None:
+    try:
+        return from_text(Hold, metadata.get("annotations", {})[names.HOLD_ANNOTATION])
+    except (KeyError, ValueError):
+        return None
 
 
 def _quarantine(metadata: Json) -> Quarantine | None:

@@ -25,6 +25,9 @@ _IN_EACH_NAMESPACE = {
     (API_GROUP, "commvalidationschedules"): "list watch",
     (API_GROUP, "commvalidationschedules/status"): "patch",
     (API_GROUP, "commvalidationschedules/finalizers"): "update",
+    (API_GROUP, "commvalidationgates"): "list watch",
+    (API_GROUP, "commvalidationgates/status"): "patch",
+    (API_GROUP, "commvalidationgates/finalizers"): "update",
     ("kubeflow.org", "mpijobs"): "list watch create delete",
     ("resource.nvidia.com", "computedomains"): "list watch create delete",
     ("kueue.x-k8s.io", "localqueues"): "list",
@@ -34,7 +37,7 @@ _IN_EACH_NAMESPACE = {
     ("", "events"): "list watch create",
 }
 _IN_THE_CLUSTER = {
-    ("", "nodes"): "get list",
+    ("", "nodes"): "get list watch",
     ("", "pods"): "list",
     ("resource.k8s.io", "resourceclaims"): "list",
 }
@@ -47,3 +50,4 @@ def needed_permissions(settings: Settings) -> Iterator[Permission]:
             yield from (Permission(namespace, group, resource, verb) for verb in verbs.split())
     if settings.node_actions:
         yield Permission("", "", "nodes", "patch")
+        yield Permission("", "", "nodes/status", "patch")

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import TypeVar
 
 from commval import limits
 from commval.api.model import Backend
@@ -9,10 +10,11 @@ from commval.catalogue.plan import Plan
 from commval.judge import shrink_report
 from commval.report.model import GroupReport
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
+from commval_operator.kube.kinds import CONFIG_MAPS, GATES, VALIDATIONS
 from commval_operator.kube.manifests import child_metadata, owned_metadata
 from commval_operator.kube.parsing import parse_meta
 from commval_operator.model import names, stored
+from commval_operator.model.holds import GateEntry
 from commval_operator.model.snapshot import Group, Meta, Record
 from commval_operator.model.stored import (
     Interconnect,
@@ -30,6 +32,7 @@ from commval_operator.model.stored import (
 from commval_operator.model.wording import unreadable
 
 _log = logging.getLogger(__name__)
+_EntryT = TypeVar("_EntryT", NodeRecord, GateEntry)
 _GROUP_KEY = "group"
 _SLACK_BYTES = 16 * 1024
 """For what is added to a result later, and for the version around a report."""
@@ -51,12 +54,23 @@ class StoredGroup:
     result: Result | None
 
 
-def parse_config_map(item: Json) -> StoredRoster | StoredGroup | Record | None:
+@dataclass(frozen=True)
+class StoredLedger:
+    """One shard of a gate's."""
+
+    owner_uid: str
+    entries: dict[str, GateEntry]
+
+
+def parse_config_map(item: Json) -> StoredRoster | StoredGroup | StoredLedger | Record | None:
     meta, labels = parse_meta(item), item["metadata"].get("labels", {})
     data, owner = item.get("data") or {}, labels.get(names.VALIDATION_UID_LABEL, "")
     match labels.get(names.STORES_LABEL):
         case Stores.RECORD:
-            return Record(meta.namespace, meta.name, meta.version, _node_records(meta, data))
+            return Record(meta.namespace, meta.name, meta.version, _by_node(NodeRecord, meta, data))
+        case Stores.GATE:
+            owners = item["metadata"].get("ownerReferences") or [{"uid": ""}]
+            return StoredLedger(owners[0]["uid"], _by_node(GateEntry, meta, data))
         case Stores.REPORT:
             group = data.get(_GROUP_KEY, meta.name)
             run, result = _run(meta, data), _result(meta, group, data)
@@ -73,11 +87,11 @@ def parse_config_map(item: Json) -> StoredRoster | StoredGroup | Record | None:
     return None
 
 
-def _node_records(meta: Meta, data: dict[str, str]) -> dict[str, NodeRecord]:
+def _by_node(model: type[_EntryT], meta: Meta, data: dict[str, str]) -> dict[str, _EntryT]:
     records = {}
     for node, text in data.items():
         try:
-            records[node] = from_text(NodeRecord, text)
+            records[node] = from_text(model, text)
         except ValueError:
             _log.warning("the record of %s in ConfigMap %s cannot be read", node, meta)
     return records
@@ -137,18 +151,44 @@ def store_roster(client: Client, validation: Meta, roster: Roster) -> None:
     _upsert(client, config_map(metadata, Stores.ROSTER, content))
 
 
+def record_name_of(node: str, record: NodeRecord) -> str:
+    """A group over the network can be a whole fleet, whose history no one ConfigMap holds."""
+    spread = record.reach is Interconnect.NETWORK
+    return names.record_name(f"{record.group} {names.shard_of(node)}" if spread else record.group)
+
+
 def store_records(client: Client, namespace: str, records: dict[str, NodeRecord]) -> None:
     """One key a node, so that validations of different trays of a rack never conflict."""
-    by_group: dict[str, dict[str, str]] = {}
+    by_name: dict[tuple[str, str], dict[str, str]] = {}
     for node, record in records.items():
-        by_group.setdefault(record.group, {})[node] = to_text(record)
-    for group, data in by_group.items():
-        metadata = {
-            "name": names.record_name(group),
-            "namespace": namespace,
-            "labels": {names.GROUP_LABEL: names.label_value(group)},
-        }
+        by_name.setdefault((record_name_of(node, record), record.group), {})[node] = to_text(record)
+    for (name, group), data in by_name.items():
+        labels = {names.GROUP_LABEL: names.label_value(group)}
+        metadata = {"name": name, "namespace": namespace, "labels": labels}
         _upsert(client, config_map(metadata, Stores.RECORD, {"data": data}))
+
+
+def amend_record(client: Client, record: Record, entries: dict[str, NodeRecord]) -> None:
+    """Raises ApiError 409 if the record has changed since it was read."""
+    data = {node: to_text(entry) for node, entry in entries.items()}
+    changes = {"metadata": {"resourceVersion": record.version}, "data": data}
+    client.patch(CONFIG_MAPS, record.namespace, record.name, changes)
+
+
+def store_ledger(client: Client, gate: Meta, entries: dict[str, GateEntry | None]) -> None:
+    shards: dict[str, dict[str, str | None]] = {}
+    for node, entry in entries.items():
+        shard = shards.setdefault(names.ledger_name(gate.name, gate.uid, node), {})
+        shard[node] = to_text(entry) if entry else None
+    for name, data in shards.items():
+        try:
+            client.patch(CONFIG_MAPS, gate.namespace, name, {"data": data})
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            content = {"data": {node: text for node, text in data.items() if text}}
+            metadata = owned_metadata(name, gate, GATES)
+            client.create(CONFIG_MAPS, config_map(metadata, Stores.GATE, content))
 
 
 def prune_record(client: Client, record: Record, nodes: tuple[str, ...]) -> None:

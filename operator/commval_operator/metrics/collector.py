@@ -17,9 +17,10 @@ from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
 from commval_operator.metrics.table import Metric
 from commval_operator.model import names
-from commval_operator.model.snapshot import Snapshot, Validation
+from commval_operator.model.snapshot import NEVER, Snapshot, Validation
 from commval_operator.model.stored import Result, Roster
 from commval_operator.model.wording import setup_error
+from commval_operator.policy.nodes.standing import standing_of, waits_by_node
 from commval_operator.policy.results.records import NodeHealthIndex, counts
 
 Sample = tuple[Metric, tuple[str, ...], float]
@@ -62,7 +63,13 @@ def _newest_results(snapshot: Snapshot) -> dict[tuple[str, ...], tuple[str, Resu
     newest: dict[tuple[str, ...], tuple[str, Result]] = {}
     for validation, result in _current_results(snapshot):
         meta = validation.meta
-        key = (meta.namespace, validation.schedule or meta.name, result.group, result.backend)
+        gate = validation.gate and validation.gate.partition("/")[2]
+        key = (
+            meta.namespace,
+            validation.schedule or gate or meta.name,
+            result.group,
+            result.backend,
+        )
         if key not in newest or newest[key][1].completed_at < result.completed_at:
             newest[key] = (meta.name, result)
     return newest
@@ -90,11 +97,34 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-def _record_samples(snapshot: Snapshot) -> Iterator[Sample]:
-    health = NodeHealthIndex(snapshot.records)
+def _node_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sample]:
+    waits, rack_label = waits_by_node(snapshot.gates), snapshot.settings.defaults.rack_label
+    for name, node in (snapshot.nodes or {}).items():
+        entry, own = health.newest.get(name), waits.get(name, [])
+        if not (node.has_gpus or entry or own):
+            continue
+        rack = entry.group if entry else node.labels.get(rack_label or "") or node.clique or name
+        yield table.NODE_STATE, (rack, name, standing_of(node, entry, own).state), 1
+        for gate, pending in own:
+            key = (gate.meta.namespace, gate.meta.name, rack, name)
+            yield table.GATE_WAIT, key, pending.since.timestamp()
+            yield table.GATE_ATTEMPTS, key, pending.attempts
+        for part in entry.parts if entry else ():
+            if not part.removed and (times := health.failed_at.get(part.id)):
+                yield table.GPU_FAILURES, (rack, name, str(part.gpu), part.serial or ""), len(times)
+    for gate in snapshot.gates:
+        for each in gate.status.conditions:
+            key_of_gate = (gate.meta.namespace, gate.meta.name, each.reason)
+            yield table.GATE_READY, key_of_gate, each.status == "True"
+
+
+def _record_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sample]:
     for node, entry in health.newest.items():
-        key = (health.namespaces[node], entry.group, entry.backend, node)
-        if entry.failures or entry.last_pass:
+        # Its record waits for it, but nobody can act on an alert about a node that is not there.
+        if snapshot.nodes is not None and node not in snapshot.nodes:
+            continue
+        key = (health.homes[node].namespace, entry.group, entry.backend, node)
+        if entry.failures or (entry.last_pass and entry.last_pass > (entry.released_at or NEVER)):
             yield table.NODE_PASSED, key, not entry.failures
         if entry.last_pass:
             yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
@@ -120,7 +150,9 @@ def _samples(controller: Controller) -> Iterator[Sample]:
         for key in product(snapshot.settings.namespaces, Phase):
             yield table.VALIDATIONS, key, phases[key]
         yield from _result_samples(snapshot)
-        yield from _record_samples(snapshot)
+        health = NodeHealthIndex(snapshot.records)
+        yield from _record_samples(snapshot, health)
+        yield from _node_samples(snapshot, health)
 
 
 class OperatorCollector(Collector):

@@ -12,7 +12,7 @@ class Metric:
     type: Literal["gauge", "counter"] = "gauge"
 
 
-# `validation` is the schedule's name for a scheduled run, so that series stay stable.
+# `validation` is the name of the schedule or gate that a run is for, so that series stay stable.
 _RESULT = ("namespace", "validation", "group", "backend")
 _CASE = (*_RESULT, "workload", "collective", "size_bytes")
 _RECORD = ("namespace", "group", "backend", "node")
@@ -78,6 +78,33 @@ FAILURE_INFO = Metric(
     "`commval report REPORT -n NAMESPACE` shows it.",
 )
 
+_GATED = ("namespace", "gate", "group", "node")
+
+NODE_STATE = Metric(
+    "commval_node_state",
+    ("group", "node", "state"),
+    "1 for each GPU node's state: fit, failed, held, never-tested, or stale if it has changed "
+    "since its last pass.",
+)
+GPU_FAILURES = Metric(
+    "commval_gpu_failures",
+    ("group", "node", "gpu", "serial"),
+    "Runs in which a fitted GPU has failed, in any node, up to the last 5. Absent if none.",
+)
+GATE_WAIT = Metric(
+    "commval_gate_waiting_since_timestamp_seconds",
+    _GATED,
+    "Since when the node has been waiting for the gate's pass.",
+)
+GATE_ATTEMPTS = Metric(
+    "commval_gate_attempts", _GATED, "The gate's tries that have not released the node."
+)
+GATE_READY = Metric(
+    "commval_gate_ready",
+    ("namespace", "gate", "reason"),
+    "1 if the gate can hold and test every node that waits, else 0.",
+)
+
 VALIDATIONS = Metric("commval_validations", ("namespace", "phase"), "Validations by phase.")
 BUILD_INFO = Metric("commval_operator_build_info", ("version",), "Always 1.")
 LAST_RECONCILE = Metric(
@@ -108,5 +135,7 @@ RESULT_METRICS = (
 """From the newest stored result of each validation and group. They go when it is deleted."""
 RECORD_METRICS = (NODE_PASSED, NODE_LAST_PASS, SUSPECT, FAILURE_INFO)
 """From the lasting per-node record, which cpu runs and drills never enter."""
+NODE_METRICS = (NODE_STATE, GPU_FAILURES, GATE_WAIT, GATE_ATTEMPTS, GATE_READY)
+"""From the nodes that are in the cluster, and from the gates."""
 OPERATOR_METRICS = (VALIDATIONS, BUILD_INFO, LAST_RECONCILE, RECONCILES, ERRORS, API_REQUESTS)
-METRICS = RESULT_METRICS + RECORD_METRICS + OPERATOR_METRICS
+METRICS = RESULT_METRICS + RECORD_METRICS + NODE_METRICS + OPERATOR_METRICS

@@ -3,12 +3,24 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from commval.api.gate import GateStatus
 from commval.api.model import WorkloadType
+from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.judge import Peers
 from commval.report.model import Finding
-from commval_operator.model.snapshot import Group, Meta, Record, Schedule, Validation
-from commval_operator.model.stored import NodeRecord, Roster, Run
+from commval_operator.model.holds import GateEntry, Hold
+from commval_operator.model.snapshot import (
+    Gate,
+    Group,
+    Meta,
+    Node,
+    NodeCondition,
+    Record,
+    Schedule,
+    Validation,
+)
+from commval_operator.model.stored import NodeRecord, Quarantine, Roster, Run
 
 
 class Action:
@@ -36,7 +48,7 @@ class StoreRoster(Action):
 
 @dataclass(frozen=True)
 class WriteStatus(Action):
-    status: ValidationStatus | ScheduleStatus
+    status: ValidationStatus | ScheduleStatus | GateStatus
 
 
 @dataclass(frozen=True)
@@ -127,26 +139,63 @@ class PruneRecord(Action):
 
 
 @dataclass(frozen=True)
+class AmendRecord(Action):
+    """Rewrites entries where they are, unless the record has changed meanwhile."""
+
+    entries: dict[str, NodeRecord]
+
+
+@dataclass(frozen=True)
+class WriteLedger(Action):
+    entries: dict[str, GateEntry | None]
+
+
+@dataclass(frozen=True)
+class CreateGated(Action):
+    """Creates a gate's validation."""
+
+    name: str
+    spec: ValidationSpec
+
+
+@dataclass(frozen=True)
+class MarkNode(Action):
+    """Gives a node exactly these of our marks, unless it has changed meanwhile."""
+
+    quarantine: Quarantine | None
+    hold: Hold | None
+    held: bool
+
+
+@dataclass(frozen=True)
+class SetNodeCondition(Action):
+    condition: NodeCondition
+
+
+@dataclass(frozen=True)
 class Step:
     """Actions on one subject, done in order until one fails. Steps run side by side."""
 
     actions: tuple[Action, ...]
-    owner: Validation | Schedule | Record
+    owner: Validation | Schedule | Gate | Record | Node
     group: Group | None = None
 
     @property
     def owner_key(self) -> str:
+        if isinstance(self.owner, Node):
+            return "nodes"
         return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.uid
 
     @property
     def key(self) -> str:
         """A subject has one step under way at most."""
-        if isinstance(self.owner, Record):
+        if isinstance(self.owner, Record | Node):
             return self.owner.key
         return self.group.object_name if self.group else self.owner_key
 
     @property
     def namespace(self) -> str:
+        assert not isinstance(self.owner, Node)
         return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.namespace
 
     @property

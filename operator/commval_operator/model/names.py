@@ -11,6 +11,7 @@ FINALIZER = f"{API_GROUP}/teardown"
 VALIDATION_LABEL = f"{API_GROUP}/validation"
 VALIDATION_UID_LABEL = f"{API_GROUP}/validation-uid"
 SCHEDULE_LABEL = f"{API_GROUP}/schedule"
+GATE_LABEL = f"{API_GROUP}/gate"
 GROUP_LABEL = f"{API_GROUP}/group"
 RUN_LABEL = f"{API_GROUP}/run"
 ROLE_LABEL = f"{API_GROUP}/role"
@@ -20,12 +21,16 @@ SCHEDULED_AT_ANNOTATION = f"{API_GROUP}/scheduled-at"
 QUARANTINE_KEY = f"{API_GROUP}/quarantined"
 """A node's label under every action, and its taint under Taint."""
 QUARANTINE_ANNOTATION = f"{API_GROUP}/quarantine"
+HOLD_KEY = f"{API_GROUP}/unvalidated"
+HOLD_ANNOTATION = f"{API_GROUP}/hold"
+VALIDATED_CONDITION = "CommvalValidated"
 
 GPU_RESOURCE = "nvidia.com/gpu"
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 GPU_PRESENT_LABEL = "nvidia.com/gpu.present"
 GPU_COUNT_LABEL = "nvidia.com/gpu.count"
+DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
@@ -37,6 +42,8 @@ WORKER = "worker"
 
 _MAX_LABEL = 63
 _MAX_NAME = 253
+_SHARDS = 16
+"""ConfigMaps over which entries for a whole fleet are spread."""
 
 
 def _digest(*parts: str) -> str:
@@ -64,6 +71,23 @@ def roster_name(validation: str, uid: str) -> str:
 
 def record_name(group: str) -> str:
     return _join(RECORD_PREFIX, _slug(group, 40), _digest(group))
+
+
+def shard_of(node: str) -> int:
+    return int(_digest(node), 16) % _SHARDS
+
+
+def ledger_name(gate: str, uid: str, node: str) -> str:
+    return _join(_slug(gate, 40), _digest(uid), f"gate-{shard_of(node)}")
+
+
+def gate_key(namespace: str, gate: str) -> str:
+    return f"{namespace}/{label_value(gate)}"
+
+
+def gated_name(gate: str, first_node: str, *attempt: str) -> str:
+    """The same attempt gets the same name, so that it cannot be made twice."""
+    return _join(_slug(gate, 30), _slug(first_node[-20:], 20), _digest(gate, *attempt))
 
 
 def scheduled_name(schedule: str, minute: int) -> str:

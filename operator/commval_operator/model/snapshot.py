@@ -3,16 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
+from commval.api.gate import GateSpec, GateStatus
 from commval.api.schedule import ScheduleSpec
 from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
 from commval_operator.model import names
+from commval_operator.model.holds import GateEntry, Hold, Machine
 from commval_operator.model.stored import NodeRecord, Quarantine, Result, Roster, Run
 from commval_operator.model.taints import Taint
 from commval_operator.settings import Settings
 
 NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class NodeCondition(NamedTuple):
+    status: str
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +34,24 @@ class Node:
     allocatable_gpus: int = 0
     installed_gpus: int = 0
     quarantine: Quarantine | None = None
+    hold: Hold | None = None
+    machine: Machine = field(default_factory=Machine)
+    created_at: datetime = NEVER
+    condition: NodeCondition | None = None
+    """CommvalValidated."""
+    condition_at: datetime = NEVER
+
+    @property
+    def is_held(self) -> bool:
+        return any(taint.key == names.HOLD_KEY for taint in self.taints)
+
+    @property
+    def is_held_by_hand(self) -> bool:
+        return self.hold is not None and self.hold.gate is None and self.is_held
+
+    @property
+    def key(self) -> str:
+        return f"node {self.name}"
 
     @property
     def clique(self) -> str | None:
@@ -189,6 +216,10 @@ class Validation:
     schedule: str | None = None
     schedule_uid: str | None = None
     scheduled_at: datetime | None = None
+    gate: str | None = None
+    """The key of the gate that its pass counts for. A retest by hand can have one too."""
+    gate_uid: str | None = None
+    """Of the gate that made it."""
     roster: Roster | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)
     """By group name: all of the roster's, and any other that still has objects."""
@@ -196,6 +227,10 @@ class Validation:
     """Only nodes that were listed after this, by the operator's clock, will do for it."""
     acting: bool = False
     retry: RetryState | None = None
+
+    @property
+    def is_unattended(self) -> bool:
+        return bool(self.schedule_uid or self.gate_uid)
 
     def members_of(self, group: str) -> list[str]:
         entry = self.roster.by_name.get(group) if self.roster else None
@@ -210,6 +245,22 @@ class Schedule:
     problem: str | None = None
     acting: bool = False
     retry: RetryState | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    meta: Meta
+    spec: GateSpec | None
+    status: GateStatus
+    problem: str | None = None
+    ledger: Mapping[str, GateEntry] = field(default_factory=dict)
+    """By node."""
+    acting: bool = False
+    retry: RetryState | None = None
+
+    @property
+    def key(self) -> str:
+        return names.gate_key(self.meta.namespace, self.meta.name)
 
 
 @dataclass(frozen=True)
@@ -241,10 +292,15 @@ class Snapshot:
     settings: Settings
     validations: list[Validation] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
+    gates: list[Gate] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     capabilities: Mapping[str, ClusterCapabilities] = field(default_factory=dict)
     """By namespace. One that could not be read this time is absent, and is left alone."""
+    nodes: Mapping[str, Node] | None = None
+    """As the watch last told of them. None until they have been listed."""
+    nodes_acted_on: frozenset[str] = frozenset()
     fleet: Fleet | None = None
+    """The nodes as of a known moment, from which turns are given."""
     fleet_retry: RetryState | None = None
 
     @property
@@ -256,5 +312,7 @@ class Snapshot:
     def keys(self) -> set[str]:
         """Of everything that a step can be about."""
         groups = (g.object_name for each in self.validations for g in each.groups.values())
-        owners = [v.meta.uid for v in self.validations] + [s.meta.uid for s in self.schedules]
-        return {*groups, *owners, *(record.key for record in self.records)}
+        metas = [v.meta for v in self.validations] + [s.meta for s in self.schedules]
+        owners = (meta.uid for meta in metas + [gate.meta for gate in self.gates])
+        nodes = (node.key for node in (self.nodes or {}).values())
+        return {*groups, *owners, *nodes, *(record.key for record in self.records)}

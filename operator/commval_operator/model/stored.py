@@ -12,12 +12,15 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from commval.api.model import Backend, Model, WorkloadType
+from commval.api.model import Backend, WorkloadType
 from commval.judge import SpeedSummary
 from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
+from commval_operator.model.base import Stored
+from commval_operator.model.history import HistoryEvent, Part
+from commval_operator.model.holds import Hold, Machine
 
 ROSTER_KEY = "roster.json.gz"
 RUN_KEY = "run.json"
@@ -36,6 +39,7 @@ class Stores(StrEnum):
     ROSTER = "roster"
     REPORT = "report"
     RECORD = "record"
+    GATE = "gate"
 
 
 class Interconnect(StrEnum):
@@ -46,11 +50,11 @@ class Interconnect(StrEnum):
     NETWORK = "network"
 
 
-class _Stored(Model):
-    model_config = ConfigDict(frozen=True)
+Cases = dict[WorkloadType, dict[str, int]]
+"""Each workload's cases by name, with their iterations."""
 
 
-class RosterGroup(_Stored):
+class RosterGroup(Stored):
     name: str
     nodes: list[str] = []
     """Every member. Whether each is eligible is decided when the group gets its turn."""
@@ -64,7 +68,7 @@ class RosterGroup(_Stored):
     findings: list[Finding] = []
 
 
-class Roster(_Stored):
+class Roster(Stored):
     """A validation's groups, fixed at its start so that a tray that goes later is missed."""
 
     version: Literal[1] = 1
@@ -77,7 +81,7 @@ class Roster(_Stored):
         return {group.name: group for group in self.groups}
 
 
-class TopologySnapshot(_Stored):
+class TopologySnapshot(Stored):
     """What was known of a group's nodes at its turn, which decides what its pass can clear."""
 
     read_at: datetime | None = None
@@ -91,7 +95,7 @@ class TopologySnapshot(_Stored):
     any_in_quarantine: bool = True
 
 
-class Run(_Stored):
+class Run(Stored):
     """A group that has its turn. While this is stored, the group holds its nodes."""
 
     version: Literal[1] = 1
@@ -103,6 +107,8 @@ class Run(_Stored):
     spares_gpus: bool = False
     """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
     topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
+    machines: dict[str, Machine] = {}
+    """The nodes as they were at its turn."""
     busy_nodes: int = 0
     findings: list[Finding] = []
     started_at: datetime
@@ -118,7 +124,7 @@ class Run(_Stored):
     stopping_since: datetime | None = None
 
 
-class FindingSummary(_Stored):
+class FindingSummary(Stored):
     kind: FindingKind
     scope: Scope = Scope.GROUP
     suspects: list[Suspect] = []
@@ -144,7 +150,7 @@ class FindingSummary(_Stored):
         return Finding(**self.model_dump(by_alias=False, exclude={"acted_on"}))
 
 
-class Headline(_Stored):
+class Headline(Stored):
     workload: WorkloadType
     collective: str = ""
     size_bytes: int
@@ -153,7 +159,33 @@ class Headline(_Stored):
     time_us: float | None = None
 
 
-class Result(_Stored):
+class GpuSighting(Stored):
+    id: str
+    serial: str | None = None
+    gpu: int
+    gbps: float | None = None
+
+
+class Proof(Stored):
+    """What a run tried, and on what. It is large, so it is dropped once the records have it."""
+
+    cases: Cases = {}
+    failed: dict[WorkloadType, list[str]] = {}
+    largest: dict[WorkloadType, list[str]] = {}
+    """The one case that moved most."""
+    standard: list[WorkloadType] = []
+    """The workloads that ran all of their standard cases."""
+    burn_in_seconds: int = 0
+    spec_digest: str | None = None
+    """The same for specs that ask for the same cases."""
+    unattended: bool = False
+    gate: str | None = None
+    started_at: datetime
+    machines: dict[str, Machine] = {}
+    gpus: dict[str, list[GpuSighting]] = {}
+
+
+class Result(Stored):
     """All that status, metrics and the record need of a report."""
 
     version: Literal[1] = 1
@@ -186,6 +218,7 @@ class Result(_Stored):
     lowest_bandwidth_gbps: float | None = None
     node_bandwidth_gbps: dict[str, float] = {}
     speed: SpeedSummary | None = None
+    proof: Proof | None = None
     provisional: bool = False
     """The validation's other groups could still fail it, so its pass clears nothing yet."""
     compared: bool = False
@@ -206,6 +239,10 @@ class Result(_Stored):
             settled=True,
         )
 
+    def as_settled(self) -> Self:
+        proof = self.proof if self.provisional else None
+        return self.model_copy(update={"settled": True, "proof": proof})
+
     @property
     def is_provisional_pass(self) -> bool:
         return self.provisional and self.verdict is Verdict.PASSED
@@ -219,17 +256,26 @@ class Result(_Stored):
         return self.backend is Backend.CPU or self.drill
 
 
-class StoredReport(_Stored):
+class StoredReport(Stored):
     version: Literal[1] = 1
     report: GroupReport
 
 
-class StandingFailure(_Stored):
+class StandingFailure(Stored):
     kind: FindingKind
     scope: Scope
     gpu: int | None = None
     workloads: list[WorkloadType] = []
     """Those that have yet to pass again."""
+    cases: Cases | None = None
+    """Those of their cases that have yet to. None asks for the standard ones."""
+    burn_in_seconds: int = 0
+    spec_digest: str | None = None
+    boot_id: str | None = None
+    parts: list[str] = []
+    """The IDs of the GPU that it names, or of all the node's."""
+    repeated: bool = False
+    """Whether the part has failed in two runs."""
     too_slow: list[WorkloadType] = []
     """Those whose pass counts only if a threshold, a baseline or other groups judge its speed."""
     missed: list[str] = []
@@ -247,8 +293,28 @@ class StandingFailure(_Stored):
     validation: str
     group: str
 
+    @property
+    def blames_a_part(self) -> bool:
+        return self.scope is not Scope.GROUP and not self.is_split
 
-class NodeRecord(_Stored):
+    @property
+    def lacks_its_load(self) -> bool:
+        """No workload showed it, and the traffic that did was not stored."""
+        return self.cases is None and set(self.workloads) <= {WorkloadType.FABRIC_HEALTH}
+
+
+class Marks(Stored):
+    """A copy of commval's marks on a Node object, which go when that object is deleted."""
+
+    node_uid: str
+    quarantined: bool = False
+    tainted: bool = False
+    cordoned: bool = False
+    hold: Hold | None = None
+    """Only one by hand. A gate takes a new object for a node that joins."""
+
+
+class NodeRecord(Stored):
     """A node's whole standing. Where several records have the node, the newest counts."""
 
     version: Literal[1] = 1
@@ -263,9 +329,18 @@ class NodeRecord(_Stored):
     failures: list[StandingFailure] = []
     unread: list[str] = []
     """Namespaces that could not be read when this was written. Their failures still count."""
+    machine: Machine | None = None
+    """What the last pass was of."""
+    gate_passes: dict[str, datetime] = {}
+    """By gate, when the latest run that it may release the node on began."""
+    released_at: datetime | None = None
+    """When a person last waived its failures or lifted its hold, which is no pass."""
+    marks: Marks | None = None
+    parts: list[Part] = []
+    events: list[HistoryEvent] = []
 
 
-class Quarantine(_Stored):
+class Quarantine(Stored):
     """A node's annotation: what commval did to it, and what must pass to undo that."""
 
     version: Literal[1] = 1

@@ -17,11 +17,12 @@ class Taint(NamedTuple):
 
 
 QUARANTINE_TAINT = Taint(names.QUARANTINE_KEY, "true", "NoSchedule")
+HOLD_TAINT = Taint(names.HOLD_KEY, "true", "NoSchedule")
 
 
 def tolerations(spec: ValidationSpec, *, cordoned: bool) -> list[Toleration]:
-    """Our own taint is among them, or a quarantined tray could never be cleared."""
-    keys = [names.GPU_RESOURCE, "kubernetes.io/arch", names.QUARANTINE_KEY]
+    """Our own taints are among them, or a quarantined or held tray could never be cleared."""
+    keys = [names.GPU_RESOURCE, "kubernetes.io/arch", names.QUARANTINE_KEY, names.HOLD_KEY]
     return [
         *(
             Toleration(key=key, operator="Exists", effect="NoSchedule")

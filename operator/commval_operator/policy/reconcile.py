@@ -4,15 +4,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from commval_operator.model.actions import PruneRecord, Step
+from commval_operator.model.actions import Step
 from commval_operator.model.snapshot import Group, Meta, Snapshot
 from commval_operator.policy.admission import Context
+from commval_operator.policy.gate.gate import reconcile_gate
+from commval_operator.policy.nodes.marks import node_steps, record_steps
 from commval_operator.policy.placement.node_selection import needs_usage
 from commval_operator.policy.placement.reservations import Reservations, in_order_of_arrival
 from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
 
+# A run whose node has died would otherwise wait out its deadline. A large fleet is read less often.
 _FLEET_SECONDS = 10
 _NODES_READ_PER_SECOND = 50
 
@@ -56,7 +59,7 @@ def reconcile(snapshot: Snapshot) -> Decision:
             continue
         try:
             actions, due = reconcile_schedule(
-                schedule, by_schedule[schedule.meta.uid], snapshot.now
+                schedule, by_schedule[schedule.meta.uid], snapshot.now, health.cited
             )
         except Exception as error:
             decision.errors.append((schedule.meta, error))
@@ -64,9 +67,20 @@ def reconcile(snapshot: Snapshot) -> Decision:
         decision.steps += [Step(tuple(actions), schedule)] if actions else []
         decision.wake_times += filter(None, [due])
 
-    for record in snapshot.records:
-        if record.namespace in snapshot.capabilities and (stale := health.superseded(record)):
-            decision.steps.append(Step((PruneRecord(stale),), record))
+    for gate in [] if snapshot.settings.draining else snapshot.gates:
+        if gate.acting or gate.meta.namespace not in snapshot.capabilities:
+            continue
+        try:
+            gated = reconcile_gate(gate, [v for v in validations if v.gate == gate.key], context)
+        except Exception as error:
+            decision.errors.append((gate.meta, error))
+            continue
+        decision.steps += [Step(tuple(gated.actions), gate)] if gated.actions else []
+        decision.wake_times += gated.wake_times
+        decision.wants_nodes |= gated.wants_usage
+        decision.wants_usage |= gated.wants_usage
+
+    decision.steps += node_steps(snapshot, health) + record_steps(snapshot, health)
     return decision
 
 

@@ -1,5 +1,6 @@
 """A schedule's next steps: start the latest due run, never overlap, and trim the history."""
 
+from collections.abc import Container
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,8 @@ from commval_operator.model.actions import (
 from commval_operator.model.snapshot import Schedule, Validation
 from commval_operator.policy.status import condition
 
+Cited = Container[tuple[str, str]]
+"""Validations that show a standing failure, and so are kept beyond any limit."""
 _LOOK_BACK = [timedelta(hours=2), timedelta(days=2), timedelta(days=62)]
 
 
@@ -39,7 +42,7 @@ def latest_due(spec: ScheduleSpec, after: datetime, now: datetime) -> datetime |
 
 
 def reconcile_schedule(
-    schedule: Schedule, validations: list[Validation], now: datetime
+    schedule: Schedule, validations: list[Validation], now: datetime, cited: Cited = ()
 ) -> tuple[list[Action], datetime | None]:
     """The actions, and when to look again. `validations` are the schedule's own, oldest first."""
     meta, spec = schedule.meta, schedule.spec
@@ -48,7 +51,7 @@ def reconcile_schedule(
     status = _observed(schedule, validations, now)
     actions: list[Action] = []
     if spec is not None:
-        actions += _trim(spec, validations)
+        actions += _trim(spec, validations, cited)
         status.next_schedule_time = None if spec.suspend else next_due(spec, now)
         handled = filter(None, [status.last_schedule_time, status.last_missed_time])
         due = None if spec.suspend else latest_due(spec, max(handled, default=meta.created_at), now)
@@ -101,10 +104,12 @@ def _observed(schedule: Schedule, validations: list[Validation], now: datetime) 
     return status
 
 
-def _trim(spec: ScheduleSpec, validations: list[Validation]) -> list[Action]:
+def _trim(spec: ScheduleSpec, validations: list[Validation], cited: Cited) -> list[Action]:
     ended = [v for v in validations if v.status.phase.is_final and not v.meta.deleting_since]
     newest_first = ended[::-1]
     passed = [v for v in newest_first if v.status.phase is Phase.PASSED]
     others = [v for v in newest_first if v.status.phase is not Phase.PASSED]
     surplus = passed[spec.successful_history_limit :] + others[spec.failed_history_limit :]
-    return [DeleteValidation(validation.meta) for validation in surplus]
+    return [
+        DeleteValidation(v.meta) for v in surplus if (v.meta.namespace, v.meta.name) not in cited
+    ]

@@ -236,7 +236,8 @@ def _wind_up(validation: Validation, context: Context) -> Outcome:
     actions, expiry = _finalizer(validation, held=False), None
     if meta.deleting_since is None:
         ttl = validation.spec.ttl_seconds_after_finished
-        if ttl is not None and old.completion_time:
+        is_cited = (meta.namespace, meta.name) in context.health.cited
+        if ttl is not None and old.completion_time and not is_cited:
             expiry = old.completion_time + timedelta(seconds=ttl)
         if expiry and expiry <= context.snapshot.now:
             actions.append(DeleteValidation(meta))

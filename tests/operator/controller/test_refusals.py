@@ -38,7 +38,13 @@ def client_with(**listings):
         return listing
 
     client = create_autospec(Client, instance=True)
-    client.items.side_effect = items
+
+    def pages(kind, *_, **__):
+        version = {"resourceVersion": "1"}
+        listing = [each | {"metadata": each["metadata"] | version} for each in items(kind)]
+        return [{"metadata": version, "items": listing}]
+
+    client.items.side_effect, client.pages.side_effect = items, pages
     stamps = {"namespace": "ns", "name": "n", "uid": "u", "creationTimestamp": NOW.isoformat()}
     metadata = stamps | {"resourceVersion": "2", "labels": {}}
     client.patch.side_effect = lambda *args: args[3] | {"metadata": metadata}

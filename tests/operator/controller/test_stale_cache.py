@@ -124,7 +124,7 @@ def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, 
 
 
 def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
-    observer, owner = NamespaceObserver(server, "ns", NOW), validation(rack("a"))
+    observer, owner = NamespaceObserver(server, "ns", SETTINGS, NOW), validation(rack("a"))
     observer.refresh(lambda: NOW)
     server.down = True
     observer.refresh(lambda: NOW)
@@ -136,7 +136,7 @@ def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
 
 
 def test_a_steps_writes_are_in_the_next_snapshot_although_the_watch_is_silent(server):
-    observer = NamespaceObserver(server, "ns", NOW)
+    observer = NamespaceObserver(server, "ns", SETTINGS, NOW)
     server.put(kinds.VALIDATIONS, "v")
     observer.refresh(lambda: NOW)
     (owner,) = observer.validations(NOW, {}, {})

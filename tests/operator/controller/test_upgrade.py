@@ -67,6 +67,8 @@ def test_its_validation_is_finished_and_its_quarantine_lifted_by_a_retest(old):
     assert len(cluster.passed) == 7
 
     target = {"nodeNames": ["a-tray-1", "a-tray-2"]}
-    workloads = {"type": "mnnvl-bandwidth"}, {"type": "allreduce"}
-    assert cluster.validate("retest", *workloads, target=target).phase == "Passed"
+    # It stored no cases, so any of the standard ones may have failed.
+    for profile, left in (("quick", ["a-tray-2"]), ("standard", [])):
+        status = cluster.validate(profile, workloads=None, profile=profile, target=target)
+        assert (status.phase, cluster.failing) == ("Passed", left)
     assert cluster.failing == cluster.quarantined == []

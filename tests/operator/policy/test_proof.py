@@ -10,6 +10,7 @@ from commval.judge import judge_group
 from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind
 from commval_operator.kube.manifests import plan_for
+from commval_operator.policy.results.proof import proof_of
 from commval_operator.policy.results.quarantine import node_changes
 from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise
@@ -24,6 +25,7 @@ from tests.operator.builders import (
     node,
     rack,
     result,
+    validation,
 )
 from tests.operator.policy.test_grouping import selections
 from tests.operator.policy.test_records import failing, history
@@ -39,9 +41,9 @@ def outcome(spec, *faults, nodes=TRAYS, at=1, records=(), edit=lambda evidence: 
     plan = plan_for(parse_spec(spec), "rack", selection.run)
     evidence = evidence_of(plan, *faults)
     edit(evidence)
-    return summarise(
-        judge_group(plan, evidence, findings=selection.findings), selection.run, after(at)
-    )
+    report = judge_group(plan, evidence, findings=selection.findings)
+    proof = proof_of(plan, report, validation(nodes, **spec), selection.run, {})
+    return summarise(report, selection.run, after(at)).model_copy(update={"proof": proof})
 
 
 def held_to(gbps):
@@ -57,8 +59,9 @@ def test_a_pass_on_some_of_a_trays_gpus_clears_nothing(gpus, expected):
 @pytest.mark.parametrize(("workload", "expected"), [("fabric-health", ["a-00"]), ("allreduce", [])])
 def test_link_errors_are_cleared_only_under_traffic(workload, expected):
     errors = finding("a-00", kind=FindingKind.LINK_ERRORS, workloads=["fabric-health"])
+    traffic = outcome({"workloads": [{"type": "allreduce"}]}).proof
     retest = outcome({"workloads": [{"type": workload}]})
-    assert (retest.verdict, failing(result(errors), retest)) == ("Passed", expected)
+    assert (retest.verdict, failing(result(errors, proof=traffic), retest)) == ("Passed", expected)
 
 
 def test_a_slow_rack_is_not_cleared_by_a_floor():
@@ -69,8 +72,9 @@ def test_a_slow_rack_is_not_cleared_by_a_floor():
 
 
 def test_a_slow_gpu_is_cleared_against_its_neighbours():
-    slow = result(finding("a-00", workloads=[ALLREDUCE]), speed_judged=[ALLREDUCE])
-    assert failing(slow, outcome({"workloads": [SUMS]})) == []
+    retest = outcome({"workloads": [SUMS]})
+    slow = finding("a-00", workloads=[ALLREDUCE])
+    assert failing(result(slow, speed_judged=[ALLREDUCE], proof=retest.proof), retest) == []
 
 
 def test_a_workload_that_does_not_apply_has_not_passed():

@@ -159,7 +159,7 @@ def test_a_node_stays_in_quarantine_when_its_record_is_lost():
 
 
 def test_a_later_failure_that_touched_no_node_also_holds_the_release():
-    first, second = result(finding("a")), result(finding("a", workloads=[ALLREDUCE]), at=1)
+    first, second = result(finding("a")), result(finding(workloads=[ALLREDUCE]), at=1)
     nodes = [node("a", quarantine=changes(first, NODES).marks["a"])]
     marks = changes(result(at=2, proven=[BANDWIDTH]), nodes, earlier=[first, second]).marks
     assert [failure.workloads for failure in marks["a"].failures] == [[ALLREDUCE]]

@@ -20,6 +20,7 @@ from commval_operator.model.stored import (
 from commval_operator.model.wording import setup_error, some
 from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
 from commval_operator.policy.placement.racks import Racks
+from commval_operator.policy.results.proof import MOST_NODES_TRACKED
 from commval_operator.policy.results.records import NodeHealthIndex
 
 
@@ -60,7 +61,7 @@ def select_nodes(
     if wanted:
         idle = [name for name in group.peers if name not in ineligible and name not in in_use]
         partners = _partners([fleet.nodes[name] for name in members], health)
-        peers = [name for name in idle if _may_serve(fleet.nodes[name], members, health)]
+        peers = [name for name in idle if may_serve(fleet.nodes[name], members, health)]
         peers = sorted(peers, key=lambda name: name not in partners)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))
@@ -86,6 +87,7 @@ def select_nodes(
                 spares_gpus=spec.backend is Backend.CUDA
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
+                machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,
@@ -137,8 +139,10 @@ def _topology(
     )
 
 
-def _may_serve(peer: Node, members: list[str], health: NodeHealthIndex) -> bool:
+def may_serve(peer: Node, members: list[str], health: NodeHealthIndex) -> bool:
     """It must be above suspicion, except as the other end of a pair that is being retested."""
+    if peer.is_held_by_hand:
+        return False
     if failures := _failures(peer, health):
         return all(set(failure.partners) & set(members) for failure in failures)
     return peer.quarantine is None

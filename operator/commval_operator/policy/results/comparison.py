@@ -12,6 +12,7 @@ from commval_operator.model.actions import Compare
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import FindingSummary, Result
 from commval_operator.model.wording import unreadable
+from commval_operator.policy.results.proof import failed_cases
 from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.results.summary import summarise
 
@@ -62,6 +63,7 @@ def after_comparison(old: Result, report: GroupReport, vouched: Sequence[Workloa
         missed=new.missed,
         thorough=old.thorough and new.thorough,
         headlines=new.headlines,
+        proof=old.proof and old.proof.model_copy(update={"failed": failed_cases(report)}),
     )
 
 

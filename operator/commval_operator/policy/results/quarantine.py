@@ -8,7 +8,13 @@ from commval.report.model import Scope
 from commval_operator.model.snapshot import Meta, Node
 from commval_operator.model.stored import NodeRecord, Quarantine, Result, StandingFailure
 from commval_operator.model.wording import some
-from commval_operator.policy.results.records import combined, failures_in, news_of, still_standing
+from commval_operator.policy.results.failures import (
+    combined,
+    failures_in,
+    still_standing,
+    what_clears,
+)
+from commval_operator.policy.results.records import news_of
 from commval_operator.settings import Settings
 
 
@@ -55,7 +61,7 @@ def node_changes(
     held = {name: node.quarantine for name, node in nodes.items() if node.quarantine}
     for name in [] if result.is_provisional_pass else result.nodes:
         if name in held and name in records and name not in suspects:
-            _review(changes, name, held[name], result, records[name])
+            _review(changes, nodes[name], held[name], result, records[name])
     group_room = on_failure.max_nodes_per_group - len(held.keys() & {*result.nodes, *members})
     fleet_room = settings.max_quarantined_nodes - len(held)
     for name, failures in suspects.items():
@@ -76,34 +82,35 @@ def node_changes(
             tainted=old.tainted or action is FailureAction.TAINT,
             # Somebody else's cordon never becomes ours to lift.
             cordoned=old.cordoned or (action is FailureAction.CORDON and not nodes[name].cordoned),
-            failures=combined(old.failures, failures),
+            failures=combined([*old.failures, *failures], _named(records.get(name))),
         )
         changes.notes.append(f"{name}: quarantined ({action}) for {failures[0].kind}")
     return changes
 
 
+def _named(record: NodeRecord | None) -> list[StandingFailure]:
+    """The record's copies also know whether the part has failed before."""
+    return [each for each in record.failures if each.blames_a_part] if record else []
+
+
 def _review(
-    changes: NodeChanges, name: str, quarantine: Quarantine, result: Result, record: NodeRecord
+    changes: NodeChanges, node: Node, quarantine: Quarantine, result: Result, record: NodeRecord
 ) -> None:
-    standing = combined(still_standing(quarantine.failures, result), record.failures)
-    if not standing:
+    name = node.name
+    standing = combined(still_standing(quarantine.failures, result, name), record.failures)
+    # A cordon has no owner, and by now it may be somebody's drain too.
+    unattended = result.proof is None or result.proof.unattended
+    keeps_cordon = unattended and quarantine.cordoned and node.cordoned
+    if standing:
+        left = quarantine.model_copy(update={"failures": standing})
+        worst = max(standing, key=lambda each: each.repeated)
+        changes.notes.append(f"{name}: stays in quarantine until {what_clears(worst)}")
+    elif keeps_cordon:
+        left = Quarantine(cordoned=True)
+        changes.notes.append(f"{name}: passed, and stays cordoned until `commval release {name}`")
+    else:
         changes.marks[name] = None
         changes.notes.append(f"{name}: released")
         return
-    if standing != quarantine.failures:
-        changes.marks[name] = quarantine.model_copy(update={"failures": standing})
-    changes.notes.append(f"{name}: stays in quarantine until {_what_clears(standing[0])}")
-
-
-def _what_clears(failure: StandingFailure) -> str:
-    workloads = some(failure.workloads) or "any workload"
-    partners = some(failure.partners)
-    conditions = {
-        f"{workloads} passes across its {failure.reach}": True,
-        "on all its GPUs": True,
-        "with its speed judged by a threshold, a baseline or other racks": failure.too_slow,
-        "with its speed judged": failure.under_floor and not failure.too_slow,
-        f"together with {partners} (or with target.rackLabel, if moved to another rack)": partners,
-        "with its rack no longer split": failure.is_split,
-    }
-    return ", ".join(text for text, applies in conditions.items() if applies)
+    if left != quarantine:
+        changes.marks[name] = left

@@ -139,15 +139,23 @@ def _rank_medians(matrix: PairMatrix) -> list[list[float]]:
     return [np.nanmedian(side, axis=1).tolist() for side in sides]
 
 
-def _node_bandwidths(report: GroupReport) -> dict[str, float]:
+def rank_bandwidths(report: GroupReport, smallest: int = 0) -> dict[int, float]:
+    """Each rank's lowest median in the largest pair matrices, if those are of `smallest` bytes."""
     shown = [m for workload in report.workloads for m in workload.measurements if m.matrix]
-    largest = max((measurement.size_bytes for measurement in shown), default=0)
-    node_of = {info.rank: info.node for info in report.ranks}
-    slowest: dict[str, float] = {}
+    largest = max([smallest, *(measurement.size_bytes for measurement in shown)])
+    slowest: dict[int, float] = {}
     for measurement in shown:
         if measurement.matrix and measurement.size_bytes == largest:
             for medians in _rank_medians(measurement.matrix):
                 for rank, gbps in enumerate(medians):
-                    if gbps and (node := node_of.get(rank)):
-                        slowest[node] = min(slowest.get(node, gbps), gbps)
-    return {node: float(f"{gbps:.5g}") for node, gbps in slowest.items()}
+                    if gbps:
+                        slowest[rank] = min(slowest.get(rank, gbps), gbps)
+    return {rank: float(f"{gbps:.5g}") for rank, gbps in slowest.items()}
+
+
+def _node_bandwidths(report: GroupReport) -> dict[str, float]:
+    by_rank, slowest = rank_bandwidths(report), dict[str, float]()
+    for info in report.ranks:
+        if gbps := by_rank.get(info.rank):
+            slowest[info.node] = min(slowest.get(info.node, gbps), gbps)
+    return slowest

@@ -1,0 +1,98 @@
+"""A gate: nodes that join or change are held until they have passed."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from commval.api.kubernetes import LabelSelector, cel
+from commval.api.model import Model
+from commval.api.schedule import ValidationTemplate
+from commval.api.spec import GroupBy
+from commval.api.status import Condition
+from commval.units import Duration
+
+
+class Trigger(StrEnum):
+    JOIN = "Join"
+    REBOOT = "Reboot"
+    DRIVER_CHANGE = "DriverChange"
+    GPU_CHANGE = "GPUChange"
+
+
+_GATE_CHOOSES = (
+    "the gate chooses the nodes: its template takes no nodeSelector, nodeNames, groups, onlyIdle "
+    "or groupBy: all"
+)
+_TARGET = "self.template.spec.target"
+
+
+class GateSpec(Model):
+    """Holds a node that joins or changes, tests it with its clique, and releases it on a pass."""
+
+    model_config = cel(
+        (
+            f"!has({_TARGET}.nodeSelector) && !has({_TARGET}.nodeNames) && !has({_TARGET}.groups)"
+            f" && !{_TARGET}.onlyIdle && {_TARGET}.groupBy != 'all'",
+            _GATE_CHOOSES,
+        )
+    )
+
+    template: ValidationTemplate = Field(default_factory=ValidationTemplate)
+    """The validation that a node must pass."""
+    node_selector: LabelSelector | None = None
+    """Guards the GPU nodes with these labels. All GPU nodes if left out."""
+    triggers: list[Trigger] = Field(default=list(Trigger), max_length=16)
+    """What puts a node on hold. The taint commval.dev/unvalidated from its kubelet always does."""
+    batch_window: Duration = Field(default="2m", validate_default=True)
+    """How long to wait for the next node of a clique, so that they are tested together."""
+
+    @model_validator(mode="after")
+    def _leaves_the_nodes_to_the_gate(self) -> Self:
+        target = self.template.spec.target
+        chosen = target.node_selector or target.node_names or target.groups or target.only_idle
+        if chosen or target.group_by is GroupBy.ALL:
+            raise ValueError(_GATE_CHOOSES)
+        return self
+
+
+class WaitingNode(Model):
+    name: str
+    """The node."""
+    trigger: Trigger
+    """What happened to it."""
+    since: datetime
+    """When the gate saw that."""
+    held: bool
+    """Whether the taint keeps jobs off it."""
+    message: str
+    """What it waits for."""
+
+
+class GateStatus(Model):
+    observed_generation: int | None = None
+    """The generation that this status describes."""
+    conditions: list[Condition] = []
+    """Ready is False while the spec is invalid, or a node that waits cannot be held or tested."""
+    guarded_nodes: int | None = None
+    """Nodes that the gate selects."""
+    waiting_nodes: int | None = None
+    """Nodes that have yet to pass."""
+    held_nodes: int | None = None
+    """Those of them that the taint keeps jobs off."""
+    nodes: list[WaitingNode] = []
+    """The nodes that have waited longest. `commval status` shows all."""
+
+
+GATE_PRINTER_COLUMNS: list[dict[str, object]] = [
+    {"name": "Guarded", "type": "integer", "jsonPath": ".status.guardedNodes"},
+    {"name": "Waiting", "type": "integer", "jsonPath": ".status.waitingNodes"},
+    {"name": "Held", "type": "integer", "jsonPath": ".status.heldNodes"},
+    {
+        "name": "Ready",
+        "type": "string",
+        "jsonPath": '.status.conditions[?(@.type=="Ready")].status',
+    },
+    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+]

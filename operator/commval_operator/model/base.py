@@ -1,0 +1,11 @@
+"""What all stored formats share."""
+
+from pydantic import ConfigDict
+
+from commval.api.model import Model
+
+
+class Stored(Model):
+    """Every later release must still open it, so a field is only ever added, with a default."""
+
+    model_config = ConfigDict(frozen=True)

@@ -1,0 +1,73 @@
+"""What a node's record keeps of its past: the GPUs that it has had, and what happened to them."""
+
+from datetime import date, datetime
+from enum import StrEnum
+from typing import Self
+
+from commval.api.findings import FindingKind
+from commval_operator.model.base import Stored
+
+EVENTS_KEPT = 20
+FORMER_PARTS_KEPT = 8
+DAYS_KEPT = 7
+MONTHS_KEPT = 18
+REASON_CHARACTERS = 200
+
+
+class Part(Stored):
+    """One GPU's stay in one node."""
+
+    id: str
+    """Its UUID. A serial number is a board's, and a board can carry two GPUs."""
+    serial: str | None = None
+    gpu: int
+    """Its index in the node."""
+    first_seen: datetime
+    last_seen: datetime
+    removed: bool = False
+    failed_at: list[datetime] = []
+    """Its latest failures, in any node."""
+    bandwidth: str = ""
+    """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""
+
+    @property
+    def readings(self) -> dict[date, float]:
+        """Each of the latest days' lowest median pair bandwidth, and before them each month's."""
+        words = (word.partition("=") for word in self.bandwidth.split())
+        return {date.fromisoformat(day): float(gbps) for day, _, gbps in words}
+
+    def with_reading(self, day: date, gbps: float) -> Self:
+        readings = self.readings
+        readings[day] = min(gbps, readings.get(day, gbps))
+        points = sorted(readings.items())
+        older = sorted(points[:-DAYS_KEPT], key=lambda point: -point[1])
+        lowest = {point[0].replace(day=1): point for point in older}
+        kept = sorted(lowest.values())[-MONTHS_KEPT:] + points[-DAYS_KEPT:]
+        return self.model_copy(update={"bandwidth": " ".join(f"{d}={v:.4g}" for d, v in kept)})
+
+
+class Happening(StrEnum):
+    FAILED = "Failed"
+    CLEARED = "Cleared"
+    REPLACED = "Replaced"
+    HELD = "Held"
+    RELEASED = "Released"
+    """By hand."""
+
+
+class HistoryEvent(Stored):
+    at: datetime
+    what: Happening
+    gpu: int | None = None
+    """None for the whole node."""
+    part: str | None = None
+    kind: FindingKind | None = None
+    named: bool = True
+    """False where the node's whole group failed, and no part was blamed."""
+    validation: str | None = None
+    """As NAMESPACE/NAME."""
+    runs: int = 1
+    """How many runs in a row found the same. `at` and `validation` are the latest's."""
+    first_at: datetime | None = None
+    reason: str | None = None
+    by: str | None = None

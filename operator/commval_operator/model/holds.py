@@ -1,0 +1,72 @@
+"""What is stored about gates and holds: a node's identity, a gate's ledger, a hold's annotation."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from commval.api.gate import Trigger
+from commval_operator.model.base import Stored
+
+_TRIGGERS = {
+    "uid": Trigger.JOIN,
+    "system_uuid": Trigger.GPU_CHANGE,
+    "gpus": Trigger.GPU_CHANGE,
+    "driver": Trigger.DRIVER_CHANGE,
+    "boot_id": Trigger.REBOOT,
+}
+
+
+class Machine(Stored):
+    """What a Node object tells of the machine behind it. None is unknown."""
+
+    uid: str | None = None
+    system_uuid: str | None = None
+    gpus: str | None = None
+    driver: str | None = None
+    boot_id: str | None = None
+
+    def changes_to(self, later: "Machine") -> list[Trigger]:
+        """The weightiest first. Labels vanish while a driver restarts, which is no change."""
+        old, new = self.__dict__, later.__dict__
+        if old == new:
+            return []
+        known = (key for key in _TRIGGERS if old[key] and new[key])
+        return [_TRIGGERS[key] for key in known if old[key] != new[key]]
+
+    def updated(self, later: "Machine") -> Self:
+        if self.__dict__ == later.__dict__:
+            return self
+        return self.model_copy(update={key: v for key, v in later.__dict__.items() if v})
+
+
+class Pending(Stored):
+    """A node's wait for a gate's pass."""
+
+    trigger: Trigger
+    since: datetime
+    ready_at: datetime | None = None
+    """Since when it could be tested."""
+    attempts: int = 0
+    retry_at: datetime | None = None
+    validation: str | None = None
+    """The latest of the gate's validations of the node that needs no more looking at."""
+    why: str | None = None
+    """Why the last attempt did not release it."""
+
+
+class GateEntry(Stored):
+    """A node as a gate last saw it."""
+
+    version: Literal[1] = 1
+    machine: Machine
+    pending: Pending | None = None
+
+
+class Hold(Stored):
+    """A node's annotation: who holds it. If only the taint is gone, a person lifted the hold."""
+
+    version: Literal[1] = 1
+    since: datetime
+    reason: str
+    gate: str | None = None
+    """As NAMESPACE/NAME. None for a hold by hand."""
+    by: str | None = None

@@ -1,0 +1,125 @@
+"""A gate's next steps: note what happened to its nodes, test them, and say where they stand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from commval.api.gate import GateStatus, WaitingNode
+from commval.api.status import READY
+from commval.judge.words import clipped, counted
+from commval_operator.model.actions import (
+    Action,
+    DeleteValidation,
+    PostEvent,
+    WriteLedger,
+    WriteStatus,
+)
+from commval_operator.model.holds import GateEntry
+from commval_operator.model.snapshot import Gate, Node, Snapshot, Validation
+from commval_operator.model.wording import some
+from commval_operator.policy.admission import Context
+from commval_operator.policy.gate.batches import Batcher, Batching
+from commval_operator.policy.gate.triggers import guards, observed_ledger
+from commval_operator.policy.status import condition
+
+_VALIDATIONS_KEPT = 20
+_NODES_IN_STATUS = 50
+
+
+@dataclass
+class GateOutcome:
+    actions: list[Action] = field(default_factory=list)
+    wake_times: list[datetime] = field(default_factory=list)
+    wants_usage: bool = False
+
+
+def reconcile_gate(gate: Gate, validations: list[Validation], context: Context) -> GateOutcome:
+    """`validations` are those that count for the gate, oldest first."""
+    snapshot, spec = context.snapshot, gate.spec
+    nodes, now = snapshot.nodes, snapshot.now
+    if gate.meta.deleting_since or nodes is None:
+        return GateOutcome()
+    if spec is None:
+        return GateOutcome(_write(gate, gate.status, ("InvalidSpec", str(gate.problem)), now))
+    latest = {name: each for each in validations for name in each.spec.target.node_names or ()}
+    ledger = observed_ledger(gate, spec, nodes, latest, context.health, now)
+    waiting = {name: entry.pending for name, entry in ledger.items() if entry.pending}
+    batching = Batcher(gate, spec, nodes, context).batch(waiting, latest)
+    for name, pending in batching.pending.items():
+        if pending != waiting[name]:
+            ledger[name] = GateEntry(machine=ledger[name].machine, pending=pending)
+    changes: dict[str, GateEntry | None] = dict.fromkeys(gate.ledger.keys() - ledger.keys())
+    changes |= {name: entry for name, entry in ledger.items() if entry is not gate.ledger.get(name)}
+
+    # The ledger goes first: a validation must not be older than the wait that it ends.
+    actions: list[Action] = [WriteLedger(changes)] if changes else []
+    guarded = sum(guards(spec, node) for node in nodes.values())
+    actions += _write(
+        gate, _status(guarded, batching, nodes), _trouble(gate, batching, snapshot), now
+    )
+    actions += _trim(
+        gate, validations, {latest[n].meta.uid for n in waiting if n in latest}, context
+    )
+    for creation in batching.creations:
+        tested = some(creation.spec.target.node_names or [])
+        actions += [creation, PostEvent("Created", f"Created {creation.name} for {tested}")]
+    return GateOutcome(actions, batching.wake_times, batching.wants_usage)
+
+
+def _status(guarded: int, batching: Batching, nodes: Mapping[str, Node]) -> GateStatus:
+    longest = sorted(batching.pending.items(), key=lambda item: (item[1].since, item[0]))
+    return GateStatus(
+        guarded_nodes=guarded,
+        waiting_nodes=len(longest),
+        held_nodes=sum(nodes[name].is_held for name in batching.pending),
+        nodes=[
+            WaitingNode(
+                name=name,
+                trigger=pending.trigger,
+                since=pending.since.replace(microsecond=0),
+                held=nodes[name].is_held,
+                message=batching.messages.get(name, "Waiting for its turn"),
+            )
+            for name, pending in longest[:_NODES_IN_STATUS]
+        ],
+    )
+
+
+def _trouble(gate: Gate, batching: Batching, snapshot: Snapshot) -> tuple[str, str] | None:
+    settings, nodes = snapshot.settings, snapshot.nodes or {}
+    if gate.retry and gate.retry.action is not WriteStatus:
+        return "Refused", gate.retry.message
+    if not settings.node_actions:
+        return (
+            "NodeActionsOff",
+            "Nodes are tested but not held, as the chart's nodeActions are off.",
+        )
+    exposed = [n for n in batching.pending if not (nodes[n].is_held or nodes[n].hold)]
+    if exposed and sum(node.is_held for node in nodes.values()) >= settings.max_held_nodes:
+        cap = counted(settings.max_held_nodes, "node")
+        return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {some(exposed)}."
+    return None
+
+
+def _write(
+    gate: Gate, status: GateStatus, trouble: tuple[str, str] | None, now: datetime
+) -> list[Action]:
+    reason, message = trouble or ("Guarding", "Nodes are held until they pass.")
+    earlier, text = gate.status.conditions, clipped(message, 2000)
+    ready = condition(earlier, READY, not trouble, reason, text, gate.meta, now)
+    new = status.model_copy(
+        update={"observed_generation": gate.meta.generation, "conditions": [ready]}
+    )
+    return [WriteStatus(new)] if new != gate.status else []
+
+
+def _trim(
+    gate: Gate, validations: list[Validation], needed: set[str], context: Context
+) -> list[Action]:
+    own = (v for v in validations if v.gate_uid == gate.meta.uid and not v.meta.deleting_since)
+    surplus = [v.meta for v in own if v.status.phase.is_final][:-_VALIDATIONS_KEPT]
+    return [
+        DeleteValidation(meta)
+        for meta in surplus
+        if meta.uid not in needed and (meta.namespace, meta.name) not in context.health.cited
+    ]

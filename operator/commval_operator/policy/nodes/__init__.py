@@ -1,0 +1,1 @@
+"""Decisions about single nodes, outside any validation: their standing, marks and condition."""
