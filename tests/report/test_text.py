@@ -16,7 +16,7 @@ from tests.report.reports import SlowGpu, SlowPair, fleet, rack, render
 def test_the_verdict_and_the_part_to_pull_come_first(faulty):
     text = render("text", faulty)
     assert text.startswith("FAILED  rack-1\nPull tray-07: LinkDown (GPU 2, rank 30)\n")
-    assert f"serial {faulty.groups[0].ranks[30].gpu.serial}" in " ".join(text.split())
+    assert f"serial {faulty.ranks[30].gpu.serial}" in " ".join(text.split())
     assert faulty.findings[0].reproduce in text
 
 

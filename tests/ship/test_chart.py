@@ -85,7 +85,11 @@ def test_only_the_opt_in_lets_the_operator_change_nodes():
     assert grants(opted_in) - grants(plain) == {
         ("", "", name, "patch") for name in ("nodes", "nodes/status")
     }
-    assert {verb for namespace, _, _, verb in grants(plain) if not namespace} == {"get", "list"}
+    assert {verb for namespace, _, _, verb in grants(plain) if not namespace} == {
+        "get",
+        "list",
+        "watch",
+    }
     assert "--node-actions" not in container(one(plain, "Deployment"))["args"]
     assert "--node-actions" in container(one(opted_in, "Deployment"))["args"]
 
