@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import analyze, baseline, doctor, lint, plan, report, run
+from commval.cli import analyze, baseline, doctor, lint, plan, report, run, start
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -22,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(start.start)
 app.command()(run.run)
 app.command()(lint.lint)
 app.command()(plan.plan)

@@ -12,10 +12,32 @@ if TYPE_CHECKING:
     from commval_operator.kube.client import Client
 
 NamespaceOption = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="The namespace; the context's if left out.")
+    str | None, typer.Option("--namespace", "-n", help="The namespace that the operator serves.")
 ]
 ContextOption = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
 KubeconfigOption = Annotated[str | None, typer.Option(help="The kubeconfig file.")]
+PodsOption = Annotated[
+    str | None,
+    typer.Option(metavar="SELECTOR", help="The nodes of the pods that have these labels."),
+]
+PodsNamespaceOption = Annotated[
+    str | None, typer.Option(metavar="NAMESPACE", help="Where those pods are; any if left out.")
+]
+TimeoutOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DURATION", help="Wait no longer than this, such as 30m. The run goes on."
+    ),
+]
+
+
+def seconds(flag: str, duration: str | None) -> int | None:
+    from commval.units import parse_duration
+
+    try:
+        return None if duration is None else parse_duration(duration)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
 
 
 @contextmanager
@@ -37,4 +59,5 @@ def connection(kubeconfig: str | None, context: str | None) -> Iterator["Client"
     try:
         yield Client.from_kubeconfig(kubeconfig, context)
     except ApiError as error:
-        raise InputError(str(error)) from None
+        hint = "\ndocs/reference/cli.md#rights lists what each command needs"
+        raise InputError(f"{error}{hint if error.code == 403 else ''}") from None

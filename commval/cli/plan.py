@@ -30,13 +30,9 @@ def plan(
         typer.Option("--output", "-o", help="text: the groups; yaml: the manifests; json: both."),
     ] = PlanFormat.TEXT,
 ) -> None:
-    """Show what a file would do on the cluster, and change nothing."""
-    import json
-
-    import yaml
-
+    """Show what a file would do on the cluster. Exits with 3 if it would test nothing."""
+    from commval.api.findings import Verdict
     from commval.loading.loader import load_resources
-    from commval.report.render.wording import one_line
 
     resources = load_resources(file)
     for resource in resources:
@@ -49,6 +45,18 @@ def plan(
 
         fallback = namespace or client.default_namespace
         previews = [preview(client, each, each.namespace or fallback) for each in resources]
+    _show(previews, output)
+    if not all(any(group.nodes for group in each.groups) for each in previews):
+        raise typer.Exit(Verdict.INCONCLUSIVE.exit_code)
+
+
+def _show(previews: list["Preview"], output: PlanFormat) -> None:
+    import json
+
+    import yaml
+
+    from commval.report.render.wording import one_line
+
     if output is PlanFormat.JSON:
         typer.echo(json.dumps({"validations": list(map(_as_data, previews))}, indent=2))
         return

@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from commval.cli.cluster import ContextOption, KubeconfigOption, NamespaceOption, operator_extra
+from commval.cli.cluster import (
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+    TimeoutOption,
+    connection,
+    seconds,
+)
 from commval.cli.output import OutputFormat, OutputOption, finish
 
 
@@ -16,29 +23,39 @@ def report(
             metavar="NAME|FILE", help="A validation, a schedule, or a report saved with -o json."
         ),
     ],
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="RACK", help="Only this group. May be repeated.")
+    ] = None,
+    node: Annotated[
+        list[str] | None,
+        typer.Option("--node", metavar="NODE", help="Only this node's ticket. May be repeated."),
+    ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it until it ends.")] = False,
+    timeout: TimeoutOption = None,
     namespace: NamespaceOption = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until the validation ends.")] = False,
     context: ContextOption = None,
     kubeconfig: KubeconfigOption = None,
     output: OutputOption = OutputFormat.TEXT,
 ) -> None:
     """Show a validation's result."""
+    from commval.report.excerpt import excerpt
     from commval.report.file import read_report
-    from commval.report.render.wording import one_line
 
+    patience = seconds("--timeout", timeout)
     if _names_a_file(name):
-        finish(read_report(Path(name)), output)
-    with operator_extra():
-        from commval_operator.commands.reports import load_report
-    stored = load_report(
-        name.rsplit("/", 1)[-1],
-        namespace,
-        wait=wait,
-        context=context,
-        kubeconfig=kubeconfig,
-        progress=lambda line: typer.echo(one_line(line), err=True),
-    )
-    finish(stored, output)
+        whole = read_report(Path(name))
+    else:
+        with connection(kubeconfig, context) as client:
+            from commval.cli.live import watch
+            from commval_operator.commands.installation import find_operator
+            from commval_operator.commands.reports import find_validation, load_report
+
+            namespace = namespace or find_operator(client, None).namespace
+            validation = find_validation(client, namespace, name.rsplit("/", 1)[-1])
+            if wait or patience:
+                validation = watch(client, validation, patience)
+            whole = load_report(client, validation)
+    finish(excerpt(whole, group or [], node or []) if group or node else whole, output)
 
 
 def _names_a_file(name: str) -> bool:

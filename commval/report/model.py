@@ -108,6 +108,8 @@ class UnmatchedBaseline(Model):
 class GroupReport(Model):
     name: str
     verdict: Verdict
+    running: bool | None = None
+    """True if it had not ended when the report was read."""
     backend: Backend = Backend.CUDA
     drill: bool = False
     one_clique: bool = True
@@ -129,17 +131,41 @@ class GroupReport(Model):
     ended_at: datetime | None = None
 
 
+class SkippedGroup(Model):
+    name: str
+    nodes: list[str]
+    reason: str
+
+
+class EarlierFailure(Model):
+    """A failure on a node's record, which this run could not clear as it left the node out."""
+
+    group: str
+    node: str
+    gpu: int | None = None
+    kind: FindingKind
+    found_at: datetime | None = None
+    validation: str
+    """The validation that found it."""
+
+
 class Report(Model):
     schema_version: Literal[1] = 1
     commval_version: str = __version__
     name: str | None = None
     namespace: str | None = None
     verdict: Verdict
+    running: bool | None = None
+    """True if the validation had not ended. The verdict is then Inconclusive, or already Failed."""
     backend: Backend
     drill: bool = False
     spec: dict[str, Any] | None = None
     """The spec, without the values of `env`."""
     groups: list[GroupReport] = []
+    skipped: list[SkippedGroup] = []
+    """The groups that had too few idle nodes. The verdict says nothing about them."""
+    standing_failures: list[EarlierFailure] = []
+    """Those of the selected nodes that were not tested, as on record when the report was read."""
     notes: list[str] = []
     """What a reader should know about the whole, such as the coverage of an onlyIdle run."""
 

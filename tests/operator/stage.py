@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.parser import text_string_to_metric_families
 
 from commval.evidence.framing import encode_evidence, plan_from_environment
-from commval_operator.commands.reports import load_report
+from commval_operator.commands.reports import find_validation, load_report
+from commval_operator.kube.client import Client
 from lab.api import ApiError, condition
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Noise, rack_evidence
@@ -204,7 +205,8 @@ class Validation:
         assert self.lab.compute_domains.deleted_under_pods == []
 
     def report(self):
-        return load_report(self.name, self.namespace, kubeconfig=str(self.lab.kubeconfig))
+        client = Client.from_kubeconfig(str(self.lab.kubeconfig))
+        return load_report(client, find_validation(client, self.namespace, self.name))
 
     def _runs(self):
         return {

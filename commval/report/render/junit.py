@@ -3,7 +3,15 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from commval.report.model import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
+from commval.report.model import (
+    Finding,
+    GroupReport,
+    Measurement,
+    Report,
+    SkippedGroup,
+    Verdict,
+    WorkloadReport,
+)
 from commval.report.render import wording
 from commval.report.render.wording import one_line, printable
 
@@ -14,6 +22,7 @@ _OUTCOMES = {Verdict.FAILED: "failure", Verdict.INCONCLUSIVE: "error"}
 def render_junit(report: Report) -> str:
     root = Element("testsuites", name=one_line(report.name or "commval"))
     root.extend(_suite(report, group) for group in report.groups)
+    root.extend(_skipped_suite(report, group) for group in report.skipped)
     outcome = _OUTCOMES.get(report.verdict)
     if outcome and root.find(f".//{outcome}") is None:
         suite = SubElement(root, "testsuite", name="commval")
@@ -41,10 +50,25 @@ def _suite(report: Report, group: GroupReport) -> Element:
     if suite.find(f".//{outcome or 'testcase'}") is None:
         suite.append(_test(group.name, "verdict", group.verdict, group.verdict))
     _number_repeats(suite)
-    if remarks := [*wording.caveats(report, [group]), *group.notes]:
+    standing = _standing_failures(report, group.name)
+    if remarks := [*standing, *wording.caveats(report, [group]), *group.notes]:
         SubElement(suite, "system-out").text = printable("\n".join(remarks))
     _count(suite)
     return suite
+
+
+def _skipped_suite(report: Report, group: SkippedGroup) -> Element:
+    suite = Element("testsuite", name=one_line(group.name))
+    suite.append(test := _test(group.name, "verdict", Verdict.PASSED, ""))
+    message = " ".join([group.reason, *_standing_failures(report, group.name)])
+    SubElement(test, "skipped", message=one_line(message))
+    _count(suite)
+    return suite
+
+
+def _standing_failures(report: Report, group: str) -> list[str]:
+    failures = (each for each in report.standing_failures if each.group == group)
+    return list(map(wording.standing_failure, failures))
 
 
 def _finding(group: GroupReport, finding: Finding) -> Element:

@@ -19,7 +19,13 @@ _MOST_CASES = 4
 _CASES_OF_A_LONE_WORKLOAD = 12
 _MOST_LOG_LINES = 6
 _BOLD, _DIM = "1", "2"
-_STYLES = {Verdict.PASSED: "1;32", Verdict.INCONCLUSIVE: "1;33", Verdict.FAILED: "1;31"}
+_STYLES = {
+    Verdict.PASSED: "1;32",
+    Verdict.INCONCLUSIVE: "1;33",
+    Verdict.FAILED: "1;31",
+    wording.RUNNING: "1;36",
+    wording.SKIPPED: _BOLD,
+}
 
 
 class _Page:
@@ -59,35 +65,53 @@ def render_text(report: Report, width: int, *, colour: bool) -> str:
     groups = wording.worst_first(report.groups)
     if len(groups) <= _FEW_GROUPS:
         for group in groups:
-            _group(page, group, titled=len(groups) > 1)
+            _group(page, group, titled=not wording.lone_group(report))
             _workloads(page, group)
     else:
         _fleet(page, groups)
+    _skipped(page, report)
     return "\n".join(page.lines) + "\n"
 
 
 def _opening(page: _Page, report: Report) -> None:
-    lone = report.groups[0] if len(report.groups) == 1 else None
+    lone, outcome = wording.lone_group(report), wording.outcome(report)
     title = lone.name if lone else wording.headline(report)
-    if report.name and [report.name] != [group.name for group in report.groups]:
+    if report.name and report.name != title:
         title = f"{report.name}: {title}"
-    page.say(title, lead=f"{report.verdict.upper()}  ", style=_STYLES[report.verdict])
+    page.say(title, lead=f"{outcome.upper()}  ", style=_STYLES[outcome])
     parts = wording.parts_to_pull(report)
     for part in parts[:_MOST_PARTS]:
-        where = f" in {part.group.name}" if len(report.groups) > 1 else ""
+        where = f" in {part.group.name}" if not lone else ""
         page.say(f"{part.node}{where}: {part.reason}", lead=f"{part.action} ", style=_BOLD)
     if len(parts) > _MOST_PARTS:
         page.say(f"and {count(len(parts) - _MOST_PARTS, 'more node')}; -o json lists them all")
     page.say(wording.no_part_named(report) or "")
+    for failure in report.standing_failures[:_MOST_PARTS]:
+        page.say(wording.standing_failure(failure), style=_STYLES[Verdict.FAILED])
+    if rest := report.standing_failures[_MOST_PARTS:]:
+        page.say(f"and {count(len(rest), 'more standing failure')}; -o json lists them all")
     for caveat in wording.caveats(report, report.groups):
         page.say(caveat, style=_STYLES[Verdict.INCONCLUSIVE])
     size = wording.group_size(lone) if lone else ""
     page.say(f"{size and size + '. '}{wording.speed_coverage(report.groups) or ''}".strip())
 
 
+def _skipped(page: _Page, report: Report) -> None:
+    if len(report.skipped) > _MOST_GROUPS:
+        names = ", ".join(group.name for group in report.skipped)
+        lines = [f"{count(len(report.skipped), 'group')} with too few idle nodes: {names}"]
+    else:
+        lines = [f"{group.name}: {group.reason}" for group in report.skipped]
+    if lines:
+        page.gap()
+    for line in lines:
+        page.say(line, lead=f"{wording.SKIPPED}  ", style=_STYLES[wording.SKIPPED])
+
+
 def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
     passed = [group for group in groups if group.verdict is Verdict.PASSED]
-    others = [group for group in groups if group.verdict is not Verdict.PASSED]
+    running = [group for group in groups if wording.outcome(group) == wording.RUNNING]
+    others = [g for g in groups if wording.outcome(g) in (Verdict.FAILED, Verdict.INCONCLUSIVE)]
     for group in others[:_MOST_GROUPS]:
         _group(page, group, titled=True)
     alike: dict[tuple[Verdict, str], list[str]] = {}
@@ -98,6 +122,10 @@ def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
         page.gap()
         summary = f"{count(len(names), 'more group')}{kinds and ' with ' + kinds}: {some(names, 8)}"
         page.say(summary, lead=f"{verdict}  ", style=_STYLES[verdict])
+    if running:
+        page.gap()
+        summary = f"{count(len(running), 'group')}: {some([group.name for group in running], 8)}"
+        page.say(summary, lead=f"{wording.RUNNING}  ", style=_STYLES[wording.RUNNING])
     if passed:
         page.gap()
         summary = f"{count(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
@@ -129,8 +157,8 @@ def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
 def _group(page: _Page, group: GroupReport, *, titled: bool) -> None:
     if titled:
         page.gap()
-        title = wording.describe_group(group)
-        page.say(title, lead=f"{group.verdict}  ", style=_STYLES[group.verdict])
+        title, outcome = wording.describe_group(group), wording.outcome(group)
+        page.say(title, lead=f"{outcome}  ", style=_STYLES[outcome])
     findings = sorted(group.findings, key=lambda finding: -finding.kind.verdict.severity)
     for finding in findings[:_MOST_FINDINGS]:
         page.gap()

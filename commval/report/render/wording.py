@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from commval.api.model import Backend
 from commval.evidence.model import RankInfo
 from commval.report.model import (
+    EarlierFailure,
     Finding,
     FindingKind,
     GroupReport,
@@ -21,6 +22,7 @@ from commval.report.model import (
 )
 
 NOT_JUDGED = "not judged"
+RUNNING, SKIPPED = "Running", "Skipped"
 # Control codes, what XML forbids, and the marks that reorder or break the text around them.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -72,17 +74,37 @@ def worst_first(groups: Iterable[GroupReport]) -> list[GroupReport]:
     return sorted(groups, key=lambda group: -group.verdict.severity)
 
 
+def outcome(part: Report | GroupReport) -> str:
+    """A failure is final at once. Any other verdict has to wait for the end."""
+    return RUNNING if part.running and part.verdict is not Verdict.FAILED else part.verdict
+
+
+def lone_group(report: Report) -> GroupReport | None:
+    return report.groups[0] if len(report.groups) == 1 and not report.skipped else None
+
+
 def headline(report: Report) -> str:
     """What follows the verdict."""
-    if not report.groups:
+    if lone := lone_group(report):
+        return describe_group(lone)
+    # Where all were skipped, a group without nodes says so.
+    groups = [g for g in report.groups if g.nodes or not report.skipped or g.name != report.name]
+    tally = Counter([*map(outcome, groups), *(SKIPPED for _ in report.skipped)])
+    if not tally:
         return "nothing was tested"
-    if len(report.groups) == 1:
-        return describe_group(report.groups[0])
-    tally = Counter(group.verdict for group in report.groups)
-    if tally[Verdict.PASSED] == len(report.groups):
-        return f"all {len(report.groups):,} groups passed"
-    parts = [f"{tally[each]:,} {each.lower()}" for each in reversed(Verdict) if tally[each]]
-    return f"{count(len(report.groups), 'group')}: {', '.join(parts)}"
+    if tally[Verdict.PASSED] == tally.total():
+        return f"all {tally.total():,} groups passed"
+    order = [*reversed(Verdict), RUNNING, SKIPPED]
+    parts = [f"{tally[each]:,} {each.lower()}" for each in order if tally[each]]
+    return f"{count(tally.total(), 'group')}: {', '.join(parts)}"
+
+
+def standing_failure(failure: EarlierFailure) -> str:
+    when = f" on {in_utc(failure.found_at):%Y-%m-%d}" if failure.found_at else ""
+    return (
+        f"{Suspect(node=failure.node, gpu=failure.gpu)} in {failure.group} was not tested, and "
+        f"still has the {failure.kind} that {failure.validation} found{when}."
+    )
 
 
 def describe_group(group: GroupReport) -> str:
@@ -278,7 +300,7 @@ def parts_of(group: GroupReport) -> list[Part]:
 
 def no_part_named(report: Report) -> str | None:
     """What stands in place of the part to pull."""
-    if report.verdict is Verdict.INCONCLUSIVE:
+    if outcome(report) == Verdict.INCONCLUSIVE:
         return "Not everything could be tested. No hardware is blamed."
     if report.verdict is Verdict.FAILED and not parts_to_pull(report):
         return "The evidence names no single part; see the next step below."
@@ -302,4 +324,4 @@ def vendor_details(rank: RankInfo) -> dict[str, str]:
 
 def workload_outcome(workload: WorkloadReport) -> str:
     """A workload with nothing to run has held nothing up, but has not passed anything either."""
-    return workload.verdict if workload.applies else "Skipped"
+    return workload.verdict if workload.applies else SKIPPED

@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass
 
+from commval.errors import InputError
 from commval_operator.arguments import parser, settings_from
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import DEPLOYMENTS
+from commval_operator.kube.kinds import CONFIG_MAPS, DEPLOYMENTS
+from commval_operator.kube.storage import parse_config_map
+from commval_operator.model import names
+from commval_operator.model.snapshot import Record
+from commval_operator.model.stored import Stores
+from commval_operator.model.wording import some
+from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.settings import Settings
 
 _LABELS = "app.kubernetes.io/name=commval,app.kubernetes.io/component=operator"
@@ -19,6 +26,49 @@ class Installation:
     settings: Settings
 
 
+@dataclass(frozen=True)
+class Operator:
+    """The namespace that a command works in, and who serves it."""
+
+    namespace: str
+    settings: Settings | None
+    """None if no operator serves it, or the user may not see the one that does."""
+    others: list[str]
+    """The namespaces that other operators serve."""
+
+    def require(self) -> None:
+        """For a command that would otherwise wait for ever."""
+        if self.settings is None and self.others:
+            raise InputError(
+                f"no operator serves namespace {self.namespace}; pass -n with one of "
+                f"{some(self.others)}"
+            )
+
+    def require_node_actions(self, what: str) -> None:
+        if self.settings and not self.settings.node_actions:
+            raise InputError(
+                f"{what} needs an operator that may change nodes: upgrade the chart with "
+                "--set nodeActions.enabled=true"
+            )
+
+
+def find_operator(client: Client, namespace: str | None) -> Operator:
+    """Without a namespace: the context's if that is served, or else the only operator's."""
+    wanted = namespace or client.default_namespace
+    try:
+        found = [each.settings for each in find_installations(client, wanted)]
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        found = []
+    serving = next((each for each in found if wanted in each.namespaces), None)
+    if serving is None and namespace is None and len(found) == 1:
+        return Operator(found[0].namespaces[0], found[0], [])
+    return Operator(
+        wanted, serving, [n for each in found if each != serving for n in each.namespaces]
+    )
+
+
 def find_installations(client: Client, namespace: str) -> list[Installation]:
     """Those in any namespace or, for a user who may not look so far, in this one."""
     try:
@@ -28,6 +78,11 @@ def find_installations(client: Client, namespace: str) -> list[Installation]:
             raise
         deployments = list(client.items(DEPLOYMENTS, namespace, labels=_LABELS))
     return [found for found in map(_installation, deployments) if found]
+
+
+def read_health(client: Client, namespace: str) -> NodeHealthIndex:
+    stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
+    return NodeHealthIndex([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
 
 
 def _installation(deployment: Json) -> Installation | None:

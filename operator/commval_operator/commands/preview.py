@@ -8,15 +8,13 @@ from commval.api.spec import FailureAction, ValidationSpec
 from commval.errors import InputError
 from commval.loading.loader import Resource
 from commval.report.model import Finding
-from commval_operator.commands.installation import find_installations
+from commval_operator.commands.installation import find_installations, read_health
 from commval_operator.kube import manifests
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.fleet import read_fleet, read_queues, with_usage
-from commval_operator.kube.kinds import CONFIG_MAPS, DOMAINS, MPI_JOBS, PODS
-from commval_operator.kube.storage import parse_config_map
-from commval_operator.model import names
-from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node, Record
-from commval_operator.model.stored import RosterGroup, Stores
+from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, PODS
+from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node
+from commval_operator.model.stored import RosterGroup
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.node_selection import (
@@ -24,7 +22,6 @@ from commval_operator.policy.placement.node_selection import (
     needs_usage,
     select_nodes,
 )
-from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.settings import Settings
 
 
@@ -61,8 +58,7 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
         compute_domains=client.serves(DOMAINS, namespace),
         queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
     )
-    stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
-    health = NodeHealthIndex([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
+    health = read_health(client, namespace)
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [
         _group(

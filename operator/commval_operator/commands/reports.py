@@ -1,13 +1,23 @@
 """Loads a validation's whole report from the cluster, with the user's own credentials."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Mapping
 
 from commval.errors import InputError
 from commval.judge import build_report, untested_group
+from commval.judge.words import counted
 from commval.loading.problems import did_you_mean
-from commval.report.model import Finding, FindingKind, GroupReport, Report, Verdict, worst
-from commval_operator.kube.client import ApiError, Client, Json
+from commval.report.model import (
+    EarlierFailure,
+    Finding,
+    FindingKind,
+    GroupReport,
+    Report,
+    SkippedGroup,
+    Verdict,
+    worst,
+)
+from commval_operator.commands.installation import read_health
+from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.kube.parsing import parse_validation
 from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map
@@ -15,34 +25,11 @@ from commval_operator.model import names, stored
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import Result, StoredReport, from_binary
 from commval_operator.model.wording import unreadable
-
-_POLL_SECONDS = 1
-_OUTAGE_SECONDS = 120
+from commval_operator.policy.results.records import NodeHealthIndex
 
 
-def load_report(
-    name: str,
-    namespace: str | None = None,
-    *,
-    wait: bool = False,
-    context: str | None = None,
-    kubeconfig: str | None = None,
-    progress: Callable[[str], None] | None = None,
-) -> Report:
-    """A group that has not ended is Inconclusive, so an unfinished validation never passes."""
-    client = Client.from_kubeconfig(kubeconfig, context)
-    namespace = namespace or client.default_namespace
-    try:
-        validation = _find(client, namespace, name)
-        if wait:
-            validation = _await_end(client, validation, progress or (lambda _: None))
-        selector = f"{names.VALIDATION_UID_LABEL}={validation.meta.uid},{names.STORES_LABEL}"
-        return _assemble(validation, client.items(CONFIG_MAPS, namespace, labels=selector))
-    except ApiError as error:
-        raise InputError(str(error)) from None
-
-
-def _find(client: Client, namespace: str, name: str) -> Validation:
+def find_validation(client: Client, namespace: str, name: str) -> Validation:
+    """The one of this name, or the newest run of the schedule of this name."""
     if name and (item := client.get(VALIDATIONS, namespace, name)):
         return parse_validation(item)
     if not client.serves(VALIDATIONS, namespace):
@@ -55,31 +42,14 @@ def _find(client: Client, namespace: str, name: str) -> Validation:
     raise InputError(f"no validation named {name} in namespace {namespace}{hint}")
 
 
-def _await_end(client: Client, validation: Validation, say: Callable[[str], None]) -> Validation:
-    meta, said, heard_at = validation.meta, None, time.monotonic()
-    while not validation.status.phase.is_final:
-        line = validation.status.message or "Waiting for the operator to pick it up."
-        if line != said:
-            say(said := line)
-        time.sleep(_POLL_SECONDS)
-        try:
-            item = client.get(VALIDATIONS, meta.namespace, meta.name)
-        except ApiError:
-            if time.monotonic() - heard_at > _OUTAGE_SECONDS:
-                raise
-            continue
-        if item is None or item["metadata"]["uid"] != meta.uid:
-            raise InputError(f"validation {meta} was deleted before its report was read")
-        validation, heard_at = parse_validation(item), time.monotonic()
-    return validation
-
-
-def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
-    status, backend = validation.status, validation.spec.backend
+def load_report(client: Client, validation: Validation) -> Report:
+    """A group that has not ended is Inconclusive, so an unfinished validation never passes."""
+    meta = validation.meta
+    selector = f"{names.VALIDATION_UID_LABEL}={meta.uid},{names.STORES_LABEL}"
     members: dict[str, list[str]] = {}
     results: dict[str, Result] = {}
     reports: dict[str, GroupReport] = {}
-    for item in config_maps:
+    for item in client.items(CONFIG_MAPS, meta.namespace, labels=selector):
         match parse_config_map(item):
             case StoredRoster(roster=roster):
                 members = {group.name: group.nodes for group in roster.groups}
@@ -87,12 +57,36 @@ def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
                 results[name] = result
                 if result.verdict:
                     reports[name] = _stored_report(item, result)
+    report = _assemble(validation, members, results, reports)
+    left_out = {
+        node: name
+        for name in sorted(members.keys() & results.keys())
+        for node in members[name]
+        if node not in results[name].nodes
+    }
+    if left_out:
+        health = read_health(client, meta.namespace)
+        report.standing_failures = list(_standing_failures(validation, left_out, health))
+    return report
+
+
+def _assemble(
+    validation: Validation,
+    members: Mapping[str, list[str]],
+    results: Mapping[str, Result],
+    reports: dict[str, GroupReport],
+) -> Report:
+    status, backend = validation.status, validation.spec.backend
+    running = None if status.phase.is_final else True
+
+    def absent(name: str, nodes: list[str], group: str | None) -> GroupReport:
+        report = untested_group(name, backend, nodes, _why_absent(validation, group))
+        return report.model_copy(update={"running": running})
+
     for name in members.keys() - results.keys():
-        reports[name] = untested_group(name, backend, members[name], _why_absent(validation, name))
+        reports[name] = absent(name, members[name], name)
     if not reports or not members:
-        nodes = [node for nodes in members.values() for node in nodes]
-        name = validation.meta.name
-        reports[""] = untested_group(name, backend, nodes, _why_absent(validation, None))
+        reports[""] = absent(validation.meta.name, [], None)
     report = build_report(
         sorted(reports.values(), key=lambda group: (-group.verdict.severity, group.name)),
         backend=backend,
@@ -100,8 +94,13 @@ def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
         name=validation.meta.name,
         namespace=validation.meta.namespace,
     )
-    if not status.phase.is_final:
-        report.verdict = worst([report.verdict, Verdict.INCONCLUSIVE])
+    report.skipped = [
+        _skipped(result, members.get(name, []))
+        for name, result in sorted(results.items())
+        if result.verdict is None
+    ]
+    if running:
+        report.running, report.verdict = True, worst([report.verdict, Verdict.INCONCLUSIVE])
         report.notes.append("The validation has not ended. --wait waits for it.")
     if validation.spec.target.only_idle and (coverage := status.coverage):
         report.notes.append(
@@ -109,6 +108,25 @@ def _assemble(validation: Validation, config_maps: Iterator[Json]) -> Report:
             f"The verdict says nothing about the {coverage.busy_nodes} that were in use."
         )
     return report
+
+
+def _skipped(result: Result, nodes: list[str]) -> SkippedGroup:
+    reason = f"Too few were idle, with {result.busy_nodes} of {counted(len(nodes), 'node')} in use."
+    return SkippedGroup(name=result.group, nodes=nodes, reason=reason)
+
+
+def _standing_failures(
+    validation: Validation, left_out: Mapping[str, str], health: NodeHealthIndex
+) -> Iterable[EarlierFailure]:
+    for node, group in left_out.items():
+        for failure in health.failures_of(node):
+            # What this run found is among its findings.
+            if (failure.namespace, failure.validation) != (
+                validation.meta.namespace,
+                validation.meta.name,
+            ):
+                shown = failure.model_dump(include={"gpu", "kind", "found_at", "validation"})
+                yield EarlierFailure(group=group, node=node, **shown)
 
 
 def _stored_report(item: Json, result: Result) -> GroupReport:
