@@ -10,7 +10,13 @@ from lab.cluster import SYSTEM_NODE, Lab
 from lab.standins.behaviours import role
 from lab.waiting import wait_for
 
-_CUSTOM_KINDS = ("CommValidationSchedule", "CommValidation", "MPIJob", "ComputeDomain")
+_CUSTOM_KINDS = (
+    "CommValidationGate",
+    "CommValidationSchedule",
+    "CommValidation",
+    "MPIJob",
+    "ComputeDomain",
+)
 _BUILT_IN_KINDS = (
     "Job",
     "Pod",

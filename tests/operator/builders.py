@@ -117,7 +117,7 @@ def with_group(of, name, **fields):
     return replace(of, groups={**of.groups, name: replace(of.groups[name], **fields)})
 
 
-def snapshot(nodes, *validations, busy=(), **fields):
+def snapshot(nodes, /, *validations, busy=(), **fields):
     defaults = {
         "now": NOW,
         "settings": SETTINGS,

@@ -21,6 +21,10 @@ CHART_VALUES = {"nodeActions": {"enabled": True, "maxQuarantinedNodes": 3}}
 WORKLOADS = [{"type": "mnnvl-bandwidth"}]
 HOST_VOLUME = {"name": "devices", "hostPath": {"path": "/dev/infiniband"}}
 PATIENCE = 400
+GATE_CHART_VALUES = {
+    "nodeActions": {"enabled": True, "maxQuarantinedNodes": 20, "maxHeldNodes": 20},
+    "defaults": {"rackLabel": RACK_LABEL, "tolerations": [{"key": "team", "operator": "Exists"}]},
+}
 
 
 def plan_of(launcher):
@@ -56,6 +60,8 @@ class Stage:
     def __init__(self, lab):
         self.lab = lab
         self.scripts = {}
+        self.rack_scripts = {}
+        """For the validations that a schedule or a gate makes."""
         self.launches = {}
         """Each launcher that has started, in order: its UID -> (validation's UID, group)."""
         lab.script_launchers(self._launch)
@@ -78,10 +84,10 @@ class Stage:
         )
         return Validation(self, created)
 
-    def start_by_schedule(self, name, spec):
+    def start_by_schedule(self, name, spec, **fields):
         """The run that a yearly schedule makes up for, as it seems to have missed one."""
         api, kind = self.lab.api, "CommValidationSchedule"
-        schedule = {"schedule": "@yearly", "template": {"spec": spec}}
+        schedule = {"schedule": "@yearly", "template": {"spec": spec}, **fields}
         head = {"apiVersion": "commval.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
         api.create(head | {"spec": schedule})
         until(lambda: api.get(kind, name).get("status"), "the schedule's first status")
@@ -105,7 +111,8 @@ class Stage:
         metadata, plan = pod["metadata"], plan_of(pod)
         uid = metadata["labels"]["commval.dev/validation-uid"]
         self.launches[metadata["uid"]] = (uid, plan.group)
-        return self.scripts.get(metadata["labels"]["commval.dev/validation"], healthy)(plan)
+        script = self.scripts.get(metadata["labels"]["commval.dev/validation"])
+        return (script or self.rack_scripts.get(plan.group, healthy))(plan)
 
 
 class Validation:
@@ -239,6 +246,36 @@ def side_by_side(stage, scenarios):
 def add_gpu_pod(lab, name, node):
     """Somebody's job, holding one GPU."""
     _add_idle_pod(lab, name, {"limits": {"nvidia.com/gpu": 1}}, nodeName=node)
+
+
+def stays_off(lab, name, node, taint):
+    """Asks the real scheduler for a GPU on the node, and expects this taint to be in the way."""
+    _add_idle_pod(
+        lab,
+        name,
+        {"limits": {"nvidia.com/gpu": 1}},
+        nodeSelector={"kubernetes.io/hostname": node},
+        tolerations=[{"key": key, "operator": "Exists"} for key in ("nvidia.com/gpu", "team")],
+    )
+    (answer, *_) = until(lambda: lab.api.get("Pod", name)["status"].get("conditions"), name)
+    assert answer.get("reason") == "Unschedulable", answer
+    assert taint in taints_of(lab, node)
+
+
+def gets_on(lab, name):
+    """Waits for the pod that `stays_off` made to be given its node after all."""
+    until(lambda: lab.api.get("Pod", name)["spec"].get("nodeName"), f"{name} to be scheduled")
+
+
+def taints_of(lab, node):
+    return [taint["key"] for taint in lab.api.get("Node", node)["spec"].get("taints", [])]
+
+
+def validated(lab, node):
+    """The status and reason of the node's CommvalValidated condition."""
+    conditions = lab.api.get("Node", node)["status"]["conditions"]
+    ours = (each for each in conditions if each["type"] == "CommvalValidated")
+    return next(((each["status"], each["reason"]) for each in ours), None)
 
 
 def add_channel_pod(lab, name, node):

@@ -48,6 +48,7 @@ class Controller:
             n: NamespaceObserver(client, n, settings, clock()) for n in settings.namespaces
         }
         self._nodes = NodeLister(client, settings, clock, self.wake)
+        self.node_cache = self._nodes.cache
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
 
     @property
@@ -59,7 +60,7 @@ class Controller:
 
     def watch_nodes(self) -> None:
         """Never returns."""
-        watch_nodes(self.client, self._nodes.cache, self.wake)
+        watch_nodes(self.client, self.node_cache, self.wake)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -78,6 +79,8 @@ class Controller:
         """It stays ready through an outage, so that Prometheus can still see the failures."""
         if self.snapshot is None or not (self.observed_at or self.snapshot.capabilities):
             return "the stored results have not been read yet"
+        if self.snapshot.nodes is None:
+            return "the nodes have not been read yet"
         return "shutting down" if self._stopping.is_set() else self.why_not_alive()
 
     def run(self, until: Callable[[Snapshot], bool] = lambda _: False) -> None:
@@ -99,7 +102,7 @@ class Controller:
     def run_once(self) -> datetime:
         """One pass. Returns when the next is due if nothing happens."""
         snapshot = self.snapshot = self._observe()
-        if not snapshot.unread:
+        if not snapshot.unread and snapshot.nodes is not None:
             self.observed_at = snapshot.now
         decision = reconcile(snapshot)
         for meta, error in decision.errors:
@@ -143,7 +146,7 @@ class Controller:
             gates=[gate for each in observers for gate in each.gates(*steps)],
             records=[record for each in observers for record in each.records()],
             capabilities=capabilities,
-            nodes=self._nodes.cache.objects() if self._nodes.cache.listed_version else None,
+            nodes=self.node_cache.objects() if self.node_cache.listed_version else None,
             nodes_acted_on=frozenset(owner.name for owner in owners if isinstance(owner, Node)),
             fleet=self._nodes.fleet,
             fleet_retry=self._nodes.retry,
@@ -157,7 +160,7 @@ class Controller:
         if isinstance(step.owner, Node):
             try:
                 executor.run()
-                self._nodes.cache.read(step.owner.name)
+                self.node_cache.read(step.owner.name)
             except Exception as error:
                 return type(executor.reached), error
             return None

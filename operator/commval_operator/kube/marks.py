@@ -21,13 +21,13 @@ def marks_patch(node: Json, quarantine: Quarantine | None, hold: Hold | None, he
     if quarantine != old.quarantine:
         labels[names.QUARANTINE_KEY] = "true" if quarantine else None
         annotations[names.QUARANTINE_ANNOTATION] = to_text(quarantine) if quarantine else None
-    was, now = old.quarantine or Quarantine(), quarantine or Quarantine()
-    if was.tainted or now.tainted:
-        taints = spec["taints"] = _with(taints, QUARANTINE_TAINT, now.tainted)
+        was, now = old.quarantine or Quarantine(), quarantine or Quarantine()
+        if was.tainted or now.tainted:
+            taints = spec["taints"] = _with(taints, QUARANTINE_TAINT, now.tainted)
+        if was.cordoned or now.cordoned:
+            spec["unschedulable"] = now.cordoned or None
     if held != old.is_held:
         spec["taints"] = _with(taints, HOLD_TAINT, held)
-    if was.cordoned or now.cordoned:
-        spec["unschedulable"] = now.cordoned or None
     version = node["metadata"]["resourceVersion"]
     metadata = {"resourceVersion": version, "labels": labels, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}

@@ -121,7 +121,7 @@ def _node_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sampl
 def _record_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sample]:
     for node, entry in health.newest.items():
         # Its record waits for it, but nobody can act on an alert about a node that is not there.
-        if snapshot.nodes is not None and node not in snapshot.nodes:
+        if node not in (snapshot.nodes or ()):
             continue
         key = (health.homes[node].namespace, entry.group, entry.backend, node)
         if entry.failures or (entry.last_pass and entry.last_pass > (entry.released_at or NEVER)):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 from commval.api.gate import GateSpec, GateStatus
@@ -258,7 +259,7 @@ class Gate:
     acting: bool = False
     retry: RetryState | None = None
 
-    @property
+    @cached_property
     def key(self) -> str:
         return names.gate_key(self.meta.namespace, self.meta.name)
 

@@ -18,8 +18,10 @@ from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
+    by_name,
     finding,
     meta,
+    node,
     rack,
     result,
     run,
@@ -28,6 +30,8 @@ from tests.operator.builders import (
     validation,
     with_group,
 )
+
+NODES = by_name([node("a"), node("b")])
 
 
 def judged(*faults):
@@ -100,15 +104,15 @@ def record_of(outcome, *earlier, name="r"):
 def test_a_repair_replaces_what_the_record_showed(moved):
     failed = record_of(result(finding("a")))
     mended = record_of(result(at=9), failed, name="moved" if moved else "r")
-    assert len(scrape(snapshot([], records=[failed]))["commval_suspect"]) == 1
-    series = scrape(snapshot([], records=[failed, mended] if moved else [mended]))
+    assert len(scrape(snapshot([], nodes=NODES, records=[failed]))["commval_suspect"]) == 1
+    series = scrape(snapshot([], nodes=NODES, records=[failed, mended] if moved else [mended]))
     assert series["commval_suspect"] == []
     assert [value for _, value in series["commval_node_passed"]] == [1, 1]
 
 
 def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
     twice = [record_of(result(finding()), name=name) for name in ("first", "second")]
-    series = scrape(snapshot([], records=twice))
+    series = scrape(snapshot([], nodes=NODES, records=twice))
     assert [value for _, value in series["commval_node_passed"]] == [0, 0]
     assert series["commval_suspect"] == []
     ((labels, _),) = series["commval_failure_info"]
@@ -118,9 +122,29 @@ def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
 def test_a_node_whose_only_pass_was_taken_back_is_not_shown_as_passed():
     provisional = record_of(result(provisional=True))
     doubted = result(verdict="Inconclusive", thorough=False, compared=True)
-    assert len(scrape(snapshot([], records=[provisional]))["commval_node_passed"]) == 2
-    series = scrape(snapshot([], records=[record_of(doubted, provisional)]))
+    assert len(scrape(snapshot([], nodes=NODES, records=[provisional]))["commval_node_passed"]) == 2
+    series = scrape(snapshot([], nodes=NODES, records=[record_of(doubted, provisional)]))
     assert series["commval_node_passed"] == series["commval_node_last_pass_timestamp_seconds"] == []
+
+
+@pytest.mark.parametrize("nodes", [None, by_name([node("b")])], ids=["unread", "departed"])
+def test_a_failed_node_that_is_not_known_to_be_in_the_cluster_has_no_series(nodes):
+    series = scrape(snapshot([], nodes=nodes, records=[record_of(result(finding("a")))]))
+    named = {labels.get("node") for samples in series.values() for labels, _ in samples}
+    assert named - {None} == set(nodes or ())
+
+
+def test_every_gpu_node_has_a_state_under_the_name_of_its_rack():
+    nodes = by_name([*NODES.values(), node("new", "c.2"), node("cpu", None, None, "", 0)])
+    series = scrape(snapshot([], nodes=nodes, records=[record_of(result(finding("a")))]))
+    assert [
+        tuple(labels[key] for key in ("node", "group", "state"))
+        for labels, _ in series["commval_node_state"]
+    ] == [
+        ("a", "rack", "failed"),
+        ("b", "rack", "fit"),
+        ("new", "c.2", "never-tested"),
+    ]
 
 
 @pytest.mark.parametrize(("accepted", "used"), [("gzip", "gzip"), ("identity", None)])

@@ -61,6 +61,9 @@ def test_it_is_ready_once_it_has_read_and_dead_once_passes_stop(probed):
     cluster, controller, probes = probed
     assert probes() == [200, 503]
     controller.run_once()
+    assert (probes(), controller.observed_at) == ([200, 503], None), "no node has a series yet"
+    controller.node_cache.resync()
+    controller.run_once()
     assert probes() == [200, 200]
     cluster.now += timedelta(minutes=6)
     assert probes() == [503, 503]
@@ -74,6 +77,7 @@ def test_an_api_server_that_is_down_is_no_reason_to_restart(probed):
     controller.run_once()
     assert probes() == [200, 503]
     cluster.down = False
+    controller.node_cache.resync()
     controller.run_once()
     cluster.down, cluster.now = True, NOW + timedelta(hours=1)
     controller.run_once()

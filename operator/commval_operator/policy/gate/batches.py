@@ -1,11 +1,13 @@
 """When a gate's waiting nodes are tested, and with whom."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from commval.api.gate import GateSpec
+from commval.api.kubernetes import Toleration
 from commval.api.spec import GroupBy, ValidationSpec
 from commval.api.status import Phase
 from commval.judge.words import clipped
@@ -13,20 +15,26 @@ from commval_operator.model import names
 from commval_operator.model.actions import CreateGated
 from commval_operator.model.holds import Pending
 from commval_operator.model.snapshot import Gate, Node, Validation
-from commval_operator.model.stored import RosterGroup
+from commval_operator.model.taints import tolerations
 from commval_operator.policy.admission import Context
 from commval_operator.policy.nodes.standing import has_passed
-from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
+from commval_operator.policy.placement.eligibility import Ineligible, why_ineligible
 from commval_operator.policy.placement.node_selection import may_serve
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK, bucketed, is_tray
+from commval_operator.policy.placement.racks import TRAYS_IN_RACK, bucketed, domain_of, is_tray
 
 _MOST_WINDOWS = 10
 """A clique whose nodes keep coming is tested after this many windows."""
-_PEERS = 2
-"""With one, a slow path cannot be pinned on either end."""
+_ENOUGH_NODES = 3
+"""Between two, a slow path cannot be pinned on either end."""
 _FIRST_RETRY, _LAST_RETRY = timedelta(seconds=5), timedelta(hours=1)
 _MOST_NODES = 512
 _WHY = 300
+_BUSY = "Other pods use its GPUs"
+_NO_PEER = "No clique-mate is idle and fit to be its peer"
+_UNLABELLED = Ineligible(
+    f"has no {names.PRODUCT_LABEL} label",
+    "Check that NVIDIA's GPU feature discovery runs on the node. `commval doctor` may help.",
+)
 
 
 @dataclass
@@ -45,38 +53,50 @@ class Batcher:
     ) -> None:
         self._gate, self._nodes, self._context = gate, nodes, context
         self._template = spec.template.spec
-        self._effective = context.snapshot.settings.with_defaults(spec.template.spec)
+        self._spec = context.snapshot.settings.with_defaults(spec.template.spec)
         self._window, self._now = timedelta(seconds=spec.batch_window), context.snapshot.now
+        self._pause = max(self._window, _FIRST_RETRY)
 
     def batch(self, pending: Mapping[str, Pending], latest: Mapping[str, Validation]) -> Batching:
+        """`latest` has each node's latest validation for this gate."""
         self._out = out = Batching(dict(pending))
         ready = defaultdict(list)
-        for name in pending:
+        for name in sorted(pending):
             if message := self._obstacle(name, latest.get(name)):
                 out.messages[name] = message
             else:
-                ready[self._nodes[name].clique].append(name)
-        cliques = bucketed(lambda node: node.clique, self._nodes.values()) if ready else {}
-        alone = []
+                node = self._nodes[name]
+                ready[node.clique if self._needs_mates(node) else None].append(name)
         for clique, members in ready.items():
-            together = clique and (len(cliques[clique]) > 1 or is_tray(cliques[clique][0]))
-            if together and self._template.target.group_by is GroupBy.CLIQUE:
-                self._start(sorted(members), [node.name for node in cliques[clique]])
-            else:
-                alone += members
-        if alone:
-            self._start(sorted(alone)[:_MOST_NODES], None)
+            self._start(members, self._cliques[clique] if clique else [])
+            out.messages |= {name: _what_for(out.pending[name]) for name in members}
         return out
 
-    def _change(self, name: str, **changes: object) -> Pending:
-        pending = self._out.pending[name] = self._out.pending[name].model_copy(update=changes)
-        return pending
+    @cached_property
+    def _cliques(self) -> dict[str | None, list[Node]]:
+        return bucketed(lambda node: node.clique, self._nodes.values())
 
-    def _back_off(self, name: str, why: str, **changes: object) -> Pending:
-        attempts = self._out.pending[name].attempts + 1
-        delay = min(max(self._window, _FIRST_RETRY) * 2 ** min(attempts, 12), _LAST_RETRY)
-        why, retry_at = clipped(why, _WHY), self._now + delay
-        return self._change(name, attempts=attempts, retry_at=retry_at, why=why, **changes)
+    @cached_property
+    def _strays(self) -> set[str]:
+        """The cliques that have split off their rack. Their trays pass among themselves."""
+        racks: dict[str | None, Counter[str]] = defaultdict(Counter)
+        for clique, members in sorted((c, m) for c, m in self._cliques.items() if c):
+            racks[domain_of(members[0])][clique] = sum(map(is_tray, members))
+        allowed = self._spec.target.partitions
+        return {c for rack in racks.values() for c, trays in rack.most_common()[allowed:] if trays}
+
+    @cached_property
+    def _tolerated(self) -> list[Toleration]:
+        return tolerations(self._spec, cordoned=True)
+
+    def _needs_mates(self, node: Node) -> bool:
+        has_mates = node.clique is not None and len(self._cliques[node.clique]) > 1
+        return self._spec.target.group_by is GroupBy.CLIQUE and (has_mates or is_tray(node))
+
+    def _change(self, name: str, **changes: object) -> None:
+        pending = self._out.pending[name]
+        if any(getattr(pending, key) != value for key, value in changes.items()):
+            self._out.pending[name] = pending.model_copy(update=changes)
 
     def _obstacle(self, name: str, latest: Validation | None) -> str | None:
         """Why the node is not up for a test."""
@@ -84,88 +104,120 @@ class Batcher:
         if has_passed(record, self._gate, pending):
             if self._context.snapshot.settings.node_actions:
                 return "Passed"
-            return (
-                "Passed, but the operator may not lift the taint: turn on the chart's nodeActions"
-            )
+            return "Passed, but lifting the taint needs the chart's nodeActions"
         if latest and not latest.status.phase.is_final:
             return f"In validation {latest.meta.name}"
         if latest and latest.meta.name != pending.validation:
-            pending = self._back_off(name, _why_not(latest), validation=latest.meta.name)
+            self._back_off(name, latest)
         # Another unattended run would clear nothing more, and would count against the part.
         if record and record.failures:
             times = [record.gate_passes.get(self._gate.key), *(f.found_at for f in record.failures)]
             if any(at and at >= pending.since for at in times):
                 kind = record.failures[0].kind
                 return f"{kind} stands. After the repair, run `commval retest {name}`"
-        if unfit := self._ineligible([name]).get(name):
+        if unfit := self._ineligible(self._nodes[name]):
             self._change(name, ready_at=None)
             return f"It {unfit.reason}. {unfit.remedy}"
-        if pending.ready_at is None:
-            self._change(name, ready_at=self._now)
+        self._change(name, ready_at=pending.ready_at or self._now)
         return None
 
-    def _ineligible(self, members: list[str]) -> dict[str, Ineligible]:
-        node, spec = self._nodes[members[0]], self._effective
-        group = RosterGroup(
-            name="",
-            nodes=members,
-            gpus_per_node=spec.gpus_per_node or node.installed_gpus,
-            needs_clique=is_tray(node) and spec.target.group_by is GroupBy.CLIQUE,
+    def _back_off(self, name: str, tried: Validation) -> None:
+        attempts = self._out.pending[name].attempts + 1
+        retry_at = self._now + min(self._pause * 2 ** min(attempts, 12), _LAST_RETRY)
+        why = clipped(_why_not(tried, name), _WHY)
+        self._change(
+            name, attempts=attempts, retry_at=retry_at, why=why, validation=tried.meta.name
         )
-        return ineligible_nodes(spec, group, self._nodes)
 
-    def _due(self, members: list[str], mates: list[str] | None) -> datetime:
+    def _ineligible(self, node: Node) -> Ineligible | None:
+        """One that its validation would miss must stay out, or no clique-mate could ever pass."""
+        together = self._needs_mates(node)
+        mates = self._cliques[node.clique] if together and node.clique else [node]
+        gpus = self._spec.gpus_per_node or max(mate.installed_gpus for mate in mates)
+        if unfit := why_ineligible(self._spec, node, self._tolerated, gpus, node.clique, together):
+            return unfit
+        if together and node.clique in self._strays:
+            return Ineligible(
+                f"is in clique {node.clique}, apart from the rest of its rack",
+                "Check the rack's NVLink partitions. If that is meant, set target.partitions.",
+            )
+        # Until then, nothing shows that it has a fabric to test.
+        return None if node.product else _UNLABELLED
+
+    def _due(self, members: list[str], mates: list[Node]) -> datetime:
         waits = [self._out.pending[name] for name in members]
         times = [each.retry_at for each in waits if each.retry_at]
         if fresh := [each.ready_at for each in waits if each.ready_at and not each.retry_at]:
-            is_whole = mates is not None and len(members) == len(mates) >= TRAYS_IN_RACK
             latest = min(max(fresh) + self._window, min(fresh) + _MOST_WINDOWS * self._window)
-            times.append(self._now if is_whole else latest)
+            times.append(self._now if len(members) == len(mates) >= TRAYS_IN_RACK else latest)
         return min(times)
 
-    def _start(self, members: list[str], mates: list[str] | None) -> None:
-        """`mates` is their whole clique, or None for nodes that are tested each alone."""
-        out, (snapshot, reservations, health) = self._out, self._context
-        due, fleet = self._due(members, mates), snapshot.fleet
-        out.wake_times.append(due)
-        busy = fleet.busy if fleet and (fleet.fresh_until or fleet.read_at) >= self._now else None
-        if due <= self._now and busy is None:
-            out.wants_usage = True
-        elif due <= self._now and busy is not None:
-            idle = [name for name in members if name not in busy]
-            peers = []
-            if mates is not None and len(idle) == 1:
-                unfit = self._ineligible([*idle, *mates])
-                free = (n for n in mates if not (n in unfit or n in busy or n in reservations))
-                peers = [
-                    n for n in free if n not in idle and may_serve(self._nodes[n], idle, health)
-                ]
-                if not peers:
-                    self._back_off(idle.pop(), "No clique-mate is idle and fit to be its peer")
-            for name in busy.intersection(members):
-                self._back_off(name, "Other pods use its GPUs")
-            if idle:
-                out.creations.append(self._creation(idle, len(peers), alone=mates is None))
+    def _start(self, members: list[str], mates: list[Node]) -> None:
+        """`mates` is their whole clique, or empty for nodes that are tested each alone."""
+        out, fleet = self._out, self._context.snapshot.fleet
+        if not fleet or fleet.busy is None or (fleet.fresh_until or fleet.read_at) < self._now:
+            self._await_usage(members, mates)
+            return
         for name in members:
-            pending = out.pending[name]
-            again = pending.retry_at and f"{pending.why}. Next try at {pending.retry_at:%H:%M} UTC"
-            out.messages[name] = again or "Waiting for others to be tested with"
+            if name in fleet.busy:
+                self._change(name, why=_BUSY, retry_at=None)
+            elif out.pending[name].why == _BUSY:
+                self._change(name, why=None)
+        idle = [name for name in members if name not in fleet.busy][:_MOST_NODES]
+        if not idle:
+            return
+        if (due := self._due(idle, mates)) > self._now:
+            out.wake_times.append(due)
+            return
+        peers = self._peers(idle, mates, fleet.busy)
+        if mates and len(idle) + peers == 1:
+            self._change(idle[0], why=_NO_PEER, retry_at=None)
+        else:
+            out.creations.append(self._creation(idle, peers, alone=not mates))
+
+    def _await_usage(self, members: list[str], mates: list[Node]) -> None:
+        """It takes a listing of all pods, so nodes that wait for a job to end ask less often."""
+        out, fleet = self._out, self._context.snapshot.fleet
+        unblocked = [name for name in members if out.pending[name].why not in (_BUSY, _NO_PEER)]
+        times = [self._due(unblocked, mates)] if unblocked else []
+        if len(unblocked) < len(members):
+            known = fleet is not None and fleet.busy is not None
+            times.append(fleet.read_at + self._pause if fleet and known else self._now)
+        out.wake_times.append(min(times))
+        out.wants_usage |= min(times) <= self._now
+
+    def _peers(self, members: list[str], mates: list[Node], busy: Container[str]) -> int:
+        _, reservations, health = self._context
+        if len(members) >= _ENOUGH_NODES:
+            return 0
+        others = (mate for mate in mates if mate.name not in members)
+        free = (mate for mate in others if not (mate.name in busy or mate.name in reservations))
+        fit = sum(may_serve(mate, members, health) and not self._ineligible(mate) for mate in free)
+        return min(fit, _ENOUGH_NODES - len(members))
 
     def _creation(self, members: list[str], peers: int, *, alone: bool) -> CreateGated:
         spec = self._template.model_dump(mode="json", exclude_none=True, exclude_unset=True)
-        target = spec.setdefault("target", {})
-        target.pop("expectedNodes", None)
+        given = spec.get("target", {}).items()
+        target = {key: value for key, value in given if key not in ("expectedNodes", "withPeers")}
         target |= {"nodeNames": members, "groupBy": GroupBy.NODE if alone else GroupBy.CLIQUE}
-        target |= {"withPeers": min(peers, _PEERS)} if peers else {}
+        target |= {"withPeers": peers} if peers else {}
         waits = ((name, self._out.pending[name]) for name in members)
         attempt = (f"{name} {each.since} {each.attempts}" for name, each in waits)
         name = names.gated_name(self._gate.meta.name, members[0], *attempt)
-        return CreateGated(name, ValidationSpec.model_validate(spec))
+        return CreateGated(name, ValidationSpec.model_validate(spec | {"target": target}))
 
 
-def _why_not(validation: Validation) -> str:
+def _what_for(pending: Pending) -> str:
+    if pending.retry_at:
+        return f"{pending.why}. Next try at {pending.retry_at:%H:%M} UTC"
+    return pending.why or "Waiting for others to be tested with"
+
+
+def _why_not(validation: Validation, node: str) -> str:
     name, status = validation.meta.name, validation.status
     if status.phase is Phase.PASSED:
         return f"{name} passed, but only a pass on GPUs whose speed was judged releases a node"
-    said = status.findings[0].message if status.findings else status.message
+    # Where each node is a group, the first finding may be another's.
+    findings = [each for each in status.findings if each.group == node] or status.findings
+    said = findings[0].message if findings else status.message
     return f"{name} was {status.phase}: {said}".rstrip(".")

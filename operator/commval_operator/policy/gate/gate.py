@@ -19,7 +19,8 @@ from commval_operator.model.snapshot import Gate, Node, Snapshot, Validation
 from commval_operator.model.wording import some
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.batches import Batcher, Batching
-from commval_operator.policy.gate.triggers import guards, observed_ledger
+from commval_operator.policy.gate.triggers import observed_ledger
+from commval_operator.policy.nodes.standing import guards
 from commval_operator.policy.status import condition
 
 _VALIDATIONS_KEPT = 20

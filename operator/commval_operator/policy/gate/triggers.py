@@ -6,14 +6,8 @@ from datetime import datetime
 from commval.api.gate import GateSpec, Trigger
 from commval_operator.model.holds import GateEntry, Pending
 from commval_operator.model.snapshot import Gate, Node, Validation
-from commval_operator.policy.nodes.standing import has_passed
+from commval_operator.policy.nodes.standing import guards, has_passed
 from commval_operator.policy.results.records import NodeHealthIndex
-
-
-def guards(spec: GateSpec, node: Node) -> bool:
-    """A node that registers with the taint has no GPU labels yet."""
-    selected = spec.node_selector is None or spec.node_selector.matches(node.labels)
-    return selected and (node.has_gpus or node.is_held)
 
 
 def observed_ledger(
@@ -54,11 +48,10 @@ def _is_held_for(gate: Gate, node: Node) -> bool:
 
 def _trigger(gate: Gate, spec: GateSpec, node: Node, entry: GateEntry | None) -> Trigger | None:
     changes = entry.machine.changes_to(node.machine) if entry else _on_first_sight(gate, node)
-    if entry and entry.pending:
-        # Whatever it has passed so far, it is not the same machine now.
-        return changes[0] if changes else None
-    wanted = (change for change in changes if change in spec.triggers)
-    return next(wanted, Trigger.JOIN if _is_held_for(gate, node) else None)
+    waits = entry is not None and entry.pending is not None
+    # Whatever a held node has passed so far, after any change it is not the same machine.
+    wanted = (each for each in changes if each in spec.triggers or (waits and node.is_held))
+    return next(wanted, Trigger.JOIN if _is_held_for(gate, node) and not waits else None)
 
 
 def _on_first_sight(gate: Gate, node: Node) -> list[Trigger]:

@@ -16,12 +16,13 @@ from commval_operator.model.actions import (
     Step,
 )
 from commval_operator.model.holds import Hold
-from commval_operator.model.snapshot import NEVER, Node, NodeCondition, Record, Snapshot
+from commval_operator.model.snapshot import NEVER, Gate, Node, NodeCondition, Record, Snapshot
 from commval_operator.model.stored import Marks, NodeRecord, Quarantine
 from commval_operator.policy.nodes.standing import (
     WHAT_HAPPENED,
     NodeState,
     Wait,
+    guards,
     has_passed,
     standing_of,
     waits_by_node,
@@ -35,6 +36,8 @@ _CONDITIONS = {
     NodeState.STALE: ("Unknown", "Stale"),
     NodeState.NEVER_TESTED: ("Unknown", "NeverTested"),
 }
+_CONDITIONS_AT_ONCE = 200
+"""A hold must not queue behind a whole fleet's conditions."""
 _DEPARTED_KEPT = 36
 """In one record, besides those with a failure. A cloud gives each new tray a new name."""
 
@@ -45,19 +48,22 @@ def node_steps(snapshot: Snapshot, health: NodeHealthIndex) -> list[Step]:
         return []
     waits = waits_by_node(snapshot.gates)
     holds = _holds(snapshot, nodes, waits, health)
-    steps = []
+    marks: list[Step] = []
+    conditions: list[Step] = []
+    room = _CONDITIONS_AT_ONCE - len(snapshot.nodes_acted_on)
     for name, node in nodes.items():
-        record = health.newest.get(name)
-        if name in snapshot.nodes_acted_on or not (record or name in waits or node.hold):
+        if name in snapshot.nodes_acted_on:
             continue
-        now = MarkNode(node.quarantine, node.hold, node.is_held)
-        hold, held = holds.get(name, (node.hold, node.is_held))
-        wanted = _restored(node, record, MarkNode(node.quarantine, hold, held))
-        action = (
-            wanted if wanted != now else _condition(snapshot, node, health, waits.get(name, []))
-        )
-        steps += [Step((action,), node)] if action else []
-    return steps
+        record = health.newest.get(name)
+        if name in holds or (record and record.marks):
+            hold, held = holds.get(name, (node.hold, node.is_held))
+            wanted = _restored(node, record, MarkNode(node.quarantine, hold, held))
+            if wanted != MarkNode(node.quarantine, node.hold, node.is_held):
+                marks.append(Step((wanted,), node))
+                continue
+        if len(conditions) < room and (said := _condition(snapshot, node, health, waits)):
+            conditions.append(Step((said,), node))
+    return marks + conditions
 
 
 def _holds(
@@ -82,7 +88,7 @@ def _holds(
                 holds[name] = wanted, True
             elif hold is None or hold.since < pending.since:
                 unheld.append((name not in snapshot.nodes_acted_on, pending.since, name, wanted))
-        elif snapshot.unread:
+        elif snapshot.unread or any(_has_news(gate, node) for gate in snapshot.gates):
             continue
         elif own or not node.is_held or (hold and hold.gate not in gates):
             holds[name] = None, False
@@ -90,6 +96,13 @@ def _holds(
         room = snapshot.settings.max_held_nodes - sum(node.is_held for node in nodes.values())
         holds |= {name: (hold, True) for *_, name, hold in sorted(unheld)[: max(0, room)]}
     return holds
+
+
+def _has_news(gate: Gate, node: Node) -> bool:
+    """Whether the node has changed in a way that the gate has yet to note."""
+    entry = gate.ledger.get(node.name)
+    watched = gate.spec and entry and (entry.pending or guards(gate.spec, node))
+    return bool(watched and entry and entry.machine.changes_to(node.machine))
 
 
 def _restored(node: Node, record: NodeRecord | None, marks: MarkNode) -> MarkNode:
@@ -105,22 +118,21 @@ def _restored(node: Node, record: NodeRecord | None, marks: MarkNode) -> MarkNod
 
 
 def _condition(
-    snapshot: Snapshot, node: Node, health: NodeHealthIndex, waits: list[Wait]
+    snapshot: Snapshot, node: Node, health: NodeHealthIndex, waits: Mapping[str, list[Wait]]
 ) -> Action | None:
-    record = health.newest.get(node.name)
-    if snapshot.unread or not (record or waits):
+    record, own, old = health.newest.get(node.name), waits.get(node.name, []), node.condition
+    if not (record or own or old) or snapshot.unread:
         return None
-    standing = standing_of(node, record, waits)
-    namespace = waits[0].gate.meta.namespace if waits else health.homes[node.name].namespace
+    standing, served = standing_of(node, record, own), snapshot.settings.namespaces
+    home = health.homes[node.name].namespace if record else served[0]
+    namespace = own[0].gate.meta.namespace if own else home
     message = f"The node {standing.reason}. See: commval status {node.name} -n {namespace}"
     wanted = NodeCondition(*_CONDITIONS[standing.state], message)
-    if wanted == node.condition:
+    if wanted == old:
         return None
     # Of two operators that know the node, the one with the later news has the word.
-    if node.condition and node.condition.message.split()[-1:] not in (
-        [name] for name in snapshot.settings.namespaces
-    ):
-        news = max([health.tested_at(node.name), *(wait.pending.since for wait in waits)])
+    if old and old.message.rpartition(" ")[2] not in served:
+        news = max([health.tested_at(node.name), *(wait.pending.since for wait in own)])
         if news.replace(microsecond=0) <= node.condition_at:
             return None
     return SetNodeCondition(wanted)

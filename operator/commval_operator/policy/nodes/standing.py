@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from commval.api.gate import Trigger
+from commval.api.gate import GateSpec, Trigger
 from commval_operator.model.holds import Pending
 from commval_operator.model.snapshot import NEVER, Gate, Node
 from commval_operator.model.stored import NodeRecord
@@ -35,6 +35,12 @@ class Standing(NamedTuple):
 class Wait(NamedTuple):
     gate: Gate
     pending: Pending
+
+
+def guards(spec: GateSpec, node: Node) -> bool:
+    """A node that registers with the taint has no GPU labels yet."""
+    selected = spec.node_selector is None or spec.node_selector.matches(node.labels)
+    return selected and (node.has_gpus or (node.is_held and not node.is_held_by_hand))
 
 
 def has_passed(record: NodeRecord | None, gate: Gate, pending: Pending) -> bool:

@@ -34,13 +34,26 @@ def ineligible_nodes(
             ineligible[name] = Ineligible(
                 "is not in the cluster", "Check the name, or let the node rejoin."
             )
-        elif why := (
-            _unavailable(spec, node, tolerated)
-            or (_outside_clique(node, clique) if group.needs_clique else None)
-            or _short_of_gpus(spec, node, group.gpus_per_node)
+        elif why := why_ineligible(
+            spec, node, tolerated, group.gpus_per_node, clique, group.needs_clique
         ):
             ineligible[name] = why
     return ineligible
+
+
+def why_ineligible(
+    spec: ValidationSpec,
+    node: Node,
+    tolerated: list[Toleration],
+    gpus: int,
+    clique: str | None,
+    needs_clique: bool,
+) -> Ineligible | None:
+    return (
+        _unavailable(spec, node, tolerated)
+        or (_outside_clique(node, clique) if needs_clique else None)
+        or _short_of_gpus(spec, node, gpus)
+    )
 
 
 def _unavailable(

@@ -15,7 +15,7 @@ def is_tray(node: Node) -> bool:
     return bool(_RACK_PRODUCT.search(node.product))
 
 
-def _domain(node: Node) -> str | None:
+def domain_of(node: Node) -> str | None:
     """A clique is named `DOMAIN.ID`, and the partitions of a rack share their NVLink domain."""
     return node.clique and node.clique.rpartition(".")[0]
 
@@ -40,7 +40,7 @@ class Racks:
             if clique
         }
         self.by_name = bucketed(self.rack_of, self.gpu_nodes)
-        self._by_domain = bucketed(_domain, self.gpu_nodes)
+        self._by_domain = bucketed(domain_of, self.gpu_nodes)
 
     def _labelled_rack(self, node: Node) -> str | None:
         return node.labels.get(self._target.rack_label or "") or None
@@ -60,7 +60,7 @@ class Racks:
     def trays_due(self, clique: str) -> int:
         """How many trays a clique should have, where no label says which rack it is in."""
         members = self.by_clique[clique]
-        share, domain = self.share_of(members), self._by_domain[_domain(members[0])]
+        share, domain = self.share_of(members), self._by_domain[domain_of(members[0])]
         sizes = Counter(node.clique for node in domain)
         smallest = min(sizes, key=lambda each: (sizes[each], each))
         # The rack's other partitions may belong to another cluster.

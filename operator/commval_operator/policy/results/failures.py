@@ -172,7 +172,7 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
         alike = merged[failure.kind, failure.scope, failure.gpu, path]
         digest = failure.spec_digest
         if digest not in alike and len(alike) >= _SPECS_KEPT_APART:
-            alike[digest] = alike.pop(next(iter(alike)))
+            alike[digest] = alike.pop(next(filter(None, alike)))
         alike[digest] = _merged(alike[digest], failure) if digest in alike else failure
     return [failure for alike in merged.values() for failure in alike.values()]
 

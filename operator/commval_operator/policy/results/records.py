@@ -198,8 +198,7 @@ def _renewed(
     conclusive = failed or result.verdict is Verdict.PASSED
     # Its provisional pass is on record, and the comparison may have taken it back.
     on_record = old is not None and old.last_pass == at
-    vouches = not failed and _opens_gate(result)
-    if not (conclusive or on_record or vouches) and (standing or not result.thorough):
+    if not (conclusive or on_record) and (standing or not result.thorough):
         return None
     old = old or NodeRecord(group=result.group, backend=result.backend, tested_at=at)
     passes = [when for when in (old.last_pass, old.pass_before) if when and when != at]
@@ -207,7 +206,7 @@ def _renewed(
     reach = max(result.reach, old.reach, key=_BY_NVLINK_TESTED.index)
     passed = not standing and reach is result.reach and (conclusive or result.thorough)
     last_pass, pass_before, *_ = [*([at] if passed else []), *passes, None, None]
-    gate = {proof.gate: proof.started_at} if vouches and proof and proof.gate else {}
+    gate = {proof.gate: proof.started_at} if proof and proof.gate and _opens_gate(result) else {}
     machine = proof.machines.get(node) if proof and passed else old.machine
     return old.model_copy(
         update={
@@ -225,7 +224,6 @@ def _renewed(
 
 
 def _opens_gate(result: Result) -> bool:
-    """Whether a gate may release the nodes that no failure of this result names."""
-    whole = result.thorough and result.verdict is not Verdict.INCONCLUSIVE and result.proven
-    judged = (result.speed_judged or result.floor_judged) and not result.provisional
-    return bool(result.proof and result.proof.gate and whole and judged)
+    """A failed tray slows every collective, and so hides how fast its clique-mates are."""
+    passed = result.verdict is Verdict.PASSED and result.proven and not result.provisional
+    return bool(passed and (result.speed_judged or result.floor_judged))
