@@ -869,9 +869,9 @@ spec:
             x-kubernetes-validations:
             - message: 'the gate chooses the nodes: its template takes no nodeSelector, nodeNames, groups,
                 onlyIdle or groupBy: all'
-              rule: '!has(self.template.spec.target.nodeSelector) && !has(self.template.spec.target.nodeNames)
+              rule: '!has(self.template) || (!has(self.template.spec.target.nodeSelector) && !has(self.template.spec.target.nodeNames)
                 && !has(self.template.spec.target.groups) && !self.template.spec.target.onlyIdle && self.template.spec.target.groupBy
-                != ''all'''
+                != ''all'')'
             default: {}
           status:
             description: Written by the operator.

@@ -33,8 +33,10 @@ class GateSpec(Model):
 
     model_config = cel(
         (
-            f"!has({_TARGET}.nodeSelector) && !has({_TARGET}.nodeNames) && !has({_TARGET}.groups)"
-            f" && !{_TARGET}.onlyIdle && {_TARGET}.groupBy != 'all'",
+            # The API server tries the rule on the default, {}, before it fills in the rest.
+            "!has(self.template) ||"
+            f" (!has({_TARGET}.nodeSelector) && !has({_TARGET}.nodeNames) && !has({_TARGET}.groups)"
+            f" && !{_TARGET}.onlyIdle && {_TARGET}.groupBy != 'all')",
             _GATE_CHOOSES,
         )
     )
