@@ -25,6 +25,7 @@ from commval_operator.model.snapshot import (
     Validation,
 )
 from commval_operator.model.stored import FindingSummary, Interconnect, Proof, Result, Roster, Run
+from commval_operator.model.taints import HOLD_TAINT
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.settings import Settings
 
@@ -134,3 +135,9 @@ def scrape(seen):
     text = generate_latest(OperatorCollector(controller)).decode()
     families = text_string_to_metric_families(text)
     return {family.name: [(s.labels, s.value) for s in family.samples] for family in families}
+
+
+def marked(of, quarantine=None, hold=None, held=False):
+    """The node with exactly these of commval's marks."""
+    taints = tuple(each for each in of.taints if each != HOLD_TAINT) + (HOLD_TAINT,) * held
+    return replace(of, quarantine=quarantine, hold=hold, taints=taints)

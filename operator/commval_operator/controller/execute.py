@@ -162,6 +162,7 @@ class StepExecutor:
         changes = NodeChanges()
         with noting_refusal("not every node was quarantined or released"):
             changes = act_on_nodes(client, validation, result, action.records, self._settings)
+            storage.store_records(client, namespace, changes.records)
         done = changes.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         store.save_result(result.as_settled().model_copy(update={"node_actions": notes}))

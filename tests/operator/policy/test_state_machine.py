@@ -463,12 +463,7 @@ class Cluster(RuleBasedStateMachine):
         assert (decision.steps, decision.wants_nodes) == ([], False)
 
 
-@pytest.mark.parametrize(
-    "examples",
-    [pytest.param(80, marks=pytest.mark.slow), pytest.param(3000, marks=pytest.mark.exhaustive)],
-)
-@pytest.mark.timeout(3600)
-def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
+def explore(machine, examples):
     limits = settings(
         max_examples=examples,
         stateful_step_count=50,
@@ -476,7 +471,16 @@ def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
         database=None,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(20260310)(Cluster), settings=limits)
+    run_state_machine_as_test(seed(20260310)(machine), settings=limits)
+
+
+@pytest.mark.parametrize(
+    "examples",
+    [pytest.param(80, marks=pytest.mark.slow), pytest.param(3000, marks=pytest.mark.exhaustive)],
+)
+@pytest.mark.timeout(3600)
+def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
+    explore(Cluster, examples)
     reached = {
         "Launch",
         "Judge",

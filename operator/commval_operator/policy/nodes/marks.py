@@ -27,6 +27,7 @@ from commval_operator.policy.nodes.standing import (
     standing_of,
     waits_by_node,
 )
+from commval_operator.policy.results.quarantine import copy_of_marks
 from commval_operator.policy.results.records import NodeHealthIndex
 
 _CONDITIONS = {
@@ -157,21 +158,11 @@ def record_steps(snapshot: Snapshot, health: NodeHealthIndex) -> list[Step]:
 
 
 def _copy_of(node: Node, entry: NodeRecord) -> Marks | None:
-    if not (entry.marks or node.quarantine or node.hold) or node.machine.uid is None:
-        return entry.marks
-    now = MarkNode(node.quarantine, node.hold, node.is_held)
-    if _restored(node, entry, now) != now:
-        return entry.marks
-    if not (node.quarantine or node.is_held_by_hand):
+    if not (entry.marks or node.quarantine or node.hold):
         return None
-    quarantine = node.quarantine or Quarantine()
-    return Marks(
-        node_uid=node.machine.uid,
-        quarantined=node.quarantine is not None,
-        tainted=quarantine.tainted,
-        cordoned=quarantine.cordoned,
-        hold=node.hold if node.is_held_by_hand else None,
-    )
+    now = MarkNode(node.quarantine, node.hold, node.is_held)
+    awaits_them = _restored(node, entry, now) != now
+    return entry.marks if awaits_them else copy_of_marks(node, node.quarantine)
 
 
 def _long_gone(record: Record, nodes: Mapping[str, Node]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from commval.api.spec import FailureAction, OnFailure
 from commval.report.model import Scope
 from commval_operator.model.snapshot import Meta, Node
-from commval_operator.model.stored import NodeRecord, Quarantine, Result, StandingFailure
+from commval_operator.model.stored import Marks, NodeRecord, Quarantine, Result, StandingFailure
 from commval_operator.model.wording import some
 from commval_operator.policy.results.failures import (
     combined,
@@ -23,6 +23,20 @@ class NodeChanges:
     marks: dict[str, Quarantine | None] = field(default_factory=dict)
     """Each node's new quarantine; None releases it."""
     notes: list[str] = field(default_factory=list)
+    records: dict[str, NodeRecord] = field(default_factory=dict)
+    """With a copy of the new marks, as the Node object may be deleted at any moment."""
+
+
+def copy_of_marks(node: Node, quarantine: Quarantine | None) -> Marks | None:
+    if node.machine.uid is None or not (quarantine or node.is_held_by_hand):
+        return None
+    return Marks(
+        node_uid=node.machine.uid,
+        quarantined=quarantine is not None,
+        tainted=quarantine is not None and quarantine.tainted,
+        cordoned=quarantine is not None and quarantine.cordoned,
+        hold=node.hold if node.is_held_by_hand else None,
+    )
 
 
 def named_suspects(result: Result, validation: Meta) -> dict[str, list[StandingFailure]]:
@@ -84,6 +98,9 @@ def node_changes(
             cordoned=old.cordoned or (action is FailureAction.CORDON and not nodes[name].cordoned),
             failures=combined([*old.failures, *failures], _named(records.get(name))),
         )
+        if (entry := records.get(name)) and entry.marks is None:
+            copy = copy_of_marks(nodes[name], changes.marks[name])
+            changes.records[name] = entry.model_copy(update={"marks": copy})
         changes.notes.append(f"{name}: quarantined ({action}) for {failures[0].kind}")
     return changes
 
