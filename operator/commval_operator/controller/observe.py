@@ -94,7 +94,9 @@ class NamespaceObserver:
     def confirms(self, group: Group) -> bool:
         """Whether the API server still shows the children that a decision was based on."""
         # Pods before jobs: a worker that is gone while its job is still unfinished was lost.
-        self._pods.read_run(name := group.object_name)
+        # What happened to the pods after their launcher ended changes no verdict.
+        name, launcher = group.object_name, group.children.launcher
+        self._pods.read_run(name, latest=not (launcher and launcher.ended))
         self._jobs.read(name)
         self._domains.read(name)
         pods = tuple(pod for run, _, pod in self._pods.by_run() if run == name)
@@ -140,7 +142,9 @@ class NamespaceObserver:
                 self._domains.read(name)
             case do.DeleteJob(), _:
                 self._jobs.read(name)
-                self._pods.read_run(name)
+                # Teardown waits for the pods that it knows, so it must not know of none.
+                if step.group and not step.group.children.pods:
+                    self._pods.read_run(name)
 
     def records(self) -> list[Record]:
         return [entry for entry in self._stored.objects().values() if isinstance(entry, Record)]

@@ -77,9 +77,14 @@ class Cache(Generic[_T]):
     def read(self, name: str) -> None:
         self._read({name}, fields=f"metadata.name={name}")
 
-    def read_run(self, run: str) -> None:
+    def read_run(self, run: str, *, latest: bool = True) -> None:
+        """The latest may cost a scan of the namespace. Else it is as new as anything heard."""
         known = {name for name, entry in self._existing().items() if entry.run == run}
-        self._read(known, labels=f"{names.RUN_LABEL}={run}")
+        with self._lock:
+            heard = max(entry.version for entry in (self._absent, *self._entries.values()))
+        self._read(
+            known, labels=f"{names.RUN_LABEL}={run}", not_before="" if latest else str(heard)
+        )
 
     def _read(self, expected: set[str], **selectors: str) -> None:
         """Lists, as only a listing tells the version at which an object was absent."""

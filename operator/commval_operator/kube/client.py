@@ -103,12 +103,18 @@ class Client:
         metadata_only: bool,
         labels: str = "",
         fields: str = "",
+        not_before: str = "",
     ) -> Iterator[Json]:
-        """A listing bit by bit, so that memory stays flat. A kind that is absent raises 404."""
+        """A listing bit by bit, so that memory stays flat. A kind that is absent raises 404.
+
+        With a resourceVersion in `not_before`, the API server may answer from its own cache.
+        """
         accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, _PAGE)
         query = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
+        start = {"resourceVersion": not_before, "resourceVersionMatch": "NotOlderThan"}
         while True:
-            given = urlencode({key: value for key, value in query.items() if value})
+            asked = query | start if not_before and "continue" not in query else query
+            given = urlencode({key: value for key, value in asked.items() if value})
             page = self._json("GET", f"{kind.path(namespace)}?{given}", accept=accept)
             yield page
             query["continue"] = page["metadata"].get("continue")

@@ -39,7 +39,7 @@ class ApiServer:
         status = {"containerStatuses": [{"name": names.LAUNCHER, "state": state}]}
         return self.put(kinds.PODS, "launcher", status=status)
 
-    def pages(self, kind, namespace, metadata_only, labels="", fields=""):
+    def pages(self, kind, namespace, metadata_only, labels="", fields="", not_before=""):
         if self.down:
             raise ApiError(0, "connection refused")
         items = [
@@ -121,6 +121,17 @@ def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, 
     step = do.Step((action,), validation(rack("a")), group)
     assert Controller(server, SETTINGS, lambda: NOW)._carry_out(step) is None
     assert done == ([] if unseen else [step])
+
+
+def test_a_launcher_that_ended_is_not_judged_before_a_lost_worker_is_seen(server):
+    observer, job = NamespaceObserver(server, "ns", NOW), server.put(kinds.MPI_JOBS, "run")
+    pods = (server.put(kinds.PODS, "worker"), server.launcher(ENDED))
+    for pod in pods:
+        observer.caches[kinds.PODS].on_event(pod, deleted=False)
+    group = Group("g", "run", Children(NOW, parse_job(job), pods=tuple(map(parse_pod, pods))))
+    assert observer.confirms(group)
+    del server.objects[kinds.PODS, "worker"]
+    assert not observer.confirms(group)
 
 
 def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
