@@ -1,4 +1,4 @@
-# Waits for each clique's quota in a Kueue LocalQueue. Time in the queue counts against no timeout.
+# Waits for each clique's quota in a Kueue LocalQueue. It may wait for timeouts.queue, a day by default.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:

@@ -111,6 +111,8 @@ class Target(Model):
 class Timeouts(Model):
     scheduling: Duration = Field(default="30m", validate_default=True)
     """How long a group's pods may take to start, from when the group gets its turn."""
+    queue: Duration = Field(default="24h", validate_default=True)
+    """How long a group may wait for Kueue's quota to come free."""
     run: Duration = Field(default="15m", validate_default=True)
     """How long a group's workloads may take. A burn-in's duration is added."""
     stall: Duration = Field(default="60s", validate_default=True)

@@ -91,7 +91,7 @@ class GroupStatus(Model):
     lowest_bandwidth_gbps: float | None = None
     """The lowest of its workloads' peak bus bandwidths, in GB/s."""
     queued_seconds: int | None = None
-    """Time spent in the Kueue queue, which counts against no timeout."""
+    """Time spent in the Kueue queue, which counts only against timeouts.queue."""
     job: str | None = None
     """Its MPIJob, while that exists."""
     report: str | None = None

@@ -243,12 +243,12 @@ def add_local_queue(lab, name):
     )
 
 
-def test_time_in_a_queue_counts_against_no_timeout(lab, mpi_controller):
+def test_time_in_a_queue_counts_against_no_other_timeout(lab, mpi_controller):
     """The test plays Kueue, which admits and preempts by flipping the MPIJob's `suspend`."""
     stage = Stage(lab)
     add_local_queue(lab, "gpus")
     astray = stage.alone("astray", queueName="typo")
-    queued = stage.alone("queued", queueName="gpus", script=held)
+    queued = stage.alone("queued", queueName="gpus", timeouts={"queue": "48h"}, script=held)
 
     def suspend(value):
         lab.api.patch(

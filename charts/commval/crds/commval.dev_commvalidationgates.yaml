@@ -436,6 +436,16 @@ spec:
                             minimum: 1
                             pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
                             x-kubernetes-int-or-string: true
+                          queue:
+                            allOf:
+                            - pattern: '[1-9]'
+                            default: 24h
+                            description: How long a group may wait for Kueue's quota to come free.
+                            maxLength: 24
+                            maximum: 31622400
+                            minimum: 1
+                            pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
+                            x-kubernetes-int-or-string: true
                           run:
                             allOf:
                             - pattern: '[1-9]'

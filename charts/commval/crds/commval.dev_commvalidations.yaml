@@ -414,6 +414,16 @@ spec:
                     minimum: 1
                     pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
                     x-kubernetes-int-or-string: true
+                  queue:
+                    allOf:
+                    - pattern: '[1-9]'
+                    default: 24h
+                    description: How long a group may wait for Kueue's quota to come free.
+                    maxLength: 24
+                    maximum: 31622400
+                    minimum: 1
+                    pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
+                    x-kubernetes-int-or-string: true
                   run:
                     allOf:
                     - pattern: '[1-9]'
@@ -1000,7 +1010,7 @@ spec:
                       description: The lowest of its workloads' peak bus bandwidths, in GB/s.
                     queuedSeconds:
                       type: integer
-                      description: Time spent in the Kueue queue, which counts against no timeout.
+                      description: Time spent in the Kueue queue, which counts only against timeouts.queue.
                     job:
                       type: string
                       description: Its MPIJob, while that exists.

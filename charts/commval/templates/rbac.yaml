@@ -26,6 +26,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -65,7 +68,7 @@ rules:
     resources: [computedomains]
     verbs: [list, watch, create, delete]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues]
+    resources: [localqueues, workloads]
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]

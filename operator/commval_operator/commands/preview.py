@@ -1,7 +1,7 @@
 """What a validation would do now, by the operator's own policies. It changes nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from commval.api.spec import FailureAction, ValidationSpec
@@ -11,8 +11,9 @@ from commval.report.model import Finding
 from commval_operator.commands.installation import find_installations, read_health
 from commval_operator.kube import manifests
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.fleet import read_fleet, read_queues, with_usage
+from commval_operator.kube.fleet import read_fleet, with_usage
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, PODS
+from commval_operator.kube.kueue import read_flavor_labels, read_queues
 from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node
 from commval_operator.model.stored import RosterGroup
 from commval_operator.model.wording import setup_error
@@ -58,6 +59,11 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
         compute_domains=client.serves(DOMAINS, namespace),
         queues=read_queues(client, namespace) if spec.queue_name else frozenset(),
     )
+    if spec.queue_name:
+        try:
+            capabilities = replace(capabilities, flavor_labels=read_flavor_labels(client))
+        except ApiError as error:
+            warnings.append(f"The pods may get a nodeSelector that is not shown: {error}")
     health = read_health(client, namespace)
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [

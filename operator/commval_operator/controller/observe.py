@@ -11,10 +11,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from commval_operator.kube import kinds, parsing
+from commval_operator.kube import kinds, kueue, parsing
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
-from commval_operator.kube.fleet import labelled_domains, read_queues
+from commval_operator.kube.fleet import labelled_domains
 from commval_operator.kube.storage import (
     StoredGroup,
     StoredLedger,
@@ -30,6 +30,7 @@ from commval_operator.model.snapshot import (
     ClusterCapabilities,
     Gate,
     Group,
+    QueueReason,
     Record,
     RetryState,
     Schedule,
@@ -56,6 +57,8 @@ class NamespaceObserver:
         children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
         self.caches = {cache.kind: cache for cache in own + children}
         self._queues: frozenset[str] = frozenset()
+        self._flavor_labels: frozenset[str] = frozenset()
+        self._queue_reasons: dict[str, QueueReason] = {}
         self._freed_domains: set[str] = set()
         self._first_seen: dict[str, datetime] = {}
         self._resync_at = now
@@ -77,7 +80,9 @@ class NamespaceObserver:
         gone = {run.domain_uid for run in runs if run and run.domain_uid}
         gone -= {domain.uid for domain in self._domains.objects().values()}
         self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
-        return ClusterCapabilities(self._jobs.served, self._domains.served, self._queues)
+        return ClusterCapabilities(
+            self._jobs.served, self._domains.served, self._queues, self._flavor_labels
+        )
 
     def _resync(self, now: datetime) -> None:
         self._resync_at = now
@@ -88,7 +93,10 @@ class NamespaceObserver:
         for cache in others:
             cache.resync()
         if any(v.spec.queue_name and not v.status.phase.is_final for v in validations):
-            self._queues = read_queues(self._client, self._namespace)
+            self._queues = kueue.read_queues(self._client, self._namespace)
+            self._flavor_labels = kueue.read_flavor_labels(self._client)
+            queued = (job.uid for job in self._jobs.objects().values() if job.suspended)
+            self._queue_reasons = kueue.read_reasons(self._client, self._namespace, queued)
         self._first_seen = {v.meta.uid: self._first_seen.get(v.meta.uid, now) for v in validations}
 
     def confirms(self, group: Group) -> bool:
@@ -204,9 +212,12 @@ class NamespaceObserver:
             if run is None and step and isinstance(first := step.actions[0], do.BeginRun):
                 run = first.run
             labelled = bool(run and run.domain_uid and run.domain_uid not in self._freed_domains)
-            parts = jobs.get(key), domains.get(key), tuple(pods[key]), tuple(warnings[key])
+            job = jobs.get(key)
+            parts = job, domains.get(key), tuple(pods[key]), tuple(warnings[key])
             version, result = (kept.version, kept.result) if kept else (None, None)
-            children = Children(now, *parts, labelled)
+            children = Children(
+                now, *parts, labelled, self._queue_reasons.get(job.uid) if job else None
+            )
             return Group(name, key, children, version, run, result, bool(step), retries.get(key))
 
         return [

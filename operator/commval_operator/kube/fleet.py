@@ -1,12 +1,13 @@
-"""What no watch covers: the nodes, which of them other people are using, and Kueue's queues."""
+"""What no watch covers: the nodes, and which of them other people are using."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS, QUEUE_VERSIONS, Kind
+from commval_operator.kube.client import Client, Json
+from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS
 from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.versions import of_any_version
 from commval_operator.model import names
 from commval_operator.model.snapshot import Fleet, Node
 
@@ -36,11 +37,6 @@ def labelled_domains(client: Client, uids: set[str]) -> set[str]:
     return uids - set(asked) | {each[names.DOMAIN_LABEL] for each in labels}
 
 
-def read_queues(client: Client, namespace: str) -> frozenset[str]:
-    queues = _of_any_version(client, QUEUE_VERSIONS, namespace)
-    return frozenset(queue["metadata"]["name"] for queue in queues)
-
-
 def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:
     busy, our_pods = set(), set()
     for pod in client.items(PODS, fields=_UNFINISHED):
@@ -51,22 +47,9 @@ def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[st
             our_pods.add(metadata["uid"])
         elif _asks_for_gpus(pod["spec"]):
             busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
-    for claim in _of_any_version(client, CLAIM_VERSIONS):
+    for claim in of_any_version(client, CLAIM_VERSIONS):
         busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
     return frozenset(busy)
-
-
-def _of_any_version(
-    client: Client, versions: Iterable[Kind], namespace: str | None = None
-) -> Iterator[Json]:
-    """Each version shows every object, so the first one served will do. There may be none."""
-    for kind in versions:
-        try:
-            yield from client.items(kind, namespace)
-            return
-        except ApiError as error:
-            if error.code != 404:
-                raise
 
 
 def _asks_for_gpus(spec: Json) -> bool:

@@ -25,15 +25,18 @@ class Kind:
         return f"/{root}/{self.api_version}{scope}/{self.plural}{item}"
 
 
+def _kueue(name: str, plural: str) -> tuple[Kind, ...]:
+    return tuple(Kind(f"kueue.x-k8s.io/{each}", name, plural) for each in ("v1beta2", "v1beta1"))
+
+
 VALIDATIONS = Kind(API_VERSION, VALIDATION_KIND, "commvalidations")
 SCHEDULES = Kind(API_VERSION, SCHEDULE_KIND, "commvalidationschedules")
 GATES = Kind(API_VERSION, GATE_KIND, "commvalidationgates")
 MPI_JOBS = Kind("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 DOMAINS = Kind("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")
-QUEUE_VERSIONS = tuple(
-    Kind(f"kueue.x-k8s.io/{version}", "LocalQueue", "localqueues")
-    for version in ("v1beta2", "v1beta1")
-)
+QUEUE_VERSIONS = _kueue("LocalQueue", "localqueues")
+FLAVOR_VERSIONS = _kueue("ResourceFlavor", "resourceflavors")
+WORKLOAD_VERSIONS = _kueue("Workload", "workloads")
 CLAIM_VERSIONS = tuple(
     Kind(f"resource.k8s.io/{version}", "ResourceClaim", "resourceclaims")
     for version in ("v1", "v1beta2", "v1beta1")

@@ -146,6 +146,9 @@ def _pod(role: str, labels: Json, spec: ValidationSpec, run: Run, settings: Sett
         "containers": [container],
         "volumes": [],
     }
+    if run.node_selector:
+        # Kueue is blind to matchFields, and would pick another rack's flavor.
+        pod["nodeSelector"] = dict(run.node_selector)
     # Whether a pod preempts is its priority class's to say, so onlyIdle has its own.
     priority = settings.idle_priority_class if spec.target.only_idle else spec.priority_class_name
     if priority:

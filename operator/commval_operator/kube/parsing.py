@@ -177,7 +177,7 @@ def _quarantine(metadata: Json) -> Quarantine | None:
 
 def parse_pod(item: Json) -> Pod:
     metadata, status, conditions = item["metadata"], item.get("status", {}), _conditions(item)
-    role = metadata["labels"].get(names.ROLE_LABEL, "")
+    spec, role = item["spec"], metadata["labels"].get(names.ROLE_LABEL, "")
     # A webhook may have added sidecars.
     containers = status.get("containerStatuses") or []
     state: Json = next((c.get("state", {}) for c in containers if c["name"] == role), {})
@@ -198,7 +198,7 @@ def parse_pod(item: Json) -> Pod:
         uid=metadata["uid"],
         role=role,
         created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
-        node=item["spec"].get("nodeName"),
+        node=spec.get("nodeName"),
         phase=phase,
         ready=_holds(conditions, "Ready"),
         deleting="deletionTimestamp" in metadata,
@@ -206,6 +206,7 @@ def parse_pod(item: Json) -> Pod:
         ended=bool(exited) or phase in ("Succeeded", "Failed"),
         reason=cause.get("reason") or "",
         message=cause.get("message") or "",
+        node_selector=() if spec.get("nodeName") else tuple(spec.get("nodeSelector", {}).items()),
     )
 
 
@@ -218,6 +219,7 @@ def parse_job(item: Json) -> Job:
         noticed=bool(conditions),
         finished=bool(failed) or _holds(conditions, "Succeeded"),
         failure=f"{failed.get('reason')}: {failed.get('message')}" if failed else None,
+        uid=item["metadata"]["uid"],
     )
 
 

@@ -31,6 +31,7 @@ _IN_EACH_NAMESPACE = {
     ("kubeflow.org", "mpijobs"): "list watch create delete",
     ("resource.nvidia.com", "computedomains"): "list watch create delete",
     ("kueue.x-k8s.io", "localqueues"): "list",
+    ("kueue.x-k8s.io", "workloads"): "list",
     ("", "configmaps"): "get list watch create patch delete",
     ("", "pods"): "list watch",
     ("", "pods/log"): "get",
@@ -40,6 +41,7 @@ _IN_THE_CLUSTER = {
     ("", "nodes"): "get list watch",
     ("", "pods"): "list",
     ("resource.k8s.io", "resourceclaims"): "list",
+    ("kueue.x-k8s.io", "resourceflavors"): "list",
 }
 
 

@@ -95,6 +95,15 @@ class Pod:
     reason: str = ""
     """Kubernetes' word for why it waits or ended badly, such as Unschedulable or OOMKilled."""
     message: str = ""
+    node_selector: tuple[tuple[str, str], ...] = ()
+    """Only while it has no node."""
+
+
+class QueueReason(NamedTuple):
+    """Why Kueue has not admitted a job, in its own words."""
+
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +114,7 @@ class Job:
     """Whether its controller has written any status."""
     finished: bool = False
     failure: str | None = None
+    uid: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +143,7 @@ class Children:
     warnings: tuple[WarningEvent, ...] = ()
     nodes_labelled: bool = False
     """Whether nodes still carry the label of the run's ComputeDomain."""
+    queue_reason: QueueReason | None = None
 
     @property
     def exist(self) -> bool:
@@ -285,6 +296,8 @@ class ClusterCapabilities:
     mpi_jobs: bool = True
     compute_domains: bool = True
     queues: frozenset[str] = frozenset()
+    flavor_labels: frozenset[str] = frozenset()
+    """The keys of the node labels that tell Kueue's flavors apart."""
 
 
 @dataclass(frozen=True)

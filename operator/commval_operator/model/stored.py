@@ -109,6 +109,8 @@ class Run(Stored):
     topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
     machines: dict[str, Machine] = {}
     """The nodes as they were at its turn."""
+    node_selector: dict[str, str] = {}
+    """What its nodes share of the labels that Kueue picks a flavor by."""
     busy_nodes: int = 0
     findings: list[Finding] = []
     started_at: datetime

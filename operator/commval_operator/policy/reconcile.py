@@ -10,7 +10,11 @@ from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.gate import reconcile_gate
 from commval_operator.policy.nodes.marks import node_steps, record_steps
 from commval_operator.policy.placement.node_selection import needs_usage
-from commval_operator.policy.placement.reservations import Reservations, in_order_of_arrival
+from commval_operator.policy.placement.reservations import (
+    Reservations,
+    in_order_of_arrival,
+    in_order_of_service,
+)
 from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
@@ -40,6 +44,7 @@ def reconcile(snapshot: Snapshot) -> Decision:
     by_schedule = defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)
+    for validation in in_order_of_service(validations):
         if validation.meta.namespace not in snapshot.capabilities:
             continue
         try:

@@ -29,6 +29,7 @@ from commval_operator.policy.results import records
 from commval_operator.policy.results.comparison import comparisons
 from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.runs.progress import Progress, follow
+from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
@@ -184,6 +185,14 @@ def _advance(validation: Validation, context: Context) -> Outcome:
         elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
             message = None if is_clear(group) else "Stopping"
             progress[name] = Progress(GroupPhase.WAITING, message, tear_down(spec, group))
+        elif (
+            run
+            and may_make_way(spec, group, run)
+            and (ahead := context.reservations.next_for(run.nodes))
+        ):
+            message = f"Group {name} is still queued, and makes way for {ahead}"
+            actions = (*tear_down(spec, group), PostEvent("GroupMadeWay", message, warning=True))
+            progress[name] = Progress(GroupPhase.WAITING, message, actions)
         elif run:
             progress[name] = follow(spec, group, run, snapshot.fleet)
         elif group.acting:

@@ -1,7 +1,7 @@
 """Which nodes take part in a run: the eligible, and with onlyIdle or withPeers only the idle."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -88,6 +88,7 @@ def select_nodes(
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
+                node_selector=_shared(nodes, capabilities.flavor_labels) if spec.queue_name else {},
                 busy_nodes=len(busy),
                 findings=findings,
                 started_at=now,
@@ -102,6 +103,12 @@ def select_nodes(
             )
         )
     return NodeSelection(run, findings, busy, ineligible, short_of_peers=len(peers) < wanted)
+
+
+def _shared(nodes: list[Node], keys: Iterable[str]) -> dict[str, str]:
+    """Only these keys: any other label may change while the group is queued."""
+    first = {key: nodes[0].labels[key] for key in sorted(keys) if key in nodes[0].labels}
+    return {k: v for k, v in first.items() if all(node.labels.get(k) == v for node in nodes)}
 
 
 def _failures(node: Node, health: NodeHealthIndex) -> list[StandingFailure]:

@@ -3,6 +3,7 @@
 A node holds one ComputeDomain channel. Validations are served oldest first, and one with a free
 slot keeps its place on every node that it waits for, so a later one cannot starve it. One that
 is at maxParallelGroups keeps no place, so a fleet-wide run does not block a repair for hours.
+Those with a queue come last, as they may have to wait for days, and make way while they do.
 """
 
 from collections.abc import Iterable
@@ -15,6 +16,10 @@ def in_order_of_arrival(validations: Iterable[Validation]) -> list[Validation]:
     return sorted(validations, key=lambda v: (v.meta.created_at, v.meta.namespace, v.meta.name))
 
 
+def in_order_of_service(arrived: Iterable[Validation]) -> list[Validation]:
+    return sorted(arrived, key=lambda validation: bool(validation.spec.queue_name))
+
+
 def _concerned(validation: Validation, result: Result) -> set[str]:
     suspects = (suspect.node for finding in result.findings for suspect in finding.suspects)
     return {*(result.nodes or validation.members_of(result.group)), *suspects}
@@ -25,6 +30,7 @@ class Reservations:
 
     def __init__(self, validations: Iterable[Validation]) -> None:
         self._owners: dict[str, Meta] = {}
+        self._next: dict[str, Meta] = {}
         self.closed_by: Meta | None = None
         """An earlier validation that has yet to say which nodes it wants."""
         self._settling: set[str] = set()
@@ -40,7 +46,12 @@ class Reservations:
 
     def keep(self, nodes: Iterable[str], validation: Meta) -> None:
         for node in nodes:
-            self._owners.setdefault(node, validation)
+            if self._owners.setdefault(node, validation).uid != validation.uid:
+                self._next.setdefault(node, validation)
+
+    def next_for(self, nodes: Iterable[str]) -> Meta | None:
+        """A validation further up the line that waits for one of these nodes."""
+        return next((self._next[node] for node in nodes if node in self._next), None)
 
     def claim_records(self, validation: Validation, result: Result) -> bool:
         """Whether this result may be settled now.

@@ -14,6 +14,7 @@ from commval_operator.model.stored import Run
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.runs.diagnosis import diagnose
 from commval_operator.policy.runs.losses import how_it_ended, lost_nodes, lost_workers
+from commval_operator.policy.runs.queueing import misplaced, never_admitted, why_queued
 
 IDLE_SCHEDULING_SECONDS = 120
 LAUNCHER_GRACE_SECONDS = 60
@@ -74,6 +75,8 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
     staffed = sum(pod.started for pod in children.workers) >= len(run.nodes)
     if run.running_since or (run.launched and launcher and launcher.started and staffed):
         return _running(spec, group, run)
+    if spec.queue_name and nodes and (finding := misplaced(run, group, nodes)):
+        return _abort(spec, group, finding)
     return _scheduling(spec, group, run)
 
 
@@ -117,22 +120,12 @@ def _abort(spec: ValidationSpec, group: Group, finding: Finding) -> Progress:
 
 
 def _queued(spec: ValidationSpec, group: Group, run: Run) -> Progress:
-    now = group.children.seen_at
-    message = (
-        f"Waiting for Kueue to admit it through {spec.queue_name}"
-        if spec.queue_name
-        else f"Somebody suspended MPIJob {group.object_name}"
-    )
+    now, message = group.children.seen_at, why_queued(spec, group)
     if run.queued_since is None:
         # Kueue took its admission back, and the pods with it.
         again = run.model_copy(update={"queued_since": now, "running_since": None, "workers": {}})
         return Progress(GroupPhase.QUEUED, message, (SaveRun(again),))
-    # Nodes do not stay idle for ever.
-    if spec.target.only_idle and _is_past(now, run.queued_since, scheduling_seconds(spec)):
-        finding = setup_error(
-            f"The queue did not admit the group within {format_duration(scheduling_seconds(spec))}",
-            "Check the queue's quota, which must cover the ComputeDomain's channels too.",
-        )
+    if finding := never_admitted(spec, group, now - run.queued_since, scheduling_seconds(spec)):
         return Progress(GroupPhase.QUEUED, message, (Abort((finding,)),))
     return Progress(GroupPhase.QUEUED, message)
 
