@@ -20,6 +20,8 @@ class Workload:
     """Each case copies between every pair of ranks, without NCCL, and must report that matrix."""
     always_nccl: bool = False
     """NCCL moves its data, though its cases name no one collective."""
+    needs_nics: bool = False
+    """It tests the NICs, also inside a rack. Its pods need them, so no profile runs it."""
     stock_benchmark: bool = False
     """It measures what nccl-tests or nvbandwidth does.
 
