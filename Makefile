@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo lab lint mpi-operator test test-cluster test-local test-fast \
-	test-exhaustive test-gpu generate bench bench-fleet bench-gpu images-check
+	test-exhaustive test-systems test-gpu generate bench bench-fleet bench-gpu images-check
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -41,16 +41,20 @@ test: ## Everything that CI runs
 	@$(MAKE) --no-print-directory --jobs=2 mpi-operator test-cluster test-local
 
 test-cluster: setup lint mpi-operator
-	$(LOOPBACK) $(BIN)/pytest -q -m 'lab and not (gpu or exhaustive)'
+	$(LOOPBACK) $(BIN)/pytest -q -m 'lab and not (gpu or systems or exhaustive)'
 
 test-local: setup lint
-	$(LOOPBACK) $(BIN)/pytest -q -m 'not (lab or gpu or exhaustive)'
+	$(LOOPBACK) $(BIN)/pytest -q -m 'not (lab or gpu or systems or exhaustive)'
 
 test-fast: .venv/installed ## The tests that start no ranks and no cluster
-	$(BIN)/pytest -q -m 'not (gpu or exhaustive or mpi or lab or slow)'
+	$(BIN)/pytest -q -m 'not (gpu or systems or exhaustive or mpi or lab or slow)'
 
 test-exhaustive: setup mpi-operator ## The long repeats that `test` leaves out
 	$(LOOPBACK) $(BIN)/pytest -m 'exhaustive and not gpu'
+
+test-systems: setup mpi-operator ## Real kubelets, Kueue and Slurm; needs root on Debian 12
+	$(BIN)/python -m lab.systems prepare
+	$(BIN)/python -m lab.systems run $(BIN)/pytest -q -m systems tests/systems $(ARGS)
 
 test-gpu: setup ## What this machine's GPUs allow
 	$(BIN)/pytest -m gpu tests/gpu

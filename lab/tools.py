@@ -10,7 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,33 +37,45 @@ _QUICK_BUILD = ("-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w")
 
 def fetch() -> Path:
     """Installs the pinned programs unless they are there, and returns their `bin` folder."""
-    stamp = PREFIX / ".installed"
-    # The packages hold their own path, so a checkout that has moved installs them again.
-    wanted = "\n".join([str(PREFIX), *PACKAGES])
-    with _lock("tools"):
-        if not stamp.exists() or stamp.read_text() != wanted:
-            print(f"Fetching {', '.join(PACKAGES)} into {PREFIX}", file=sys.stderr)
-            shutil.rmtree(PREFIX, ignore_errors=True)
-            asyncio.run(_install())
+    with lock("tools"):
+        if install_conda_packages(PACKAGES, PREFIX):
             _quieten_open_mpi()
-            stamp.write_text(wanted)
         _link_mpirun()
     return BIN
 
 
+def install_conda_packages(packages: Sequence[str], prefix: Path) -> bool:
+    """Returns whether they had to be fetched."""
+    stamp = prefix / ".installed"
+    # The packages hold their own path, so a checkout that has moved installs them again.
+    wanted = "\n".join([str(prefix), *packages])
+    if stamp.exists() and stamp.read_text() == wanted:
+        return False
+    print(f"Fetching {', '.join(packages)} into {prefix}", file=sys.stderr)
+    shutil.rmtree(prefix, ignore_errors=True)
+    asyncio.run(_install(packages, prefix))
+    stamp.write_text(wanted)
+    return True
+
+
 def build_mpi_operator() -> Path:
-    """Builds the real mpi-operator unless it is there, and returns the program."""
-    folder = HOME / f"mpi-operator-{MPI_OPERATOR_VERSION}"
-    program = folder / "mpi-operator"
-    with _lock("mpi-operator"):
+    return build_go_program(MPI_OPERATOR_PACKAGE, MPI_OPERATOR_VERSION)
+
+
+def build_go_program(package: str, version: str) -> Path:
+    """Builds it unless it is there, and returns the program."""
+    name = package.rpartition("/")[2]
+    folder = HOME / f"{name}-{version}"
+    program = folder / name
+    with lock(name):
         if program.exists():
             return program
         go = shutil.which("go")
         if go is None:
-            raise LabError("building it needs Go, which is not on PATH")
-        print(f"Building mpi-operator {MPI_OPERATOR_VERSION} into {folder}", file=sys.stderr)
+            raise LabError(f"building {name} needs Go, which is not on PATH")
+        print(f"Building {name} {version} into {folder}", file=sys.stderr)
         build = subprocess.run(
-            [go, "install", *_QUICK_BUILD, f"{MPI_OPERATOR_PACKAGE}@{MPI_OPERATOR_VERSION}"],
+            [go, "install", *_QUICK_BUILD, f"{package}@{version}"],
             env={**os.environ, "GOBIN": str(folder), "CGO_ENABLED": "0", "GOGC": "400"},
             capture_output=True,
             text=True,
@@ -88,14 +100,14 @@ def why_no_mpi_operator() -> str | None:
     return None
 
 
-async def _install() -> None:
+async def _install(packages: Sequence[str], prefix: Path) -> None:
     import rattler  # slow to import, and needed only once
 
     try:
         records = await rattler.solve(
-            ["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
-        await rattler.install(records, PREFIX, show_progress=False)
+        await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's exceptions share no base class
         raise LabError(f"could not fetch the lab's programs from conda-forge: {error}") from error
 
@@ -118,7 +130,7 @@ def _link_mpirun() -> None:
 
 
 @contextmanager
-def _lock(name: str) -> Iterator[None]:
+def lock(name: str) -> Iterator[None]:
     HOME.mkdir(exist_ok=True)
     with (HOME / f"{name}.lock").open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
