@@ -1,4 +1,4 @@
-# Repeats the standard workloads for four hours and reports drift.
+# Repeats the standard workloads for four hours, without and with heat, and reports drift.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:

@@ -21,11 +21,12 @@ from commval.api.model import Backend, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
-from commval.catalogue.declaration import Workload
-from commval.catalogue.plan import Plan, build_plan
+from commval.catalogue.plan import Plan, WorkloadPlan, build_plan
 from commval.evidence.model import (
     CaseResult,
+    Conditions,
     Evidence,
+    GpuFigure,
     GpuHealth,
     GpuInfo,
     LinkState,
@@ -41,6 +42,8 @@ from lab import published_speeds
 
 PAIR_GBPS = 798.0
 LINKS = 18
+# Made up, unlike the rest: they only have to be alike on all GPUs.
+HOST_GBPS, TFLOPS, HEATED_SHARE = 52.0, 1500.0, 0.4
 _START = datetime(2026, 1, 15, 2, 0, tzinfo=UTC)
 _COUNTERS = ("malformed", "receive", "remote", "integrity", "symbol", "recovery_failed")
 _VERSIONS = {"nccl": "2.28.9", "cuda": "13.0", "driver": "580.95.05", "torch": "2.11.0"}
@@ -128,6 +131,12 @@ def rack_evidence(
     rack = _Rack(plan, faults, np.random.default_rng(seed), speed, noise, model)
     reads_nvml = any(each.type is WorkloadType.FABRIC_HEALTH for each in plan.workloads)
     ranks = range(plan.world_size)
+    passes = [
+        (workload, heated)
+        for heated in ((False, True) if plan.heat else (False,))
+        for workload in plan.workloads
+        if workload.cases and (heated or workload.type is not WorkloadType.HEAT)
+    ]
     return Evidence(
         ranks=[_rank_info(plan, rank, model) for rank in ranks],
         health_before=[_health(rank, faults, model) for rank in ranks] if reads_nvml else [],
@@ -136,16 +145,16 @@ def rack_evidence(
             WorkloadEvidence(
                 index=workload.index,
                 type=workload.type,
+                heated=heated,
                 cases=[
-                    rack.result(workload.traits, case)
+                    rack.result(workload, case, heated=heated)
                     for case in workload.cases
                     if case.not_applicable is None
                 ],
                 started_at=_START + timedelta(seconds=20 * workload.index),
                 ended_at=_START + timedelta(seconds=20 * workload.index + 20),
             )
-            for workload in plan.workloads
-            if workload.cases
+            for workload, heated in passes
         ],
         started_at=_START,
         ended_at=_START + timedelta(seconds=20 * len(plan.workloads)),
@@ -192,10 +201,13 @@ class _Rack:
             1e-3,
         )
 
-    def result(self, workload: Workload, case: Case) -> CaseResult:
+    def result(self, workload: WorkloadPlan, case: Case, *, heated: bool) -> CaseResult:
         plan, size = self._plan, case.size_bytes
-        pairwise = workload.pairwise
+        pairwise, share = workload.traits.pairwise, HEATED_SHARE if heated else 1
         result = CaseResult(name=case.name, checked=True, size_bytes=size)
+        if not workload.traits.between_gpus:
+            result.gpus = [self._by_itself(rank, workload) for rank in range(plan.world_size)]
+            return result
         if plan.backend is Backend.CPU:
             result.transports = ["shm"]
         elif case.own_kernel or case.collective is None:
@@ -213,14 +225,20 @@ class _Rack:
         ]
         if pairwise:
             best = published_speeds.pair_gbps(self._model, case)
-            result.matrix = self._matrix(best, size)
-            self._add_speed(result, case, best * float(np.median(self._loaded)) or 1e-3)
-        elif size and workload.timed:
+            result.matrix = None if heated else self._matrix(best, size)
+            self._add_speed(result, case, share * best * float(np.median(self._loaded)) or 1e-3)
+        elif size and workload.traits.timed:
             best = published_speeds.collective_gbps(self._model, case, plan.world_size)
             if not plan.one_clique:
                 best = min(best, published_speeds.network_gbps(case, plan.ranks_per_node))
-            self._add_speed(result, case, best * self._slowest_share)
+            self._add_speed(result, case, share * best * self._slowest_share)
         return result
+
+    def _by_itself(self, rank: int, workload: WorkloadPlan) -> GpuFigure:
+        share = self._random.uniform(0.95, 1)
+        if workload.type is WorkloadType.HEAT:
+            return GpuFigure(rank=rank, tflops=TFLOPS * share, conditions=_conditions("power-cap"))
+        return GpuFigure(rank=rank, gbps=HOST_GBPS * share, conditions=_conditions())
 
     def _add_speed(self, result: CaseResult, case: Case, gbps: float) -> None:
         ranks = self._plan.world_size
@@ -291,6 +309,20 @@ def _rank_info(plan: Plan, rank: int, model: str) -> RankInfo:
     return info
 
 
+def _conditions(*throttle_reasons: str) -> Conditions:
+    return Conditions(
+        temperature_c=68 if throttle_reasons else 35,
+        sm_clock_mhz=1650 if throttle_reasons else 2062,
+        throttle_reasons=list(throttle_reasons),
+        ecc_corrected=0,
+        ecc_uncorrected=0,
+        pcie_generation=5,
+        pcie_max_generation=5,
+        pcie_width=16,
+        pcie_max_width=16,
+    )
+
+
 def _health(rank: int, faults: Sequence[RackFault], model: str) -> GpuHealth:
     nvlink = nvlink_of(model)
     dead = sum(each.count for each in faults if isinstance(each, DeadLinks) and each.rank == rank)
@@ -303,6 +335,7 @@ def _health(rank: int, faults: Sequence[RackFault], model: str) -> GpuHealth:
         health_mask=0xAA,
         health_summary=1,
         imex_channel=True,
+        conditions=_conditions(),
         links=[
             LinkState(
                 link=link,

@@ -81,10 +81,11 @@ def generated_files() -> dict[Path, str]:
 
 
 def _limit_options(spec: Schema) -> None:
-    spec["properties"]["workloads"]["items"]["x-kubernetes-validations"] = [
+    spec["properties"]["workloads"]["items"]["x-kubernetes-validations"] += [
         {
             "rule": f"!has(self.{option}) || self.type in {list(map(str, users))}",
             "message": f"{option} is {only_for(option)}",
+            "fieldPath": f".{option}",
         }
         for option, users in OPTION_USERS.items()
     ]

@@ -30,6 +30,9 @@ All three kinds are namespaced, in `{API_VERSION}`. `commval lint FILE` checks a
 _LIMITS = [
     ("Spec file", f"{format_size(limits.SPEC_FILE_BYTES)}B"),
     ("Workloads in a spec", f"{limits.WORKLOADS}"),
+    ("Items of a `command`", f"{limits.COMMAND_ARGUMENTS}"),
+    ("Characters in one of them", f"{limits.ARGUMENT_CHARACTERS:,}"),
+    ("Output of a `command` that is read", format_size(limits.COMMAND_OUTPUT_BYTES)),
     ("Cases in a workload", f"{limits.CASES_PER_WORKLOAD}"),
     ("Ranks in a group", f"{limits.RANKS_PER_GROUP:,}"),
     ("Groups in a validation", f"{limits.GROUPS:,}"),

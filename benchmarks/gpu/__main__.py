@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.gpu import kernels, peers
+from benchmarks.gpu import heat, host, kernels, peers
 
 
 def main() -> int:
@@ -19,9 +19,10 @@ def main() -> int:
         parser.error("this machine has no GPU")
     print(f"{gpus} × {torch.cuda.get_device_name(0)}, torch {torch.__version__}")
 
-    sources = [kernels.measure()]
+    sources = [kernels.measure(), heat.measure()]
     if arguments.nvbandwidth:
         sources.append(peers.beside_nvbandwidth(arguments.nvbandwidth))
+        sources.append(host.beside_nvbandwidth(arguments.nvbandwidth, gpus))
     else:
         print("Not measured: beside nvbandwidth (give --nvbandwidth)")
     if arguments.nccl_tests:

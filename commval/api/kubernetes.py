@@ -12,7 +12,10 @@ _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _OBJECT_NAME = f"^{_SUBDOMAIN}$"
 _LABEL_KEY = f"^({_SUBDOMAIN}/)?{_LABEL_NAME}$"
 _LABEL_VALUE = f"^({_LABEL_NAME})?$"
+NAME_PATTERN = _OBJECT_NAME
+ARGUMENT_PATTERN = r"^[^\x00]*$"
 PATTERN_WORDS = {
+    ARGUMENT_PATTERN: "an argument: none can hold a NUL character",
     _OBJECT_NAME: "a Kubernetes name: a-z, 0-9, and - or . between them",
     _LABEL_KEY: "a label key, such as example.com/rack",
     _LABEL_VALUE: "a label value: A-Z, a-z, 0-9, and -, _ or . between them",

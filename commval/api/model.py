@@ -46,6 +46,9 @@ class WorkloadType(StrEnum):
     CUSTOM_ALLREDUCE = "custom-allreduce"
     ALLREDUCE = "allreduce"
     TP_CYCLE = "tp-cycle"
+    HOST_BANDWIDTH = "host-bandwidth"
+    HEAT = "heat"
+    COMMAND = "command"
 
 
 class Collective(StrEnum):
@@ -95,6 +98,11 @@ class Direction(StrEnum):
 class Engine(StrEnum):
     COPY_ENGINE = "copy-engine"
     KERNEL = "kernel"
+
+
+class Launch(StrEnum):
+    MPI = "mpi"
+    PER_NODE = "perNode"
 
 
 class HandleType(StrEnum):

@@ -20,7 +20,7 @@ from commval.api.kubernetes import (
     Toleration,
     cel,
 )
-from commval.api.model import Backend, HandleType, Model, Profile
+from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
 from commval.api.workload import WorkloadSpec
 from commval.units import Duration
 
@@ -114,7 +114,8 @@ class Timeouts(Model):
     queue: Duration = Field(default="24h", validate_default=True)
     """How long a group may wait for Kueue's quota to come free."""
     run: Duration = Field(default="15m", validate_default=True)
-    """How long a group's workloads may take. A burn-in's duration is added."""
+    """How long a group's workloads may take. Heat doubles it. A burn-in's duration and the
+    commands' timeouts are added."""
     stall: Duration = Field(default="60s", validate_default=True)
     """How long the ranks may go without progress."""
     fabric: Duration = Field(default="180s", validate_default=True)
@@ -129,13 +130,25 @@ class OnFailure(Model):
 
 
 _DURATION_IS_FOR_BURN_IN = "duration needs profile: burn-in"
+_NAMES_DIFFER = "each command needs a name of its own"
+_HEAT_IS_LISTED = "heat is false, but workloads lists heat"
 
 
 class ValidationSpec(Model):
     """An empty spec tests every clique with the standard profile."""
 
     model_config = cel(
-        ("!has(self.duration) || self.profile == 'burn-in'", _DURATION_IS_FOR_BURN_IN)
+        ("!has(self.duration) || self.profile == 'burn-in'", _DURATION_IS_FOR_BURN_IN),
+        (
+            "!has(self.workloads) || self.workloads.all(a, !has(a.name) || "
+            "self.workloads.exists_one(b, has(b.name) && b.name == a.name))",
+            _NAMES_DIFFER,
+        ),
+        (
+            "!has(self.heat) || self.heat || !has(self.workloads) || "
+            "self.workloads.all(a, a.type != 'heat')",
+            _HEAT_IS_LISTED,
+        ),
     )
 
     profile: Profile = Profile.STANDARD
@@ -144,6 +157,9 @@ class ValidationSpec(Model):
     """cuda tests GPUs. cpu is a rehearsal that says nothing about them."""
     duration: Duration | None = None
     """How long a burn-in repeats its workloads; 1h if left out."""
+    heat: bool | None = None
+    """Runs the workloads a second time, beside checked matrix products that heat the GPUs. If left
+    out, a burn-in does, and a spec that lists the heat workload."""
     suspend: bool = False
     """Stops running groups and starts no more. The only field that may change."""
     target: Target = Field(default_factory=Target)
@@ -204,6 +220,30 @@ class ValidationSpec(Model):
         if self.duration is not None and self.profile is not Profile.BURN_IN:
             raise ValueError(_DURATION_IS_FOR_BURN_IN)
         return self
+
+    @model_validator(mode="after")
+    def _workloads_agree(self) -> Self:
+        names = [workload.name for workload in self.workloads or [] if workload.name]
+        if len(set(names)) < len(names):
+            raise ValueError(_NAMES_DIFFER)
+        if self.heat is False and self._lists_heat:
+            raise ValueError(_HEAT_IS_LISTED)
+        return self
+
+    @property
+    def _lists_heat(self) -> bool:
+        return any(workload.type is WorkloadType.HEAT for workload in self.workloads or [])
+
+    @property
+    def heated(self) -> bool:
+        by_default = self.profile is Profile.BURN_IN or self._lists_heat
+        return by_default if self.heat is None else self.heat
+
+    @property
+    def run_seconds(self) -> int:
+        """The deadline for all that one group runs."""
+        commands = sum(workload.command_seconds for workload in self.workloads or [])
+        return self.timeouts.run * (2 if self.heated else 1) + commands + self.burn_in_seconds
 
     @property
     def burn_in_seconds(self) -> int:

@@ -1,6 +1,6 @@
 """The cases that each workload runs, by profile, backend and group."""
 
-from commval.api.model import Profile, WorkloadType
+from commval.api.model import Profile
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.case import Case
 from commval.catalogue.shape import Shape
@@ -26,7 +26,7 @@ def profile_workloads(profile: Profile) -> list[WorkloadSpec]:
             {"type": name, **({} if profile is Profile.QUICK else workload.standard_options)}
         )
         for name, workload in WORKLOADS.items()
-        if name is not WorkloadType.FABRIC_HEALTH and not workload.needs_nics
+        if workload.in_profiles and not workload.needs_nics
     ]
 
 

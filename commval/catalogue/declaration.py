@@ -16,6 +16,10 @@ class Workload:
     """The fields of WorkloadSpec that it honours. Others are refused, not ignored."""
     standard_options: Mapping[str, object] = field(default_factory=dict)
     """What the profiles other than `quick` set."""
+    in_profiles: bool = True
+    """Whether the profiles list it."""
+    between_gpus: bool = True
+    """Its cases move data between GPUs. If not, NVLink's bounds do not judge them."""
     pairwise: bool = False
     """Each case copies between every pair of ranks, without NCCL, and must report that matrix."""
     always_nccl: bool = False

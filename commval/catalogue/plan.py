@@ -4,7 +4,7 @@ from pydantic import Field
 
 from commval import limits
 from commval.api.baseline import Baseline
-from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
+from commval.api.model import Backend, HandleType, Launch, Model, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.api.workload import Threshold, WorkloadSpec
 from commval.catalogue import WORKLOADS, Shape, cases_for, profile_workloads
@@ -16,12 +16,20 @@ EVIDENCE_VERSION = 1
 """The form in which a plan asks for its evidence."""
 
 
+class CommandPlan(Model):
+    name: str
+    arguments: list[str]
+    launch: Launch
+    seconds: int
+
+
 class WorkloadPlan(Model):
     index: int
     """Its place in the plan; a spec may list a type twice."""
     type: WorkloadType
     cases: list[Case]
     thresholds: list[Threshold] = []
+    command: CommandPlan | None = None
 
     @property
     def traits(self) -> Workload:
@@ -43,6 +51,10 @@ class Plan(Model):
     share_gpu: bool = False
     imported: bool = False
     """Made from another tool's output, which may not name its ranks or the path it took."""
+    from_command: bool | None = None
+    """Whether that tool ran as a command, so that the spec sets its bounds, and no flag does."""
+    heat: bool | None = None
+    """Whether the cases run a second time, under heat. In a launch's plan: whether they do now."""
     handle_type: HandleType = HandleType.AUTO
     workloads: list[WorkloadPlan]
     run_seconds: int
@@ -64,12 +76,27 @@ class Plan(Model):
 def selected_workloads(spec: ValidationSpec) -> list[WorkloadSpec]:
     """The spec's list or the profile's, with fabric-health first on cuda and absent on cpu."""
     chosen = spec.workloads or profile_workloads(spec.profile)
-    moving = [workload for workload in chosen if workload.type is not WorkloadType.FABRIC_HEALTH]
+    implied = (WorkloadType.FABRIC_HEALTH, WorkloadType.HEAT)
+    moving = [workload for workload in chosen if workload.type not in implied]
+    if spec.heated:
+        # First, so that the GPUs are hot by the time that the others run under it.
+        moving.insert(0, WorkloadSpec(type=WorkloadType.HEAT))
     if spec.backend is Backend.CUDA:
         return [WorkloadSpec(type=WorkloadType.FABRIC_HEALTH), *moving]
     if not moving:
         raise InputError("spec.workloads: fabric-health alone tests nothing on the cpu backend")
     return moving
+
+
+def _command(workload: WorkloadSpec) -> CommandPlan | None:
+    if not (workload.name and workload.command):
+        return None
+    return CommandPlan(
+        name=workload.name,
+        arguments=workload.command,
+        launch=workload.launch or Launch.MPI,
+        seconds=workload.command_seconds,
+    )
 
 
 def build_plan(
@@ -95,6 +122,7 @@ def build_plan(
         ranks_per_node=ranks_per_node,
         one_clique=one_clique,
         share_gpu=share_gpu,
+        heat=spec.heated or None,
         handle_type=spec.handle_type,
         workloads=[
             WorkloadPlan(
@@ -102,10 +130,11 @@ def build_plan(
                 type=workload.type,
                 cases=cases_for(workload, shape),
                 thresholds=workload.thresholds or [],
+                command=_command(workload),
             )
             for index, workload in enumerate(selected_workloads(spec))
         ],
-        run_seconds=spec.timeouts.run + spec.burn_in_seconds,
+        run_seconds=spec.run_seconds,
         stall_seconds=spec.timeouts.stall,
         fabric_wait_seconds=spec.timeouts.fabric,
         burn_in_seconds=spec.burn_in_seconds,

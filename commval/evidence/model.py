@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Self
 
 from commval.api.model import Model, WorkloadType
-from commval.catalogue.plan import EVIDENCE_VERSION
+from commval.catalogue.plan import EVIDENCE_VERSION, Plan
 
 
 class GpuInfo(Model):
@@ -60,6 +60,32 @@ class LoggedXid(Model):
     """The kernel's words, which alone tell a fatal error from one to ignore."""
 
 
+class Conditions(Model):
+    """How a GPU is, apart from its NVLinks. None means that it does not report it."""
+
+    temperature_c: int | None = None
+    power_w: int | None = None
+    sm_clock_mhz: int | None = None
+    max_sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: list[str] | None = None
+    """Of power-cap, hw-slowdown, sw-thermal, hw-thermal and power-brake."""
+    ecc_corrected: int | None = None
+    """Since the driver was loaded, as is the next."""
+    ecc_uncorrected: int | None = None
+    remapped_rows: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    pcie_generation: int | None = None
+    """An idle GPU lowers it."""
+    pcie_max_generation: int | None = None
+    pcie_width: int | None = None
+    pcie_max_width: int | None = None
+    c2c_gbps: float | None = None
+    """One way, over the links to a Grace CPU that are up."""
+    c2c_max_gbps: float | None = None
+
+
 class GpuHealth(Model):
     """One NVML reading. None means that the GPU does not report it."""
 
@@ -75,6 +101,7 @@ class GpuHealth(Model):
     links: list[LinkState] = []
     imex_channel: bool | None = None
     xids: list[XidEvent] = []
+    conditions: Conditions | None = None
     error: str | None = None
     """Why NVML could not be read."""
     time: datetime | None = None
@@ -126,6 +153,18 @@ class PairMatrix(Model):
     """Of a summarised matrix: the pairs that have no figure."""
 
 
+class GpuFigure(Model):
+    """What one GPU did by itself."""
+
+    rank: int
+    gbps: float | None = None
+    """Of its fastest copy to or from host memory."""
+    tflops: float | None = None
+    """Of its matrix products."""
+    conditions: Conditions | None = None
+    """While it did so."""
+
+
 class CaseResult(Model):
     name: str
     """The planned case's name."""
@@ -153,6 +192,9 @@ class CaseResult(Model):
     """From NCCL's log: whether these GPUs offer multicast."""
     host_throttled: bool = False
     matrix: PairMatrix | None = None
+    gpus: list[GpuFigure] = []
+    wrong_products: dict[int, int] = {}
+    """By rank: how many of the matrix products that ran meanwhile were wrong."""
     log_excerpt: str | None = None
 
 
@@ -189,6 +231,26 @@ class Fault(Model):
     time: datetime | None = None
 
 
+class ToolOutput(Model):
+    """What an importer made of one set of GPUs in a command's output, under the nodes' names."""
+
+    plan: Plan
+    evidence: "Evidence"
+    notes: list[str] = []
+    gpus_numbered: bool = True
+    """False where the output lists GPUs without saying which they are."""
+
+
+class CommandResult(Model):
+    failure: str | None = None
+    """How it ended, unless every process exited with 0."""
+    log_excerpt: str | None = None
+    output_cut: bool = False
+    outputs: list[ToolOutput] = []
+    status_of: list[str] = []
+    """The nodes on which it printed a status report that an importer knows."""
+
+
 class WorkloadEvidence(Model):
     """One run of some or all cases of a workload. Several may share an index."""
 
@@ -196,7 +258,10 @@ class WorkloadEvidence(Model):
     type: WorkloadType
     round: int = 0
     """Counts a burn-in's repeats."""
+    heated: bool = False
+    """Whether matrix products ran beside it."""
     cases: list[CaseResult] = []
+    command: CommandResult | None = None
     faults: list[Fault] = []
     started_at: datetime | None = None
     ended_at: datetime | None = None

@@ -46,8 +46,14 @@ class Judged(NamedTuple):
     """Those that fit one of its cases."""
 
 
-def judge_imported(name: str, group: Group, expected: Expectations) -> Judged:
+def plan_and_evidence(
+    name: str, group: Group, expected: Expectations, *, from_command: bool = False
+) -> tuple[Plan, Evidence]:
+    """A file is meant to test the fabric. A command may be for anything, so less is no gap."""
     workloads = _workloads(group)
+    only_copies = group.copy_runs and not (from_command or group.sweeps)
+    if only_copies and (gap := copies.no_pairs(group.copy_runs)):
+        workloads[-1].add_gap(*gap)
     one_clique = _one_clique(group) if expected.one_clique is None else expected.one_clique
     if group.machines:
         # Hosts that someone asked for their status need not be one clique.
@@ -62,7 +68,16 @@ def judge_imported(name: str, group: Group, expected: Expectations) -> Judged:
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
     guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
     plan.clique_assumed = bool(one_clique and guessed and group.sweeps and len(group.hosts) > 1)
-    report = judge_group(plan, _evidence(group, workloads), findings=group.found)
+    plan.from_command = from_command or None
+    evidence = _evidence(group, workloads)
+    if not (workloads or from_command):
+        evidence.faults.append(_NO_DATA)
+    return plan, evidence
+
+
+def judge_imported(name: str, group: Group, expected: Expectations) -> Judged:
+    plan, evidence = plan_and_evidence(name, group, expected)
+    report = judge_group(plan, evidence, findings=group.found)
     report.findings = findings_of(report) or report.findings
     if group.machines:
         status.drop_guesses(group.machines, report)
@@ -88,8 +103,6 @@ def _workloads(group: Group) -> list[Workload]:
         workloads += copies.copy_workloads(run, group.failures)
     if group.bare_log and not group.runs and not group.failures:
         workloads.append(sweeps.log_workload(group.bare_log))
-    if not group.sweeps and group.copy_runs and (gap := copies.no_pairs(group.copy_runs)):
-        workloads[-1].add_gap(*gap)
     return workloads
 
 
@@ -144,14 +157,13 @@ def _plan(
 
 def _evidence(group: Group, workloads: list[Workload]) -> Evidence:
     placed = {id(fault) for workload in workloads for fault in workload.faults}
-    failures = group.failures if workloads else [*group.failures, _NO_DATA]
     return Evidence(
         ranks=group.ranks(),
         workloads=[
             WorkloadEvidence(index=index, type=each.type, cases=each.results, faults=each.faults)
             for index, each in enumerate(workloads)
         ],
-        faults=[each for each in failures if id(each) not in placed],
+        faults=[each for each in group.failures if id(each) not in placed],
         health_before=status.readings(group.machines, last=False),
         health_after=status.readings(group.machines, last=True),
         xids=group.xids,

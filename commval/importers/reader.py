@@ -1,6 +1,7 @@
 """One pass over a file, which may hold any mix of tables, JSON documents and log lines."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -41,13 +42,19 @@ class Contents:
     notes: list[str]
     has_status: bool
     """Whether it holds a status dump or a log that we know, even one that shows nothing."""
+    has_report: bool
+    """Whether some of that is a status tool's."""
     apart: bool
     """Whether labels show that several hosts each ran a table of their own, as under pdsh."""
 
 
 def read_contents(stream: BinaryIO) -> Contents:
+    return contents_of(read_batches(stream))
+
+
+def contents_of(batches: Iterable[Batch]) -> Contents:
     reader = _Reader()
-    for batch in read_batches(stream):
+    for batch in batches:
         reader.feed(batch)
     return reader.finish()
 
@@ -128,6 +135,7 @@ class _Reader:
             machines=machines,
             notes=self._failures.notes,
             has_status=self._status.recognised or self._failures.recognised,
+            has_report=self._status.recognised,
             apart=len(self._tables_by_host) > 1,
         )
 

@@ -68,7 +68,7 @@ class Bounds:
 
     def of_all_cases(self) -> dict[PlannedCase, CaseBounds]:
         series: dict[object, dict[PlannedCase, CaseBounds]] = defaultdict(dict)
-        for planned in self._run.cases.values():
+        for planned in self._run.transfers:
             if planned.results:
                 series[planned.series][planned] = self._of(planned)
         return {

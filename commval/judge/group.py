@@ -9,13 +9,18 @@ from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
+from commval.judge.advice.heat import advise_on_heat
 from commval.judge.advice.isolation import narrow_by_trials
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.baseline_use import unmatched_baselines
+from commval.judge.checks.commands import check_commands, judge_outputs
+from commval.judge.checks.conditions import check_conditions
 from commval.judge.checks.corruption import check_corruption
 from commval.judge.checks.coverage import check_coverage, untrustworthy
 from commval.judge.checks.fabric import check_fabric
 from commval.judge.checks.faults import check_faults, last_moments
+from commval.judge.checks.heat import check_heat
+from commval.judge.checks.host_link import check_host_links
 from commval.judge.checks.link_errors import check_link_errors
 from commval.judge.checks.links import check_links
 from commval.judge.checks.slow_parts import check_slow_parts
@@ -46,10 +51,13 @@ from commval.report.model import (
 )
 
 CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
+    check_conditions,
     check_corruption,
     check_coverage,
     check_fabric,
     check_faults,
+    check_heat,
+    check_host_links,
     check_link_errors,
     check_links,
     check_slow_parts,
@@ -79,11 +87,14 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
         if candidate.kind is FindingKind.SETUP_ERROR:
             candidate.excuses = last_moments(run)
     seen = [observation for check in CHECKS for observation in check(run)]
+    outputs = judge_outputs(run, judge_group)
+    seen += check_commands(run, outputs)
     untested = _reasons(each for each in seen if isinstance(each, Untested))
     candidates = boil_down([*given, *(each for each in seen if isinstance(each, CandidateFinding))])
     if evidence.isolation:
         narrow_by_trials(run, candidates)
         candidates = boil_down(candidates)
+    advise_on_heat(run, candidates)
     doubt_own_kernels(run, candidates, untested.keys())
     candidates += _unexplained([each for each in seen if isinstance(each, Unjudged)], candidates)
 
@@ -94,6 +105,7 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
         if run.has_own_gpus:
             measurement.judged_by = measurement.judged_by or _OTHER_GPUS
     report = _report(run, candidates, measurements, untested)
+    report.unmatched_baselines = unmatched_baselines(run, [each.report for each in outputs])
     report.notes = sorted({each.text for each in seen if isinstance(each, Note)})
     return report
 
@@ -195,7 +207,6 @@ def _report(
         nodes=plan.nodes,
         workloads=workloads,
         findings=findings,
-        unmatched_baselines=unmatched_baselines(run),
         ranks=evidence.ranks,
         health_before=evidence.health_before,
         health_after=evidence.health_after,
@@ -219,7 +230,7 @@ def _finish(
         return
     if drill or not run.on_gpus:
         found.next_step = f"{_DRILL_STEP if drill else _REHEARSAL_STEP} {found.next_step}"
-    if run.on_gpus:
+    if run.on_gpus and not found.reproduce:
         shown = [measurement for key, measurement in measurements.items() if key in candidate.cases]
         found.reproduce = reproduce(found, shown, run.plan.nodes, run.plan.ranks_per_node)
 
@@ -236,6 +247,7 @@ def _workload(
     has_work = not plan.cases or any(case.not_applicable is None for case in plan.cases)
     return WorkloadReport(
         type=plan.type,
+        name=plan.command.name if plan.command else None,
         verdict=worst([Verdict.PASSED if has_work else Verdict.INCONCLUSIVE, *own]),
         measurements=[each for (index, _), each in measurements.items() if index == plan.index],
         not_applicable=[

@@ -153,6 +153,8 @@ def _workload_problems(spec: ValidationSpec, workload: WorkloadSpec, path: str) 
         return [f"{path}.{error}"]
     if (count := max(map(len, case_lists))) > limits.CASES_PER_WORKLOAD:
         return [f"{path}: makes {count} cases, over the limit of {limits.CASES_PER_WORKLOAD}"]
+    if workload.command:  # Only its output will say which sizes it runs.
+        return []
     problems = []
     for index, threshold in enumerate(workload.thresholds or []):
         where = f"{path}.thresholds[{index}]"

@@ -19,7 +19,8 @@ from commval.api.model import (
     Model,
     WorkloadType,
 )
-from commval.evidence.model import GpuHealth, IsolationTrial, PairMatrix, RankInfo
+from commval.catalogue import WORKLOADS
+from commval.evidence.model import GpuFigure, GpuHealth, IsolationTrial, PairMatrix, RankInfo
 
 
 class Finding(Model):
@@ -73,7 +74,11 @@ class Measurement(Model):
     transports: list[str] = []
     drift_percent: float | None = None
     """In a burn-in: how bandwidth changed from the first rounds to the last."""
+    heated_bandwidth_gbps: float | None = None
+    """The median under heat, which nothing judges."""
     matrix: PairMatrix | None = None
+    gpus: list[GpuFigure] | None = None
+    """Each GPU's own figure, for heat and host-bandwidth."""
 
 
 class SkippedCase(Model):
@@ -83,6 +88,8 @@ class SkippedCase(Model):
 
 class WorkloadReport(Model):
     type: WorkloadType
+    name: str | None = None
+    """A command's name."""
     verdict: Verdict
     measurements: list[Measurement] = []
     not_applicable: list[SkippedCase] = []
@@ -95,6 +102,17 @@ class WorkloadReport(Model):
     def applies(self) -> bool:
         """If not, it has passed nothing, and holds nothing up either."""
         return bool(self.measurements or self.not_tested or not self.not_applicable)
+
+    @property
+    def title(self) -> str:
+        return f"{self.type} {self.name}" if self.name else self.type
+
+    @property
+    def moved_data(self) -> bool:
+        """Between GPUs, without which clean link counters prove nothing."""
+        if self.type is WorkloadType.COMMAND:
+            return any(measurement.size_bytes for measurement in self.measurements)
+        return bool(self.measurements) and WORKLOADS[self.type].between_gpus
 
 
 class UnmatchedBaseline(Model):

@@ -5,6 +5,10 @@ def allreduce(**options):
     return {"workloads": [{"type": "allreduce", **options}]}
 
 
+def command(**options):
+    return {"workloads": [{"type": "command", "name": "mine", "command": ["true"], **options}]}
+
+
 def baseline(**fields):
     return {
         "baselines": [{"gpu": "A", "workload": "allreduce", "size": 8, "source": "a", **fields}]
@@ -38,6 +42,31 @@ SCHEMA_CAN_EXPRESS = [
         allreduce(thresholds=[{"size": "1Mi", "minBusBandwidthGBps": 0}]),
         "spec.workloads[0].thresholds[0].minBusBandwidthGBps",
         "greater than 0",
+    ),
+    ({"workloads": [{"type": "command", "name": "a"}]}, "spec.workloads[0]", "a command needs"),
+    ({"workloads": [{"type": "command", "command": ["a"]}]}, "spec.workloads[0]", "needs name"),
+    (command(command=["", "-h"]), "spec.workloads[0]", "with a program first"),
+    (command(command="ls -l"), "spec.workloads[0].command", "expected a list"),
+    (command(command=["sleep", 5]), "spec.workloads[0].command[1]", "in quotes"),
+    (command(command=["a", "b\0"]), "spec.workloads[0].command[1]", "NUL"),
+    (command(command=["a"] * 65), "spec.workloads[0].command", "limit of 64"),
+    (command(name="My test"), "spec.workloads[0].name", "'My test'"),
+    (command(launch="pernode"), "spec.workloads[0].launch", "did you mean perNode?"),
+    (command(timeout="soon"), "spec.workloads[0].timeout", "not a duration"),
+    (command(sizes=["1Mi"]), "spec.workloads[0].sizes", "only for"),
+    (allreduce(command=["a"]), "spec.workloads[0].command", "only for command"),
+    ({"workloads": command()["workloads"] * 2}, "spec", "a name of its own"),
+    ({"heat": "very"}, "spec.heat", "'very'"),
+    ({"heat": False, "workloads": [{"type": "heat"}]}, "spec", "heat is false"),
+    (
+        {"workloads": [{"type": "heat", "iterations": 2}]},
+        "spec.workloads[0].iterations",
+        "only for",
+    ),
+    (
+        {"workloads": [{"type": "host-bandwidth", "engines": ["kernel"]}]},
+        "spec.workloads[0].engines",
+        "only for mnnvl-bandwidth",
     ),
     ({"timeouts": {"stall": "soon"}}, "spec.timeouts.stall", "not a duration"),
     ({"timeouts": {"run": "0s"}}, "spec.timeouts.run", "not a duration"),
@@ -76,6 +105,11 @@ ONLY_COMMVAL_SEES = [
         allreduce(sizes=[4096 * n for n in range(1, 200)], collectives=["allreduce", "alltoall"]),
         "spec.workloads[0]",
         "limit of 256",
+    ),
+    (
+        {"workloads": [{"type": "host-bandwidth", "sizes": ["8Gi"]}]},
+        "spec.workloads[0].sizes[0]",
+        "up to 4Gi",
     ),
     ({"target": {"nodeNames": ["a", "a"]}}, "spec.target", "node a is listed twice"),
     ({"backend": "cpu", "workloads": [{"type": "fabric-health"}]}, "spec.workloads", "nothing"),

@@ -23,7 +23,7 @@ def test_fabric_health_always_runs_on_gpus_and_only_there(backend, types):
 
 def test_a_burn_in_extends_the_deadline():
     plan = plan_for({"profile": "burn-in", "duration": "2h"})
-    assert (plan.burn_in_seconds, plan.run_seconds) == (7200, 7200 + 900)
+    assert (plan.burn_in_seconds, plan.run_seconds) == (7200, 7200 + 2 * 900)
 
 
 @pytest.mark.parametrize(("nodes", "ranks_per_node"), [(1, 1), (1025, 4)])

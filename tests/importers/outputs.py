@@ -112,7 +112,8 @@ def copies(*tests, ranks=8, version="v0.8", one_host=False, model="NVIDIA GB200"
         lines += [f"Device {rank}: {model} (00000000:0{rank}:00)" for rank in range(ranks)]
     else:
         lines += [
-            f"Process {rank:2} (tray-{rank // 4:02}): device {rank % 4}: {model} (00000008:01:00)"
+            f"Process {rank:2} (tray-{rank // 4:02}): device {rank % 4}: {model} "
+            f"({8 + rank % 4:08x}:01:00)"
             for rank in range(ranks)
         ]
     for name, cells, *title in tests:

@@ -101,6 +101,9 @@ class Session:
                     unsupported=os.environ.get("TOKEN"),
                 )
 
+    def stop_heat(self):
+        """Nothing was heated."""
+
     def close(self):
         self.comm.barrier()
         if SCRIPT.get("do") == "die-at-the-end" and self.comm.rank == 1:

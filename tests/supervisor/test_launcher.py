@@ -287,13 +287,16 @@ def test_no_rank_outlives_a_launcher_that_is_killed(rig):
 def test_a_burn_in_repeats_until_its_time_is_up(rig):
     plan = make_plan(nodes=1, profile="burn-in", duration=6, workloads=ALLREDUCE)
     evidence = rig.run(plan)
-    assert [workload.round for workload in evidence.workloads] == list(range(len(rig.launches())))
+    each_round = [("allreduce", False), ("heat", True), ("allreduce", True)]
+    assert [(each.round, each.type, each.heated) for each in evidence.workloads] == [
+        (number, *step) for number in range(len(rig.launches()) // 2) for step in each_round
+    ]
     assert (evidence.ended_at - evidence.started_at).total_seconds() >= 6
     assert judge_group(plan, evidence).verdict is Verdict.PASSED
 
 
 def test_a_burn_in_ends_at_its_first_failed_round(rig):
-    plan = make_plan(nodes=1, profile="burn-in", duration="1h", workloads=ALLREDUCE)
+    plan = make_plan(nodes=1, profile="burn-in", duration="1h", heat=False, workloads=ALLREDUCE)
     evidence = rig.run(plan, {"do": "corrupt", "from_launch": 3})
     assert [bool(w.cases[0].mismatches) for w in evidence.workloads] == [False, False, True]
     assert kinds(plan, evidence) == [FindingKind.DATA_CORRUPTION]

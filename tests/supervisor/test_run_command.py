@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from commval.api.model import WorkloadType
+from commval.catalogue import WORKLOADS
 from tests.supervisor.rig import LOOPBACK, processes_with
 
 QUICK = Path(__file__).parents[2] / "examples" / "quick.yaml"
-MOVING = [str(each) for each in WorkloadType if each is not WorkloadType.FABRIC_HEALTH]
+MOVING = [str(each) for each, traits in WORKLOADS.items() if traits.in_profiles]
 FOUR = ("--backend", "cpu", "--ranks", 4)
 SIX = ("--backend", "cpu", "--ranks", 6, "--ranks-per-node", 2)
 COMMAND = [sys.executable, "-m", "commval", "run"]
@@ -64,6 +64,26 @@ def test_the_quick_example_passes(tmp_path):
     assert all(f"{workload}: " in result.stderr for workload in MOVING)
     assert not processes_with(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.mpi
+def test_heat_and_host_bandwidth_pass_and_catch_a_flipped_bit(tmp_path):
+    workloads = [{"type": "host-bandwidth"}, {"type": "mnnvl-bandwidth"}]
+    two = ("--backend", "cpu", "--ranks", 2)
+    [group] = report(write_specs(tmp_path, {"heat": True, "workloads": workloads}), *two, code=0)[
+        "groups"
+    ]
+    heat, host, pairs = (each["measurements"][0] for each in group["workloads"])
+    assert [bool(gpu["tflops"]) for gpu in heat["gpus"]] == [True, True]
+    assert host["busBandwidthGBps"] == min(gpu["gbps"] for gpu in host["gpus"])
+    assert pairs["heatedBandwidthGBps"]
+
+    spec = write_specs(tmp_path, {"heat": True, **only("host-bandwidth")})
+    [group] = report(spec, *two, "--inject", "bitflip:rank=1", code=1)["groups"]
+    [finding] = group["findings"]
+    assert [each["rank"] for each in finding["suspects"]] == [1]
+    assert finding["workloads"] == ["heat", "host-bandwidth"]
+    assert "wrong matrix products" in finding["message"]
 
 
 @pytest.mark.mpi

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from commval.api.model import WorkloadType
+from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, build_plan
 from commval.drill import Drill
 from commval.evidence.model import CaseResult, RankInfo
@@ -15,7 +16,7 @@ from commval.loading.loader import parse_spec
 from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 
 ROOT = Path(__file__).parents[2]
-MOVING = [type_ for type_ in WorkloadType if type_ is not WorkloadType.FABRIC_HEALTH]
+MOVING = [type_ for type_, traits in WORKLOADS.items() if traits.in_profiles]
 
 
 @dataclass

@@ -40,6 +40,7 @@ def run(line: Line) -> None:
             line.report("cases", [result])
         line.report("done", workload=workload.index)
     progress.enter(Phase.RUNNING, "end")
+    session.stop_heat()
     line.report("health-after", session.health())
     session.close()
     MPI.Finalize()

@@ -27,6 +27,7 @@ from commval_workloads.harness.collectives import CollectiveLibrary
 from commval_workloads.harness.context import Context, Rig
 from commval_workloads.harness.drills import DataPath
 from commval_workloads.harness.groups import MpiGroup
+from commval_workloads.harness.heater import Heater
 from commval_workloads.harness.readiness import wait_for_gpus
 from commval_workloads.harness.results import combine
 from commval_workloads.progress import Progress, slow_step_seconds
@@ -97,13 +98,16 @@ class Session:
         backend = self._on_every_rank("open the device", open_backend)
         timeout_s = slow_step_seconds(plan.stall_seconds, world.size) + _LIBRARY_GRACE_S
         link_drops = DrillKind.LINKDOWN in self._drills
+        data_path = DataPath(self._drill, self._monitor.log_xid, link_drops=link_drops)
         self._opened = Rig(
             world=world,
             nodes=world.allgather(self._node),
             backend=backend,
+            monitor=self._monitor,
+            heater=Heater(backend, data_path),
             library=CollectiveLibrary(world, backend.collective_library, backend.device, timeout_s),
             handle=_handle(plan.handle_type, options.nodes),
-            data_path=DataPath(self._drill, self._monitor.log_xid, link_drops=link_drops),
+            data_path=data_path,
             progress=self._progress,
             fabric_wait_s=plan.fabric_wait_seconds,
             run_seed=world.broadcast(secrets.randbits(64)),
@@ -124,6 +128,8 @@ class Session:
 
     def run(self, workload: WorkloadPlan) -> Iterator[CaseResult]:
         """Iterate on every rank. Rank 0 gets a result for each case that is applicable."""
+        if self._plan.heat and not self._rig.heater.started:
+            self._on_every_rank("start the matrix products", self._rig.heater.start)
         for case in workload.cases:
             if case.not_applicable is None:
                 result = self._run_case(workload.type, case)
@@ -134,7 +140,12 @@ class Session:
             self._rig.library.close_subgroups()
             self._world.barrier()
 
+    def stop_heat(self) -> None:
+        if self._opened:
+            self._opened.heater.close()
+
     def close(self) -> None:
+        self.stop_heat()
         self._set_up("shut down", slow=True)
         self._world.barrier()
         if rig := self._opened:
@@ -211,6 +222,7 @@ class Session:
             context.barrier()
             context.step("release memory")
         context.account.throttled = throttled_periods() > throttled_before
+        context.account.wrong_products = self._rig.heater.take_wrong()
         context.wait_for_peers()
         accounts = self._world.gather(context.account)
         if accounts is None:
@@ -218,7 +230,14 @@ class Session:
         result = combine(case, accounts)
         if unsupported is not None:
             # Whatever went wrong before the case had to stop still counts.
-            return CaseResult(name=case.name, unsupported=unsupported, mismatches=result.mismatches)
+            return CaseResult(
+                name=case.name,
+                unsupported=unsupported,
+                mismatches=result.mismatches,
+                wrong_products=result.wrong_products,
+            )
+        if self._plan.heat:  # Nothing judges speed under heat, and these are the bulk of it.
+            result.matrix, result.rank_times_us = None, []
         return result
 
 

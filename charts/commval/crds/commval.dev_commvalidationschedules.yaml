@@ -119,6 +119,11 @@ spec:
                         pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
                         description: How long a burn-in repeats its workloads; 1h if left out.
                         x-kubernetes-int-or-string: true
+                      heat:
+                        type: boolean
+                        description: Runs the workloads a second time, beside checked matrix products
+                          that heat the GPUs. If left out, a burn-in does, and a spec that lists the heat
+                          workload.
                       suspend:
                         default: false
                         description: Stops running groups and starts no more. The only field that may
@@ -280,6 +285,9 @@ spec:
                               - custom-allreduce
                               - allreduce
                               - tp-cycle
+                              - host-bandwidth
+                              - heat
+                              - command
                               type: string
                               description: The workload. An option left out takes the profile's cases.
                             sizes:
@@ -392,7 +400,8 @@ spec:
                               maxItems: 2
                               minItems: 1
                               type: array
-                              description: Whether a GPU writes to its peer or reads from it.
+                              description: Whether a GPU writes to its peer, or to host memory, or reads
+                                from it.
                             engines:
                               items:
                                 enum:
@@ -409,36 +418,93 @@ spec:
                               - torch
                               type: string
                               description: What carries the memory handles between ranks.
+                            name:
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: What reports call this command.
+                            command:
+                              items:
+                                maxLength: 4096
+                                pattern: ^[^\x00]*$
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                              description: A program of the image, and its arguments. No shell reads them,
+                                and reports show them.
+                            launch:
+                              enum:
+                              - mpi
+                              - perNode
+                              type: string
+                              description: mpi starts one process for each GPU, as one MPI job; perNode
+                                starts one on each node, each by itself. mpi if left out.
+                            timeout:
+                              allOf:
+                              - pattern: '[1-9]'
+                              maxLength: 24
+                              maximum: 31622400
+                              minimum: 1
+                              pattern: ^(?:[0-9]+|(?:[0-9]+(?:\.[0-9]+)?[dhms])+)$
+                              description: How long the command may take; 10m if left out. It is added
+                                to timeouts.run.
+                              x-kubernetes-int-or-string: true
                           required:
                           - type
                           type: object
                           x-kubernetes-validations:
+                          - message: a command needs name, and command with a program first
+                            rule: self.type != 'command' || (has(self.name) && has(self.command) && size(self.command)
+                              > 0 && size(self.command[0]) > 0)
                           - rule: '!has(self.sizes) || self.type in [''mnnvl-memory'', ''mnnvl-bandwidth'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'']'
                             message: sizes is only for mnnvl-memory, mnnvl-bandwidth, nvls-allreduce,
-                              custom-allreduce, allreduce
+                              custom-allreduce, allreduce, host-bandwidth
+                            fieldPath: .sizes
                           - rule: '!has(self.thresholds) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'',
+                              ''command'']'
                             message: thresholds is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce,
-                              custom-allreduce, allreduce
+                              custom-allreduce, allreduce, host-bandwidth, command
+                            fieldPath: .thresholds
                           - rule: '!has(self.iterations) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'']'
                             message: iterations is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce,
-                              custom-allreduce, allreduce
+                              custom-allreduce, allreduce, host-bandwidth
+                            fieldPath: .iterations
                           - rule: '!has(self.collectives) || self.type in [''allreduce'']'
                             message: collectives is only for allreduce
+                            fieldPath: .collectives
                           - rule: '!has(self.dtypes) || self.type in [''nvls-allreduce'', ''custom-allreduce'',
                               ''allreduce'']'
                             message: dtypes is only for nvls-allreduce, custom-allreduce, allreduce
+                            fieldPath: .dtypes
                           - rule: '!has(self.modes) || self.type in [''nvls-allreduce'', ''custom-allreduce'',
                               ''allreduce'']'
                             message: modes is only for nvls-allreduce, custom-allreduce, allreduce
-                          - rule: '!has(self.directions) || self.type in [''mnnvl-bandwidth'']'
-                            message: directions is only for mnnvl-bandwidth
+                            fieldPath: .modes
+                          - rule: '!has(self.directions) || self.type in [''mnnvl-bandwidth'', ''host-bandwidth'']'
+                            message: directions is only for mnnvl-bandwidth, host-bandwidth
+                            fieldPath: .directions
                           - rule: '!has(self.engines) || self.type in [''mnnvl-bandwidth'']'
                             message: engines is only for mnnvl-bandwidth
+                            fieldPath: .engines
                           - rule: '!has(self.bootstrap) || self.type in [''mnnvl-memory'']'
                             message: bootstrap is only for mnnvl-memory
+                            fieldPath: .bootstrap
+                          - rule: '!has(self.name) || self.type in [''command'']'
+                            message: name is only for command
+                            fieldPath: .name
+                          - rule: '!has(self.command) || self.type in [''command'']'
+                            message: command is only for command
+                            fieldPath: .command
+                          - rule: '!has(self.launch) || self.type in [''command'']'
+                            message: launch is only for command
+                            fieldPath: .launch
+                          - rule: '!has(self.timeout) || self.type in [''command'']'
+                            message: timeout is only for command
+                            fieldPath: .timeout
                         maxItems: 64
                         minItems: 1
                         type: array
@@ -470,8 +536,8 @@ spec:
                             allOf:
                             - pattern: '[1-9]'
                             default: 15m
-                            description: How long a group's workloads may take. A burn-in's duration is
-                              added.
+                            description: How long a group's workloads may take. Heat doubles it. A burn-in's
+                              duration and the commands' timeouts are added.
                             maxLength: 24
                             maximum: 31622400
                             minimum: 1
@@ -552,6 +618,9 @@ spec:
                               - custom-allreduce
                               - allreduce
                               - tp-cycle
+                              - host-bandwidth
+                              - heat
+                              - command
                               type: string
                               description: The workload that the figure is for.
                             ranks:
@@ -817,6 +886,12 @@ spec:
                     x-kubernetes-validations:
                     - message: 'duration needs profile: burn-in'
                       rule: '!has(self.duration) || self.profile == ''burn-in'''
+                    - message: each command needs a name of its own
+                      rule: '!has(self.workloads) || self.workloads.all(a, !has(a.name) || self.workloads.exists_one(b,
+                        has(b.name) && b.name == a.name))'
+                    - message: heat is false, but workloads lists heat
+                      rule: '!has(self.heat) || self.heat || !has(self.workloads) || self.workloads.all(a,
+                        a.type != ''heat'')'
                     default: {}
                 type: object
                 description: The validation to create.

@@ -2,4 +2,4 @@
 
 from commval.catalogue.declaration import Workload
 
-WORKLOAD = Workload(cases=lambda workload, shape: [])
+WORKLOAD = Workload(cases=lambda workload, shape: [], in_profiles=False)

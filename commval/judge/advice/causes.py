@@ -79,6 +79,8 @@ def _rank(candidate: CandidateFinding) -> tuple[object, ...]:
 
 
 def _absorbs(cause: CandidateFinding, effect: CandidateFinding) -> bool:
+    if cause.of_host or (effect.of_host and cause.kind is not Kind.GPU_FAULT):
+        return False
     same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
     if same_calls and effect.cases <= cause.cases:
         return True

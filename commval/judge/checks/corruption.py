@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from commval.evidence.model import Mismatch
+from commval.api.model import WorkloadType
+from commval.evidence.model import CaseResult, Mismatch
 from commval.judge.advice.next_steps import pull
 from commval.judge.model.candidate import NOBODY, Blame, CandidateFinding, CaseKey, finding
 from commval.judge.model.roster import subject
@@ -25,6 +26,9 @@ def check_corruption(run: GroupRun) -> Iterator[CandidateFinding]:
     # A sum goes wrong wherever any of its parts did, so who saw it says nothing about the cause.
     untraced: _Seen = []
     for key, results in run.results.items():
+        if run.types.get(key[0]) is WorkloadType.HOST_BANDWIDTH:
+            yield from _with_the_host(run, key, results)
+            continue
         for mismatch in (mismatch for result in results for mismatch in result.mismatches):
             if mismatch.peer in roster.ranks and mismatch.rank in roster.ranks:
                 assert mismatch.peer is not None
@@ -54,6 +58,16 @@ def check_corruption(run: GroupRun) -> Iterator[CandidateFinding]:
         yield _candidate(run, f"Data arrived wrong between {ends}", blame, seen)
     if untraced:
         yield _candidate(run, "Results that several ranks share in were wrong", NOBODY, untraced)
+
+
+def _with_the_host(
+    run: GroupRun, key: CaseKey, results: list[CaseResult]
+) -> Iterator[CandidateFinding]:
+    """No other GPU took part, so whoever saw it is where it happened."""
+    wrong = [mismatch for result in results for mismatch in result.mismatches]
+    for blame, ranks in run.roster.parts({mismatch.rank for mismatch in wrong}):
+        what = f"{subject(blame, ranks, run.roster)} exchanged wrong data with its host's memory"
+        yield _candidate(run, what, blame, [(key, each) for each in wrong if each.rank in ranks])
 
 
 def _candidate(run: GroupRun, what: str, blame: Blame, seen: _Seen) -> CandidateFinding:

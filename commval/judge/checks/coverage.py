@@ -51,7 +51,10 @@ def check_coverage(run: GroupRun) -> Iterator[Observation]:
         elif not planned.results:
             absent.append(planned)
             yield Untested(planned.key, "it did not finish")
-        elif not all(result.checked or result.mismatches for result in planned.results):
+        elif run.plan.heat and not planned.heated and planned.key not in run.heat_keys:
+            absent.append(planned)
+            yield Untested(planned.key, "it did not finish under heat")
+        elif not all(r.checked or r.mismatches for r in (*planned.results, *planned.heated)):
             yield Untested(planned.key, "its data was not checked")
             if planned.key not in gaps:
                 unchecked.append(planned)
@@ -101,6 +104,8 @@ def _unexplained_gaps(run: GroupRun, absent: list[str]) -> Iterator[CandidateFin
         message = f"{counted(len(absent), 'planned case')} reported nothing: {listed(absent)}."
     elif not run.evidence.complete:
         message = "The run did not reach its end, so its evidence may be incomplete."
+    elif run.plan.from_command or any(workload.command for workload in run.plan.workloads):
+        return
     elif not run.cases and (not run.health_keys or len(run.types) > len(run.health_keys)):
         message = "None of the cases applies to this group, so no data moved."
         yield blameless(FindingKind.NOT_TESTED, message, "Choose workloads that fit the group.")

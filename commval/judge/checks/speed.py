@@ -140,7 +140,7 @@ class _Judged:
 
 
 def _unused_thresholds(run: GroupRun) -> Iterator[CandidateFinding]:
-    for workload in run.plan.workloads:
+    for workload in (each for each in run.plan.workloads if not each.command):
         cases = [case for case in workload.cases if case.not_applicable is None]
         for threshold in workload.thresholds:
             if not any(concerns(run, threshold, case) for case in cases):
@@ -189,13 +189,16 @@ def _nothing_to_judge_by(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudg
 
 
 def _how_to_give_a_bound(run: GroupRun, cases: list[PlannedCase]) -> str:
+    by_flag = run.plan.imported and not run.plan.from_command
+
     def bound(planned: PlannedCase) -> str:
         collective, size = planned.case.collective, format_size(planned.case.size_bytes)
-        if run.plan.imported:
+        if by_flag:
             return f"--min-bandwidth {f'{collective}:' if collective else ''}{size}=GBPS"
         named = f"collective: {collective}, " if collective else ""
-        return f"{{size: {size}, {named}minBusBandwidthGBps: GBPS}} on {planned.workload.type}"
+        where = "the command" if run.plan.from_command else planned.workload.type
+        return f"{{size: {size}, {named}minBusBandwidthGBps: GBPS}} on {where}"
 
     bounds = listed(map(bound, cases))
-    bounds = bounds if run.plan.imported else f"the threshold {bounds}"
+    bounds = bounds if by_flag else f"the threshold {bounds}"
     return f"give the least that should pass as {bounds}, or use {GIVE_A_BASELINE}."

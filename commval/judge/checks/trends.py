@@ -27,7 +27,7 @@ def check_trends(run: GroupRun) -> Iterator[Observation]:
     if not run.has_own_gpus:
         return
     sweeps: dict[object, list[PlannedCase]] = defaultdict(list)
-    for planned in run.cases.values():
+    for planned in run.transfers:
         if planned.results and planned.moved_bytes >= BANDWIDTH_BOUND_BYTES:
             yield from _drift(planned)
             if planned.worst.bus_bandwidth_gbps is not None:

@@ -50,6 +50,8 @@ class CandidateFinding:
     """Of a missing NVML reading: the parts that gave none."""
     not_ready: frozenset[Part] = frozenset()
     """Parts that started late. It is a finding only if it excuses their slowness."""
+    of_host: bool = False
+    """Of slowness: whether it is of the link to the host, which explains none between GPUs."""
     given: bool = False
     """The caller's own finding, which is always kept."""
 

@@ -19,6 +19,7 @@ def measurement(planned: PlannedCase) -> Measurement:
     case, result, ends = planned.case, planned.worst, first_and_last_gbps(planned)
     samples = result.matrix.samples if result.matrix else []
     alone = [speed for sample in samples for speed in sample.alone_gbps]
+    heated = [each.bus_bandwidth_gbps for each in planned.heated if each.bus_bandwidth_gbps]
     return Measurement(
         case=case.name,
         verdict=Verdict.PASSED,
@@ -36,6 +37,7 @@ def measurement(planned: PlannedCase) -> Measurement:
         algorithm_bandwidth_gbps=result.algorithm_bandwidth_gbps,
         bus_bandwidth_gbps=result.bus_bandwidth_gbps,
         alone_bandwidth_gbps=median(alone) if alone else None,
+        heated_bandwidth_gbps=median(heated) if heated else None,
         host_throttled=result.host_throttled,
         requested_algorithm=case.algorithm,
         algorithm=result.algorithm,

@@ -29,7 +29,8 @@ class PlannedCase:
     workload: WorkloadPlan
     case: Case
     results: list[CaseResult]
-    """One for each round in which it ran."""
+    """One for each round in which it ran, other than under heat. Only these show its speed."""
+    heated: list[CaseResult]
     unsupported: str | None
 
     @property
@@ -87,21 +88,35 @@ class GroupRun:
             if workload_type is WorkloadType.FABRIC_HEALTH
         }
         self.results: dict[CaseKey, list[CaseResult]] = defaultdict(list)
+        self._heated: set[int] = set()
         for entry in sorted(evidence.workloads, key=lambda entry: entry.round):
             for result in entry.cases:
                 self.results[entry.index, result.name].append(result)
+                if entry.heated and self.types.get(entry.index) is not WorkloadType.HEAT:
+                    self._heated.add(id(result))
         self.cases = {
             (workload.index, case.name): self._planned(workload, case)
             for workload in plan.workloads
             for case in workload.cases
             if case.not_applicable is None
         }
+        self.transfers = [each for each in self.cases.values() if each.workload.traits.between_gpus]
+        """The cases whose speed is the fabric's."""
+        self.heat_keys: set[CaseKey] = {
+            key for key, each in self.cases.items() if each.workload.type is WorkloadType.HEAT
+        }
 
     def _planned(self, workload: WorkloadPlan, case: Case) -> PlannedCase:
         results = self.results.get((workload.index, case.name), [])
         reasons = [result.unsupported for result in results if result.unsupported is not None]
         ran = [result for result in results if result.unsupported is None]
-        return PlannedCase(workload, case, ran, (reasons[0] or "unsupported") if reasons else None)
+        return PlannedCase(
+            workload,
+            case,
+            results=[result for result in ran if id(result) not in self._heated],
+            heated=[result for result in ran if id(result) in self._heated],
+            unsupported=(reasons[0] or "unsupported") if reasons else None,
+        )
 
     @property
     def everything(self) -> set[CaseKey]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from commval.evidence.model import GpuHealth, RankInfo, XidEvent
+from commval.evidence.model import Conditions, GpuHealth, RankInfo, XidEvent
 from commval.report.model import GroupReport
 from commval.report.render.wording import some, vendor_details
 
@@ -19,14 +19,40 @@ class LinkNote:
 
 
 @dataclass(frozen=True)
-class Identities:
+class GpuTable:
     columns: list[str]
     rows: list[tuple[RankInfo, dict[str, str]]]
 
 
-def identities(ranks: list[RankInfo]) -> Identities:
+def identities(ranks: list[RankInfo]) -> GpuTable:
     rows = [(rank, vendor_details(rank)) for rank in ranks]
-    return Identities(list(dict.fromkeys(key for _, details in rows for key in details)), rows)
+    return GpuTable(list(dict.fromkeys(key for _, details in rows for key in details)), rows)
+
+
+def conditions(group: GroupReport) -> GpuTable:
+    """Temperatures and clocks as they were under heat, if it ran; the rest as the run left them."""
+    last = _by_rank([*group.health_before, *group.health_after])
+    shown = (each for workload in group.workloads for each in workload.measurements)
+    heated = {gpu.rank: gpu for each in shown for gpu in each.gpus or () if gpu.tflops}
+    rows = []
+    for rank in group.ranks:
+        after = (last[rank.rank].conditions if rank.rank in last else None) or Conditions()
+        hot = heated.get(rank.rank)
+        load = (hot and hot.conditions) or after
+        details = {
+            "TFLOP/s": hot and round(hot.tflops or 0),
+            "°C": load.temperature_c,
+            "W": load.power_w,
+            "SM MHz": load.sm_clock_mhz,
+            "held back by": ", ".join(load.throttle_reasons or ()) or None,
+            "ECC corrected": after.ecc_corrected,
+            "ECC uncorrected": after.ecc_uncorrected,
+            "remapped rows": after.remapped_rows,
+            "PCIe lanes": after.pcie_width,
+            "C2C GB/s": after.c2c_gbps,
+        }
+        rows.append((rank, {key: str(each) for key, each in details.items() if each is not None}))
+    return GpuTable(list(dict.fromkeys(key for _, details in rows for key in details)), rows)
 
 
 def link_notes(group: GroupReport) -> list[LinkNote]:

@@ -45,7 +45,7 @@ def _suite(report: Report, group: GroupReport) -> Element:
         SubElement(properties, "property", name=name, value=str(value))
     suite.extend(_finding(group, finding) for finding in group.findings)
     for workload in group.workloads:
-        suite.extend(_cases(f"{group.name}.{workload.type}", workload))
+        suite.extend(_cases(f"{group.name}.{workload.title}", workload))
     outcome = _OUTCOMES.get(group.verdict)
     if suite.find(f".//{outcome or 'testcase'}") is None:
         suite.append(_test(group.name, "verdict", group.verdict, group.verdict))
@@ -102,7 +102,7 @@ def _cases(owner: str, workload: WorkloadReport) -> Iterator[Element]:
         SubElement(test, "skipped", message=one_line(skipped.reason))
         yield test
     if not (workload.measurements or workload.not_tested or workload.not_applicable):
-        yield _test(owner, workload.type, workload.verdict, "see the findings")
+        yield _test(owner, workload.title, workload.verdict, "see the findings")
 
 
 def _figures(measurement: Measurement) -> str:

@@ -145,7 +145,7 @@ def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
             largest = max(workload.measurements, key=prominence, default=None)
             if largest and largest.bus_bandwidth_gbps is not None and largest.size_bytes >= MIB:
                 entry = (largest.bus_bandwidth_gbps, group.name, largest)
-                by_case.setdefault((workload.type, largest.case), []).append(entry)
+                by_case.setdefault((workload.title, largest.case), []).append(entry)
     for (workload_type, case), entries in list(by_case.items())[:_CASES_OF_A_LONE_WORKLOAD]:
         lowest, name, measurement = min(entries, key=lambda entry: entry[0])
         highest = max(entry[0] for entry in entries)
@@ -205,7 +205,7 @@ def _workloads(page: _Page, group: GroupReport) -> None:
     for workload, cases in zip(workloads, shown, strict=True):
         outcome = wording.workload_outcome(workload)
         page.say(
-            f"{workload.type}{_workload_summary(workload, len(cases))}",
+            f"{workload.title}{_workload_summary(workload, len(cases))}",
             2,
             lead=f"{outcome}  ",
             style=_STYLES[workload.verdict] if outcome == workload.verdict else _DIM,
@@ -231,7 +231,8 @@ def _workload_summary(workload: WorkloadReport, shown: int) -> str:
         parts.append(f"{len(workload.not_tested)} not tested")
     if workload.not_applicable:
         parts.append(f"{len(workload.not_applicable)} not applicable")
-    summary = "; ".join(filter(None, [", ".join(parts), wording.path_taken(workload.measurements)]))
+    details = wording.path_taken(workload.measurements), wording.heat_summary(workload.measurements)
+    summary = "; ".join(filter(None, [", ".join(parts), *details]))
     return summary and f": {summary}"
 
 

@@ -206,6 +206,15 @@ def path_taken(measurements: Iterable[Measurement]) -> str:
     return "; ".join(f"{label} {some(list(names), 4)}" for label, names in named if names)
 
 
+def heat_summary(measurements: Iterable[Measurement]) -> str:
+    gpus = [gpu for each in measurements for gpu in each.gpus or () if gpu.tflops]
+    hottest = max((gpu.conditions.temperature_c or 0 for gpu in gpus if gpu.conditions), default=0)
+    if not hottest:
+        return ""
+    rates = [gpu.tflops or 0 for gpu in gpus]
+    return f"{min(rates):,.0f} to {max(rates):,.0f} TFLOP/s, at up to {hottest} C"
+
+
 def comparison(finding: Finding) -> str | None:
     if finding.measured is None:
         return None

@@ -32,6 +32,20 @@ NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, TIMEOUT, GPU_IS_LOST, VERSION_MISMATCH 
     25,
 )
 
+READINGS = {
+    "nvmlDeviceGetCurrentClocksThrottleReasons": [0x01 | 0x04 | 0x20],
+    "nvmlDeviceGetPowerUsage": [1_180_400],
+    "nvmlDeviceGetTemperature": [88],
+    "nvmlDeviceGetClockInfo": [1200],
+    "nvmlDeviceGetMaxClockInfo": [2062],
+    "nvmlDeviceGetTotalEccErrors": [7],
+    "nvmlDeviceGetRemappedRows": [2, 1, 1, 0],
+    "nvmlDeviceGetCurrPcieLinkGeneration": [4],
+    "nvmlDeviceGetMaxPcieLinkGeneration": [5],
+    "nvmlDeviceGetCurrPcieLinkWidth": [8],
+    "nvmlDeviceGetMaxPcieLinkWidth": [16],
+}
+
 
 class FakeNvml:
     """A healthy GB200. A function returns an error code, or nothing for success."""
@@ -48,6 +62,7 @@ class FakeNvml:
         for link in range(18):
             self.fields |= {(165, link): 1, (208, link): 0, (215, link): 0}
         self.link_states = {}
+        self.readings = {}
         self.cpus = set()
         self.xids = queue.Queue()
         self.refusals = {}
@@ -59,9 +74,16 @@ class FakeNvml:
             self.called.append(name)
             assert "library" in self.held or name == "nvmlInitWithFlags"
             arguments = [getattr(argument, "_obj", argument) for argument in arguments]
+            if name in READINGS and name not in self.refusals:
+                return self._read(self.readings.get(name), arguments)
             return self.refusals.get(name) or getattr(self, name)(*arguments) or 0
 
         return call
+
+    def _read(self, values, arguments):
+        for argument, value in zip(arguments[::-1], (values or [])[::-1], strict=False):
+            argument.value = value
+        return 0 if values else NOT_SUPPORTED
 
     def nvmlInitWithFlags(self, flags):
         self.held.append("library")
@@ -212,6 +234,19 @@ def test_a_healthy_gpu(nvml, tmp_path):
     assert [link.link for link in health.links if link.active] == list(range(18))
 
 
+def test_conditions_are_read_as_far_as_the_gpu_reports_them(nvml):
+    assert nvml.monitor().health(0).conditions is None
+    nvml.readings = READINGS
+    nvml.fields |= {(170, 0): 5} | {(171, link): int(link != 3) for link in range(5)}
+    nvml.fields |= {(172, link): 44_712 for link in range(5)}
+    seen = nvml.monitor().health(0).conditions
+    assert (seen.temperature_c, seen.power_w, seen.sm_clock_mhz) == (88, 1180, 1200)
+    assert seen.throttle_reasons == ["power-cap", "sw-thermal"]
+    assert (seen.remapped_rows, seen.remap_pending, seen.remap_failed) == (3, True, False)
+    assert (seen.ecc_uncorrected, seen.pcie_width, seen.pcie_max_width) == (7, 8, 16)
+    assert (seen.c2c_gbps, seen.c2c_max_gbps) == (178.8, 223.6)
+
+
 def test_faults_that_appear_during_a_run(nvml):
     monitor = nvml.monitor()
     nvml.fields |= {(165, 3): 0, (165, 4): 2, (165, 5): 3, (208, 3): 1 << 40}
@@ -265,7 +300,7 @@ def test_any_failing_call_raises_nothing_and_leaks_nothing(nvml, code):
     until(lambda: "nvmlEventSetWait_v2" in nvml.called)
     use(monitor)
     names = set(nvml.called) - {"nvmlShutdown", "nvmlEventSetFree"}
-    assert len(names) == 13
+    assert len(names) == 13 + len(READINGS)
     for name in names:
         nvml.refusals = {name: code}
         use(nvml.monitor())

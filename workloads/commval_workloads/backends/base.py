@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 if TYPE_CHECKING:
     import torch
 
-    from commval.evidence.model import GpuHealth, RankInfo
+    from commval.evidence.model import Conditions, GpuHealth, RankInfo
     from commval_workloads.backends.bootstrap import Bootstrap, Group
     from commval_workloads.backends.layout import Placement
     from commval_workloads.backends.patterns import Pattern
@@ -178,6 +178,15 @@ class DeviceBarrier(Protocol):
         """Local; the caller has synchronised and passed a barrier."""
 
 
+class HostBuffer(Protocol):
+    """Pinned memory near this rank's CPUs, which `fill`, `check` and `copy` all take."""
+
+    @property
+    def bytes(self) -> torch.Tensor: ...
+
+    def close(self) -> None: ...
+
+
 class Graph(Protocol):
     def replay(self) -> None: ...
 
@@ -202,6 +211,9 @@ class Monitor(Protocol):
 
     def health(self) -> GpuHealth | None:
         """A snapshot of this rank's GPU and links; None where there is no GPU."""
+
+    def conditions(self) -> Conditions | None:
+        """The part of `health` that changes with load. It is quick to read."""
 
     def is_joining(self) -> bool:
         """Whether its registration with the fabric is unfinished, or a link is not up."""
@@ -246,6 +258,8 @@ class Backend(Protocol):
 
     def copy(self, target: torch.Tensor, source: torch.Tensor, engine: Engine) -> None:
         """Equal uint8 tensors, 16-byte aligned, of a multiple of 4 bytes."""
+
+    def host_buffer(self, nbytes: int) -> HostBuffer: ...
 
     def stopwatch(self, *, one_sided: bool = False) -> Stopwatch:
         """`one_sided` work never waits for a peer, so `cpu` times it by the thread's CPU time."""

@@ -10,12 +10,13 @@ import torch
 from commval.api.model import Collective, Mode
 from commval.catalogue.case import Case
 from commval.evidence.model import Mismatch
-from commval_workloads.backends.base import Backend, Difference, Handle, PathProof
+from commval_workloads.backends.base import Backend, Difference, Handle, Monitor, PathProof
 from commval_workloads.backends.patterns import Pattern, seed_of
 from commval_workloads.errors import CapabilityMissing
 from commval_workloads.harness.collectives import CollectiveLibrary, Collectives
 from commval_workloads.harness.drills import DataPath
 from commval_workloads.harness.groups import MpiGroup, Tiling, tilings
+from commval_workloads.harness.heater import Heater
 from commval_workloads.harness.results import Account
 from commval_workloads.progress import Progress
 
@@ -38,6 +39,8 @@ class Rig:
     nodes: list[str]
     """Each rank's node."""
     backend: Backend
+    monitor: Monitor
+    heater: Heater
     library: CollectiveLibrary
     handle: Handle
     data_path: DataPath
@@ -58,6 +61,8 @@ class Context:
         self.rank, self.ranks = rig.world.rank, rig.world.size
         self.nodes = rig.nodes
         self.backend = rig.backend
+        self.monitor = rig.monitor
+        self.heater = rig.heater
         self.library = rig.library
         self.handle = rig.handle
         self.fabric_wait_s = rig.fabric_wait_s

@@ -6,7 +6,7 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 
 from commval.catalogue.case import Case
-from commval.evidence.model import CaseResult, Mismatch, PairMatrix
+from commval.evidence.model import CaseResult, GpuFigure, Mismatch, PairMatrix
 from commval_workloads.backends.base import PathProof
 
 _MISMATCHES_PER_RANK = 8
@@ -22,6 +22,8 @@ class Account:
     """One for each sample, in the same order on every rank."""
     path: PathProof = field(default_factory=PathProof)
     matrix: PairMatrix | None = None
+    gpu: GpuFigure | None = None
+    wrong_products: int = 0
     throttled: bool = False
 
     def add(self, mismatch: Mismatch) -> None:
@@ -49,6 +51,12 @@ def combine(case: Case, accounts: list[Account]) -> CaseResult:
         nvls_available=all(nvls) if nvls else None,
         host_throttled=any(account.throttled for account in accounts),
         matrix=accounts[0].matrix,
+        gpus=[account.gpu for account in accounts if account.gpu],
+        wrong_products={
+            rank: account.wrong_products
+            for rank, account in enumerate(accounts)
+            if account.wrong_products
+        },
         log_excerpt="\n".join(filter(None, excerpts.values())) or None,
     )
     if all(account.times_us for account in accounts):

@@ -79,6 +79,9 @@ def require_packages(backend: Backend) -> None:
 
 def check_drills(drill: Drill | None, plan: Plan) -> None:
     """A drill that no rank carries out would pass."""
+    has_cases = any(workload.cases for workload in plan.workloads)
+    if drill and not has_cases and any(workload.command for workload in plan.workloads):
+        raise InputError(f"--inject {drill}: a drill cannot act inside a command")
     if drill and drill.rank >= plan.world_size:
         raise InputError(f"--inject {drill}: the ranks are 0 to {plan.world_size - 1}")
     if (text := os.environ.get(INJECT_VARIABLE)) and parse_drill(text).rank >= plan.ranks_per_node:

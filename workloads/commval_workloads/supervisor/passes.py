@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from commval.api.model import Backend
+from commval.api.model import Backend, WorkloadType
 from commval.catalogue.case import Case
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
@@ -20,6 +21,7 @@ from commval.evidence.model import (
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message
+from commval_workloads.supervisor.commands import run_command
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, some
 from commval_workloads.supervisor.mpi.hosts import Host
@@ -31,10 +33,19 @@ _ENDS_THE_RUN = (FaultKind.DEADLINE, FaultKind.WORKER_LOST)
 _FABRIC_WAIT_AGAIN_SECONDS = 20
 
 
-def batches(plan: Plan) -> list[tuple[dict[str, str], list[WorkloadPlan]]]:
-    """The cases to run, by the environment that they need. NCCL reads its own only once."""
+class Batch(NamedTuple):
+    environment: dict[str, str]
+    workloads: list[WorkloadPlan]
+    heated: bool
 
-    def select(forced: bool) -> list[WorkloadPlan]:
+
+def batches(plan: Plan) -> list[Batch]:
+    """The cases to run, by the environment that they need. NCCL reads its own only once.
+
+    Under heat they run twice, since only the speed of GPUs that do nothing else can be judged.
+    """
+
+    def select(forced: bool, heated: bool) -> list[WorkloadPlan]:
         def wanted(case: Case) -> bool:
             is_forced = plan.backend is Backend.CUDA and case.algorithm == "NVLS"
             return is_forced == forced and not case.not_applicable
@@ -43,10 +54,17 @@ def batches(plan: Plan) -> list[tuple[dict[str, str], list[WorkloadPlan]]]:
             workload.model_copy(update={"cases": cases})
             for workload in plan.workloads
             if (cases := list(filter(wanted, workload.cases)))
+            and (heated or workload.type is not WorkloadType.HEAT)
         ]
 
-    forced = select(True)
-    return [({}, select(False)), (_FORCE_NVLS, forced)] if forced else [({}, select(False))]
+    with_work = [
+        Batch(_FORCE_NVLS if forced else {}, workloads, heated)
+        for heated in ((False, True) if plan.heat else (False,))
+        for forced in (False, True)
+        if (workloads := select(forced, heated))
+    ]
+    # A plan without cases still needs its ranks' names and readings.
+    return with_work or [Batch({}, [], False)]
 
 
 @dataclass
@@ -74,18 +92,23 @@ class Pass:
         self._introduction = Evidence()
         self._earlier_health: list[GpuHealth] = []
         self._health_is_fresh = False
+        self._heated = False
 
     def run(self) -> None:
-        planned = batches(self.plan)
         left_out: list[WorkloadPlan] = []
-        for environment, workloads in planned:
+        for environment, workloads, heated in batches(self.plan):
             self._to_run = {workload.index: workload for workload in workloads}
-            # A plan of fabric-health alone has no cases, and still needs its readings.
-            needs_launch = bool(workloads) or len(planned) == 1
+            self._heated, needs_launch = heated, True
             while needs_launch and not (self.aborted or self.traced):
                 self._launch(environment)
                 needs_launch = bool(self._to_run)
             left_out += self._to_run.values()
+        self._heated = False
+        for workload in (each for each in self.plan.workloads if each.command):
+            if self.aborted or self.traced:
+                left_out.append(workload)
+            else:
+                self._run_command(workload)
         if left_out and not self.aborted:
             self.on_part(Evidence(faults=[_not_run(left_out)]))
 
@@ -95,6 +118,16 @@ class Pass:
             self._to_run = {}
             self._launch({}, health_only=True)
 
+    def _run_command(self, workload: WorkloadPlan) -> None:
+        evidence, ending = run_command(self.plan, workload, self.config, self.hosts, self.deadline)
+        evidence.round, self._health_is_fresh = self.round, False
+        for fault in filter(None, [*evidence.faults, ending]):
+            self.config.observer.note(describe(fault, workload))
+        self.on_part(Evidence(workloads=[evidence]))
+        if ending:
+            self.on_part(Evidence(faults=[ending]))
+            self.aborted = True
+
     def _launch(self, environment: dict[str, str], *, health_only: bool = False) -> None:
         if not self.deadline.left:
             self._record(Diagnosis(time_fault(self.deadline), NO_WORKLOAD))
@@ -103,6 +136,7 @@ class Pass:
         plan = self.plan.model_copy(
             update={"nodes": nodes, "workloads": list(self._to_run.values()), "baselines": []}
         )
+        plan.heat = self._heated or None
         if not self.first:
             plan.fabric_wait_seconds = min(plan.fabric_wait_seconds, _FABRIC_WAIT_AGAIN_SECONDS)
         job = Job(
@@ -181,6 +215,7 @@ class Pass:
             index=workload.index,
             type=workload.type,
             round=self.round,
+            heated=self._heated,
             cases=self._results,
             faults=faults,
             started_at=self._started_at,

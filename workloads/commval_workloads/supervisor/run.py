@@ -123,7 +123,7 @@ class Supervisor:
             return
         for workload in part.workloads:
             self._round.append(workload)
-            wrong = sum(bool(case.mismatches) for case in workload.cases)
+            wrong = sum(bool(case.mismatches or case.wrong_products) for case in workload.cases)
             if workload.round and not (wrong or workload.faults):
                 self._held.append(workload)
                 continue
@@ -184,7 +184,8 @@ def _as_if_complete(evidence: Evidence) -> Evidence:
 
 def _summary(workload: WorkloadEvidence, wrong: int) -> str:
     count = len(workload.cases)
-    text = f"{workload.type}: {count} case{'s' * (count != 1)}"
+    what = "ended" if workload.command else f"{count} case{'s' * (count != 1)}"
+    text = f"{workload.type}: {what}{' under heat' * workload.heated}"
     if workload.started_at and workload.ended_at:
         text += f" in {(workload.ended_at - workload.started_at).total_seconds():.1f} s"
     if wrong:

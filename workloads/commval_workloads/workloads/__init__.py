@@ -1,4 +1,4 @@
-"""One file for each WorkloadType that moves data, named after it.
+"""One file for each WorkloadType that has cases, named after it.
 
 Its `run` runs one case, on every rank at once.
 """
@@ -12,5 +12,5 @@ from commval_workloads.harness.context import Context
 WORKLOADS: dict[WorkloadType, Callable[[Context], None]] = {
     each: import_module(f"{__name__}.{each.name.lower()}").run
     for each in WorkloadType
-    if each is not WorkloadType.FABRIC_HEALTH
+    if each not in (WorkloadType.FABRIC_HEALTH, WorkloadType.COMMAND)
 }

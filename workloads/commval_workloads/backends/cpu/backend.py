@@ -40,6 +40,14 @@ class CpuStopwatch:
         return self._laps
 
 
+class PlainBuffer:
+    def __init__(self, nbytes: int) -> None:
+        self.bytes = torch.empty(nbytes, dtype=torch.uint8)
+
+    def close(self) -> None:
+        """It goes with its tensor."""
+
+
 class CpuBackend:
     device = torch.device("cpu")
     collective_library: Literal["gloo"] = "gloo"
@@ -74,6 +82,9 @@ class CpuBackend:
         into, out_of = target.numpy(), source.numpy()
         for lane in range(2):
             into[lane::2] = out_of[lane::2]
+
+    def host_buffer(self, nbytes: int) -> PlainBuffer:
+        return PlainBuffer(nbytes)
 
     def stopwatch(self, *, one_sided: bool = False) -> CpuStopwatch:
         return CpuStopwatch(time.thread_time_ns if one_sided else time.perf_counter_ns)

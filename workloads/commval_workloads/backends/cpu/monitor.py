@@ -16,6 +16,9 @@ class CpuMonitor:
     def health(self) -> None:
         return None
 
+    def conditions(self) -> None:
+        return None
+
     def is_joining(self) -> bool:
         return False
 

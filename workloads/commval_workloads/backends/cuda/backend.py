@@ -29,6 +29,7 @@ from commval_workloads.backends.cuda.kernels import (
 from commval_workloads.backends.cuda.launch import Module, Modules
 from commval_workloads.backends.cuda.memory import CudaPeerMemory
 from commval_workloads.backends.cuda.monitor import count_gpus
+from commval_workloads.backends.cuda.pinned import PinnedBuffer
 from commval_workloads.backends.cuda.team import CONTROL_BYTES, Seat, Team, resident_blocks
 from commval_workloads.backends.cuda.timing import CudaGraph, EventStopwatch
 from commval_workloads.backends.cuda.vmm import Vmm
@@ -90,6 +91,9 @@ class CudaBackend:
 
     def copy(self, target: torch.Tensor, source: torch.Tensor, engine: Engine) -> None:
         self._data.copy(target, source, engine)
+
+    def host_buffer(self, nbytes: int) -> PinnedBuffer:
+        return PinnedBuffer(nbytes)
 
     def stopwatch(self, *, one_sided: bool = False) -> EventStopwatch:
         def keep_busy() -> None:

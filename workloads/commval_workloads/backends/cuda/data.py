@@ -42,7 +42,8 @@ class DataKernels:
         if not nbytes:
             return
         if engine == "copy-engine":
-            call("cuMemcpyDtoDAsync", *addresses, nbytes, current_stream())
+            name = "cuMemcpyDtoDAsync" if target.device == source.device else "cuMemcpyAsync"
+            call(name, *addresses, nbytes, current_stream())
             return
         if nbytes % _WORD_BYTES or any(address % VECTOR_BYTES for address in addresses):
             raise ValueError("the copy kernel needs whole words at 16-byte aligned addresses")

@@ -5,7 +5,7 @@ import uuid
 import torch
 
 from commval.baselines.gpus import nvlink_of
-from commval.evidence.model import GpuHealth, RankInfo
+from commval.evidence.model import Conditions, GpuHealth, RankInfo
 from commval_workloads.backends.base import BackendOptions, XidListener
 from commval_workloads.backends.cuda import nccl
 from commval_workloads.backends.cuda.driver import SYSTEM_NOT_READY, call
@@ -60,6 +60,9 @@ class CudaMonitor:
 
     def health(self) -> GpuHealth:
         return self._gpu.health(self._options.world.rank)
+
+    def conditions(self) -> Conditions | None:
+        return self._gpu.conditions()
 
     def is_joining(self) -> bool:
         health = self.health()

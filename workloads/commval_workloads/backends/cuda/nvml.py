@@ -11,8 +11,9 @@ from typing import Any
 
 import pynvml
 
-from commval.evidence.model import GpuHealth, GpuInfo, LinkState, XidEvent
+from commval.evidence.model import Conditions, GpuHealth, GpuInfo, LinkState, XidEvent
 from commval_workloads.backends.base import XidListener
+from commval_workloads.backends.cuda.conditions import read_conditions
 from commval_workloads.backends.cuda.fabric import has_imex_channel
 
 _LINK_COUNT = 91
@@ -105,7 +106,11 @@ class GpuMonitor:
                 facts |= read()
             except pynvml.NVMLError as error:
                 facts["error"] = f"NVML: {error}"
+        facts["conditions"] = self.conditions()
         return GpuHealth(rank=rank, imex_channel=has_imex_channel(), xids=list(self._xids), **facts)
+
+    def conditions(self) -> Conditions | None:
+        return read_conditions(self._ask, self._fields)
 
     def log_xid(self, xid: int) -> None:
         """Passes it on at once, since an Xid may end this rank before its next reading."""

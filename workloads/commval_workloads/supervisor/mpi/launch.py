@@ -1,15 +1,9 @@
 """One mpirun, from its start until none of its ranks is left on any host."""
 
 import json
-import os
-import secrets
-import selectors
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,11 +12,12 @@ from commval.evidence.redaction import RedactedLines
 from commval.units import KIB, MIB
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
-from commval_workloads.control.watchdog import ORDERS_VARIABLE, RUN_VARIABLE, Orders
+from commval_workloads.control.watchdog import ORDERS_VARIABLE, Orders
 from commval_workloads.control.wire import Decoder, Message
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
 from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, diagnose, out_of_time
-from commval_workloads.supervisor.mpi.hosts import Host, Unreachable, ask_agents, is_this_machine
+from commval_workloads.supervisor.mpi.hosts import Host
+from commval_workloads.supervisor.mpi.process import SWEEP_SECONDS, MpiProcess, default_environment
 from commval_workloads.supervisor.mpi.secrecy import guarded_environment, own_redactor
 from commval_workloads.supervisor.mpi.watch import Watch
 
@@ -30,8 +25,7 @@ _TICK_SECONDS = 0.1
 _BEATS_PER_SECOND = 2000
 _OUTPUT_BYTES = MIB
 _MPIRUN_TEXT_BYTES = 16 * KIB
-_STOP_SECONDS = 2.0
-_SWEEP_SECONDS = 15.0
+_WATCHDOG = "commval_workloads.control.watchdog"
 
 
 def time_fault(deadline: Deadline) -> Fault:
@@ -59,7 +53,6 @@ class Launch:
     on_fault: Callable[[Diagnosis], None]
 
     def __post_init__(self) -> None:
-        self._run = secrets.token_hex(16)
         self._watch = Watch(self.job.plan, time.monotonic())
         self._decoder = Decoder()
         self._mpirun_lines = RedactedLines(own_redactor(self.job.plan, self.config))
@@ -81,8 +74,8 @@ class Launch:
                 if plain:
                     self.on_fault(plain)
             finally:
-                _stop(process)
-                lost = {} if watch.finished and process.returncode == 0 else self._sweep()
+                status = process.stop()
+                lost = {} if watch.finished and status == 0 else process.sweep()
         if not (watch.finished or plain):
             self._hear_mpirun(b"")
             said = self._mpirun_text.decode(errors="replace") if quit_itself else None
@@ -99,29 +92,14 @@ class Launch:
         all_started = all(state.heard_at for state in watch.ranks)
         return diagnose(watch, {}, None) if all_started else None
 
-    def _start(self, folder: Path) -> subprocess.Popen[bytes]:
-        plan, mpirun = self.job.plan, self.config.mpirun
-        exported = {
-            **self.job.to_environment(),
-            RUN_VARIABLE: self._run,
-            ORDERS_VARIABLE: json.dumps(self._orders()),
-        }
-        return subprocess.Popen(
-            mpirun.command(self.hosts, plan.ranks_per_node, list(exported), folder),
-            env=mpirun.environment(self.hosts, exported, folder),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            # Ctrl-C is for the supervisor, which then stops the ranks in order.
-            start_new_session=True,
-        )
+    def _start(self, folder: Path) -> MpiProcess:
+        variables = {**self.job.to_environment(), ORDERS_VARIABLE: json.dumps(self._orders())}
+        per_node = self.job.plan.ranks_per_node
+        return MpiProcess(self.config, self.hosts, per_node, _WATCHDOG, variables, folder)
 
     def _orders(self) -> Orders:
         world = self.job.plan.world_size
-        defaults = {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-        defaults["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # A suspect's number is then nvidia-smi's.
-        if all(is_this_machine(host.address) for host in self.hosts):
-            defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+        defaults = {"OMP_NUM_THREADS": "1", **default_environment(self.hosts)}
         return Orders(
             command=list(self.config.rank_command),
             in_worker=self.config.in_workers,
@@ -129,34 +107,21 @@ class Launch:
             overrides=guarded_environment(self.job.plan, self.config),
             beat_seconds=max(0.25, world / _BEATS_PER_SECOND),
             log_bytes=min(64 * KIB, _OUTPUT_BYTES // world),
-            lifetime_seconds=self.deadline.left + _SWEEP_SECONDS,
+            lifetime_seconds=self.deadline.left + SWEEP_SECONDS,
         )
 
-    def _follow(self, process: subprocess.Popen[bytes]) -> bool:
+    def _follow(self, process: MpiProcess) -> bool:
         """Returns whether mpirun ended by itself."""
-        assert process.stdout
-        assert process.stderr
-        with selectors.DefaultSelector() as pipes:
-            pipes.register(process.stdout, selectors.EVENT_READ, self._hear_ranks)
-            pipes.register(process.stderr, selectors.EVENT_READ, self._hear_mpirun)
-            next_look = 0.0
-            while self.deadline.left:
-                # An ssh that outlives mpirun holds the pipes open, so their end is no sign.
-                has_quit = process.poll() is not None
-                ready = pipes.select(0 if has_quit else _TICK_SECONDS / 4)
-                for key, _ in ready:
-                    if data := os.read(key.fd, 64 * KIB):
-                        key.data(data)
-                    else:
-                        pipes.unregister(key.fd)
-                if has_quit and not ready:
-                    return True
-                if (now := time.monotonic()) >= next_look:
-                    next_look = now + _TICK_SECONDS
-                    self._show_position()
-                    if self._watch.is_over(now):
-                        break
-        return False
+        next_look = 0.0
+        for _ in process.listen(self._hear_ranks, self._hear_mpirun):
+            if not self.deadline.left:
+                return False
+            if (now := time.monotonic()) >= next_look:
+                next_look = now + _TICK_SECONDS
+                self._show_position()
+                if self._watch.is_over(now):
+                    return False
+        return True
 
     def _hear_ranks(self, data: bytes) -> None:
         for item in self._decoder.feed(data):
@@ -182,30 +147,3 @@ class Launch:
             workload = next(w for w in self.job.plan.workloads if w.index == position.workload)
             text = f"{workload.type}: {text}"
         self.config.observer.position(text)
-
-    def _sweep(self) -> dict[str, str]:
-        """Ends what is left of the launch on every host, and says which hosts are gone."""
-        # This machine too: an ssh to a dead host may outlive mpirun.
-        addresses = [None, *(host.address for host in self.hosts)]
-        answers = ask_agents(addresses, _SWEEP_SECONDS, self._run)
-        lost = {}
-        for host in self.hosts:
-            answer = answers[host.address]
-            if isinstance(answer, Unreachable):
-                if not is_this_machine(host.address):
-                    lost[host.node] = answer.reason
-            elif host.instance and answer.instance != host.instance:
-                lost[host.node] = "it was started anew"
-            elif answer.survivors:
-                self.config.observer.note(f"a rank on {host.node} is still there after SIGKILL")
-        return lost
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """SIGTERM first, so that mpirun removes its shared memory and session folders."""
-    with process:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_STOP_SECONDS)
-        if process.returncode is None:
-            os.killpg(process.pid, signal.SIGKILL)

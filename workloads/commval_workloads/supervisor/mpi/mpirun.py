@@ -16,7 +16,6 @@ _INSTALL = (
     "install Open MPI 4.1 (`apt install openmpi-bin`, `dnf install openmpi` or "
     "`conda install openmpi=4.1`) and put its mpirun on PATH"
 )
-_WATCHDOG_COMMAND = (sys.executable, "-P", "-m", "commval_workloads.control.watchdog")
 _DIRECT_SPAWN_HOSTS = 128
 
 # MPI only carries handles and results, so it takes the plainest transports: a fault in an RDMA
@@ -47,7 +46,12 @@ class Mpirun:
         return {"MPI4PY_LIBMPI": str(library)} if library.exists() else {}
 
     def command(
-        self, hosts: Sequence[Host], ranks_per_node: int, exported: Sequence[str], folder: Path
+        self,
+        hosts: Sequence[Host],
+        ranks_per_node: int,
+        exported: Sequence[str],
+        folder: Path,
+        module: str,
     ) -> list[str]:
         command = [self.path, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         command += ["--tag-output", "--stdin", "none", "-np", str(len(hosts) * ranks_per_node)]
@@ -59,7 +63,7 @@ class Mpirun:
             command += ["--hostfile", str(hostfile), *mapper]
         for name in exported:
             command += ["-x", name]
-        return [*command, *_WATCHDOG_COMMAND]
+        return [*command, sys.executable, "-P", "-m", module]
 
     def environment(
         self, hosts: Sequence[Host], exported: Mapping[str, str], folder: Path

@@ -1,0 +1,165 @@
+"""Each GPU's copies to and from host memory, against its peers and its link's rate.
+
+Much that is no fault slows these copies: far or busy memory, an IOMMU, a slot that is narrow by
+design. So a GPU is blamed only if its link is degraded too, or if it misses the user's threshold.
+"""
+
+from collections.abc import Iterator
+from statistics import median_high
+
+from commval.api.model import WorkloadType
+from commval.baselines.gpus import nvlink_of
+from commval.evidence.model import GpuFigure
+from commval.judge.advice.next_steps import REPORT_A_BUG, pull
+from commval.judge.bounds import THRESHOLD, thresholds_for, was_cut
+from commval.judge.model.candidate import NOBODY, CandidateFinding, blameless, finding
+from commval.judge.model.measurement import measurement
+from commval.judge.model.observation import Measured, Observation, Unjudged, Untested
+from commval.judge.model.roster import subject
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
+from commval.judge.words import figure
+from commval.report.model import FindingKind
+
+# A link that loses a step of width or speed loses half. One C2C link is a fifth of a GB200's.
+_PEER_SHARE = 0.85
+_LINK_SHARE = 0.4
+_PCIE_LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
+_PEERS = "the other GPUs in the group"
+_LOOK_AT_THE_HOST = (
+    "Check that the pod has CPUs and memory on each GPU's NUMA node, that nothing else loads the "
+    "host's memory, and the IOMMU and PCIe settings. If this speed is expected here, give the "
+    "least that should pass as a threshold on host-bandwidth."
+)
+
+
+def check_host_links(run: GroupRun) -> Iterator[Observation]:
+    seen = [
+        each
+        for planned in run.cases.values()
+        if planned.workload.type is WorkloadType.HOST_BANDWIDTH and planned.results
+        for each in _judge(run, planned)
+    ]
+    doubts = [each for each in seen if isinstance(each, Unjudged)]
+    for other in doubts[1:]:  # One speaks for all sizes and directions.
+        doubts[0].candidate.cases |= other.candidate.cases
+    yield from (each for each in seen if each not in doubts[1:])
+
+
+def _judge(run: GroupRun, planned: PlannedCase) -> Iterator[Observation]:
+    figures = [gpu for result in planned.results for gpu in result.gpus if gpu.gbps]
+    # A burn-in is as good as each GPU's worst round.
+    gpus = {
+        g.rank: g for g in sorted(figures, key=_gbps, reverse=True) if g.rank in run.roster.ranks
+    }
+    shown = measurement(planned)
+    shown.gpus = [gpus[rank] for rank in sorted(gpus)]
+    shown.bus_bandwidth_gbps = min(map(_gbps, gpus.values()), default=None)
+    yield Measured(planned.key, shown)
+    least = max((t.min_bus_bandwidth_gbps or 0 for t in thresholds_for(run, planned)), default=0)
+    if len(gpus) < run.roster.size:
+        yield from _untested(planned, "not every GPU reported its speed", REPORT_A_BUG)
+    elif least and (was_cut(run, planned) or run.plan.share_gpu):
+        reason = "its threshold is for a larger copy, or for a GPU that is not shared"
+        yield from _untested(planned, reason, "Take the threshold out of the spec.")
+    elif least:
+        shown.min_bus_bandwidth_gbps, shown.judged_by = least, THRESHOLD
+        slow = [gpu for gpu in gpus.values() if _gbps(gpu) < least]
+        yield from _too_slow(run, planned, slow, least, THRESHOLD)
+    elif run.has_own_gpus and planned.moved_bytes >= BANDWIDTH_BOUND_BYTES:
+        shown.judged_by = _PEERS
+        yield from _against_peers(run, planned, shown.gpus)
+
+
+def _untested(planned: PlannedCase, reason: str, next_step: str) -> Iterator[Observation]:
+    yield Untested(planned.key, reason)
+    message = f"host-bandwidth could not be judged: {reason}."
+    yield blameless(FindingKind.NOT_TESTED, message, next_step, planned.key)
+
+
+def _against_peers(
+    run: GroupRun, planned: PlannedCase, gpus: list[GpuFigure]
+) -> Iterator[Observation]:
+    degraded, doubtful, expected = [], [], 0.0
+    for gpu in gpus:
+        peers, wired_alike = _peers(run, gpu, gpus)
+        usual, usual_link = median_high(map(_gbps, peers)), median_high(map(_link_now, peers))
+        is_slow = _gbps(gpu) < _PEER_SHARE * usual
+        if is_slow and wired_alike and 0 < _link_now(gpu) < min(usual_link, _link_at_best(gpu)):
+            degraded.append(gpu)
+            expected = max(expected, usual)
+        elif is_slow:
+            doubtful.append((gpu, f"the {figure(usual)} GB/s of its peers"))
+        elif _gbps(gpu) < _LINK_SHARE * (rate := _link_at_best(gpu)):
+            doubtful.append((gpu, f"the {figure(rate)} GB/s that its link can carry"))
+    yield from _too_slow(run, planned, degraded, expected, _PEERS)
+    if doubtful:
+        gpu, bound = min(doubtful, key=lambda each: _gbps(each[0]))
+        message = (
+            f"{planned.title} was slow on {run.roster.names(each.rank for each, _ in doubtful)}: "
+            f"{figure(_gbps(gpu))} GB/s{_link(gpu)}, well below {bound}. That may be no fault, "
+            "since nothing shows that a link is worse than it was built."
+        )
+        yield Unjudged(blameless(FindingKind.NOT_TESTED, message, _LOOK_AT_THE_HOST, planned.key))
+
+
+def _peers(run: GroupRun, gpu: GpuFigure, gpus: list[GpuFigure]) -> tuple[list[GpuFigure], bool]:
+    """With itself among them, and whether they surely have the same kind of link to their host."""
+    roster, model = run.roster, run.roster.model(gpu.rank)
+    alike = [each for each in gpus if roster.model(each.rank) == model]
+    slot = roster.suspect(gpu.rank).gpu
+    same_slot = [each for each in alike if roster.suspect(each.rank).gpu == slot]
+    # Cards go into whatever slots a server has. The GPUs of an NVLink board are wired alike.
+    return same_slot if len(same_slot) > 2 else alike, nvlink_of(model) is not None
+
+
+def _too_slow(
+    run: GroupRun, planned: PlannedCase, slow: list[GpuFigure], expected: float, source: str
+) -> Iterator[CandidateFinding]:
+    roster, by_rank = run.roster, {gpu.rank: gpu for gpu in slow}
+    parts = [(NOBODY, list(by_rank))] if roster.is_widespread(by_rank) else roster.split(by_rank)
+    for blame, ranks in parts:
+        gpu = min((by_rank[rank] for rank in ranks), key=_gbps)
+        is_degraded = bool(blame.suspects) and 0 < _link_now(gpu) < _link_at_best(gpu)
+        found = finding(
+            FindingKind.LOW_BANDWIDTH,
+            f"{subject(blame, ranks, roster)} reached {figure(_gbps(gpu))} GB/s{_link(gpu)} in "
+            f"{planned.title}, below {figure(expected)} GB/s ({source}).",
+            pull(blame) if is_degraded else _LOOK_AT_THE_HOST,
+            blame,
+            measured=_gbps(gpu),
+            expected=expected,
+            unit="GB/s",
+            expected_from=source,
+            reproduce="nvbandwidth -t host_to_device_memcpy_ce device_to_host_memcpy_ce",
+        )
+        yield CandidateFinding(found, {planned.key}, topic="host link", of_host=True)
+
+
+def _gbps(gpu: GpuFigure) -> float:
+    return gpu.gbps or 0
+
+
+def _link_now(gpu: GpuFigure) -> float:
+    """One way, or 0 if unknown."""
+    if (seen := gpu.conditions) is None:
+        return 0
+    return seen.c2c_gbps or _PCIE_LANE_GBPS.get(seen.pcie_generation or 0, 0) * (
+        seen.pcie_width or 0
+    )
+
+
+def _link_at_best(gpu: GpuFigure) -> float:
+    if (seen := gpu.conditions) is None:
+        return 0
+    lane = _PCIE_LANE_GBPS.get(seen.pcie_max_generation or 0, 0)
+    rate = seen.c2c_max_gbps or lane * (seen.pcie_max_width or 0)
+    # A GPU that beats its link's rate has another way to its host, which NVML does not show.
+    return rate if _gbps(gpu) <= rate else 0
+
+
+def _link(gpu: GpuFigure) -> str:
+    if (seen := gpu.conditions) is None or not (_link_now(gpu) and _link_at_best(gpu)):
+        return ""
+    if seen.c2c_gbps:
+        return f" over C2C links of {figure(seen.c2c_gbps)} GB/s"
+    return f" over PCIe {seen.pcie_generation}.0 x{seen.pcie_width}"

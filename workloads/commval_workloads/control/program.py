@@ -1,0 +1,118 @@
+"""What mpirun starts for a command: it starts the user's program, and passes on how that went."""
+
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from commval.evidence.framing import from_environment
+from commval.evidence.redaction import RedactedLines, Redactor
+from commval_workloads.control import wire
+from commval_workloads.control.environment import load_environment
+
+ORDERS_VARIABLE = "COMMVAL_PROGRAM"
+
+_PR_SET_PDEATHSIG = 1
+_OF_THE_JOB = ("OMPI_", "PMIX_", "PMI_", "PRTE_")
+_READ_BYTES = 1 << 16
+_LAST_READS = 20  # A pipe holds up to 1 MiB. A child of the program may write for ever.
+_TAIL_BYTES = 2000
+_TICK_SECONDS = 0.1
+
+
+class Orders(NamedTuple):
+    arguments: list[str]
+    alone: bool
+    """Whether to hide the MPI job from it."""
+    in_worker: bool
+    defaults: dict[str, str]
+    overrides: dict[str, str]
+    by_process: list[dict[str, str]]
+    output_bytes: list[int]
+    """How much to pass on: of the first process, and of each other."""
+    lifetime_seconds: float
+    """When to end it even if the supervisor is gone."""
+
+
+def _environment(orders: Orders, process: int) -> dict[str, str]:
+    hidden = (ORDERS_VARIABLE, *(_OF_THE_JOB if orders.alone else ()))
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+    saved = load_environment() if orders.in_worker else None
+    container = saved.variables if saved else {}
+    return orders.defaults | inherited | container | orders.overrides | orders.by_process[process]
+
+
+def _send(**message: object) -> None:
+    sys.stdout.buffer.write(wire.encode(message))
+    sys.stdout.buffer.flush()
+
+
+class Program:
+    def __init__(self, orders: Orders) -> None:
+        process = int(os.environ["OMPI_COMM_WORLD_RANK"])
+        self._orders = orders
+        self._environment = _environment(orders, process)
+        self._lines = RedactedLines(Redactor(self._environment))
+        self._room = orders.output_bytes[process > 0]
+        self._tail = b""
+        self._parent = os.getppid()
+        self._ends = time.monotonic() + orders.lifetime_seconds
+
+    def run(self) -> None:
+        _send(event="started", hostname=socket.gethostname())
+        try:
+            child = subprocess.Popen(
+                self._orders.arguments,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                preexec_fn=lambda: ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            )
+        except OSError as error:
+            _send(event="missing", reason=error.strerror)
+        else:
+            if self._follow(child) == 0:
+                return
+        # Stay, or mpirun would end the others before they have been heard.
+        while self._is_wanted():
+            time.sleep(_TICK_SECONDS)
+
+    def _is_wanted(self) -> bool:
+        return time.monotonic() < self._ends and os.getppid() == self._parent
+
+    def _follow(self, child: subprocess.Popen[bytes]) -> int | None:
+        assert child.stdout
+        pipe = child.stdout.fileno()
+        while child.poll() is None:
+            if not self._is_wanted():
+                return None
+            if not self._read(pipe, _TICK_SECONDS):
+                time.sleep(_TICK_SECONDS / 10)  # It may have closed its output, and gone on.
+        for _ in range(_LAST_READS):
+            self._read(pipe, 0)
+        self._pass_on(self._lines.feed(b""))
+        _send(event="exit", status=child.returncode, tail=self._tail.decode(errors="replace"))
+        return child.returncode
+
+    def _read(self, pipe: int, timeout: float) -> bool:
+        data = os.read(pipe, _READ_BYTES) if select.select([pipe], [], [], timeout)[0] else b""
+        if data:
+            self._pass_on(self._lines.feed(data))
+        return bool(data)
+
+    def _pass_on(self, lines: bytes) -> None:
+        self._tail = (self._tail + lines)[-_TAIL_BYTES:]
+        if lines and self._room >= 0:
+            kept, self._room = lines[: self._room], self._room - len(lines)
+            _send(event="output", text=kept.decode(errors="replace"), cut=self._room < 0)
+
+
+if __name__ == "__main__":
+    Program(Orders(*json.loads(from_environment(ORDERS_VARIABLE, os.environ)))).run()
