@@ -73,7 +73,7 @@ def four_gpus(slow=lambda row, column: False):
         (status.diag(), status.diag("Memory", "Fail - GPU: 1", "Unheard of"), ["NotTested group"]),
         (one_node(), one_node(), []),
         (one_node(), one_node(wrong=(1, 0)), ["DataCorruption node n1"]),
-        (one_node(figures=SLOW), one_node(figures=SLOW), ["LowBandwidth group"]),
+        (one_node(figures=SLOW), one_node(figures=dict.fromkeys(SLOW, 99)), ["LowBandwidth group"]),
         (four_gpus(), four_gpus(lambda *ends: 2 in ends), ["LowBandwidth gpu n1 GPU 2"]),
     ],
 )

@@ -1,7 +1,7 @@
 """The real rank entry point and real MPI, with a session that needs no torch and obeys a script.
 
-FAKE_SCRIPT is a JSON object: `do`, and optionally `node`, `local_rank`, `workload`, `min_ranks`
-and `from_launch` to say where and when. `racks` gives nodes their cluster UUIDs.
+FAKE_SCRIPT is a JSON object: `do`, and optionally `node`, `local_rank`, `workload`, `heat`,
+`min_ranks` and `from_launch` to say where and when. `racks` gives nodes their cluster UUIDs.
 """
 
 import json
@@ -113,6 +113,7 @@ class Session:
         if self.drill:
             return "corrupt"
         here = {"node": self.node, "local_rank": self.local_rank, "workload": workload.type}
+        here["heat"] = self.plan.heat
         if any(SCRIPT.get(key, value) != value for key, value in here.items()):
             return SCRIPT.get("others") if SCRIPT.get("workload") == workload.type else None
         if launches() < SCRIPT.get("from_launch", 0):

@@ -302,6 +302,16 @@ def test_a_burn_in_ends_at_its_first_failed_round(rig):
     assert kinds(plan, evidence) == [FindingKind.DATA_CORRUPTION]
 
 
+def test_a_fault_that_needs_heat_is_isolated_under_heat(rig):
+    plan = make_plan(nodes=2, heat=True, workloads=ALLREDUCE)
+    script = {"do": "corrupt", "node": "tray-1", "workload": "allreduce", "heat": True}
+    [finding] = judge_group(plan, rig.run(plan, script)).findings
+    assert (finding.workloads, [each.node for each in finding.suspects]) == (
+        ["heat", "allreduce"],
+        ["tray-1"],
+    )
+
+
 def test_isolation_finds_the_node_that_spoils_a_sum(rig):
     plan = make_plan(nodes=5, per_node=1)
     evidence = rig.run(plan, {"do": "corrupt", "node": "tray-2", "workload": "allreduce"})

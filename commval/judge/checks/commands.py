@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import CommandResult, Evidence, ToolOutput
 from commval.judge.advice.next_steps import REPORT_A_BUG, pull
-from commval.judge.model.candidate import CandidateFinding, CaseKey, blameless
+from commval.judge.model.candidate import SLOWNESS, CandidateFinding, CaseKey, blameless
 from commval.judge.model.observation import Measured, Note, Observation, Untested
 from commval.judge.model.run import GroupRun
 from commval.judge.words import clipped
@@ -146,13 +146,17 @@ class _Command:
                 }
                 if not shown:
                     cases = {(self._workload.index, "status report")}
-                yield CandidateFinding(found, {self._key, *cases}, topic=original.message)
+                # Nodes that are slow alike differ in their figures, and are one finding still.
+                topic = self._name if found.kind in SLOWNESS else original.message
+                yield CandidateFinding(found, {self._key, *cases}, topic=topic)
 
     def _placed(self, original: Finding, judged: JudgedOutput, *, name_its_node: bool) -> Finding:
         """In this group's terms. Nothing outside it can be a suspect."""
         roster, report = self._run.roster, judged.report
         found = original.model_copy(update={"workloads": []})
-        found.message = f"{self._name}: {found.message}"
+        ran_alone = bool(report.workloads) and len(report.nodes) == 1 < len(roster.nodes)
+        where = f" on {report.nodes[0]}" if ran_alone and found.kind in _OF_ITS_NODE else ""
+        found.message = f"{self._name}{where}: {found.message}"
         inside = [each for each in original.suspects if each.node in roster.nodes]
         found.suspects = [self._suspect(each, judged) for each in inside]
         for theirs, ours in zip(inside, found.suspects, strict=True):
@@ -161,8 +165,7 @@ class _Command:
             found.scope = Scope.GROUP
         elif found.scope is Scope.GPU and any(each.gpu is None for each in found.suspects):
             found.scope = Scope.NODE
-        ran_alone = len(report.nodes) == 1 and report.workloads
-        if ran_alone and name_its_node and not found.suspects and found.kind in _OF_ITS_NODE:
+        if where and name_its_node and not found.suspects:
             blame = roster.node(report.nodes[0])
             found.scope, found.suspects = blame.scope, list(blame.suspects)
             found.next_step = pull(blame)

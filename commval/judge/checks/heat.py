@@ -64,9 +64,12 @@ def _slowed(run: GroupRun, key: CaseKey, rounds: list[CaseResult]) -> Iterator[O
     warm, slow = set(), set()
     for result in rounds:
         gpus = [gpu for gpu in result.gpus if gpu.rank in roster.ranks and gpu.tflops]
+        medians = {
+            model: median_high(gpu.tflops or 0 for gpu in gpus if roster.model(gpu.rank) == model)
+            for model in {roster.model(gpu.rank) for gpu in gpus}
+        }
         for gpu in gpus:
-            like = (each for each in gpus if roster.model(each.rank) == roster.model(gpu.rank))
-            usual = median_high(each.tflops or 0 for each in like)
+            usual = medians[roster.model(gpu.rank)]
             is_slow = (gpu.tflops or 0) < _SLOW_SHARE * usual
             if gpu.conditions and is_too_hot(gpu.conditions):
                 # The hardware halves the clocks or worse, which shows even if all GPUs suffer it.

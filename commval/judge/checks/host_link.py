@@ -4,7 +4,9 @@ Much that is no fault slows these copies: far or busy memory, an IOMMU, a slot t
 design. So a GPU is blamed only if its link is degraded too, or if it misses the user's threshold.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 from statistics import median_high
 
 from commval.api.model import WorkloadType
@@ -80,9 +82,9 @@ def _against_peers(
     run: GroupRun, planned: PlannedCase, gpus: list[GpuFigure]
 ) -> Iterator[Observation]:
     degraded, doubtful, expected = [], [], 0.0
-    for gpu in gpus:
-        peers, wired_alike = _peers(run, gpu, gpus)
-        usual, usual_link = median_high(map(_gbps, peers)), median_high(map(_link_now, peers))
+    for gpu, usual, usual_link in _with_peers(run, gpus):
+        # Cards go into whatever slots a server has. The GPUs of an NVLink board are wired alike.
+        wired_alike = nvlink_of(run.roster.model(gpu.rank)) is not None
         is_slow = _gbps(gpu) < _PEER_SHARE * usual
         if is_slow and wired_alike and 0 < _link_now(gpu) < min(usual_link, _link_at_best(gpu)):
             degraded.append(gpu)
@@ -102,14 +104,19 @@ def _against_peers(
         yield Unjudged(blameless(FindingKind.NOT_TESTED, message, _LOOK_AT_THE_HOST, planned.key))
 
 
-def _peers(run: GroupRun, gpu: GpuFigure, gpus: list[GpuFigure]) -> tuple[list[GpuFigure], bool]:
-    """With itself among them, and whether they surely have the same kind of link to their host."""
-    roster, model = run.roster, run.roster.model(gpu.rank)
-    alike = [each for each in gpus if roster.model(each.rank) == model]
-    slot = roster.suspect(gpu.rank).gpu
-    same_slot = [each for each in alike if roster.suspect(each.rank).gpu == slot]
-    # Cards go into whatever slots a server has. The GPUs of an NVLink board are wired alike.
-    return same_slot if len(same_slot) > 2 else alike, nvlink_of(model) is not None
+def _with_peers(run: GroupRun, gpus: list[GpuFigure]) -> Iterator[tuple[GpuFigure, float, float]]:
+    """Each GPU with its peers' median speed and link rate.
+
+    Its peers are those in the same slot of the other nodes, or all of its model if they are few.
+    """
+    by_model: dict[str, dict[int | None, list[GpuFigure]]] = defaultdict(lambda: defaultdict(list))
+    for gpu in gpus:
+        by_model[run.roster.model(gpu.rank)][run.roster.suspect(gpu.rank).gpu].append(gpu)
+    for slots in by_model.values():
+        for in_slot in slots.values():
+            peers = in_slot if len(in_slot) > 2 else list(chain(*slots.values()))
+            usual, usual_link = median_high(map(_gbps, peers)), median_high(map(_link_now, peers))
+            yield from ((gpu, usual, usual_link) for gpu in in_slot)
 
 
 def _too_slow(

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from commval.api.model import WorkloadType
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.drill import Drill
 from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
@@ -37,6 +38,7 @@ def unexplained_symptom(plan: Plan, report: GroupReport) -> Symptom | None:
         types = {
             shown for finding in failures if finding.kind is kind for shown in finding.workloads
         }
+        types.discard(WorkloadType.HEAT)  # It only set the scene, as it will in each trial.
         for workload, outcome in zip(plan.workloads, report.workloads, strict=False):
             if workload.type in types and outcome.verdict is Verdict.FAILED:
                 failed = {m.case for m in outcome.measurements if m.verdict is Verdict.FAILED}

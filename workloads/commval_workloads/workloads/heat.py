@@ -12,6 +12,7 @@ _READINGS_A_SECOND = 4
 def run(context: Context) -> None:
     steps = _READINGS_A_SECOND * context.case.number("seconds")
     context.barrier()
+    context.one_sided("multiply")  # where a hang or crash drill acts
     _watch(context, "warm up", steps // 2)
     began, flops_before = time.monotonic(), context.heater.flops
     readings = _watch(context, "multiply", steps - steps // 2)
