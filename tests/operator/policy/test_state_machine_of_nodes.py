@@ -30,6 +30,16 @@ LIMITS = replace(SETTINGS, max_held_nodes=2, max_quarantined_nodes=5)
 # The first is the one that a bad run blames, so it comes up most.
 TRAYS = st.sampled_from(["a-00", "a-00", "a-00", "a-01", "a-02", "b-00", "b-01"])
 PROFILES = st.sampled_from(["standard", "standard", "quick"])
+EVIDENCE = st.sampled_from(["bad", "good", "good"])
+NIGHTS = st.fixed_dictionaries(
+    {
+        "reboot": st.sampled_from([False, False, True]),
+        "profile": PROFILES,
+        "unattended": st.booleans(),
+        "evidence": EVIDENCE,
+        "nodes": st.sampled_from([["a-00", "a-01"], ["a-00", "a-01"], ["a-00"]]),
+    }
+)
 TRIGGERS = st.sampled_from([list(Trigger), [Trigger.JOIN], [Trigger.REBOOT]])
 
 
@@ -182,13 +192,17 @@ class Fleet(Cluster):
         for name, quarantine in changes.marks.items():
             SEEN["released"] += quarantine is None
             self.mark(name, quarantine, self.nodes[name].hold, self.nodes[name].is_held)
+        self.an_unrepaired_tray_is_never_released()
 
     # What may happen next.
 
-    @initialize(triggers=TRIGGERS, profile=PROFILES)
-    def begin(self, triggers, profile):
+    @initialize(
+        triggers=TRIGGERS, profile=PROFILES, nights=st.lists(NIGHTS, min_size=2, max_size=4)
+    )
+    def begin(self, triggers, profile, nights):
         self.gate_comes_or_goes(triggers, profile)
-        self.operate(2)
+        for night in nights:
+            self.a_run_ends(night)
 
     @precondition(lambda self: not self.gate or len(self.validations) % 4 == 3)
     @rule(triggers=TRIGGERS, profile=PROFILES)
@@ -210,23 +224,31 @@ class Fleet(Cluster):
             self.carry_out(key)
         self.operate(4)
 
-    @rule(
-        profile=PROFILES,
-        nightly=st.booleans(),
-        evidence=st.sampled_from(["good", "good", "bad"]),
-        nodes=st.sampled_from([["a-00", "a-01"], ["a-00", "a-01"], ["a-00"]]),
-    )
-    def a_run_ends(self, profile, nightly, evidence, nodes):
-        spec = {"profile": profile, "target": {"nodeNames": nodes}, "ttlSecondsAfterFinished": 0}
-        self.add(parse_spec(spec), schedule_uid="nightly" if nightly else None)
-        self.runs_end(evidence)
+    @rule(night=NIGHTS)
+    def a_run_ends(self, night):
+        if night["reboot"]:
+            self.a_tray_reboots("a-00", swapped=False, seen=True)
+        spec = {"profile": night["profile"], "target": {"nodeNames": night["nodes"]}}
+        schedule = "nightly" if night["unattended"] else None
+        self.add(parse_spec(spec | {"ttlSecondsAfterFinished": 0}), schedule_uid=schedule)
+        self.runs_end(night["evidence"])
 
-    @rule(evidence=st.sampled_from(["good", "good", "bad"]))
+    @rule(evidence=EVIDENCE)
     def runs_end(self, evidence):
         self.time_passes(11)
         self.operate(3)
         for _ in range(4):
             self.pods_move_on(evidence)
+
+    @rule(name=TRAYS, passes=st.integers(6, 10))
+    def a_tray_reboots_again_during_its_test(self, name, passes):
+        self.a_tray_reboots(name, swapped=False, seen=True)
+        self.time_passes(11)
+        for _ in range(passes):
+            for slot in self.slots.values():
+                self.controllers_act(slot, "good")
+            self.operate(1)
+        self.a_tray_reboots(name, swapped=False, seen=True)
 
     @rule(name=TRAYS, swapped=st.sampled_from([False, False, True]), seen=st.booleans())
     def a_tray_reboots(self, name, swapped, seen):
@@ -242,15 +264,21 @@ class Fleet(Cluster):
         self.time_passes(1)
         machine = Machine(uid=f"uid-{next(self.ids)}", boot_id=self.boots[name])
         self.nodes[name] = replace(self.built[name], machine=machine, created_at=self.now)
+        # That a person lifted its hold was noted on the old object.
+        if self.gate and (entry := self.gate.ledger.get(name)) and entry.pending:
+            self.triggered.setdefault(name, entry.pending.since)
         self.sets_off(name, {Trigger.JOIN}, seen)
 
     def sets_off(self, name, triggers, seen):
-        self.now += timedelta(milliseconds=1)
+        now = self.now = self.now + timedelta(milliseconds=1)
         if self.gate and (triggers & set(self.gate.spec.triggers) or self.nodes[name].is_held):
             self.triggered[name] = self.now
         if seen:
             self.settle()
             self.marks_are_back()
+            held = [each.name for each in self.nodes.values() if each.is_held]
+            if self.triggered.get(name) == now:
+                assert name in held or len(held) == LIMITS.max_held_nodes, f"{name} was not held"
 
     @rule(pick=PICK)
     def a_person_lifts_a_hold(self, pick):
@@ -302,7 +330,7 @@ class Fleet(Cluster):
 
 @pytest.mark.parametrize(
     "examples",
-    [pytest.param(60, marks=pytest.mark.slow), pytest.param(1500, marks=pytest.mark.exhaustive)],
+    [pytest.param(100, marks=pytest.mark.slow), pytest.param(1500, marks=pytest.mark.exhaustive)],
 )
 @pytest.mark.timeout(3600)
 def test_no_broken_or_untested_tray_is_released_and_no_other_is_held(examples):
