@@ -39,6 +39,7 @@ from commval.evidence.model import (
 from commval.judge import PairSchedule
 from commval.judge.model.run import BANDWIDTH_BOUND_BYTES
 from lab import published_speeds
+from lab.simulated_network import SlowNic, rail_survey
 
 PAIR_GBPS = 798.0
 LINKS = 18
@@ -81,7 +82,7 @@ class Corrupts:
     rank: int
 
 
-RackFault = SlowGpu | SlowPair | DeadLinks | Corrupts
+RackFault = SlowNic | SlowGpu | SlowPair | DeadLinks | Corrupts
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,7 @@ class _Rack:
     ) -> None:
         self._model = model.split()[0]
         self._plan, self._random, self._noise = plan, random, noise
+        self._slow_nics, self._speed = [f for f in faults if isinstance(f, SlowNic)], speed
         self._corrupting = [fault.rank for fault in faults if isinstance(fault, Corrupts)]
         size = plan.world_size
         alone = 1 + noise.spread * random.standard_normal((2, size))
@@ -223,7 +225,12 @@ class _Rack:
             for rank in range(plan.world_size)
             if rank != sender
         ]
-        if pairwise:
+        if workload.traits.needs_nics:
+            result.transports = ["tcp" if plan.backend is Backend.CPU else "NET/IB"]
+            result.rails = rail_survey(plan, self._slow_nics, self._random, self._speed)
+            speeds = [gbps for _, _, gbps in result.rails.transfers]
+            self._add_speed(result, case, float(np.median(speeds)))
+        elif pairwise:
             best = published_speeds.pair_gbps(self._model, case)
             result.matrix = None if heated else self._matrix(best, size)
             self._add_speed(result, case, share * best * float(np.median(self._loaded)) or 1e-3)

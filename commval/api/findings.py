@@ -64,6 +64,8 @@ class Suspect(Model):
     node: str
     gpu: int | None = None
     rank: int | None = None
+    nic: str | None = None
 
     def __str__(self) -> str:
-        return self.node if self.gpu is None else f"{self.node} GPU {self.gpu}"
+        part = self.node if self.gpu is None else f"{self.node} GPU {self.gpu}"
+        return part if self.nic is None else f"{part} NIC {self.nic}"

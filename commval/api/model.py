@@ -46,6 +46,7 @@ class WorkloadType(StrEnum):
     CUSTOM_ALLREDUCE = "custom-allreduce"
     ALLREDUCE = "allreduce"
     TP_CYCLE = "tp-cycle"
+    NETWORK_BANDWIDTH = "network-bandwidth"
     HOST_BANDWIDTH = "host-bandwidth"
     HEAT = "heat"
     COMMAND = "command"

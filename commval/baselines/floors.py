@@ -11,6 +11,8 @@ from commval.catalogue.case import Case
 from commval.units import GIB, MIB
 
 REFERENCE_NIC = "one 400 Gb/s NIC a GPU"
+PORT_SHARE = 0.7
+"""For one NIC to another. Healthy ones have reached 94% of their rate, and spread by 13%."""
 _REFERENCE_NIC_GBPS = 50
 _NIC_SHARE = 0.6
 _RINGS = (Collective.ALLREDUCE, Collective.ALLGATHER, Collective.REDUCESCATTER)

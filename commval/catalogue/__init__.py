@@ -26,7 +26,7 @@ def profile_workloads(profile: Profile) -> list[WorkloadSpec]:
             {"type": name, **({} if profile is Profile.QUICK else workload.standard_options)}
         )
         for name, workload in WORKLOADS.items()
-        if workload.in_profiles and not workload.needs_nics
+        if workload.in_profiles
     ]
 
 

@@ -25,7 +25,7 @@ class Workload:
     always_nccl: bool = False
     """NCCL moves its data, though its cases name no one collective."""
     needs_nics: bool = False
-    """It tests the NICs, also inside a rack. Its pods need them, so no profile runs it."""
+    """It tests the NICs, also inside a rack. Its pods must be given them."""
     stock_benchmark: bool = False
     """It measures what nccl-tests or nvbandwidth does.
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from commval.api.model import Model, WorkloadType
 from commval.catalogue.plan import EVIDENCE_VERSION, Plan
+from commval.evidence.network import RailSurvey
 
 
 class GpuInfo(Model):
@@ -192,6 +193,7 @@ class CaseResult(Model):
     """From NCCL's log: whether these GPUs offer multicast."""
     host_throttled: bool = False
     matrix: PairMatrix | None = None
+    rails: RailSurvey | None = None
     gpus: list[GpuFigure] = []
     wrong_products: dict[int, int] = {}
     """By rank: how many of the matrix products that ran meanwhile were wrong."""

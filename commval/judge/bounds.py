@@ -11,6 +11,7 @@ from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
 from commval.evidence.model import CaseResult
 from commval.judge.model.nccl_settings import LIMITING
+from commval.judge.model.nics import Nics
 from commval.judge.model.run import LARGE_BYTES, GroupRun, PlannedCase
 from commval.judge.words import figure, listed
 
@@ -155,6 +156,8 @@ class Bounds:
         run, case, size = self._run, planned.case, planned.moved_bytes
         if not run.has_own_gpus or run.roster.size == 1 or result.bus_bandwidth_gbps is None:
             return None
+        if planned.workload.traits.needs_nics:
+            return self._port_floor(planned, result)
         if not run.plan.one_clique:
             return self._network_floor(planned, caveat)
         if (nvlink := nvlink_of(run.roster.gpu_model)) is None or not nvlink.has_floors:
@@ -171,6 +174,18 @@ class Bounds:
             f"the floor, {floor.share:.0%} of NVLink's {figure(nvlink.gbps)} GB/s",
             is_floor=True,
             tentative=caveat or self._path_caveat or floor.tentative,
+        )
+
+    def _port_floor(self, planned: PlannedCase, result: CaseResult) -> Bound | None:
+        rates = Nics(self._run.roster, result.rails).capacity_gbps if result.rails else {}
+        if not (rates and floors.at_least(planned.moved_bytes, LARGE_BYTES)):
+            return None
+        rate = min(rates.values())
+        return Bound(
+            round(floors.PORT_SHARE * rate, 1),
+            f"the floor, {floors.PORT_SHARE:.0%} of the ports' {figure(rate)} GB/s",
+            is_floor=True,
+            tentative="PCIe and NCCL settings or an oversubscribed network slow all NICs alike",
         )
 
     def _network_floor(self, planned: PlannedCase, caveat: str | None) -> Bound | None:

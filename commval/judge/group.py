@@ -6,11 +6,13 @@ from typing import Any
 
 from commval.api.model import Backend
 from commval.api.spec import ValidationSpec
+from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, WorkloadPlan
 from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.heat import advise_on_heat
 from commval.judge.advice.isolation import narrow_by_trials
+from commval.judge.advice.network import perftest, reword_for_nics
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.baseline_use import unmatched_baselines
 from commval.judge.checks.commands import check_commands, judge_outputs
@@ -23,6 +25,7 @@ from commval.judge.checks.heat import check_heat
 from commval.judge.checks.host_link import check_host_links
 from commval.judge.checks.link_errors import check_link_errors
 from commval.judge.checks.links import check_links
+from commval.judge.checks.network import check_network
 from commval.judge.checks.slow_parts import check_slow_parts
 from commval.judge.checks.speed import check_speed
 from commval.judge.checks.transport import check_transport
@@ -34,6 +37,7 @@ from commval.judge.model.observation import (
     Note,
     Observation,
     ShownMatrix,
+    ShownNics,
     Unjudged,
     Untested,
 )
@@ -60,6 +64,7 @@ CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
     check_host_links,
     check_link_errors,
     check_links,
+    check_network,
     check_slow_parts,
     check_speed,
     check_transport,
@@ -89,6 +94,7 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     seen = [observation for check in CHECKS for observation in check(run)]
     outputs = judge_outputs(run, judge_group)
     seen += check_commands(run, outputs)
+    reword_for_nics(run, [each for each in seen if isinstance(each, CandidateFinding)])
     untested = _reasons(each for each in seen if isinstance(each, Untested))
     candidates = boil_down([*given, *(each for each in seen if isinstance(each, CandidateFinding))])
     if evidence.isolation:
@@ -102,6 +108,11 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     for shown in (each for each in seen if isinstance(each, ShownMatrix)):
         measurement = measurements[shown.key]
         measurement.matrix = shown.matrix
+        if run.has_own_gpus:
+            measurement.judged_by = measurement.judged_by or _OTHER_GPUS
+    for listing in (each for each in seen if isinstance(each, ShownNics)):
+        measurement = measurements[listing.key]
+        measurement.nics = listing.nics
         if run.has_own_gpus:
             measurement.judged_by = measurement.judged_by or _OTHER_GPUS
     report = _report(run, candidates, measurements, untested)
@@ -230,6 +241,8 @@ def _finish(
         return
     if drill or not run.on_gpus:
         found.next_step = f"{_DRILL_STEP if drill else _REHEARSAL_STEP} {found.next_step}"
+    if run.on_gpus and found.workloads and all(WORKLOADS[w].needs_nics for w in found.workloads):
+        found.reproduce = perftest(found.suspects, run.plan.nodes)
     if run.on_gpus and not found.reproduce:
         shown = [measurement for key, measurement in measurements.items() if key in candidate.cases]
         found.reproduce = reproduce(found, shown, run.plan.nodes, run.plan.ranks_per_node)

@@ -6,6 +6,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from commval.api.model import Backend, Model, WorkloadType
+from commval.catalogue import WORKLOADS
 from commval.judge.advice.causes import explains, order
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.advice.slowness import asks_for_a_bound, shortfall
@@ -165,6 +166,8 @@ def _sound_headlines(report: GroupReport) -> Iterator[_Figure]:
     for workload in report.workloads:
         untested = {each.case for each in workload.not_tested}
         for shown in workload.measurements:
+            if WORKLOADS[workload.type].needs_nics:  # Racks with like GPUs may have unlike NICs.
+                continue
             if not shown.headline or shown.verdict is Verdict.FAILED or shown.case in untested:
                 continue
             if shown.max_latency_us or (shown.min_bus_bandwidth_gbps and not shown.is_floor):

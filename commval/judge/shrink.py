@@ -79,7 +79,7 @@ def _drop_ordinary_cases(report: GroupReport) -> None:
 
 def _drop_matrices(report: GroupReport) -> None:
     for measurement in _measurements(report):
-        measurement.matrix = None
+        measurement.matrix = measurement.nics = None
 
 
 def _drop_other_ranks(report: GroupReport) -> None:
@@ -110,7 +110,7 @@ _STEPS: list[tuple[str, Callable[[GroupReport], None]]] = [
     ("pairs measured alone or again", _drop_pair_samples),
     ("whole matrices", _summarise_matrices),
     ("passing cases other than the headline ones", _drop_ordinary_cases),
-    ("matrix summaries", _drop_matrices),
+    ("matrix summaries and each NIC's speed", _drop_matrices),
     ("serials and versions of nodes that no finding names", _drop_other_ranks),
     ("nearly all other detail", _drop_all_detail),
     ("log excerpts and the ends of long messages", _clip_findings),

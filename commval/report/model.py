@@ -40,6 +40,19 @@ class Finding(Model):
     """A stock nvbandwidth or nccl-tests command that should show the same fault."""
 
 
+class NicSpeed(Model):
+    """The best that one GPU reached through its NIC, with any partner."""
+
+    node: str
+    gpu: int
+    rail: int
+    nic: str
+    send_gbps: float
+    receive_gbps: float
+    port_gbps: float | None = None
+    """The rate that its ports should have, in GB/s."""
+
+
 class Measurement(Model):
     case: str
     verdict: Verdict
@@ -77,6 +90,7 @@ class Measurement(Model):
     heated_bandwidth_gbps: float | None = None
     """The median under heat, which nothing judges."""
     matrix: PairMatrix | None = None
+    nics: list[NicSpeed] | None = None
     gpus: list[GpuFigure] | None = None
     """Each GPU's own figure, for heat and host-bandwidth."""
 

@@ -13,7 +13,7 @@ from commval.catalogue import Shape, cases_for, profile_workloads
 from commval.errors import InputError
 from commval.units import GIB, KIB, MIB
 
-ASKED_FOR = {"host-bandwidth", "heat", "command"}
+ASKED_FOR = {"network-bandwidth", "host-bandwidth", "heat", "command"}
 
 
 def cases(type_, ranks=72, backend=Backend.CUDA, one_clique=True, **options):

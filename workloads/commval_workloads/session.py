@@ -237,7 +237,7 @@ class Session:
                 wrong_products=result.wrong_products,
             )
         if self._plan.heat:  # Nothing judges speed under heat, and these are the bulk of it.
-            result.matrix, result.rank_times_us = None, []
+            result.matrix, result.rails, result.rank_times_us = None, None, []
         return result
 
 

@@ -265,6 +265,7 @@ spec:
                               - custom-allreduce
                               - allreduce
                               - tp-cycle
+                              - network-bandwidth
                               - host-bandwidth
                               - heat
                               - command
@@ -438,20 +439,22 @@ spec:
                             rule: self.type != 'command' || (has(self.name) && has(self.command) && size(self.command)
                               > 0 && size(self.command[0]) > 0)
                           - rule: '!has(self.sizes) || self.type in [''mnnvl-memory'', ''mnnvl-bandwidth'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''network-bandwidth'',
+                              ''host-bandwidth'']'
                             message: sizes is only for mnnvl-memory, mnnvl-bandwidth, nvls-allreduce,
-                              custom-allreduce, allreduce, host-bandwidth
+                              custom-allreduce, allreduce, network-bandwidth, host-bandwidth
                             fieldPath: .sizes
                           - rule: '!has(self.thresholds) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'',
-                              ''command'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''network-bandwidth'',
+                              ''host-bandwidth'', ''command'']'
                             message: thresholds is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce,
-                              custom-allreduce, allreduce, host-bandwidth, command
+                              custom-allreduce, allreduce, network-bandwidth, host-bandwidth, command
                             fieldPath: .thresholds
                           - rule: '!has(self.iterations) || self.type in [''mnnvl-bandwidth'', ''moe-alltoall'',
-                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''host-bandwidth'']'
+                              ''nvls-allreduce'', ''custom-allreduce'', ''allreduce'', ''network-bandwidth'',
+                              ''host-bandwidth'']'
                             message: iterations is only for mnnvl-bandwidth, moe-alltoall, nvls-allreduce,
-                              custom-allreduce, allreduce, host-bandwidth
+                              custom-allreduce, allreduce, network-bandwidth, host-bandwidth
                             fieldPath: .iterations
                           - rule: '!has(self.collectives) || self.type in [''allreduce'']'
                             message: collectives is only for allreduce
@@ -598,6 +601,7 @@ spec:
                               - custom-allreduce
                               - allreduce
                               - tp-cycle
+                              - network-bandwidth
                               - host-bandwidth
                               - heat
                               - command

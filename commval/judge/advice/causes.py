@@ -81,6 +81,10 @@ def _rank(candidate: CandidateFinding) -> tuple[object, ...]:
 def _absorbs(cause: CandidateFinding, effect: CandidateFinding) -> bool:
     if cause.of_host or (effect.of_host and cause.kind is not Kind.GPU_FAULT):
         return False
+    if cause.on_network or effect.on_network:
+        same_rail = cause.topic == effect.topic and not cause.finding.suspects
+        inside = bool(effect.finding.suspects) and explains(cause.finding, effect.finding)
+        return cause.on_network and effect.on_network and (inside or same_rail)
     same_calls = cause.kind in SLOWNESS and effect.kind is Kind.HIGH_LATENCY
     if same_calls and effect.cases <= cause.cases:
         return True
@@ -106,7 +110,8 @@ def _narrowed(candidates: list[CandidateFinding]) -> list[CandidateFinding]:
     exact = [
         each.finding
         for each in candidates
-        if each.finding.scope is Scope.GPU and each.kind in _SOURCES and not each.echo
+        if each.finding.scope is Scope.GPU and each.kind in _SOURCES
+        if not (each.echo or each.on_network)
     ]
     for found in (each.finding for each in candidates if each.gpu_unknown and not each.echo):
         for other in exact:
@@ -120,7 +125,7 @@ def _without_echoes(candidates: list[CandidateFinding]) -> list[CandidateFinding
     """When one GPU fails, all that were talking to it report errors."""
     echoes = [candidate for candidate in candidates if candidate.echo]
     sources = [each for each in candidates if each.kind in _SOURCES and not each.echo]
-    sources.sort(key=lambda each: not each.fatal)
+    sources = sorted((each for each in sources if not each.on_network), key=lambda e: not e.fatal)
     sources += [
         each
         for each in candidates
@@ -252,7 +257,8 @@ def _excuses(cause: CandidateFinding, effect: CandidateFinding) -> bool:
         at_one_end = effect.finding.scope is Scope.PAIR and bool(parts & cause.not_ready)
         slowed = effect.kind in SLOWNESS or effect.kind is Kind.TRANSPORT_FALLBACK
         return slowed and (parts <= cause.not_ready or at_one_end)
-    if cause.kind is Kind.TRANSPORT_FALLBACK and effect.kind not in SLOWNESS:
+    only_slows = cause.kind is Kind.TRANSPORT_FALLBACK or cause.on_network
+    if only_slows and effect.kind not in SLOWNESS:
         return False
     return bool(effect.cases) and all(
         key in cause.excuses or (key[0], None) in cause.excuses for key in effect.cases

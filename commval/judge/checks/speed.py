@@ -166,7 +166,7 @@ def _under_tentative_floors(run: GroupRun, cases: list[_Judged]) -> Iterator[Unj
 
 
 def _nothing_to_judge_by(run: GroupRun, cases: list[_Judged]) -> Iterator[Unjudged]:
-    large = [each for each in cases if each.is_large]
+    large = [e for e in cases if e.is_large and not e.planned.workload.traits.needs_nics]
     if run.roster.size == 1:  # nothing crossed a link, which is a finding already
         return
     if not large or any(each.applied or each.has_unmet_threshold for each in large):

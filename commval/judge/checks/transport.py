@@ -27,7 +27,7 @@ def check_transport(run: GroupRun) -> Iterator[Observation]:
         return
     over_nccl = {planned.key for planned in run.cases.values() if planned.uses_nccl}
     for planned in run.cases.values():
-        for result in planned.results:
+        for result in [] if planned.workload.traits.needs_nics else planned.results:
             if path := _wrong_path(run, planned, result):
                 what = f"{planned.title} ran {path}, not over NVLink"
                 candidate, excuses = (

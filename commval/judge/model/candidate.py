@@ -52,6 +52,8 @@ class CandidateFinding:
     """Parts that started late. It is a finding only if it excuses their slowness."""
     of_host: bool = False
     """Of slowness: whether it is of the link to the host, which explains none between GPUs."""
+    on_network: bool = False
+    """Whether it is about NICs or their switches, which NVLink's faults do not touch."""
     given: bool = False
     """The caller's own finding, which is always kept."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from commval.evidence.model import PairMatrix
 from commval.judge.model.candidate import CandidateFinding, CaseKey
-from commval.report.model import Measurement
+from commval.report.model import Measurement, NicSpeed
 
 
 @dataclass(frozen=True)
@@ -43,4 +43,10 @@ class ShownMatrix:
     matrix: PairMatrix
 
 
-Observation = CandidateFinding | Untested | Unjudged | Note | Measured | ShownMatrix
+@dataclass(frozen=True)
+class ShownNics:
+    key: CaseKey
+    nics: list[NicSpeed]
+
+
+Observation = CandidateFinding | Untested | Unjudged | Note | Measured | ShownMatrix | ShownNics

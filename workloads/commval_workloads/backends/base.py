@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import torch
 
     from commval.evidence.model import Conditions, GpuHealth, RankInfo
+    from commval.evidence.nccl_nics import NicPath
+    from commval.evidence.network import Port
     from commval_workloads.backends.bootstrap import Bootstrap, Group
     from commval_workloads.backends.layout import Placement
     from commval_workloads.backends.patterns import Pattern
@@ -187,6 +189,24 @@ class HostBuffer(Protocol):
     def close(self) -> None: ...
 
 
+class Wire(Protocol):
+    """This rank's NIC. The peer makes the matching call, and each call waits for its end."""
+
+    def connect(self, peer: int) -> None: ...
+
+    def send(self, data: torch.Tensor, peer: int) -> None: ...
+
+    def receive(self, data: torch.Tensor, peer: int) -> None: ...
+
+    def path(self) -> NicPath:
+        """Of its connections so far."""
+
+    def ports(self) -> list[Port]:
+        """All of the node's, with the errors since the wire was made."""
+
+    def close(self) -> None: ...
+
+
 class Graph(Protocol):
     def replay(self) -> None: ...
 
@@ -285,6 +305,9 @@ class Backend(Protocol):
         self, group: Group, handle: Handle, capacity: int, row_bytes: int
     ) -> ExpertExchange:
         """Collective. `row_bytes` is a multiple of 16."""
+
+    def wire(self, start_library: Callable[[], object]) -> Wire:
+        """Collective over the world. It starts the collective library if it needs it."""
 
     def prove_paths(self, calls: Sequence[CollectiveCall]) -> list[PathProof]:
         """Collective over the world, after the timed runs: one proof for each call."""

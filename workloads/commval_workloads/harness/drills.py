@@ -64,6 +64,11 @@ class DataPath:
 
         self.repeat(stage, len(flat))
 
+    def stretch(self, seconds: float) -> None:
+        """After a send that took this long. Copies in memory are too fast to slow a network."""
+        if self._kind is DrillKind.SLOW:
+            time.sleep(seconds * (self._factor - 1))
+
     def _lose_link(self) -> NoReturn:
         if self._kind is DrillKind.LINKDOWN:
             time.sleep(_CULPRIT_DELAY_S)

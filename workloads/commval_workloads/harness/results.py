@@ -7,6 +7,7 @@ import numpy as np
 
 from commval.catalogue.case import Case
 from commval.evidence.model import CaseResult, GpuFigure, Mismatch, PairMatrix
+from commval.evidence.network import RailSurvey
 from commval_workloads.backends.base import PathProof
 
 _MISMATCHES_PER_RANK = 8
@@ -22,6 +23,7 @@ class Account:
     """One for each sample, in the same order on every rank."""
     path: PathProof = field(default_factory=PathProof)
     matrix: PairMatrix | None = None
+    rails: RailSurvey | None = None
     gpu: GpuFigure | None = None
     wrong_products: int = 0
     throttled: bool = False
@@ -51,6 +53,7 @@ def combine(case: Case, accounts: list[Account]) -> CaseResult:
         nvls_available=all(nvls) if nvls else None,
         host_throttled=any(account.throttled for account in accounts),
         matrix=accounts[0].matrix,
+        rails=accounts[0].rails,
         gpus=[account.gpu for account in accounts if account.gpu],
         wrong_products={
             rank: account.wrong_products
@@ -75,7 +78,7 @@ def gbps(nbytes: int, time_us: float) -> float:
 
 def _add_speed(result: CaseResult, case: Case, times_us: list[list[float]]) -> None:
     # A collective takes as long as its slowest rank. Pair copies stand each for itself.
-    samples = np.ravel(times_us) if result.matrix else np.max(times_us, axis=0)
+    samples = np.ravel(times_us) if result.matrix or result.rails else np.max(times_us, axis=0)
     lower, median, upper = map(float, np.percentile(samples, [25, 50, 75]))
     result.time_us, result.spread_us = significant(median), significant(upper - lower)
     if case.headline:

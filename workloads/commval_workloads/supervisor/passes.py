@@ -28,6 +28,17 @@ from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.mpi.launch import Launch, time_fault
 
 _FORCE_NVLS = {"NCCL_ALGO": "allreduce:NVLS"}
+# NCCL_P2P_DISABLE would hide a node's other GPUs from NCCL, and all would take the same NICs.
+# Partners are on different nodes, so without MNNVL only the network joins them.
+_OWN_NICS = {
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+    "NCCL_PXN_DISABLE": "1",
+    "NCCL_NETDEVS_POLICY": "AUTO",
+    # Left alone, NCCL gives a peer fewer channels in a larger job.
+    "NCCL_MIN_P2P_NCHANNELS": "4",
+    "NCCL_NCHANNELS_PER_NET_PEER": "4",
+}
 _ENDS_THE_RUN = (FaultKind.DEADLINE, FaultKind.WORKER_LOST)
 # The fabric has had its `timeouts.fabric`. This is for it to get over the last launch's end.
 _FABRIC_WAIT_AGAIN_SECONDS = 20
@@ -45,23 +56,29 @@ def batches(plan: Plan) -> list[Batch]:
     Under heat they run twice, since only the speed of GPUs that do nothing else can be judged.
     """
 
-    def select(forced: bool, heated: bool) -> list[WorkloadPlan]:
-        def wanted(case: Case) -> bool:
-            is_forced = plan.backend is Backend.CUDA and case.algorithm == "NVLS"
-            return is_forced == forced and not case.not_applicable
+    def needs(workload: WorkloadPlan, case: Case) -> dict[str, str]:
+        if plan.backend is not Backend.CUDA:
+            return {}
+        if workload.traits.needs_nics:
+            return _OWN_NICS
+        return _FORCE_NVLS if case.algorithm == "NVLS" else {}
+
+    def select(environment: dict[str, str], heated: bool) -> list[WorkloadPlan]:
+        def wanted(workload: WorkloadPlan, case: Case) -> bool:
+            return needs(workload, case) == environment and not case.not_applicable
 
         return [
             workload.model_copy(update={"cases": cases})
             for workload in plan.workloads
-            if (cases := list(filter(wanted, workload.cases)))
+            if (cases := [case for case in workload.cases if wanted(workload, case)])
             and (heated or workload.type is not WorkloadType.HEAT)
         ]
 
     with_work = [
-        Batch(_FORCE_NVLS if forced else {}, workloads, heated)
+        Batch(environment, workloads, heated)
         for heated in ((False, True) if plan.heat else (False,))
-        for forced in (False, True)
-        if (workloads := select(forced, heated))
+        for environment in ({}, _FORCE_NVLS, _OWN_NICS)
+        if (workloads := select(environment, heated))
     ]
     # A plan without cases still needs its ranks' names and readings.
     return with_work or [Batch({}, [], False)]

@@ -116,4 +116,4 @@ def _bare_part(part: Evidence) -> Evidence:
 def _bare(case: CaseResult) -> CaseResult:
     # A few mismatches out of many would point at the wrong pair, so the one kept names no peer.
     wrong = [Mismatch(rank=first.rank, count=first.count) for first in case.mismatches[:1]]
-    return _lean(case.model_copy(update={"matrix": None, "mismatches": wrong}))
+    return _lean(case.model_copy(update={"matrix": None, "rails": None, "mismatches": wrong}))

@@ -18,6 +18,7 @@ from commval_workloads.backends.cpu.kernels import (
     SharedPool,
 )
 from commval_workloads.backends.cpu.memory import SharedMemory, available_bytes
+from commval_workloads.backends.cpu.wire import SocketWire
 from commval_workloads.backends.patterns import Bits, Pattern
 from commval_workloads.errors import CapabilityMissing
 
@@ -113,6 +114,9 @@ class CpuBackend:
         self, group: Group, handle: base.Handle, capacity: int, row_bytes: int
     ) -> base.ExpertExchange:
         return SharedExperts(group, capacity, row_bytes, self._timeout_s)
+
+    def wire(self, start_library: Callable[[], object]) -> base.Wire:
+        return SocketWire(self._options)
 
     def prove_paths(self, calls: Sequence[base.CollectiveCall]) -> list[base.PathProof]:
         return [base.PathProof(transports=("gloo",)) for _ in calls]

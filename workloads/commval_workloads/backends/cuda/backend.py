@@ -34,6 +34,7 @@ from commval_workloads.backends.cuda.team import CONTROL_BYTES, Seat, Team, resi
 from commval_workloads.backends.cuda.timing import CudaGraph, EventStopwatch
 from commval_workloads.backends.cuda.vmm import Vmm
 from commval_workloads.backends.cuda.window import multicast_window, peer_window, require_multicast
+from commval_workloads.backends.cuda.wire import NcclWire
 from commval_workloads.backends.patterns import Pattern
 from commval_workloads.errors import CapabilityMissing, DeviceError, SetupError
 
@@ -152,6 +153,11 @@ class CudaBackend:
             on_failure.pop_all()
         self._teams.append(Team(window, module, seat))
         return self._teams[-1]
+
+    def wire(self, start_library: Callable[[], object]) -> NcclWire:
+        self._witness.watch_nics()
+        start_library()
+        return NcclWire(self.device, self.synchronize, self._witness.nic_path)
 
     def prove_paths(self, calls: Sequence[CollectiveCall]) -> list[PathProof]:
         return self._witness.prove(calls, self.synchronize)

@@ -5,17 +5,19 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from commval.evidence.nccl_log import NcclLog
+from commval.evidence.nccl_nics import NicLog, NicPath
 from commval.evidence.redaction import REPORTED_SETTINGS, Redactor
 from commval_workloads.backends.base import CollectiveCall, PathProof
 
 _CONNECTIONS = "INIT"
 _CONNECTIONS_AND_CALLS = "INIT,TUNING"
+_CONNECTIONS_AND_NICS = "INIT,NET"
 _FOLLOW_EVERY_S = 1.0
 
 
@@ -58,6 +60,7 @@ class NcclWitness:
         self._paths = (Path(self._folder.name, f"{number}.log") for number in count())
         self._read_up_to: dict[Path, int] = {}
         self._whole_run, self._this_call = NcclLog(), NcclLog()
+        self._nics: NicLog | None = None
         self._lock, self._closed = threading.RLock(), threading.Event()
         os.environ["NCCL_DEBUG"] = "INFO"
         self._log_to_new_file(_CONNECTIONS if reload_logging else _CONNECTIONS_AND_CALLS)
@@ -76,6 +79,19 @@ class NcclWitness:
                 synchronize()
                 proofs.append(self._proof())
         return proofs
+
+    def watch_nics(self) -> None:
+        """Before the first communicator, as NCCL names its NICs while it makes one."""
+        if self._nics is None:
+            self._nics = NicLog()
+            self._log_to_new_file(_CONNECTIONS_AND_NICS)
+            if self._reload_logging:
+                self._reload_logging()
+
+    def nic_path(self, partners: Collection[int]) -> NicPath:
+        with self._lock:
+            self._read_new_lines()
+            return self._nics.path(partners) if self._nics else NicPath()
 
     def close(self) -> None:
         self._closed.set()
@@ -143,5 +159,7 @@ class NcclWitness:
         line = before + level + self._redact(warning)  # NcclLog cuts long warnings short.
         self._whole_run.feed(line)
         self._this_call.feed(line)
+        if self._nics:
+            self._nics.feed(line)
         if self._verbose or level:
             sys.stderr.write(line)

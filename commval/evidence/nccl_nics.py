@@ -1,0 +1,62 @@
+"""Reads one rank's NCCL log for the NICs that its sends and receives went through.
+
+A channel's line gives only a device's number. The line that names it, whatever the network plugin,
+needs NET in NCCL_DEBUG_SUBSYS.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+_HCA = re.compile(r"NET/.* : GPU Direct RDMA \w+ for HCA (\d{1,4}) '([^']{1,256})'")
+_DEVICES = re.compile(r"NET/(?:IB|Socket) : Using(.*)")
+_DEVICE = re.compile(r"\[(\d{1,4})\]([^:\s]{1,64}):")
+# Rings and trees are connection 0 of a channel. Sends and receives have others.
+_CHANNEL = re.compile(
+    r"Channel \d+(?:/[1-9])? ?: (?P<source>\d+)\[\w+\] -> (?P<destination>\d+)\[\w+\]"
+    r"(?: \[\w+\])? via (?:NET/(?P<net>[^/]+)/(?P<device>\d+)(?P<relay>\(\d+\))?|(?P<other>\w+))"
+)
+_DATA_DIRECT = "_dma"
+
+
+@dataclass(frozen=True)
+class NicPath:
+    """How one rank's data left and reached its node."""
+
+    transports: tuple[str, ...] = ()
+    nics: tuple[str, ...] = ()
+    staged: bool = False
+    excerpt: str = ""
+
+
+class NicLog:
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._channels: list[re.Match[str]] = []
+
+    def feed(self, line: str) -> None:
+        message = line.partition("NCCL INFO ")[2].strip()
+        if found := _HCA.match(message):
+            self._names[found[1]] = found[2]
+        elif found := _DEVICES.match(message):
+            self._names |= dict(_DEVICE.findall(found[1]))
+        elif found := _CHANNEL.match(message):
+            self._channels.append(found)
+
+    def path(self, partners: Collection[int]) -> NicPath:
+        """Of the connections with these ranks."""
+        transports: dict[str, str] = {}
+        nics: set[str] = set()
+        staged = False
+        for channel in self._channels:
+            if not any(int(channel[end]) in partners for end in ("source", "destination")):
+                continue
+            # PXN sends over NVLink to another GPU, and through that one's NIC.
+            name = channel["other"] or ("PXN" if channel["relay"] else f"NET/{channel['net']}")
+            transports.setdefault(name, f"NCCL INFO {channel.string}")
+            if name.startswith("NET/"):
+                staged |= "GDRDMA" not in channel.string
+                fused = self._names.get(channel["device"], f"{name}/{channel['device']}")
+                nics.update(each.removesuffix(_DATA_DIRECT) for each in fused.split("+"))
+        excerpt = "\n".join(transports.values())
+        return NicPath(tuple(transports), tuple(sorted(nics)), staged, excerpt)
