@@ -159,7 +159,7 @@ class GpuFigure(Model):
 
     rank: int
     gbps: float | None = None
-    """Of its fastest copy to or from host memory."""
+    """The median of its copies to or from host memory."""
     tflops: float | None = None
     """Of its matrix products."""
     conditions: Conditions | None = None

@@ -108,6 +108,12 @@ def test_slow_copies_are_put_down_to_heat_only_on_the_gpu_that_is_hot(hot_rank, 
     assert (str(found.suspects[0]), found.next_step[: len(advice)]) == ("n1 GPU 1", advice)
 
 
+def test_a_gpu_that_was_slow_while_cool_gets_no_advice_about_cooling():
+    group = Group("mnnvl-bandwidth", heat=True, faults=[SlowGpu(5, 0.3)])
+    group.evidence.health_after[5].conditions.throttle_reasons = ["sw-thermal"]
+    assert [each.next_step[:8] for each in group.judge().findings] == ["Drain n1"]
+
+
 @pytest.mark.parametrize(
     ("before", "after", "expected", "noted"),
     [

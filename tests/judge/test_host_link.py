@@ -62,7 +62,7 @@ def test_neither_nvlinks_bounds_nor_other_groups_judge_it():
 
 def test_a_threshold_replaces_the_comparison():
     def against(least):
-        thresholds = [{"size": "256Mi", "minBusBandwidthGBps": least}]
+        thresholds = [{"size": "512Mi", "minBusBandwidthGBps": least}]
         return copying(Group({"type": "host-bandwidth", "thresholds": thresholds}), [5], 30, {})
 
     assert [against(least).found() for least in (25, 40, 90)] == [

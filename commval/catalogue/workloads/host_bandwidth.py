@@ -8,7 +8,7 @@ from commval.catalogue.shape import Shape
 from commval.errors import InputError
 from commval.units import GIB, MIB, format_size
 
-_SIZE = 256 * MIB
+_SIZE = 512 * MIB  # as nvbandwidth copies
 _MOST_PINNED = 4 * GIB  # Each rank's is charged to the pod, which is killed if it has too little.
 _NAMES = {Direction.WRITE: "GPU to host", Direction.READ: "host to GPU"}
 

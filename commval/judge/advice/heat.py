@@ -22,7 +22,8 @@ def check_cooling(nodes: list[str]) -> str:
 
 
 def advise_on_heat(run: GroupRun, candidates: list[CandidateFinding]) -> None:
-    readings = (*run.evidence.health_before, *run.evidence.health_after)
+    # Just after heat a GPU may still be throttled, which it was not when its speed was judged.
+    readings = (*run.evidence.health_before, *(() if run.plan.heat else run.evidence.health_after))
     hot = {each.rank for each in readings if is_too_hot(each.conditions)}
     hot_parts = run.roster.parts_named(hot)
     for candidate in candidates:

@@ -4,6 +4,8 @@ A node's GPUs take turns, because they may share a PCIe switch or a CPU's memory
 rank runs on the CPUs nearest to its GPU, so that is where its memory is.
 """
 
+from statistics import median
+
 import torch
 
 from commval.api.model import Direction
@@ -25,7 +27,7 @@ def run(context: Context) -> None:
     node = context.nodes[context.rank]
     own_turn = context.nodes[: context.rank].count(node)
     stopwatch, conditions = backend.stopwatch(one_sided=True), None
-    # Whole passes, not repeats in a row, so that one passing disturbance cannot spoil them all.
+    # Whole passes, not repeats in a row, so that one passing disturbance cannot spoil most.
     for number in range(case.warmups + case.iterations):
         for turn in range(context.nodes.count(node)):
             context.barrier()
@@ -34,9 +36,9 @@ def run(context: Context) -> None:
                 _copy(context, target, source, Bits(context.seed(context.rank, number)), stopwatch)
                 conditions = context.monitor.conditions()  # before the link slows down to idle
     context.account.size_bytes = size
-    fastest = min(stopwatch.laps_us()[case.warmups :])
+    time_us = median(stopwatch.laps_us()[case.warmups :])
     context.account.gpu = GpuFigure(
-        rank=context.rank, gbps=gbps(size, fastest), conditions=conditions
+        rank=context.rank, gbps=gbps(size, time_us), conditions=conditions
     )
 
 
