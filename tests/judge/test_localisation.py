@@ -18,6 +18,7 @@ from lab.simulated_rack import (
     SlowGpu,
     SlowPair,
     rack_evidence,
+    rack_plan,
     slow_tray,
 )
 from tests.judge.builders import STILL, Group, outline
@@ -326,3 +327,12 @@ def test_two_halves_that_are_slow_with_each_other_name_no_gpu(model, expected):
     if model == "H100 NVL":
         group.set_health(fabric_state=0, cluster_uuid=None)
     assert group.found() == [expected]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "named"), [(SlowGpu(30), ("gpu", (30,))), (SlowPair(30, 55, 0.5), ("pair", (30, 55)))]
+)
+def test_cells_that_were_slow_in_passing_blame_nobody_in_a_large_clique(fault, named):
+    plan = rack_plan(nodes=144)
+    assert benchmark.named_parts(judge_group(plan, rack_evidence(plan, fault))) == [named]

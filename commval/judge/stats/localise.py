@@ -124,8 +124,11 @@ def _add_alone(slowness: Slowness, alone: AloneSpeeds, levels: Levels) -> None:
         if is_suspect and (usual := alone.healthy_for(pair)) and alone.is_slow(pair, gbps):
             slowness.pairs[pair] = Shortfall(gbps, usual.gbps)
     # Where there were too many to measure again, a sample alone would point at chance ends.
-    ends = {rank for pair in slowness.pairs for rank in pair}
-    for pair in list(strays)[limits.RECHECKED_CELLS :]:
+    # But a large matrix has as many cells that were slow in passing, and their sample is fast.
+    lasting = [p for p in slowness.pairs if slowness.sides.keys().isdisjoint(enumerate(p))]
+    ends = {rank for pair in lasting for rank in pair}
+    rest = list(strays)[limits.RECHECKED_CELLS :]
+    for pair in rest if 2 * len(lasting) > limits.RECHECKED_CELLS else ():
         if pair not in alone.rechecked and not ends.isdisjoint(pair):
             slowness.pairs[pair] = Shortfall(strays[pair], levels.expected(pair))
     if within := alone.within_node:
