@@ -62,7 +62,7 @@ def run(
     ] = False,
     output: OutputOption = OutputFormat.TEXT,
 ) -> None:
-    """Run a validation without a cluster: on this machine, or on hosts by mpirun."""
+    """Run a validation without a cluster: on this machine, on hosts over ssh, or in a Slurm job."""
     from commval.api.model import Backend, HandleType
     from commval.cli.run_progress import RunProgress
     from commval.drill import parse_drill
@@ -71,6 +71,7 @@ def run(
     from commval.loading.loader import load_resources
     from commval_workloads.supervisor.local import Layout
     from commval_workloads.supervisor.local_run import run_resources
+    from commval_workloads.supervisor.slurm import find_allocation
 
     if inject and len(inject) > 1:
         raise InputError("--inject takes one drill for each run")
@@ -83,6 +84,7 @@ def run(
         spec.handle_type = HandleType(handle_type or spec.handle_type)
         spec.baselines = baselines + spec.baselines
     with RunProgress(verbose=verbose) as progress:
-        layout = Layout(ranks, ranks_per_node, hostfile, share_gpu)
+        allocation = None if hostfile else find_allocation()
+        layout = Layout(ranks, ranks_per_node, hostfile, share_gpu, allocation)
         report = run_resources(resources, layout, drill, progress)
     finish(report, output)

@@ -46,7 +46,7 @@ def _furnish() -> None:
 
 def _be_init(command: Sequence[str]) -> int:
     """Process 1 inherits every orphan, and has to collect them."""
-    child = os.posix_spawnp(command[0], command, os.environ)
+    child = os.posix_spawnp(command[0], list(command), os.environ)
     while True:
         try:
             pid, status = os.wait()

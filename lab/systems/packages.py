@@ -35,5 +35,7 @@ def unpack() -> None:
     for package in apt.glob("archives/*.deb"):
         files = subprocess.check_output(["dpkg-deb", "--fsys-tarfile", package])
         subprocess.run(["tar", "-x", "--keep-directory-symlink"], input=files, cwd=ROOT, check=True)
+    for program in list(ROOT.glob("usr/sbin/*-wlm")):  # as Slurm's install scripts would
+        program.with_name(program.name.removesuffix("-wlm")).symlink_to(program.name)
     shutil.rmtree(apt)
     stamp.write_text("\n".join(PACKAGES))

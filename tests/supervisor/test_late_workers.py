@@ -15,7 +15,7 @@ def test_the_wait_for_workers_costs_no_run_time(monkeypatch):
     clock, plan, left = Mock(), make_plan(run=300), []
     clock.monotonic.return_value = 0
 
-    def ask_agents(addresses, timeout):
+    def ask_agents(addresses, remote_shell, timeout):
         clock.monotonic.return_value += 400
         if clock.monotonic() < 1000:
             return dict.fromkeys(addresses, Unreachable("no such host"))

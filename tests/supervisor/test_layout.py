@@ -35,7 +35,25 @@ def test_hostfiles_in_the_usual_forms(hostfile, text):
 
 
 @pytest.mark.parametrize(
-    "line", ["-oProxyCommand=x", "a;b", "a slots=0", "a slots=x", "a b", "a:0"]
+    ("line", "hosts"),
+    [
+        ("tray-[08-11] slots=4", "tray-08 tray-09 tray-10 tray-11"),
+        ("n[9-10,3].example:4", "n9.example n10.example n3.example"),
+        ("r[1-2]t[01-02],spare slots=4", "r1t01 r1t02 r2t01 r2t02 spare"),
+    ],
+)
+def test_a_range_stands_for_its_hosts_in_order(hostfile, line, hosts):
+    assert list(read_hostfile(hostfile(line)).items()) == [(host, 4) for host in hosts.split()]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-oProxyCommand=x", "a;b", "a slots=0", "a slots=x", "a b", "a:0", "a,-oProxyCommand=x"),
+        *("a[2-1]", "a[1-", "a]", "a[]", "a[x-y]", "a[[1]]", "a,", "a[1,]"),
+        *("a[1-999999999]", "a" + "[1-999]" * 9, "a" + "[1]" * 999),
+    ],
+    ids=lambda line: line[:20],
 )
 def test_a_bad_hostfile_line_is_named(hostfile, line):
     with pytest.raises(InputError, match="line 2"):
@@ -46,6 +64,7 @@ def test_a_bad_hostfile_line_is_named(hostfile, line):
     ("text", "options", "problem"),
     [
         ("# nothing", {}, "names no host"),
+        ("a[1-5000]\n" * 21, {}, "more than 100,000 hosts"),
         ("a slots=2\nb slots=4", {}, "same number of slots"),
         ("a\nb", {}, "states no slots"),
         ("a slots=2\nb slots=2", {"ranks": 6}, "does not match"),

@@ -1,4 +1,4 @@
-"""A validation with no cluster: which groups to run, on this machine or on a hostfile's hosts."""
+"""A validation with no cluster: which groups to run, here, on a hostfile's hosts or in Slurm."""
 
 import os
 import socket
@@ -16,6 +16,7 @@ from commval.drill import INJECT_VARIABLE, Drill, parse_drill
 from commval.errors import InputError
 from commval.evidence.framing import plan_environment
 from commval_workloads.supervisor.mpi.hosts import read_hostfile
+from commval_workloads.supervisor.slurm import Allocation
 
 DEFAULT_CPU_RANKS = 4
 _MODULES = {
@@ -32,19 +33,29 @@ _PRETEND = "node-"
 
 @dataclass(frozen=True)
 class Layout:
-    """The flags of `commval run` that place ranks."""
+    """What places the ranks of `commval run`: its flags, and the Slurm job that it is in."""
 
     ranks: int | None = None
     ranks_per_node: int | None = None
     hostfile: Path | None = None
     share_gpu: bool = False
+    allocation: Allocation | None = None
+
+    @property
+    def source(self) -> str | None:
+        """What names the hosts. None if every rank runs on this machine."""
+        if self.hostfile:
+            return "the hostfile"
+        return f"Slurm job {self.allocation.job}" if self.allocation else None
 
 
 def plan_groups(name: str, spec: ValidationSpec, layout: Layout) -> list[Plan]:
     if layout.share_gpu and spec.backend is not Backend.CUDA:
         raise InputError("--share-gpu is for the cuda backend")
     if layout.hostfile:
-        nodes, per_node = _real_nodes(spec, layout, layout.hostfile)
+        nodes, per_node = _hostfile_nodes(spec, layout, layout.hostfile)
+    elif layout.allocation:
+        nodes, per_node = _allocated_nodes(spec, layout, layout.allocation)
     else:
         nodes, per_node = _local_nodes(spec, layout)
         if len(nodes) > 1 and spec.handle_type is HandleType.AUTO:
@@ -142,7 +153,7 @@ def _local_nodes(spec: ValidationSpec, layout: Layout) -> tuple[list[str], int]:
     return [f"{_PRETEND}{place}" for place in range(ranks // per_node)], per_node
 
 
-def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[list[str], int]:
+def _hostfile_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[list[str], int]:
     slots = read_hostfile(hostfile)
     stated = {count for count in slots.values() if count}
     per_node = layout.ranks_per_node or spec.gpus_per_node
@@ -154,12 +165,35 @@ def _real_nodes(spec: ValidationSpec, layout: Layout, hostfile: Path) -> tuple[l
     if per_node is None and not stated and not layout.ranks:
         raise InputError(f"{hostfile} states no slots=N; add them, or give --ranks-per-node")
     per_node = per_node or min(stated, default=0) or max(1, (layout.ranks or 0) // len(slots))
-    if layout.ranks not in (None, per_node * len(slots)):
-        raise InputError(
-            f"--ranks {layout.ranks} does not match {hostfile}: its {len(slots)} hosts "
-            f"of {per_node} ranks make {per_node * len(slots)}"
-        )
+    _check_ranks(layout, len(slots), per_node)
     return list(slots), per_node
+
+
+def _allocated_nodes(
+    spec: ValidationSpec, layout: Layout, allocation: Allocation
+) -> tuple[list[str], int]:
+    """A job's tasks say nothing of its GPUs: one task for each node is usual."""
+    nodes = allocation.nodes
+    per_node = layout.ranks_per_node or spec.gpus_per_node
+    if per_node is None and layout.ranks:
+        per_node = max(1, layout.ranks // len(nodes))
+    if spec.backend is Backend.CPU:
+        per_node = per_node or allocation.tasks_per_node or DEFAULT_CPU_RANKS
+    if not (per_node := per_node or allocation.gpus_per_node):
+        raise InputError(
+            f"{layout.source} states no GPUs for each node; ask Slurm for --gpus-per-node, "
+            "or give --ranks-per-node"
+        )
+    _check_ranks(layout, len(nodes), per_node)
+    return nodes, per_node
+
+
+def _check_ranks(layout: Layout, hosts: int, per_node: int) -> None:
+    if layout.ranks not in (None, per_node * hosts):
+        raise InputError(
+            f"--ranks {layout.ranks} does not match {layout.source}: its {hosts} hosts "
+            f"of {per_node} ranks make {per_node * hosts}"
+        )
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan
@@ -35,6 +36,8 @@ def run_resources(
     require_packages(backend)
     plans = _plans(resources, layout)
     mpirun = find_mpirun()
+    if layout.allocation:
+        mpirun = replace(mpirun, remote_shell=layout.allocation.remote_shell)
     sites = []
     for plan, spec in plans:
         check_drills(drill, plan)
@@ -43,10 +46,10 @@ def run_resources(
             LaunchConfig(
                 mpirun,
                 observer,
-                addresses=plan.nodes if layout.hostfile else None,
+                addresses=plan.nodes if layout.source else None,
                 environment=environment,
                 drill=drill,
-                node_environments={} if layout.hostfile else gpu_orders(plan, environment),
+                node_environments={} if layout.source else gpu_orders(plan, environment),
             )
         )
 
@@ -60,7 +63,7 @@ def run_resources(
         supervisor = Supervisor(plan, config, EvidenceWriter(lambda _lines: None))
         evidence = supervisor.run()
         interrupted = supervisor.interrupted
-        missing = _missing_nodes(plan, spec) if layout.hostfile else []
+        missing = _missing_nodes(plan, spec, layout.source) if layout.source else []
         groups.append(judge_group(plan, evidence, findings=missing))
     if len(resources) > 1:
         # Their specs differ, so their speeds are no measure of each other.
@@ -87,15 +90,15 @@ def _announcement(plan: Plan, drill: Drill | None) -> str:
     return f"{text}, with the drill {drill}" if drill else text
 
 
-def _missing_nodes(plan: Plan, spec: ValidationSpec) -> list[Finding]:
+def _missing_nodes(plan: Plan, spec: ValidationSpec, source: str) -> list[Finding]:
     expected = spec.target.expected_nodes or 0
     if expected <= len(plan.nodes):
         return []
     return [
         Finding(
             kind=FindingKind.MISSING_NODES,
-            message=f"The spec expects {expected} nodes, and the hostfile has {len(plan.nodes)}.",
-            next_step="Add the other hosts to the hostfile, or change target.expectedNodes.",
+            message=f"The spec expects {expected} nodes, and {source} has {len(plan.nodes)}.",
+            next_step="Run it on the other hosts too, or change target.expectedNodes.",
         )
     ]
 

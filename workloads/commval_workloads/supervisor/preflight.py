@@ -13,6 +13,7 @@ from commval_workloads.supervisor.mpi.launch import time_fault
 
 _ANSWER_SECONDS = 20.0
 _RETRY_SECONDS = 0.5
+_WITHOUT_A_PROMPT = "ssh reaches each host without a prompt"
 
 
 def find_hosts(plan: Plan, config: LaunchConfig, deadline: Deadline) -> list[Host] | Fault:
@@ -59,7 +60,8 @@ def _wait_for_answers(
     while True:
         waiting = [address for address in addresses if address not in answers]
         unreachable = {}
-        for address, reply in ask_agents(waiting, _ANSWER_SECONDS).items():
+        replies = ask_agents(waiting, config.mpirun.remote_shell, _ANSWER_SECONDS)
+        for address, reply in replies.items():
             if isinstance(reply, Answer):
                 answers[str(address)] = reply
             else:
@@ -81,12 +83,12 @@ def _unreachable(
     present = {answer.node if config.in_workers else address for address, answer in answers.items()}
     nodes = [node for node in plan.nodes if node not in present]
     reason = next(iter(unreachable.values())).reason
+    way_in = "srun reaches each node" if config.mpirun.remote_shell else _WITHOUT_A_PROMPT
     fault = _setup(
         f"Could not start commval on {some(nodes or list(unreachable))}: {reason}",
         "Check the worker pods' logs, cluster DNS, and that no NetworkPolicy blocks the launcher."
         if config.in_workers
-        else "Check that ssh reaches each host without a prompt, and that commval is installed "
-        "there at the same path as here.",
+        else f"Check that {way_in}, and that commval is installed there at the same path as here.",
     )
     fault.nodes = nodes
     return fault

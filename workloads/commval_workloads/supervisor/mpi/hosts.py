@@ -16,10 +16,13 @@ from pathlib import Path
 from commval import limits
 from commval.errors import InputError
 from commval_workloads.agent import ANSWER_PREFIX
+from commval_workloads.supervisor.mpi.host_ranges import expand_hosts
 
-_HOST_LINE = re.compile(r"(\w[\w.@-]*)(?::([0-9]{1,6}))?((?:\s+[\w-]+\s*=\s*\S+)*)", re.ASCII)
+_HOST_LINE = re.compile(r"([^\s:]+)(?::([0-9]{1,6}))?((?:\s+[\w-]+\s*=\s*\S+)*)", re.ASCII)
+_HOST = re.compile(r"\w[\w.@-]*", re.ASCII)
 _SLOTS = re.compile(r"\sslots\s*=\s*(\S+)")
 _PARALLEL_SESSIONS = 64
+_LISTED_HOSTS = 100_000  # with repeats: a line for each rank is a usual form
 
 
 @dataclass(frozen=True)
@@ -55,32 +58,48 @@ def read_hostfile(path: Path) -> dict[str, int | None]:
     if len(text) > limits.SPEC_FILE_BYTES:
         raise InputError(f"{path}: the hostfile is over the limit of 1Mi")
     hosts: dict[str, int | None] = {}
+    listed = 0
     for number, raw_line in enumerate(text.splitlines(), start=1):
         if not (line := raw_line.partition("#")[0].strip()):
             continue
-        match = _HOST_LINE.fullmatch(line)
-        stated = _SLOTS.search(line)
-        slots = stated[1] if stated else match and match[2]
-        if not match or (slots and not re.fullmatch("[1-9][0-9]{0,5}", slots)):
-            raise InputError(
-                f"{path}, line {number}: expected HOST or HOST slots=N, found {line[:80]!r}"
-            )
-        host, count = match[1], int(slots) if slots else None
-        hosts[host] = (hosts[host] or 1) + (count or 1) if host in hosts else count
+        try:
+            names, count = _read_line(line)
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
+        if (listed := listed + len(names)) > _LISTED_HOSTS:
+            raise InputError(f"{path}: the hostfile lists more than {_LISTED_HOSTS:,} hosts")
+        for host in names:
+            hosts[host] = (hosts[host] or 1) + (count or 1) if host in hosts else count
     if not hosts:
         raise InputError(f"{path}: the hostfile names no host")
     return hosts
 
 
+def _read_line(line: str) -> tuple[list[str], int | None]:
+    match = _HOST_LINE.fullmatch(line)
+    stated = _SLOTS.search(line)
+    slots = stated[1] if stated else match and match[2]
+    names = expand_hosts(match[1]) if match else []
+    if not (names and all(map(_HOST.fullmatch, names))) or (
+        slots and not re.fullmatch("[1-9][0-9]{0,5}", slots)
+    ):
+        raise InputError(f"expected HOST or HOST slots=N, found {line[:80]!r}")
+    return names, int(slots) if slots else None
+
+
 def ask_agents(
-    addresses: Sequence[str | None], timeout: float, end_run: str | None = None
+    addresses: Sequence[str | None],
+    remote_shell: Sequence[str],
+    timeout: float,
+    end_run: str | None = None,
 ) -> dict[str | None, Answer | Unreachable]:
     """Runs the agent on each host, by the same way in that mpirun takes."""
     command = [sys.executable, "-P", "-m", "commval_workloads.agent"]
     command += ["--end", end_run] if end_run else []
     distinct = list(dict.fromkeys(addresses))
     with ThreadPoolExecutor(_PARALLEL_SESSIONS) as pool:
-        answers = pool.map(lambda address: _ask(_on_host(address, command), timeout), distinct)
+        commands = [_on_host(address, remote_shell, command) for address in distinct]
+        answers = pool.map(lambda each: _ask(each, timeout), commands)
         return dict(zip(distinct, answers, strict=True))
 
 
@@ -90,12 +109,12 @@ def is_this_machine(address: str | None) -> bool:
     return address in (None, "localhost", "127.0.0.1", name, name.partition(".")[0])
 
 
-def _on_host(address: str | None, command: list[str]) -> list[str]:
+def _on_host(address: str | None, remote_shell: Sequence[str], command: list[str]) -> list[str]:
     if address is None or is_this_machine(address):
         return command
     agent = os.environ.get("OMPI_MCA_plm_rsh_agent", "").partition(":")[0].split()  # noqa: SIM112
     arguments = os.environ.get("OMPI_MCA_plm_rsh_args", "").split()  # noqa: SIM112
-    return [*(agent or ["ssh"]), *arguments, address, shlex.join(command)]
+    return [*(remote_shell or [*(agent or ["ssh"]), *arguments]), address, shlex.join(command)]
 
 
 def _ask(command: list[str], timeout: float) -> Answer | Unreachable:

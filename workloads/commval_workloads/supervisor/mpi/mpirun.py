@@ -31,7 +31,12 @@ _SETTINGS = {
     "odls_base_sigkill_timeout": "0",
     "orte_keep_fqdn_hostnames": "1",
 }
-_ONE_MACHINE_SETTINGS = {"btl": "self,vader", "oob_tcp_if_include": "lo", "plm": "isolated"}
+_ONE_MACHINE_SETTINGS = {
+    "btl": "self,vader",
+    "oob_tcp_if_include": "lo",
+    "plm": "isolated",
+    "ras": "^slurm",
+}
 _DEFAULT_HOSTS = ("OMPI_MCA_orte_default_hostfile", "OMPI_MCA_orte_set_default_slots")
 
 
@@ -39,6 +44,8 @@ _DEFAULT_HOSTS = ("OMPI_MCA_orte_default_hostfile", "OMPI_MCA_orte_set_default_s
 class Mpirun:
     path: str
     major_version: int
+    remote_shell: tuple[str, ...] = ()
+    """What runs a command on another host, in place of ssh and of the user's choice."""
 
     def rank_defaults(self) -> dict[str, str]:
         """mpi4py's wheel finds only a libmpi in the system's folders, which may be another's."""
@@ -84,10 +91,26 @@ class Mpirun:
             **{f"OMPI_MCA_{name}": value for name, value in settings.items()},
             "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
             **{name: value for name, value in os.environ.items() if name not in _DEFAULT_HOSTS},
+            **({} if _on_one_machine(hosts) else self._remote_shell_settings()),
             **exported,
             # Launches side by side would race to make and remove a shared session folder.
             "TMPDIR": str(folder),
         }
+
+    def _remote_shell_settings(self) -> dict[str, str]:
+        """Left to itself, mpirun would start a daemon on every node of a Slurm job, each time."""
+        if not self.remote_shell:
+            return {}
+        prefix, method = ("OMPI", "rsh") if self.major_version < 5 else ("PRTE", "ssh")
+        settings = {
+            "ras": "^slurm",
+            "plm": method,
+            f"plm_{method}_agent": " ".join(self.remote_shell),
+            f"plm_{method}_args": "",
+            # Slurm ends a step whose process goes into the background.
+            "orte_leave_session_attached": "1",
+        }
+        return {f"{prefix}_MCA_{name}": value for name, value in settings.items()}
 
 
 def _on_one_machine(hosts: Sequence[Host]) -> bool:

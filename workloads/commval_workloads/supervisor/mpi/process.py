@@ -89,7 +89,7 @@ class MpiProcess:
         """Ends what is left of the launch on every host, and says which hosts are gone."""
         # This machine too: an ssh to a dead host may outlive mpirun.
         addresses = [None, *(host.address for host in self._hosts)]
-        answers = ask_agents(addresses, SWEEP_SECONDS, self._run)
+        answers = ask_agents(addresses, self._config.mpirun.remote_shell, SWEEP_SECONDS, self._run)
         lost = {}
         for host in self._hosts:
             answer = answers[host.address]
