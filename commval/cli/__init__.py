@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 from commval import __version__
-from commval.cli import analyze, baseline, doctor, lint, plan, report, run, start
+from commval.cli import (
+    analyze,
+    baseline,
+    doctor,
+    history,
+    holds,
+    lint,
+    plan,
+    report,
+    retest,
+    run,
+    start,
+    status,
+)
 from commval.errors import InputError
 
 EXIT_BAD_INPUT = 2
@@ -22,12 +35,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(status.status)
 app.command()(start.start)
+app.command()(report.report)
+app.command()(retest.retest)
+app.command()(holds.release)
+app.command()(holds.hold)
+app.command()(history.history)
 app.command()(run.run)
 app.command()(lint.lint)
 app.command()(plan.plan)
 app.command()(doctor.doctor)
-app.command()(report.report)
 app.command()(analyze.analyze)
 app.command()(baseline.baseline)
 

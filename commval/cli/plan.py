@@ -21,7 +21,7 @@ class PlanFormat(StrEnum):
 
 
 def plan(
-    file: Annotated[Path, typer.Argument(help="Validations or schedules.")],
+    file: Annotated[Path, typer.Argument(help="Validations, schedules or gates.")],
     namespace: NamespaceOption = None,
     context: ContextOption = None,
     kubeconfig: KubeconfigOption = None,

@@ -50,11 +50,11 @@ def report(
             from commval_operator.commands.installation import find_operator
             from commval_operator.commands.reports import find_validation, load_report
 
-            namespace = namespace or find_operator(client, None).namespace
-            validation = find_validation(client, namespace, name.rsplit("/", 1)[-1])
+            operator = find_operator(client, namespace)
+            validation = find_validation(client, operator.namespace, name.rsplit("/", 1)[-1])
             if wait or patience:
                 validation = watch(client, validation, patience)
-            whole = load_report(client, validation)
+            whole = load_report(client, operator, validation)
     finish(excerpt(whole, group or [], node or []) if group or node else whole, output)
 
 

@@ -82,6 +82,8 @@ def start(
         raise InputError("give one of --rack, --node, --pods and --all, or --from a schedule")
     if peers is not None and not (node or pods):
         raise InputError("--peers goes with --node or --pods")
+    if pods_namespace and pods is None:
+        raise InputError("--pods-namespace goes with --pods")
     if detach and timeout:
         raise InputError("--detach does not wait, so it takes no --timeout")
     patience = seconds("--timeout", timeout)
@@ -114,12 +116,12 @@ def start(
         )
         manifest = draft(client, operator, request).manifest(operator.namespace, name)
         if dry_run:
-            show_manifests([manifest])
+            show_manifest(manifest)
         validation = submit(client, manifest)
         if detach:
             typer.echo(validation.meta.name)
             return
-        report = load_report(client, watch(client, validation, patience))
+        report = load_report(client, operator, watch(client, validation, patience))
     finish(report, output)
 
 
@@ -133,10 +135,10 @@ def submit(client: "Client", manifest: "Json") -> "Validation":
     return validation
 
 
-def show_manifests(manifests: list["Json"]) -> NoReturn:
+def show_manifest(manifest: "Json") -> NoReturn:
     import yaml
 
-    typer.echo(yaml.safe_dump_all(manifests, sort_keys=False), nl=False)
+    typer.echo(yaml.safe_dump(manifest, sort_keys=False), nl=False)
     raise typer.Exit
 
 

@@ -7,10 +7,21 @@ import pytest
 import yaml
 
 from commval import cli
+from commval.evidence.framing import encode_evidence
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Corrupts
+from lab.standins.behaviours import Script
 from tests.operator import stage as staging
-from tests.operator.stage import WORKLOADS, Stage, Validation, add_gpu_pod, faulty, held
+from tests.operator.stage import (
+    WORKLOADS,
+    Stage,
+    Validation,
+    add_gpu_pod,
+    evidence_of,
+    faulty,
+    held,
+    until,
+)
 
 pytestmark = pytest.mark.lab
 CHART_VALUES = staging.CHART_VALUES
@@ -109,3 +120,159 @@ def test_starting_following_and_cutting_a_report(lab, commval, tmp_path):
     busy = {"target": {"nodeNames": bad, "onlyIdle": True}}
     file.write_text(json.dumps(head | {"metadata": {"name": "busy"}, "spec": busy}))
     assert "nothing to run" in commval(3, "plan", file)
+
+
+def states(commval, code, *arguments):
+    shown = json.loads(commval(code, "status", *arguments, "-o", "json"))
+    return {node["name"]: node["state"] for node in shown["nodes"]}
+
+
+def taints(lab, name):
+    keys = [taint["key"] for taint in lab.api.get("Node", name)["spec"].get("taints", [])]
+    return [key.removeprefix("commval.dev/") for key in keys if key.startswith("commval.dev/")]
+
+
+def test_a_tray_s_story_from_its_failure_to_its_gpu_s_next_slot(lab, commval):
+    stage = Stage(lab)
+    first, bad, third, fourth = trays = stage.rack("one", nodes=4)
+    other = stage.rack("two")
+    moved = {}
+
+    def launcher(*faults):
+        def script(plan):
+            evidence = evidence_of(plan, *faults)
+            for info in evidence.ranks:
+                for key, value in moved.get((info.node, info.gpu.index), {}).items():
+                    setattr(info.gpu, key, value)
+            return Script(encode_evidence(evidence))
+
+        return script
+
+    assert set(states(commval, 3).values()) == {"never-tested"}
+    assert "Nothing is on record" in commval(0, "history", bad)
+    taint = {"onFailure": {"action": "Taint"}}
+    stage.start("night", "one", script=launcher(Corrupts(3)), **taint).ends(
+        "Failed", "DataCorruption"
+    )
+    shown = commval(1, "status")
+    assert "one failed 1 failed, 3 fit" in shown
+    assert f"{bad} in one: failed, in quarantine DataCorruption on GPU 1, found by night" in shown
+    assert "It stands until mnnvl-bandwidth" in shown
+    assert states(commval, 1, "--state=never-tested") == dict.fromkeys(other, "never-tested")
+    assert states(commval, 3, "-l", f"{RACK_LABEL}=two") == dict.fromkeys(other, "never-tested")
+    add_gpu_pod(lab, "train", first)
+    lab.api.patch("Pod", "train", {"metadata": {"labels": {"job": "train"}}})
+    assert states(commval, 0, "--pods=job=train") == {first: "fit"}
+    assert "No node matches" in commval(3, "status", "--rack=one", "-l", "no=such")
+
+    # The repair changes nothing, so its GPU has failed twice, and only a new one will do.
+    stage.rack_scripts["one"] = launcher(Corrupts(1))
+    assert f"{bad} is not released" in commval(1, "retest", bad)
+    stage.rack_scripts["one"] = launcher()
+    shown = commval(1, "retest", bad)
+    assert shown.startswith("PASSED")
+    assert "GPU 1, which has failed twice, is replaced" in shown
+    assert taints(lab, bad) == ["quarantined"]
+    (gpu,) = json.loads(commval(0, "history", "--repeats", "-o", "json"))["gpus"]
+    moved[bad, 1] = {"uuid": "GPU-new", "serial": "NEW"}
+    moved[other[0], 0] = {"uuid": gpu["id"], "serial": gpu["serial"]}
+    retested = json.loads(commval(0, "retest", bad, "-o", "json"))
+    assert retested["groups"][0]["nodes"] == [bad, third, fourth]
+    assert taints(lab, bad) == []
+    assert states(commval, 0, "--rack=one") == dict.fromkeys(trays, "fit")
+
+    stage.start("next", "two", script=launcher(Corrupts(0)), **taint).ends(
+        "Failed", "DataCorruption"
+    )
+    assert "DataCorruption failure and quarantine" in commval(
+        0, "release", other[0], "--reason=RMA 7"
+    )
+    assert (taints(lab, other[0]), states(commval, 3, other[0])) == ([], {other[0]: "stale"})
+    assert "has no failure" in commval(0, "release", other[0], "--reason=again")
+    story = json.loads(commval(0, "history", "--serial", gpu["serial"], "-o", "json"))
+    assert [(event["node"], event["what"]) for event in story["events"]] == [
+        (bad, "Failed"),
+        (bad, "Replaced"),
+        (bad, "Cleared"),
+        (other[0], "Failed"),
+        (other[0], "Released"),
+    ]
+    assert [reading["node"] for reading in story["gpus"][0]["readings"]][-1] == other[0]
+    shown = commval(0, "history", other[0])
+    for words in (f"{gpu['id']} 3 {bad} GPU 1", "2 runs since", "Released RMA 7 (", "GB/s"):
+        assert words in shown
+
+    # What is known of a node is joined with the node as it is now.
+    lab.nodes.reboot(first)
+    lab.nodes.set_ready(third, False)
+    lab.nodes.set_gpus(fourth, 1)
+    shown = commval(3, "status", "--rack=one")
+    for words in ("1 fit", "It rebooted", "It is NotReady", "It offers 1 of 2 GPUs"):
+        assert words in shown
+    assert "is NotReady" in commval(2, "retest", third)
+    for command in (
+        ["status"],
+        ["history"],
+        ["retest"],
+        ["hold", "--reason=x"],
+        ["release", "--reason=x"],
+    ):
+        assert "no node named one-tray-9; did you mean" in commval(2, *command, "one-tray-9")
+    assert "no GPU on record" in commval(2, "history", "--serial=none")
+    assert "1 to 200 characters" in commval(2, "hold", bad, f"--reason={'x' * 201}")
+
+
+def test_holds_by_hand_and_by_a_gate(lab, commval):
+    stage = Stage(lab)
+    first, second, third = stage.rack("one", nodes=3, gpus=4, product="NVIDIA-GB200")
+    template = {"spec": {"profile": "quick", "workloads": WORKLOADS}}
+    head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
+    spec = {"template": template, "batchWindow": "1h"}
+    gate = head | {"metadata": {"name": "gate"}, "spec": spec}
+    lab.api.create(gate)
+    until(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
+    planned = lab.run("commval", "plan", "-", stdin=json.dumps(gate))
+    assert (planned.returncode, "This is if all did" in planned.stdout) == (0, True)
+    lab.nodes.reboot(first)
+    lab.nodes.reboot(second)
+    until(lambda: taints(lab, first) and taints(lab, second), "the gate's holds")
+    assert "Needs a pass of gate gate" in commval(3, "status", first)
+    assert f"{first} is released" in commval(0, "retest", first)
+    assert taints(lab, first) == []
+
+    lab.kubectl("create", "serviceaccount", "reader")
+    kinds = "nodes,configmaps,commvalidationgates"
+    lab.kubectl("create", "clusterrole", "reader", "--verb=get,list", f"--resource={kinds}")
+    reader = lab.service_account_kubeconfig("reader")
+    try:
+        assert "forbidden" in commval(2, "status", kubeconfig=reader)
+        account = "--serviceaccount=commval:reader"
+        lab.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", account)
+        assert "fit" in commval(0, "status", first, kubeconfig=reader)
+        refusal = commval(2, "hold", first, "--reason=x", kubeconfig=reader)
+        assert "reader may not patch nodes; nothing was changed" in refusal
+    finally:
+        lab.kubectl(
+            "delete",
+            "serviceaccount,clusterrole,clusterrolebinding",
+            "reader",
+            "--ignore-not-found",
+        )
+
+    commval(0, "hold", third, "--reason=smells of \x1b[31msmoke")
+    assert "held by hand: smells of \\x1b[31msmoke" in commval(3, "status", third)
+    assert f"`commval release {third}` lifts" in commval(3, "retest", third)
+    lab.nodes.reboot(first)
+    until(lambda: taints(lab, first), "the gate's next hold")
+
+    lab.operator.stop()
+    assert f"{first}, " in commval(0, "release", "--all-holds", "--reason=outage")
+    lab.operator.start()
+    until(lambda: lab.api.get("CommValidationGate", "gate")["status"]["heldNodes"] == 0, "the gate")
+    assert [taints(lab, name) for name in (first, second, third)] == [[], [], []]
+    assert "Needs a pass of gate gate" in commval(3, "status", first)
+    events = json.loads(commval(0, "history", third, "-o", "json"))["events"]
+    assert [(event["what"], event["reason"][:6]) for event in events] == [
+        ("Held", "smells"),
+        ("Released", "outage"),
+    ]

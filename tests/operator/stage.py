@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.parser import text_string_to_metric_families
 
 from commval.evidence.framing import encode_evidence, plan_from_environment
+from commval_operator.commands.installation import find_operator
 from commval_operator.commands.reports import find_validation, load_report
 from commval_operator.kube.client import Client
 from lab.api import ApiError, condition
@@ -213,7 +214,8 @@ class Validation:
 
     def report(self):
         client = Client.from_kubeconfig(str(self.lab.kubeconfig))
-        return load_report(client, find_validation(client, self.namespace, self.name))
+        operator = find_operator(client, self.namespace)
+        return load_report(client, operator, find_validation(client, self.namespace, self.name))
 
     def _runs(self):
         return {

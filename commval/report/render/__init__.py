@@ -7,7 +7,7 @@ import sys
 from commval.errors import InputError
 from commval.report.model import Report
 
-__all__ = ["render_report", "write_report"]
+__all__ = ["render_report", "write_document", "write_report"]
 
 _PIPED_WIDTH = 80
 _NARROWEST, _WIDEST = 60, 110
@@ -44,10 +44,13 @@ def write_report(report: Report, format: str) -> None:
     else:
         document = render_report(report, format)
     # The other formats declare themselves UTF-8, whatever the locale.
-    encoding = (sys.stdout.encoding or "utf-8") if format == "text" else "utf-8"
+    write_document(document, sys.stdout.encoding if format == "text" else "utf-8")
+
+
+def write_document(document: str, encoding: str | None) -> None:
     try:
         sys.stdout.flush()
-        sys.stdout.buffer.write(document.encode(encoding, "backslashreplace"))
+        sys.stdout.buffer.write(document.encode(encoding or "utf-8", "backslashreplace"))
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         # `| head` has seen enough. The exit code must still be the verdict's.

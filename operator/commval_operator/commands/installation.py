@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from commval.api.spec import ValidationSpec
 from commval.errors import InputError
 from commval_operator.arguments import parser, settings_from
 from commval_operator.kube.client import ApiError, Client, Json
@@ -36,8 +37,16 @@ class Operator:
     others: list[str]
     """The namespaces that other operators serve."""
 
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        """A node's record can be in any of them."""
+        return self.settings.namespaces if self.settings else (self.namespace,)
+
+    def with_defaults(self, spec: ValidationSpec) -> ValidationSpec:
+        return self.settings.with_defaults(spec) if self.settings else spec
+
     def require(self) -> None:
-        """For a command that would otherwise wait for ever."""
+        """For a command that would otherwise wait for ever, or find no records."""
         if self.settings is None and self.others:
             raise InputError(
                 f"no operator serves namespace {self.namespace}; pass -n with one of "
@@ -80,9 +89,21 @@ def find_installations(client: Client, namespace: str) -> list[Installation]:
     return [found for found in map(_installation, deployments) if found]
 
 
-def read_health(client: Client, namespace: str) -> NodeHealthIndex:
-    stored = client.items(CONFIG_MAPS, namespace, labels=f"{names.STORES_LABEL}={Stores.RECORD}")
-    return NodeHealthIndex([r for r in map(parse_config_map, stored) if isinstance(r, Record)])
+def read_records(client: Client, operator: Operator) -> list[Record]:
+    selector = f"{names.STORES_LABEL}={Stores.RECORD}"
+    listings = (client.items(CONFIG_MAPS, each, labels=selector) for each in operator.namespaces)
+    stored = (parse_config_map(item) for listing in listings for item in listing)
+    return [each for each in stored if isinstance(each, Record)]
+
+
+def read_health(client: Client, operator: Operator) -> NodeHealthIndex:
+    """For a command that must work with rights in one namespace only."""
+    try:
+        return NodeHealthIndex(read_records(client, operator))
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return NodeHealthIndex(read_records(client, Operator(operator.namespace, None, [])))
 
 
 def _installation(deployment: Json) -> Installation | None:

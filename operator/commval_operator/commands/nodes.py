@@ -1,12 +1,41 @@
-"""Finds the nodes that a user means: by name, or by the pods that are on them."""
+"""Finds the nodes that a user means: by name, rack or label, or by the pods on them."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from commval.errors import InputError
 from commval.loading.problems import did_you_mean
+from commval_operator.commands.fleet_view import FleetView
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.kube.kinds import PODS
+from commval_operator.kube.kinds import NODES, PODS
 from commval_operator.model.wording import some
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A node must meet each that is given."""
+
+    names: list[str]
+    racks: list[str]
+    selector: str | None
+    pods: str | None
+    pods_namespace: str | None
+
+    def apply(self, client: Client, view: FleetView) -> set[str]:
+        """Of the GPU nodes and those on record. One that registers held has no GPU labels yet."""
+        chosen = {name for name, node in view.nodes.items() if node.has_gpus or node.is_held}
+        chosen |= view.health.newest.keys()
+        if self.racks:
+            require_known("rack", self.racks, set(map(view.rack_of, chosen)))
+        if self.pods is not None:
+            chosen = set(nodes_of_pods(client, self.pods, self.pods_namespace, chosen))
+        if self.names:
+            require_known("node", self.names, chosen | view.nodes.keys())
+            chosen = set(self.names) if self.pods is None else chosen.intersection(self.names)
+        if self.selector is not None:
+            pages = client.pages(NODES, None, metadata_only=True, labels=self.selector)
+            chosen &= {item["metadata"]["name"] for page in pages for item in page["items"] or []}
+        return {name for name in chosen if not self.racks or view.rack_of(name) in self.racks}
 
 
 def require_known(what: str, asked: Iterable[str], known: Collection[str]) -> None:

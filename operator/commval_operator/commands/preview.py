@@ -8,7 +8,7 @@ from commval.api.spec import FailureAction, ValidationSpec
 from commval.errors import InputError
 from commval.loading.loader import Resource
 from commval.report.model import Finding
-from commval_operator.commands.installation import find_installations, read_health
+from commval_operator.commands.installation import Operator, find_installations, read_health
 from commval_operator.kube import manifests
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.fleet import read_fleet, with_usage
@@ -51,6 +51,13 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
     now = datetime.now(UTC)
     spec = manifests.scheduled_spec(resource.schedule) if resource.schedule else resource.spec
     settings, warnings = _operator_settings(client, spec, namespace)
+    spec = settings.with_defaults(spec)
+    if resource.gate:
+        target = spec.target.model_copy(update={"node_selector": resource.gate.node_selector})
+        spec = spec.model_copy(update={"target": target})
+        warnings.append("A gate tests only the nodes that join or change. This is if all did.")
+        if not settings.node_actions:
+            warnings.append("The gate will hold no node, as the chart's nodeActions are off.")
     fleet = read_fleet(client, now)
     if needs_usage(spec):
         fleet = with_usage(client, fleet)
@@ -64,7 +71,7 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
             capabilities = replace(capabilities, flavor_labels=read_flavor_labels(client))
         except ApiError as error:
             warnings.append(f"The pods may get a nodeSelector that is not shown: {error}")
-    health = read_health(client, namespace)
+    health = read_health(client, Operator(namespace, settings, []))
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [
         _group(

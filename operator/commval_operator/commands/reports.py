@@ -1,6 +1,7 @@
 """Loads a validation's whole report from the cluster, with the user's own credentials."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from commval.errors import InputError
 from commval.judge import build_report, untested_group
@@ -16,7 +17,7 @@ from commval.report.model import (
     Verdict,
     worst,
 )
-from commval_operator.commands.installation import read_health
+from commval_operator.commands.installation import Operator, read_health
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.kube.parsing import parse_validation
@@ -42,9 +43,10 @@ def find_validation(client: Client, namespace: str, name: str) -> Validation:
     raise InputError(f"no validation named {name} in namespace {namespace}{hint}")
 
 
-def load_report(client: Client, validation: Validation) -> Report:
+def load_report(client: Client, operator: Operator, validation: Validation) -> Report:
     """A group that has not ended is Inconclusive, so an unfinished validation never passes."""
     meta = validation.meta
+    validation = replace(validation, spec=operator.with_defaults(validation.spec))
     selector = f"{names.VALIDATION_UID_LABEL}={meta.uid},{names.STORES_LABEL}"
     members: dict[str, list[str]] = {}
     results: dict[str, Result] = {}
@@ -65,7 +67,7 @@ def load_report(client: Client, validation: Validation) -> Report:
         if node not in results[name].nodes
     }
     if left_out:
-        health = read_health(client, meta.namespace)
+        health = read_health(client, operator)
         report.standing_failures = list(_standing_failures(validation, left_out, health))
     return report
 

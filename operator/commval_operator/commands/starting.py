@@ -104,6 +104,7 @@ def _from_schedule(client: Client, namespace: str, name: str) -> Draft:
 def _racks(
     wanted: list[str], spec: ValidationSpec, nodes: Mapping[str, Node], operator: Operator
 ) -> Json:
+    spec = operator.with_defaults(spec)
     racks = Racks(spec.target, nodes)
     # An operator that the user may not see could have a rackLabel of its own.
     if operator.settings or spec.target.rack_label:
@@ -112,7 +113,9 @@ def _racks(
         except InputError as error:
             if spec.target.rack_label:
                 raise
-            raise InputError(f"{error}\na rack's name needs --rack-label") from None
+            raise InputError(
+                f"{error}\na rack's name needs --rack-label, or the chart's defaults.rackLabel"
+            ) from None
     return {"groups": [{"name": name} for name in dict.fromkeys(wanted)]}
 
 

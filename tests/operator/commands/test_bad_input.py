@@ -50,7 +50,9 @@ def test_contexts(deaf_cluster):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [["doctor"], ["plan", "examples/quick.yaml"], ["report", "x"]])
+@pytest.mark.parametrize(
+    "command", [["doctor"], ["plan", "examples/quick.yaml"], ["report", "x"], ["status"]]
+)
 def test_an_unreachable_cluster_is_one_line_and_exit_code_2(deaf_cluster, command, pytestconfig):
     done = subprocess.run(
         [sys.executable, "-m", "commval", *command],
