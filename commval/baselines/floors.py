@@ -15,6 +15,8 @@ PORT_SHARE = 0.7
 """For one NIC to another. Healthy ones have reached 94% of their rate, and spread by 13%."""
 _REFERENCE_NIC_GBPS = 50
 _NIC_SHARE = 0.6
+# About what PCIe carries, so it tells only that traffic took another path.
+_MIDDLING_SHARE = 0.1
 _RINGS = (Collective.ALLREDUCE, Collective.ALLGATHER, Collective.REDUCESCATTER)
 _GATHERS = (Collective.ALLGATHER, Collective.REDUCESCATTER)
 _ONE_BOARD = 8
@@ -46,6 +48,8 @@ def copy_floor(case: Case, size: int, *, loaded: bool) -> Floor | None:
 def collective_floor(case: Case, size: int, ranks: int, algorithm: str | None) -> Floor | None:
     """For NCCL inside one NVLink domain. `algorithm` is the one that really ran."""
     forces_nvls = (case.algorithm or "").upper() == "NVLS"
+    if _is_middling(case, size):
+        return Floor(_MIDDLING_SHARE, "no healthy figure is published under 512 MiB")
     if case.own_kernel or not at_least(size, 512 * MIB) or (forces_nvls and ranks < _ONE_BOARD):
         return None
     large, few = at_least(size, 8 * GIB), ranks <= _ONE_BOARD
@@ -64,7 +68,15 @@ def collective_floor(case: Case, size: int, ranks: int, algorithm: str | None) -
     return Floor(share)
 
 
-def network_floor_gbps(case: Case, gpus_per_node: int) -> float:
+def network_floor_gbps(case: Case, size: int, gpus_per_node: int) -> float | None:
     """A ring leaves a node by all its NICs. In an exchange, each GPU has only its own."""
     nics = gpus_per_node if case.collective in _RINGS and case.group_size is None else 1
-    return nics * _REFERENCE_NIC_GBPS * _NIC_SHARE
+    if at_least(size, 256 * MIB):
+        return nics * _REFERENCE_NIC_GBPS * _NIC_SHARE
+    return nics * _REFERENCE_NIC_GBPS * _MIDDLING_SHARE if _is_middling(case, size) else None
+
+
+def _is_middling(case: Case, size: int) -> bool:
+    """Where many sweeps end: nccl-tests' own example stops at 128 MiB, and its default at 32."""
+    is_nccls = case.collective is not None and not case.own_kernel
+    return is_nccls and at_least(size, 32 * MIB) and not at_least(size, 256 * MIB)

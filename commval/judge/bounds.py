@@ -192,10 +192,11 @@ class Bounds:
         nodes = self._run.roster.by_node
         if len(nodes) < 2 or planned.case.own_kernel:
             return None
-        if not floors.at_least(planned.moved_bytes, LARGE_BYTES):
+        gpus = min(map(len, nodes.values()))
+        if (gbps := floors.network_floor_gbps(planned.case, planned.moved_bytes, gpus)) is None:
             return None
         return Bound(
-            floors.network_floor_gbps(planned.case, min(map(len, nodes.values()))),
+            gbps,
             f"the floor for {floors.REFERENCE_NIC}",
             is_floor=True,
             tentative=caveat or "commval does not know these hosts' NICs",

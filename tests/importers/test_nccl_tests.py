@@ -291,3 +291,15 @@ def test_a_threshold_finds_a_rounded_size_that_is_no_power_of_two(analyze):
     bound = [Threshold(size=10 * GIB, min_bus_bandwidth_gbps=400)]
     group = analyze(text, thresholds=bound)
     assert (group.verdict, cases(group)[0].min_bus_bandwidth_gbps) == ("Passed", 400)
+
+
+@pytest.mark.parametrize("size", [32 << 20, 128 << 20])
+@pytest.mark.parametrize(("hosts", "slow", "healthy"), [(1, 22, 250), (4, 9, 90)])
+def test_a_short_sweep_at_the_speed_of_another_path_does_not_pass(
+    analyze, size, hosts, slow, healthy
+):
+    verdicts = [
+        analyze(table({1 << 20: 5, size: gbps}, hosts=hosts, gpus=8, model="NVIDIA H200")).verdict
+        for gbps in (slow, healthy)
+    ]
+    assert verdicts == ["Inconclusive", "Passed"]
