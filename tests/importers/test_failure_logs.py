@@ -87,6 +87,18 @@ WORDINGS = [
     ("NCCL WARN NET/OFI Request 0x7f completed with error. RC: 5", "Crash group", "NIC"),
     ("NCCL WARN socketPollConnect: No route to host", "Crash group", "NCCL_SOCKET_IFNAME"),
     ("NCCL WARN Connect to 192.0.2.1<4000> failed", "Crash group", "NCCL_SOCKET_IFNAME"),
+    ("NCCL WARN NET/IB: Got CQE with error (devIndex=0)", "Crash group", "NIC"),
+    ("NCCL WARN Call to posix_fallocate failed : No space left", "SetupError group", "shm"),
+    ("CUDA-capable device(s) is/are busy or unavailable", "SetupError group", "else uses"),
+    ("CUDA error: invalid device ordinal", "SetupError group", "one GPU for each"),
+    ("No devices were found", "SetupError group", "container"),
+    ("Failed to initialize NVML: Unknown Error", "SetupError group", "restart the container"),
+    (f"<4>1 2026-01-15T02:00:01Z n1 kernel - - - {XID}", "LinkErrors node n1", "reset"),
+    (json.dumps({"MESSAGE": XID, "_HOSTNAME": "n1"}), "LinkErrors node n1", "reset"),
+    (f"n2: {CAUSED}\nn1: {CAUSED.replace('145', '149')}", "LinkErrors node n1", "reset"),
+    (f"n1: {CAUSED.replace('145', '48')}", "GpuFault node n1", "reset"),
+    (f"n1: {CAUSED.replace('145', '149')}\nn1: {XID}", "LinkErrors node n1", "reset"),
+    ("n1: grep 'GPU' said: GPU has fallen off the bus", "LinkDown node n1", "power-cycle"),
     (f"gpu_node_3: {XID}", "LinkErrors node gpu_node_3", "reset"),
     (f"mlx5_0: link is up\n{XID}", "LinkErrors group", "reset"),
     ("[CUDA_ERROR_NOT_SUPPORTED] in expression cuMulticastCreate(", "NotTested group", "NVLS"),
@@ -128,3 +140,16 @@ def test_a_flood_of_harmless_xids_hides_no_fatal_one(analyze):
 
 def test_a_log_that_rotation_left_starting_with_zeros_is_read(analyze):
     assert kinds(analyze("\0" * 5000 + XID)) == ["LinkErrors"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'root@tray-01:~# dmesg | grep -i "fallen off the bus"',
+        "+ grep -q -E 'Xid|GPU has fallen off the bus' /var/log/kern.log",
+        "INFO - No devices have fallen off the bus",
+        "Checking for uncorrectable NVLink errors",
+    ],
+)
+def test_a_failure_that_is_only_looked_for_blames_nobody(analyze, line):
+    assert analyze(f"{table()}{line}\n").verdict == "Passed"

@@ -288,10 +288,30 @@ def test_a_pending_remapping_is_a_note(analyze):
     assert (group.verdict, "at its next reset" in " ".join(group.notes)) == ("Passed", True)
 
 
-@pytest.mark.parametrize("text", ["<nvidia_smi_log>\n", "index, fabric.state\n0, Completed\n"])
-def test_xml_and_csv_are_answered_with_what_to_give_instead(analyze, text):
-    group = analyze(text)
-    assert (group.verdict, "without -x" in group.notes[0]) == ("Inconclusive", True)
+UNREAD = {
+    "xml": "<nvidia_smi_log>\n",
+    "csv": "index, fabric.state\n0, Completed\n",
+    "grep": "\t Link 7: <inactive>\n",
+    **{
+        name: "".join(f"(worker1, pid=7) {line}\n" for line in text.splitlines())
+        for name, text in {
+            "query": query(),
+            "nvlink": nvlink(DEAD),
+            "link status": link_status(UP, "D" + UP[1:]),
+            "diag": diag(result="Fail - GPU: 1"),
+            "health": health("Failure"),
+            "imex": "Domain State: DEGRADED",
+        }.items()
+    },
+}
+
+
+@pytest.mark.parametrize("before", ["", table()], ids=["alone", "beside a table"])
+@pytest.mark.parametrize("name", UNREAD)
+def test_status_that_is_not_read_does_not_pass(analyze, before, name):
+    group = analyze(before + UNREAD[name])
+    assert group.verdict == "Inconclusive"
+    assert "without -x" in group.findings[0].next_step
 
 
 def test_hosts_without_names_stay_apart_by_their_uuids(analyze):

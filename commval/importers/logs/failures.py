@@ -38,7 +38,20 @@ _RANKS_HOST = [
     re.compile(pattern)
     for pattern in (rf" on {_HOST}, rank = \d", rf"^{_HOST}: Test ", rf"^{_HOST}:\d+:\d+ \[")
 ]
-_SYSLOG_HOST = re.compile(rf"(?:^|[\d\]] ){_HOST} (?:kernel|[\w.-]{{1,40}}\[\d{{1,9}}\]): ")
+_LOGGED_HOST = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?:^|[\d\]] ){_HOST} (?:kernel|[\w.-]{{1,40}}\[\d{{1,9}}\]): ",
+        rf"^<\d{{1,3}}>1 \S{{1,40}} {_HOST} ",  # RFC 5424
+        rf'"_HOSTNAME" ?: ?"{_HOST}"',  # journalctl -o json
+    )
+]
+# What stands before a message that is only searched for, or said to be absent.
+_ONLY_MENTIONS = re.compile(
+    r"""\b[efz]?grep (?:-\S{1,40} ){0,8}(?:"[^"]{0,300}|'[^']{0,300})$"""
+    r"|\b(?:no|not|if|whether|check(?:ing)? for) (?:\w{1,12} ){0,3}$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -86,6 +99,8 @@ class Failures:
         if _XID in hits and (xid := next(xids_in(line), None)):
             self._add_xid(xid, _host(line, host))
         elif signature := match_message(line, tuple(hits)):
+            if _only_mentions(line, signature):
+                return False
             self._add(signature, line, _host(line, host))
         elif routine := match_routine(line):
             self._clear(routine.clears, _host(line, host))
@@ -174,9 +189,16 @@ class Failures:
 
 
 def _host(line: str, label: str) -> str:
-    if own := next((found[1] for each in _RANKS_HOST if (found := each.search(line))), None):
-        return own
-    return label or (syslog[1] if (syslog := _SYSLOG_HOST.search(line)) else "")
+    return _first_of(_RANKS_HOST, line) or label or _first_of(_LOGGED_HOST, line)
+
+
+def _first_of(patterns: list[re.Pattern[str]], line: str) -> str:
+    return next((found[1] for each in patterns if (found := each.search(line))), "")
+
+
+def _only_mentions(line: str, signature: Signature) -> bool:
+    found = signature.pattern.search(line)
+    return bool(found and _ONLY_MENTIONS.search(line, 0, found.start()))
 
 
 def _known_fault(failure: _Failure) -> Fault:

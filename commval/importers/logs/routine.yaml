@@ -14,10 +14,6 @@
   pattern: 'IMEX (?:daemon|domain) status is'
   note: DCGM finds IMEX not ready, which is normal on a node without a multi-node job
 
-- keywords: [<nvidia_smi_log>, fabric.state]
-  pattern: '<nvidia_smi_log>|, fabric\.state|fabric\.state, '
-  note: nvidia-smi's XML and CSV are not read, so give nvidia-smi -q without -x
-
 - keywords: [successfully configured all]
   pattern: 'Successfully configured all the available'
   clears: [fabric-manager-version, fabric-manager-no-switch, fabric-manager-failed, switch-training]

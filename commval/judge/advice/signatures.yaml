@@ -251,8 +251,8 @@
   nextStep: Wait until nvidia-smi -q shows the fabric state Completed, then run again.
 
 - name: shm-too-small
-  keywords: [/dev/shm, shared memory segment]
-  pattern: 'failed to extend /dev/shm/|/dev/shm.{0,200}No space left on device|Error while (?:creating|attaching to) shared memory segment'
+  keywords: [/dev/shm, shared memory segment, posix_fallocate]
+  pattern: 'failed to extend /dev/shm/|/dev/shm.{0,200}No space left on device|Error while (?:creating|attaching to) shared memory segment|NCCL WARN Call to posix_fallocate failed'
   kind: SetupError
   message: /dev/shm is too small, or the ranks do not share it. A container's default is 64 MiB.
   nextStep: 'Mount an emptyDir with medium: Memory at /dev/shm, or raise --shm-size. Ranks in separate containers of a host need the same /dev/shm.'
@@ -314,9 +314,25 @@
   message: The program was not built for this GPU.
   nextStep: Build it for this GPU's architecture, with a CUDA version that the driver supports.
 
+- name: no-driver
+  keywords: [communicate with the nvidia driver, failed to initialize nvml]
+  pattern: 'couldn.t communicate with the NVIDIA driver|Failed to initialize NVML'
+  kind: SetupError
+  aftermath: true
+  message: The driver could not be reached.
+  nextStep: Check that the driver is loaded, and read the NVRM lines of the kernel log. If nvidia-smi works on the node, restart the container.
+
+- name: gpu-busy
+  keywords: [busy or unavailable]
+  pattern: 'is/are busy or unavailable|devices are busy or unavailable'
+  kind: SetupError
+  aftermath: true
+  message: A GPU refused the process, as it does in exclusive mode while another holds it.
+  nextStep: Stop whatever else uses the GPUs. If nothing does, look for Xid errors in the node's kernel log.
+
 - name: no-gpu
-  keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus]
-  pattern: 'no CUDA-capable device|CUDA_ERROR_NO_DEVICE|Duplicate GPU detected|Invalid number of GPUs'
+  keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus, device ordinal, no devices were found]
+  pattern: 'no CUDA-capable device|CUDA_ERROR_NO_DEVICE|Duplicate GPU detected|Invalid number of GPUs|invalid device ordinal|No devices were found'
   kind: SetupError
   aftermath: true
   message: A rank had no GPU of its own.
@@ -352,8 +368,8 @@
   nextStep: NVLS needs Hopper or newer behind NVSwitch, and at least 3 GPUs before NCCL 2.28.7. Unset NCCL_ALGO, or leave nvls-allreduce out.
 
 - name: network-error
-  keywords: [got completion, async fatal event, ibv_modify_qp, completed with error]
-  pattern: 'NET/IB ?: .{0,40}(?:Got completion (?:from peer|with error)|async fatal event)|ibv_modify_qp failed with.{0,40}(?:timed out|unreachable|No such device)|NET/OFI .{0,80}completed with error'
+  keywords: [got completion, got cqe, async fatal event, ibv_modify_qp, completed with error]
+  pattern: 'NET/IB ?: .{0,40}(?:Got (?:completion|CQE) (?:from peer|with error)|async fatal event)|ibv_modify_qp failed with.{0,40}(?:timed out|unreachable|No such device)|NET/OFI .{0,80}completed with error'
   kind: Crash
   message: A transfer over InfiniBand, RoCE or EFA failed. Status 12 means that the peer stopped answering.
   nextStep: Check whether the peer's rank ended first. If not, check the network path to it, which is the NIC (HCA) named and the peer's, their cables and switch ports, and on RoCE the GID index. NVLink is not involved.
@@ -385,3 +401,11 @@
   kind: Crash
   message: A collective timed out. The ranks that say so are those that waited.
   nextStep: Run commval on the same nodes, which names the rank that falls behind.
+
+# The status readers take these lines first, so here they were not understood, and may hide a fault.
+- name: status-not-read
+  keywords: [<nvidia_smi_log>, fabric.state, nvsmi log, <inactive>, links are inactive, 'gpuid ', 'domain state: ', overall health, '| diagnostic']
+  pattern: '<nvidia_smi_log>|, fabric\.state|fabric\.state, |=NVSMI LOG=|Link \d\d?: <inactive>|all links are inActive|gpuId \d{1,3}:$|Domain State: (?!UP)|\| (?:Overall Health|Diagnostic) {1,40}\|'
+  kind: NotTested
+  message: The file holds GPU status in a form that commval does not read.
+  nextStep: Give the tool's whole text, without -x or --format, and with nothing before each line but its host's name and a colon.

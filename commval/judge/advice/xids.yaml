@@ -40,6 +40,21 @@
   meaning: an NVLink error
   nextStep: &reset-link Drain the node and reset the GPU. If the Xid returns, reseat the tray, then have it replaced.
 
+# The driver ended a job over an Xid whose own line the log may have lost. Peers name 145.
+- xids: [45]
+  line: 'previous Xid (?:74|14[46-9]|150)\b'
+  kind: LinkErrors
+  echo: true
+  meaning: a job ended by an NVLink error
+  nextStep: *reset-link
+
+- xids: [45]
+  line: 'previous Xid (?:48|62|79|95|119|120|140)\b'
+  kind: GpuFault
+  echo: true
+  meaning: a job ended by a fatal error of the GPU
+  nextStep: *reset-gpu
+
 # The catalogue asks for no action on two reasons for a link to go down: 0x26 and 0x28 in bits 20-25.
 - xids: [149]
   line: 'NETIR_LINK_\w{1,8} .{0,60}\(0x[0-9a-f][26ae][68][0-9a-f]{5} '
