@@ -16,4 +16,5 @@ EVIDENCE_ENCODED_BYTES = 4 * MIB
 EVIDENCE_UNPACKED_BYTES = 64 * MIB
 STORED_REPORT_BYTES = 900 * KIB
 WHOLE_MATRIX_RANKS = 144
+# Each takes three more copies, loaded and alone, so this bounds a sick rack's time and evidence.
 RECHECKED_CELLS = 64

@@ -14,6 +14,7 @@ from commval.importers.model.runs import CopyRun, CopyTest, Device, PairCopy
 from commval.importers.model.workloads import WHOLE_OUTPUT, Workload
 from commval.units import format_size
 
+# Under this, GPUs without names are taken to be joined by PCIe or a bridge, and uneven by design.
 _SLOWEST_SWITCHED_GBPS = 100
 # A GPU's own memory is about four times as fast as its links.
 _LOCAL_COPY_RATIO = 2

@@ -15,6 +15,7 @@ from commval.judge.model.nics import Nics
 from commval.judge.model.run import LARGE_BYTES, GroupRun, PlannedCase
 from commval.judge.words import figure, listed
 
+# Clears the few percent by which healthy hosts and NCCL versions differ.
 HEALTHY_SHARE = 0.9
 THRESHOLD = "the spec's threshold"
 # Fewer GPUs than half a rack may be a few trays from each of two, which the network slows.

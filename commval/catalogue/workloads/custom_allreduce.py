@@ -47,6 +47,7 @@ def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
             iterations=workload.iterations or iterations_for(shape, size.run),
             headline=asked in headlines and (group, dtype, mode) == (None, dtypes[0], modes[0]),
             not_applicable=shape.obstacle(peer_memory=True, mode=mode, group_size=group),
+            # Each round is one more chance to catch missing synchronisation, which is a race.
             params={"rounds": 2 if shape.quick else 10},
         )
 

@@ -14,6 +14,7 @@ from commval.judge.words import figure
 from commval.report.model import FindingKind
 from commval.units import format_size
 
+# Drift sets the last third of the rounds against the first, which says little of fewer.
 _DRIFT_ROUNDS = 4
 # NCCL dips where it changes protocol, but by far less than this.
 _COLLAPSE_SHARE = 0.5

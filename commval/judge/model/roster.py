@@ -9,6 +9,7 @@ from commval.judge.model.candidate import NOBODY, Blame, Part
 from commval.judge.words import listed
 from commval.report.model import Scope, Suspect
 
+# Fewer may well be broken each by itself, even if they are most of a small group.
 _FEWEST_NODES_IN_A_PATTERN = 4
 
 

@@ -10,6 +10,7 @@ from commval.catalogue.case import Case
 from commval_workloads.harness.context import Context
 
 _SAMPLES = 5
+# As many as nccl-tests times together by default. Each call needs buffers of its own.
 _MOST_CALLS = 20
 _BATCH_BYTES = 4 << 30
 

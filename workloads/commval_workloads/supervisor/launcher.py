@@ -18,6 +18,7 @@ from commval_workloads.supervisor.mpi.mpirun import find_mpirun
 from commval_workloads.supervisor.run import Supervisor
 from commval_workloads.supervisor.writer import EvidenceWriter
 
+# The launcher may start before a worker's sshd is up, or before DNS knows its name.
 WORKER_WAIT_SECONDS = 120
 _HOSTFILE_VARIABLE = "OMPI_MCA_orte_default_hostfile"
 # With the evidence this stays well under the 10 MiB at which a log rotates, counting the 40 or so
