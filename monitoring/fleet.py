@@ -57,6 +57,8 @@ def build() -> dashboard.Dashboard:
         )
         .with_panel(panels.link_to_racks(_racks()).height(14))
         .with_panel(panels.link_to_racks(panels.failure_listing("Suspects", WHERE)).height(14))
+        .with_panel(_unvalidated())
+        .with_panel(_repeats())
         .with_panel(_verdicts_over_time())
         .with_panel(
             panels.graph(
@@ -89,6 +91,33 @@ def _racks() -> table.Panel:
             ),
         ],
     ).sort_by([panels.sorted_by("Verdict", descending=True)])
+
+
+def _unvalidated() -> table.Panel:
+    """A node belongs to no namespace, so these two show the whole cluster."""
+    states = series(metrics.NODE_STATE, 'state=~"held|stale|never-tested"')
+    return panels.listing(
+        "Held and untested trays",
+        "Held by a gate or by hand, changed since their last pass (stale), or never tested. "
+        "For what each needs, run `commval status NODE`.",
+        ["group", "node", "state"],
+        [Column("Now", f"max by (group, node, state) ({states})", {"custom.hidden": True})],
+    ).no_value("-")
+
+
+def _repeats() -> table.Panel:
+    failures = f"max by (group, node, gpu, serial) ({metrics.GPU_FAILURES.name})"
+    return (
+        panels.listing(
+            "GPUs that have failed repeatedly",
+            "Where each is now, and its failed runs in any tray, up to five. For its past, run "
+            "`commval history --serial SERIAL`.",
+            ["group", "node", "gpu", "serial"],
+            [Column("Failed runs", f"{failures} > 1")],
+        )
+        .no_value("-")
+        .sort_by([panels.sorted_by("Failed runs", descending=True)])
+    )
 
 
 def _verdicts_over_time() -> timeseries.Panel:

@@ -82,6 +82,17 @@ prometheusRule:
     severity: warning
     afterHours: 72
     for: 15m
+  nodeNeverTested:
+    severity: warning
+    after: 72h
+  gateWaiting:
+    severity: warning
+    # A node has waited this long, or this many validations have not released it.
+    afterMinutes: 120
+    afterAttempts: 3
+  gateNotReady:
+    severity: warning
+    for: 15m
   bandwidthDrifting:
     severity: warning
     # Below the median of this much history, by this much.

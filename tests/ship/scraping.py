@@ -11,14 +11,15 @@ _AT_ONCE = {
     "enabled": True,
     "rackInconclusive": {"for": "0s"},
     "operatorRefused": {"for": "0s"},
+    "gateNotReady": {"for": "0s"},
     "rackNotValidated": {"for": "0s"},
     "bandwidthDrifting": {"for": "0s", "interval": "1s"},
 }
 
 
-def start_prometheus(lab, **operator_down):
+def start_prometheus(lab, limits=(), **operator_down):
     wait_for(lambda: 'group="' not in lab.operator.metrics(), "an earlier test's results to go")
-    settings = {**_AT_ONCE, "operatorDown": {"for": "0s", **operator_down}}
+    settings = {**_AT_ONCE, **dict(limits), "operatorDown": {"for": "0s", **operator_down}}
     objects = render({"prometheusRule": settings}, namespace=lab.namespace)
     rules = lab.folder / "rules.yml"
     rules.write_text(json.dumps(one(objects, "PrometheusRule")["spec"]))

@@ -1,12 +1,13 @@
 """The chart's rules, on a real Prometheus that scrapes the operator."""
 
-from datetime import timedelta
+import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from commval_operator.model import names
 from commval_operator.model.stored import NodeRecord, from_text, to_text
-from lab.nodes import RACK_LABEL
+from lab.nodes import RACK_LABEL, clique_of
 from lab.simulated_rack import Corrupts, SlowGpu
 from lab.waiting import wait_for
 from tests.ship.racks import WORKLOADS, Racks
@@ -38,6 +39,26 @@ def backdate_last_pass(lab, rack, tray, hours):
     entry = from_text(NodeRecord, lab.api.get("ConfigMap", record)["data"][tray])
     older = entry.model_copy(update={"last_pass": entry.tested_at - timedelta(hours=hours)})
     lab.api.patch("ConfigMap", record, {"data": {tray: to_text(older)}})
+
+
+def backdate_wait(lab, tray, minutes):
+    def waiting():
+        ledgers = lab.api.list("ConfigMap", labels="commval.dev/stores=gate")
+        return [each for each in ledgers if "pending" in each["data"].get(tray, "")]
+
+    def set_back():
+        (ledger,) = waiting()
+        entry = json.loads(ledger["data"][tray])
+        if entry["pending"]["since"] == since:
+            return True
+        entry["pending"]["since"] = since
+        lab.api.patch("ConfigMap", ledger["metadata"]["name"], {"data": {tray: json.dumps(entry)}})
+        return False
+
+    since = f"{datetime.now(UTC) - timedelta(minutes=minutes):%Y-%m-%dT%H:%M:%SZ}"
+    wait_for(waiting, f"{tray} to wait")
+    # The operator may write the entry at the same moment.
+    wait_for(set_back, "the older time to stay", interval=0.5)
 
 
 def test_each_alert_on_verdicts_and_on_the_operator_fires_when_it_should_and_only_then(lab):
@@ -85,6 +106,43 @@ def test_each_alert_on_verdicts_and_on_the_operator_fires_when_it_should_and_onl
     racks.start("refused", "good")
     wait_for(lambda: (REFUSED, None) in firing(lab), "the alert on refused writes")
     lab.proxy.before.clear()
+
+
+def test_the_alerts_on_gates_and_on_untested_nodes(lab):
+    """The operator has no nodeActions here, so the gate tests and cannot hold."""
+    waiting, untested = "CommvalGateWaiting", "CommvalNodeNeverTested"
+    not_ready = ("CommvalGateNotReady", None)
+    limits = {"gateWaiting": {"afterAttempts": 1}, "nodeNeverTested": {"after": "1s"}}
+    start_prometheus(lab, limits)
+    racks = Racks(lab, "good", "bad", "silent", "off", "just-off", "forgotten")
+    racks.faults, racks.silent = {"bad": [Corrupts(rank=0)]}, {"silent"}
+    spec = {"template": {"spec": {"profile": "quick", "workloads": WORKLOADS}}, "batchWindow": 1}
+    spec["template"]["spec"]["target"] = {"rackLabel": RACK_LABEL}
+    head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
+    lab.api.create(head | {"metadata": {"name": "gate"}, "spec": spec})
+    wait_for(lambda: lab.api.get(head["kind"], "gate").get("status"), "the gate")
+    for rack in ("off", "just-off"):
+        lab.nodes.set_ready(racks.trays[rack][0], False)
+    for rack in racks.trays.keys() - {"forgotten"}:
+        lab.nodes.reboot(racks.trays[rack][0])
+    for rack, minutes in (("off", 121), ("just-off", 110), ("bad", 121)):
+        backdate_wait(lab, racks.trays[rack][0], minutes)
+
+    def seen():
+        return {each for each in firing(lab) if each[0] != INCONCLUSIVE}
+
+    # Without the chart's rackLabel, a rack that has no record goes by its clique.
+    never = {(untested, clique_of(rack)) for rack in ("silent", "off", "just-off", "forgotten")}
+    stuck = {(waiting, clique_of(rack)) for rack in ("silent", "off")}
+    wait_for(lambda: seen() == {*never, *stuck, not_ready, (FAILED, "bad")}, "the alerts")
+    alerts = firing(lab)
+    assert alerts[not_ready]["annotations"]["summary"].endswith("NodeActionsOff")
+    command = alerts[waiting, clique_of("off")]["annotations"]["description"].partition("run: ")[2]
+    assert "It is NotReady" in lab.run(*command.split()).stdout
+
+    lab.api.delete(head["kind"], "gate")
+    lab.nodes.remove(racks.trays["bad"][0])
+    wait_for(lambda: seen() == never, "the alerts to end with the gate and the tray")
 
 
 def test_drift_is_against_a_rack_s_own_comparable_history(lab):

@@ -68,6 +68,15 @@ def test_a_bad_value_is_named(values, named):
     assert named in result.stderr
 
 
+def test_it_renders_the_same_from_the_values_of_release_0_1_0():
+    """As `helm upgrade --reuse-values` gives them. A null takes a default away."""
+    added = dict.fromkeys(["nodeNeverTested", "gateWaiting", "gateNotReady"])
+    on = {"enabled": True}
+    old = {"prometheusRule": on | added, "nodeActions": on | {"maxHeldNodes": None}}
+    assert render(old) == render({"prometheusRule": on, "nodeActions": on})
+    assert "--defaults={}" in container(one(render({"defaults": None}), "Deployment"))["args"]
+
+
 def test_every_value_is_documented():
     page = (tools.REPOSITORY / "docs/reference/chart.md").read_text()
 

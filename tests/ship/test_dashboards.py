@@ -72,6 +72,8 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     racks.faults = {"bad": [SlowGpu(rank=6, deficit=0.2)], "rehearsed": [Corrupts(rank=0)]}
     racks.silent = {"untested"}
     racks.start("trial", "rehearsed", backend="cpu", workloads=[{"type": "mnnvl-bandwidth"}])
+    assert racks.validate("nightly", "bad") == "Failed"
+    lab.kubectl("taint", "node", "untested-tray-1", "commval.dev/unvalidated=true:NoSchedule")
     assert racks.validate("nightly", "good", "bad", "untested") == racks.phase("trial") == "Failed"
     catch_up(lab)
 
@@ -92,6 +94,12 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     assert fleet.values("Lowest bandwidth") == margins["bad"] < margins["good"]
     [(suspect, _)] = fleet.ask(fleet.panels["Suspects"]["targets"][0])
     assert (suspect["node"], suspect["gpu"], suspect["report"]) == ("bad-tray-2", "2", "nightly")
+    unvalidated = fleet.ask(fleet.panels["Held and untested trays"]["targets"][0])
+    assert {labels["node"]: labels["state"] for labels, _ in unvalidated} == {
+        "untested-tray-1": "held",
+        **dict.fromkeys(["untested-tray-2", *racks.trays["rehearsed"]], "never-tested"),
+    }
+    assert fleet.values("GPUs that have failed repeatedly", "node") == {"bad-tray-2": 2}
     assert rack.values("Trays", "node") == {"bad-tray-1": 1, "bad-tray-2": 0}
     assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 786e9, "bad-tray-2": 628.8e9}
 

@@ -5,9 +5,11 @@ import os
 
 import pytest
 
+from commval_operator.model.names import HOLD_KEY
 from lab import crds
 from lab.release import CHART, NAME
 from lab.waiting import wait_for
+from tests.operator.stage import taints_of
 from tests.ship.chart import EVERY_OPTION, render
 from tests.ship.racks import Racks
 
@@ -46,8 +48,10 @@ def test_an_upgrade_in_the_middle_of_a_run_loses_nothing(lab):
     old_pod = lab.operator.pod()
     assert not may_patch_nodes(lab)
 
-    lab.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    # Release 0.1.0 had no gates, and Helm adds no CRD in an upgrade.
+    lab.kubectl("delete", "crd", "commvalidationgates.commval.dev")
     lab.operator.install({"nodeActions": {"enabled": True}})
+    assert "older release's, without CommValidationGate" in lab.run("commval", "doctor").stdout
 
     assert lab.operator.pod() is not old_pod
     assert may_patch_nodes(lab)
@@ -55,6 +59,15 @@ def test_an_upgrade_in_the_middle_of_a_run_loses_nothing(lab):
     assert [each["metadata"]["uid"] for each in lab.api.list("MPIJob")] == [job["metadata"]["uid"]]
     racks.release("running")
     assert racks.phase("nightly") == "Passed"
+
+    lab.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    lab.kubectl("wait", "--for=condition=Established", "crd/commvalidationgates.commval.dev")
+    lab.kubectl("apply", "-f", "examples/gate.yaml")
+    wait_for(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
+    lab.nodes.reboot("done-tray-1")
+    wait_for(lambda: HOLD_KEY in taints_of(lab, "done-tray-1"), "the hold")
+    lab.operator.uninstall()
+    assert HOLD_KEY in taints_of(lab, "done-tray-1"), "it is still untested"
 
 
 def test_an_uninstall_in_the_middle_of_a_run_frees_the_gpus_and_keeps_the_results(lab):

@@ -7,7 +7,13 @@
 {{- end }}
 
 {{- if .Values.prometheusRule.enabled }}
-{{- $rules := .Values.prometheusRule }}
+{{- /* `helm upgrade --reuse-values` leaves out the values that the installed chart lacked. */}}
+{{- $added := dict
+  "nodeNeverTested" (dict "severity" "warning" "after" "72h")
+  "gateWaiting" (dict "severity" "warning" "afterMinutes" 120 "afterAttempts" 3)
+  "gateNotReady" (dict "severity" "warning" "for" "15m")
+}}
+{{- $rules := mergeOverwrite $added .Values.prometheusRule }}
 {{- $watched := printf "namespace=~%q" (include "commval.namespaces" . | fromJsonArray | join "|") }}
 {{- $operator := printf "job=\"%s-metrics\", namespace=%q" (include "commval.name" .) .Release.Namespace }}
 {{- $reconciled := printf "commval_operator_last_reconcile_timestamp_seconds{%s}" $operator }}
@@ -85,6 +91,55 @@ spec:
             description: >-
               To see why, run: {{ `kubectl get commvalidationschedules,cv -n {{ $labels.namespace }}` }}
             {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalRackNotValidated") }}
+
+        # With `for`, each restart of the operator would start the wait again.
+        {{- $untested := printf "commval_node_state{%s, state=\"never-tested\"}" $operator }}
+        - alert: CommvalNodeNeverTested
+          expr: |
+            count by (namespace, group) (
+              {{ $untested }}
+              and on (node) last_over_time({{ $untested }}[1h] offset {{ $rules.nodeNeverTested.after }})
+            )
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.nodeNeverTested) }}
+          annotations:
+            summary: >-
+              {{ `Rack {{ $labels.group }} has {{ $value }} tray(s)` }}
+              still never tested after {{ $rules.nodeNeverTested.after }}
+            description: >-
+              They take jobs. To see which, run:
+              commval status -n {{ include "commval.namespaces" . | fromJsonArray | first }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalNodeNeverTested") }}
+
+        # A node that has failed has paged already.
+        - alert: CommvalGateWaiting
+          expr: |
+            count by (namespace, gate, group) (
+              (
+                time() - commval_gate_waiting_since_timestamp_seconds{ {{- $watched }}}
+                > {{ $rules.gateWaiting.afterMinutes }} * 60
+                or commval_gate_attempts{ {{- $watched }}} >= {{ $rules.gateWaiting.afterAttempts }}
+              )
+              unless on (node) commval_node_passed{ {{- $watched }}} == 0
+            )
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.gateWaiting) }}
+          annotations:
+            summary: {{ `Rack {{ $labels.group }} has {{ $value }} tray(s) stuck at gate {{ $labels.gate }}` | quote }}
+            description: >-
+              No hardware is blamed. To see what each waits for, run:
+              {{ `kubectl describe commvalidationgate {{ $labels.gate }} -n {{ $labels.namespace }}` }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalGateWaiting") }}
+
+        - alert: CommvalGateNotReady
+          expr: |
+            max by (namespace, gate, reason) (commval_gate_ready{ {{- $watched }}}) == 0
+          for: {{ $rules.gateNotReady.for }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.gateNotReady) }}
+          annotations:
+            summary: {{ `Gate {{ $labels.gate }} cannot hold or test every node: {{ $labels.reason }}` | quote }}
+            description: >-
+              Jobs may land on untested nodes. To see why, run:
+              {{ `kubectl describe commvalidationgate {{ $labels.gate }} -n {{ $labels.namespace }}` }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalGateNotReady") }}
 
         - alert: CommvalOperatorDown
           expr: |

@@ -16,12 +16,15 @@ from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.permissions import Permission, needed_permissions
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
-from commval_operator.model.taints import QUARANTINE_TAINT, is_tolerated
+from commval_operator.model.taints import HOLD_TAINT, QUARANTINE_TAINT, Taint, is_tolerated
 from commval_operator.model.wording import some
 from commval_operator.policy.placement.racks import TRAYS_IN_RACK, is_tray
 
 _INSTALL_MPI = "Install Kubeflow's mpi-operator, 0.8 or later."
 _INSTALL_DRIVER = "Install NVIDIA's DRA driver for GPUs, with ComputeDomains on."
+_NVIDIAS = "nvidia|nvcr|gpu-feature-discovery|dcgm"
+_NODE_SET_UP = "node-feature-discovery|nfd-worker|mofed|rdma|sriov|multus|efa-"
+_MOST_NAMED = 20
 
 
 class Health(StrEnum):
@@ -51,7 +54,8 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
         "DRA driver": doctor.dra_driver,
         "GPU nodes": doctor.gpu_nodes,
         "clique labels": doctor.cliques,
-        "quarantine taint": doctor.taint,
+        "quarantine taint": doctor.quarantine_taint,
+        "hold taint": doctor.hold_taint,
     }
     for name, check in checks.items():
         try:
@@ -63,9 +67,7 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
 
 
 def _describes(workload: Json, pattern: str) -> bool:
-    images = [
-        container["image"] for container in workload["spec"]["template"]["spec"]["containers"]
-    ]
+    images = [container["image"] for container in _pod_of(workload)["containers"]]
     return bool(re.search(pattern, " ".join([workload["metadata"]["name"], *images])))
 
 
@@ -94,9 +96,24 @@ class _Doctor:
     def _deployments(self) -> list[Json]:
         return list(self._client.items(kinds.DEPLOYMENTS))
 
+    @cached_property
+    def _daemons(self) -> list[Json]:
+        return list(self._client.items(kinds.DAEMON_SETS))
+
+    @property
+    def _acts_on_nodes(self) -> bool:
+        return any(each.settings.node_actions for each in self._serving)
+
     def own_crds(self) -> Answer:
         if absent := [k.name for k in (kinds.VALIDATIONS, kinds.SCHEDULES) if not self._serves(k)]:
             return Answer(Health.FAILED, f"missing: {some(absent)}", "Install commval's chart.")
+        if not self._serves(kinds.GATES):
+            return Answer(
+                Health.FAILED,
+                f"they are an older release's, without {kinds.GATES.name}",
+                "Helm does not upgrade CRDs. Run "
+                "`kubectl apply --server-side --force-conflicts -f charts/commval/crds/`.",
+            )
         return Answer(Health.OK, "installed")
 
     def operator(self) -> Answer:
@@ -232,29 +249,64 @@ class _Doctor:
             )
         return Answer(Health.OK, counted(len(sizes), "clique"))
 
-    def taint(self) -> Answer:
-        nvidias = [
-            each
-            for each in self._client.items(kinds.DAEMON_SETS)
-            if _describes(each, "nvidia|nvcr|gpu-feature-discovery|dcgm")
-        ]
+    def quarantine_taint(self) -> Answer:
+        nvidias = [each for each in self._daemons if _describes(each, _NVIDIAS)]
         if not nvidias:
             return Answer(Health.UNKNOWN, "none of NVIDIA's DaemonSets was found")
-        shut_out = [
-            _full_name(each)
-            for each in nvidias
-            if not is_tolerated(QUARANTINE_TAINT, _tolerations(each["spec"]["template"]["spec"]))
-        ]
-        if not shut_out:
+        if not (shut_out := _shut_out(nvidias, QUARANTINE_TAINT)):
             return Answer(Health.OK, f"tolerated by {counted(len(nvidias), 'NVIDIA DaemonSet')}")
-        acts = any(each.settings.node_actions for each in self._serving)
         return Answer(
-            Health.FAILED if acts else Health.WARNING,
-            f"{some(shut_out)} would not come back on a tray that onFailure has tainted",
+            Health.FAILED if self._acts_on_nodes else Health.WARNING,
+            f"{shut_out} would not come back on a tray that onFailure has tainted",
             f"Give them the toleration {{key: {names.QUARANTINE_KEY}, operator: Exists}}, "
             "or use Cordon.",
         )
 
+    def hold_taint(self) -> Answer:
+        """A node that joins is held before its DaemonSets start, and cannot pass without them."""
+        nvidias = [each for each in self._daemons if _describes(each, _NVIDIAS)]
+        others = [
+            each
+            for each in self._daemons
+            if each not in nvidias and _sets_nodes_up(each) and _runs_on_any(each, self._nodes)
+        ]
+        if not (shut_out := _shut_out(nvidias + others, HOLD_TAINT)):
+            if not nvidias:
+                return Answer(Health.UNKNOWN, "none of NVIDIA's DaemonSets was found")
+            return Answer(Health.OK, f"tolerated by {counted(len(nvidias + others), 'DaemonSet')}")
+        # That a node needs one of the others is a guess.
+        is_certain = _shut_out(nvidias, HOLD_TAINT) and self._holds_nodes()
+        return Answer(
+            Health.FAILED if is_certain else Health.WARNING,
+            f"{shut_out} would not start on a node that a gate holds, so it might never pass",
+            f"Give them the toleration {{key: {names.HOLD_KEY}, operator: Exists}}.",
+        )
 
-def _tolerations(pod: Json) -> list[Toleration]:
-    return [Toleration.model_validate(each, extra="ignore") for each in pod.get("tolerations", [])]
+    def _holds_nodes(self) -> bool:
+        gates = self._client.items(kinds.GATES, self._namespace)
+        return self._acts_on_nodes and self._serves(kinds.GATES) and any(gates)
+
+
+def _sets_nodes_up(daemon: Json) -> bool:
+    """Network and storage plugins and kube-proxy have this priority, whatever their names."""
+    critical = _pod_of(daemon).get("priorityClassName") == "system-node-critical"
+    return critical or _describes(daemon, _NODE_SET_UP)
+
+
+def _runs_on_any(daemon: Json, nodes: list[Node]) -> bool:
+    wanted = _pod_of(daemon).get("nodeSelector", {}).items()
+    has_pods = daemon.get("status", {}).get("desiredNumberScheduled", 1)
+    return bool(has_pods) and any(wanted <= node.labels.items() for node in nodes)
+
+
+def _shut_out(daemons: list[Json], taint: Taint) -> str:
+    def tolerates(daemon: Json) -> bool:
+        given = _pod_of(daemon).get("tolerations", [])
+        return is_tolerated(taint, (Toleration.model_validate(t, extra="ignore") for t in given))
+
+    return some([_full_name(each) for each in daemons if not tolerates(each)], _MOST_NAMED)
+
+
+def _pod_of(workload: Json) -> Json:
+    pod: Json = workload["spec"]["template"]["spec"]
+    return pod
