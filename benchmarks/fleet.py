@@ -6,19 +6,32 @@ import time
 
 import yaml
 
-from benchmarks.fleet_run import Figures, measure
+from benchmarks import fleet_gate, fleet_history
+from benchmarks.fleet_rig import Rig
+from benchmarks.fleet_run import Figures, fleet, measure
 from commval.units import parse_size
 from lab.release import CHART
 
 RACKS = 300
 GROWTH_LIMIT = 20
 """At ten times the racks. Linear is 10, and quadratic 100."""
+RECORD_KILOBYTES = 100
 
 
 def meets(what: str, value: float, target: float) -> bool:
     verdict = "ok" if value <= target else "MISS"
     print(f"{verdict:<5}{what}: {value:.2f} (at most {target:g})", flush=True)
     return value <= target
+
+
+def check_gate(rig: Rig, racks: int) -> list[bool]:
+    status, reboot = fleet_gate.time_status(rig, racks), fleet_gate.rolling_reboot(rig, racks)
+    return [
+        meets("commval status, over a bare listing", status, 3),
+        meets("validations a rack in a rolling reboot", reboot.validations / racks, 1.1),
+        meets("writes while the gate is idle", reboot.idle_writes, 0),
+        meets("peak memory with the gate, MB", rig.operator_peak_bytes() / 1e6, 500),
+    ]
 
 
 def chart_limit_megabytes() -> float:
@@ -52,7 +65,13 @@ def main() -> int:
     racks, began = parser.parse_args().racks, time.monotonic()
     if racks < 50:
         parser.error("--racks must be at least 50")
-    results = check(measure(racks // 10), measure(racks))
+    kilobytes = fleet_history.rack_bytes() / 1000
+    results = [meets("a rack's record after a year of nights, KB", kilobytes, RECORD_KILOBYTES)]
+    with fleet(racks // 10) as rig:
+        small = measure(rig, racks // 10)
+    with fleet(racks) as rig:
+        results += check(small, measure(rig, racks))
+        results += check_gate(rig, racks)
     print(f"The benchmark took {(time.monotonic() - began) / 60:.1f} minutes.")
     return 0 if all(results) else 1
 

@@ -14,13 +14,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 import urllib3
 import yaml
 
+from commval.api.model import Profile
+from commval.api.spec import ValidationSpec
 from commval.evidence.framing import frame, plan_from_environment, serialise
 from lab import crds, tools
 from lab.api import Object, now, owner_reference
@@ -34,6 +37,8 @@ from lab.waiting import wait_for
 TRAYS = 18
 NAMESPACE = "commval"
 FAULTY_RACK = "rack-0003"
+RACKS_REBOOTING = 30
+"""At once, in the rolling reboot."""
 _START_SECONDS = 600
 _USER, _SYSTEM = 11, 12
 """Fields of /proc/PID/stat, counted from after the name."""
@@ -44,6 +49,17 @@ _T = TypeVar("_T")
 def in_parallel(work: Callable[[_T], object], items: Iterable[_T]) -> None:
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, items))
+
+
+def for_rack(text: str, rack: str) -> str:
+    """The simulator gives every rack the same GPUs."""
+    return text.replace('"GPU-', f'"GPU-{rack[-4:]}')
+
+
+@cache
+def _evidence(profile: Profile, trays: int, faulty: bool) -> bytes:
+    plan = rack_plan(ValidationSpec(profile=profile), nodes=trays)
+    return serialise(rack_evidence(plan, *([DeadLinks(30)] if faulty else [])))
 
 
 @dataclass(frozen=True)
@@ -70,10 +86,6 @@ class Rig:
         plane.start_controllers()
         self._logs = serve_logs(lambda _, name: _Log(folder / name), plane.certificate, plane.key)
         stack.callback(self._logs.close)
-        self._evidence = {
-            faulty: serialise(rack_evidence(rack_plan(), *([DeadLinks(30)] if faulty else [])))
-            for faulty in (False, True)
-        }
         self.add_namespace(NAMESPACE)
 
     def add_namespace(self, name: str) -> None:
@@ -90,7 +102,8 @@ class Rig:
         values = (
             f"operator.image=none,workloads.image=none,operator.bindAddress={LOOPBACK},"
             f"operator.metricsPort={self._metrics_port},operator.healthPort={self._health_port},"
-            "nodeActions.enabled=true"
+            f"nodeActions.enabled=true,nodeActions.maxHeldNodes={RACKS_REBOOTING * TRAYS},"
+            "defaults.rackLabel=rack"
         )
         helm = [str(tools.BIN / "helm"), "template", "commval", str(CHART), "--no-hooks"]
         environment = {"KUBECONFIG": str(self._folder / "operator-kubeconfig")}
@@ -144,6 +157,12 @@ class Rig:
             raise SystemExit(f"the operator answered a scrape with {reply.status}")
         return gzip.decompress(reply.data).decode(), seconds
 
+    def commval(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Runs the command as the cluster's admin."""
+        command = [str(Path(sys.executable).with_name("commval")), *arguments]
+        environment = {"KUBECONFIG": str(self._plane.kubeconfig)}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
     def operator_peak_bytes(self) -> int:
         status = Path(f"/proc/{self._operator.pid}/status").read_text()
         return max(self._earlier_peak_bytes, int(status.split("VmHWM:")[1].split()[0]) * 1024)
@@ -152,14 +171,22 @@ class Rig:
         stat = Path(f"/proc/{self._operator.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(stat[_USER]) + int(stat[_SYSTEM])) / _TICKS_A_SECOND
 
-    def start_pods(self, job: Object) -> None:
+    def reboot(self, node: str) -> None:
+        status = {"nodeInfo": {"bootID": str(uuid4())}}
+        self.api.patch("Node", node, {"status": status}, subresource="status")
+
+    def start_pods(self, job: Object, *, workers: bool = True, mended: bool = False) -> None:
         name, replicas = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]
         variables = replicas["Launcher"]["template"]["spec"]["containers"][0]["env"]
         plan = plan_from_environment({each["name"]: each["value"] for each in variables})
-        evidence = self._evidence[plan.group == FAULTY_RACK]
-        log = frame(0, evidence.replace(b'"tray-', f'"{plan.group}-tray-'.encode()))
+        evidence = _evidence(
+            plan.profile, len(plan.nodes), plan.group == FAULTY_RACK and not mended
+        )
+        for place, node in enumerate(plan.nodes):
+            evidence = evidence.replace(f'"tray-{place:02}"'.encode(), f'"{node}"'.encode())
+        log = frame(0, for_rack(evidence.decode(), plan.group).encode())
         (self._folder / f"{name}-launcher").write_bytes(log)
-        for index, node in enumerate(plan.nodes):
+        for index, node in enumerate(plan.nodes if workers else ()):
             self._start_pod(job, "Worker", f"{name}-worker-{index}", node)
         self._start_pod(job, "Launcher", f"{name}-launcher", plan.nodes[0])
 
@@ -190,6 +217,7 @@ class Rig:
         labels = {f"feature.node.kubernetes.io/cpu-cpuid.FLAG{n}": "true" for n in range(60)} | {
             "kubernetes.io/hostname": name,
             "nvidia.com/gpu.clique": f"{rack}.1",
+            "nvidia.com/cuda.driver-version.full": "580.95.05",
             "nvidia.com/gpu.count": "4",
             "nvidia.com/gpu.product": "NVIDIA-GB200",
             "rack": rack,
@@ -207,6 +235,7 @@ class Rig:
                 "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.server_port}},
                 "images": images,
+                "nodeInfo": {"bootID": str(uuid4()), "systemUUID": str(uuid4())},
             },
         }
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlencode
 
+from benchmarks.fleet_history import store_history
 from benchmarks.fleet_rig import FAULTY_RACK, TRAYS, Rig, in_parallel
 from commval_operator.controller.observe import RESYNC
 from commval_operator.model.names import QUARANTINE_KEY
@@ -90,7 +91,6 @@ def launch(rig: Rig, racks: int) -> float:
     apply(
         rig,
         "fleet",
-        target={"rackLabel": "rack"},
         maxParallelGroups=racks,
         onFailure={"action": "Taint"},
         timeouts={"scheduling": "3h", "run": "3h"},
@@ -99,6 +99,15 @@ def launch(rig: Rig, racks: int) -> float:
         if (seen := seen + (change == "ADDED")) == racks:
             return time.monotonic() - began
     raise SystemExit(f"only {seen} of {racks} MPIJobs appeared")
+
+
+def list_in_pages(api: Api, path: str, labels: str = "") -> None:
+    query = {"limit": 500, "labelSelector": labels, "continue": ""}
+    while True:
+        page = api.request("GET", f"{path}?{urlencode(query)}").json()
+        if not (token := page["metadata"].get("continue")):
+            return
+        query["continue"] = token
 
 
 def bare_client(rig: Rig) -> float:
@@ -114,12 +123,8 @@ def bare_client(rig: Rig) -> float:
             metadata = {key: item["metadata"][key] for key in ("name", "labels")}
             metadata["namespace"] = "bare"
             copies.append(item | {"apiVersion": version, "kind": kind, "metadata": metadata})
-    began, query = time.monotonic(), {"limit": 500, "continue": ""}
-    while True:
-        page = api.request("GET", f"/api/v1/nodes?{urlencode(query)}").json()
-        if not (token := page["metadata"].get("continue")):
-            break
-        query["continue"] = token
+    began = time.monotonic()
+    list_in_pages(api, "/api/v1/nodes")
     for copy in copies:
         api.create(copy)
     return time.monotonic() - began
@@ -193,49 +198,58 @@ def check_metrics(metrics: str, racks: int) -> None:
         raise SystemExit("the metrics do not show every node but one as passed")
 
 
-def measure(racks: int) -> Figures:
-    """A fifth of the launchers end one by one, and all the others then end at once."""
-    figures, paced = Figures(), racks // 5
+@contextmanager
+def fleet(racks: int) -> Iterator[Rig]:
+    """With a year of history, and an operator that has given every node its condition."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-")))
         rig = Rig(stack, folder)
-        say(f"Creating {racks * TRAYS:,} nodes")
+        say(f"Creating {racks * TRAYS:,} nodes and their records")
         rig.add_racks(racks)
+        store_history(rig, racks)
         rig.start_operator()
-        watch = StatusWatch(rig.api)
-        say("Launching")
-        figures.launch_seconds = launch(rig, racks)
-        await_quiet(rig, watch, "Scheduling")
-        with rig.operator_paused():
-            figures.bare_seconds = bare_client(rig)
+        say("Waiting for their conditions")
+        wait_for(lambda: not writes_in(rig, QUIET_SECONDS), "the conditions", PATIENCE)
+        yield rig
 
-        say("Starting pods")
-        jobs = rig.api.list("MPIJob")
-        in_parallel(rig.start_pods, jobs)
-        await_quiet(rig, watch, "Running")
-        figures.idle_writes = writes_in(rig, IDLE_SECONDS)
 
-        say("Ending launchers")
-        names = [job["metadata"]["name"] for job in jobs]
-        with scraping(rig, figures):
-            figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
-            began = time.monotonic()
-            in_parallel(rig.end_launcher, names[paced:])
-            wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
-            figures.finish_seconds = time.monotonic() - began
-        check_outcome(rig, watch.status, racks)
+def measure(rig: Rig, racks: int) -> Figures:
+    """A fifth of the launchers end one by one, and all the others then end at once."""
+    figures, paced = Figures(), racks // 5
+    watch = StatusWatch(rig.api)
+    say("Launching")
+    figures.launch_seconds = launch(rig, racks)
+    await_quiet(rig, watch, "Scheduling")
+    with rig.operator_paused():
+        figures.bare_seconds = bare_client(rig)
 
-        say("Scraping and restarting")
-        scrapes = [rig.scrape() for _ in range(SCRAPES)]
-        metrics = scrapes[-1][0]
-        check_metrics(metrics, racks)
-        figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
-        figures.samples = metrics.count("\ncommval_")
-        figures.cpu_seconds = rig.operator_cpu_seconds()
-        check_restart(rig, rig.scrape()[0])
-        time.sleep(IDLE_SECONDS)
-        figures.idle_writes += writes(rig)
-        figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
+    say("Starting pods")
+    jobs = rig.api.list("MPIJob")
+    in_parallel(rig.start_pods, jobs)
+    await_quiet(rig, watch, "Running")
+    figures.idle_writes = writes_in(rig, IDLE_SECONDS)
+
+    say("Ending launchers")
+    names = [job["metadata"]["name"] for job in jobs]
+    with scraping(rig, figures):
+        figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
+        began = time.monotonic()
+        in_parallel(rig.end_launcher, names[paced:])
+        wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
+        figures.finish_seconds = time.monotonic() - began
+    check_outcome(rig, watch.status, racks)
+
+    say("Scraping and restarting")
+    scrapes = [rig.scrape() for _ in range(SCRAPES)]
+    metrics = scrapes[-1][0]
+    check_metrics(metrics, racks)
+    figures.scrape_seconds = statistics.median(seconds for _, seconds in scrapes)
+    figures.samples = metrics.count("\ncommval_")
+    figures.cpu_seconds = rig.operator_cpu_seconds()
+    check_restart(rig, rig.scrape()[0])
+    time.sleep(IDLE_SECONDS)
+    figures.idle_writes += writes(rig)
+    figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
     describe(racks, figures)
     return figures
 

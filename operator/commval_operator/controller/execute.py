@@ -13,7 +13,7 @@ from commval.report.model import Verdict
 from commval_operator.controller.judging import Judging
 from commval_operator.controller.node_actions import act_on_nodes, update_node
 from commval_operator.kube import manifests, storage
-from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import (
     DOMAINS,
     EVENTS,
@@ -46,6 +46,8 @@ class StepExecutor:
     ) -> None:
         self.step = step
         self.reached: do.Action = step.actions[0]
+        self.node: Json | None = None
+        """What a step on a node left it as."""
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
@@ -64,7 +66,7 @@ class StepExecutor:
             case do.AmendRecord(entries), Record() as record:
                 storage.amend_record(client, record, entries)
             case do.MarkNode() | do.SetNodeCondition(), Node() as node:
-                update_node(client, node, action, self._clock())
+                self.node = update_node(client, node, action, self._clock())
             case do.WriteLedger(changes), Gate(meta):
                 storage.store_ledger(client, meta, changes)
             case do.CreateGated(name, gated), Gate(meta, gate) if gate:

@@ -158,12 +158,7 @@ class Controller:
         """On the step's own thread."""
         executor = StepExecutor(step, self.client, self.settings, self._clock)
         if isinstance(step.owner, Node):
-            try:
-                executor.run()
-                self.node_cache.read(step.owner.name)
-            except Exception as error:
-                return type(executor.reached), error
-            return None
+            return self._change_node(executor, step.owner.name)
         observer = self.observers[step.namespace]
         try:
             # The launcher may have ended unseen. If anything has, the next pass decides anew.
@@ -173,4 +168,15 @@ class Controller:
             return type(executor.reached), error
         finally:
             observer.read_back(step)
+        return None
+
+    def _change_node(self, executor: StepExecutor, name: str) -> Failure | None:
+        try:
+            executor.run()
+            if executor.node:
+                self.node_cache.on_event(executor.node, deleted=False)
+            else:
+                self.node_cache.read(name)
+        except Exception as error:
+            return type(executor.reached), error
         return None

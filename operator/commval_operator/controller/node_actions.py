@@ -5,7 +5,7 @@ import threading
 from datetime import datetime
 
 from commval.api.spec import FailureAction
-from commval_operator.kube.client import Client
+from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import NODES
 from commval_operator.kube.marks import marks_patch, set_condition
 from commval_operator.kube.parsing import parse_node
@@ -52,18 +52,17 @@ def act_on_nodes(
 
 def update_node(
     client: Client, seen: Node, action: MarkNode | SetNodeCondition, now: datetime
-) -> None:
-    """Does nothing to a node that is no longer as it was seen: the next pass decides anew."""
+) -> Json | None:
+    """Returns the node as it is now. One that has changed gets no mark: the next pass decides."""
+    if isinstance(action, SetNodeCondition):
+        return set_condition(client, seen, action.condition, now)
     item = client.get(NODES, None, seen.name)
     if item is None or parse_node(item) != seen:
-        return
-    if isinstance(action, SetNodeCondition):
-        set_condition(client, item, action.condition, now)
-        return
-    client.patch(
-        NODES, None, seen.name, marks_patch(item, action.quarantine, action.hold, action.held)
-    )
+        return item
+    patch = marks_patch(item, action.quarantine, action.hold, action.held)
+    item = client.patch(NODES, None, seen.name, patch)
     if action.quarantine != seen.quarantine:
         _log.info("node %s is new, and has its quarantine back", seen.name)
     if action.held != seen.is_held:
         _log.info("node %s is %s", seen.name, "held" if action.held else "no longer held")
+    return item

@@ -65,8 +65,10 @@ class Cache(Generic[_T]):
         with self._lock:
             self._absent = _Entry(_version(page), began)
             self._entries = {n: e for n, e in self._entries.items() if e.exists or e.tick > began}
-        known = {(name, entry.version) for name, entry in self._existing().items()}
-        missed = {name for name, _ in listed ^ known}
+        existing = self._existing()
+        missed = {name for name, _ in listed ^ {(n, e.version) for n, e in existing.items()}}
+        # What changed while a fleet was being listed is no reason to read all of it.
+        missed -= {n for n, e in existing.items() if e.tick > began and e.version > _version(page)}
         if len(missed) > _MOST_READ_BY_NAME:
             self._read(set(self._existing()))
         else:

@@ -7,7 +7,7 @@ from commval_operator.kube.kinds import NODES
 from commval_operator.kube.parsing import parse_node
 from commval_operator.model import names
 from commval_operator.model.holds import Hold
-from commval_operator.model.snapshot import NodeCondition
+from commval_operator.model.snapshot import Node, NodeCondition
 from commval_operator.model.stored import Quarantine, to_text
 from commval_operator.model.taints import HOLD_TAINT, QUARANTINE_TAINT, Taint
 
@@ -37,11 +37,12 @@ def _with(taints: list[Json], taint: Taint, wanted: bool) -> list[Json]:
     return [each for each in taints if each["key"] != taint.key] + [taint._asdict()] * wanted
 
 
-def set_condition(client: Client, node: Json, condition: NodeCondition, now: datetime) -> None:
-    old, stamp = parse_node(node).condition, now.strftime("%Y-%m-%dT%H:%M:%SZ")
+def set_condition(client: Client, node: Node, condition: NodeCondition, now: datetime) -> Json:
+    """Conditions merge by type, so the kubelet's are safe. The next pass mends a late one."""
+    stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
     entry = {"type": names.VALIDATED_CONDITION, **condition._asdict(), "lastHeartbeatTime": stamp}
-    if old is None or old.status != condition.status:
+    if node.condition is None or node.condition.status != condition.status:
         entry["lastTransitionTime"] = stamp
-    version = {"resourceVersion": node["metadata"]["resourceVersion"]}
-    changes = {"metadata": version, "status": {"conditions": [entry]}}
-    client.patch(NODES, None, node["metadata"]["name"], changes, "status", strategic=True)
+    # With the UID, a new object of the same name is not told that it has passed.
+    changes = {"metadata": {"uid": node.machine.uid}, "status": {"conditions": [entry]}}
+    return client.patch(NODES, None, node.name, changes, "status", strategic=True)

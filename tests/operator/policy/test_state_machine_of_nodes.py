@@ -240,15 +240,21 @@ class Fleet(Cluster):
         for _ in range(4):
             self.pods_move_on(evidence)
 
-    @rule(name=TRAYS, passes=st.integers(6, 10))
-    def a_tray_reboots_again_during_its_test(self, name, passes):
+    @rule(name=TRAYS, evidence=EVIDENCE, passes=st.sampled_from([5, 20, 20]), reboots=st.booleans())
+    def a_tray_changes_again_in_its_test_or_at_its_verdict(self, name, evidence, passes, reboots):
         self.a_tray_reboots(name, swapped=False, seen=True)
         self.time_passes(11)
+        commits = SEEN["CommitResult"]
         for _ in range(passes):
             for slot in self.slots.values():
-                self.controllers_act(slot, "good")
+                self.controllers_act(slot, evidence)
             self.operate(1)
-        self.a_tray_reboots(name, swapped=False, seen=True)
+            if SEEN["CommitResult"] > commits:
+                break
+        if reboots:
+            self.a_tray_reboots(name, swapped=False, seen=True)
+        else:
+            self.a_tray_registers_again(name, seen=True)
 
     @rule(name=TRAYS, swapped=st.sampled_from([False, False, True]), seen=st.booleans())
     def a_tray_reboots(self, name, swapped, seen):

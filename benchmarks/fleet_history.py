@@ -1,0 +1,84 @@
+"""A rack's record after a year of nightly runs, made by the operator's own policies."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+
+from benchmarks.fleet_rig import NAMESPACE, TRAYS, Rig, for_rack, in_parallel
+from commval.api.model import Profile
+from commval.api.spec import ValidationSpec
+from commval.api.status import ValidationStatus
+from commval.judge import judge_group
+from commval_operator.kube.storage import config_map
+from commval_operator.model import names
+from commval_operator.model.snapshot import Meta, Record, Validation
+from commval_operator.model.stored import Interconnect, NodeRecord, Result, Run, Stores, to_text
+from commval_operator.policy.results.proof import proof_of
+from commval_operator.policy.results.records import NodeHealthIndex, updated_records
+from commval_operator.policy.results.summary import summarise
+from lab.simulated_rack import Corrupts, rack_evidence, rack_plan
+
+NIGHTS = 365
+NIGHTS_A_FAULT = 14
+"""A GPU of the rack fails this often, and is replaced the next day."""
+_RACK = "RACK"
+
+
+def _night(validation: Validation, faulty_rank: int | None) -> Result:
+    plan, at = rack_plan(validation.spec, group=_RACK), validation.meta.created_at
+    faults = [] if faulty_rank is None else [Corrupts(faulty_rank)]
+    report = judge_group(plan, rack_evidence(plan, *faults))
+    run = Run(nodes=plan.nodes, ranks_per_node=4, reach=Interconnect.CLIQUE, started_at=at)
+    proof = proof_of(plan, report, validation, run, {})
+    return summarise(report, run, at).model_copy(update={"proof": proof})
+
+
+def _with_gpus(result: Result, at: datetime, spares: dict[int, str]) -> Result:
+    assert result.proof is not None
+    gpus = {
+        node: [
+            each.model_copy(update={"id": spares.get(4 * tray + each.gpu, each.id)})
+            for each in fitted
+        ]
+        for tray, (node, fitted) in enumerate(result.proof.gpus.items())
+    }
+    proof = result.proof.model_copy(update={"gpus": gpus})
+    return result.model_copy(update={"completed_at": at, "proof": proof})
+
+
+@cache
+def _year() -> dict[str, str]:
+    """The GPUs that fail are the ones before the simulator's own, which are fitted at the end."""
+    first = datetime.now(UTC) - timedelta(days=NIGHTS)
+    meta = Meta(NAMESPACE, "nightly-29000000", "uid", first)
+    nightly = Validation(meta, ValidationSpec(profile=Profile.QUICK), ValidationStatus())
+    faults = {n: n // NIGHTS_A_FAULT * 11 % 72 for n in range(0, NIGHTS - 1, NIGHTS_A_FAULT)}
+    doomed = {rank: f"GPU-{rank:036}" for rank in faults.values()}
+    passed, entries = _night(nightly, None), dict[str, NodeRecord]()
+    for night in range(NIGHTS):
+        result = _night(nightly, faults[night]) if night in faults else passed
+        result = _with_gpus(result, first + timedelta(days=night), doomed)
+        health = NodeHealthIndex([Record(NAMESPACE, _RACK, "", entries)])
+        entries = entries | updated_records(result, meta, health)
+        doomed.pop(faults.get(night, -1), None)
+    return {tray: to_text(entry) for tray, entry in entries.items()}
+
+
+def _data(rack: str) -> dict[str, str]:
+    year = _year().items()
+    return {f"{rack}-{tray}": for_rack(text.replace(_RACK, rack), rack) for tray, text in year}
+
+
+def rack_bytes() -> int:
+    data = _data("rack-0000")
+    if len(data) != TRAYS or any('"failures":[]' not in text for text in data.values()):
+        raise SystemExit("the year did not end with every tray sound")
+    return sum(len(tray) + len(text) for tray, text in data.items())
+
+
+def store_history(rig: Rig, racks: int) -> None:
+    def store(rack: str) -> None:
+        metadata = {"name": names.record_name(rack), "labels": {names.GROUP_LABEL: rack}}
+        rig.api.create(config_map(metadata, Stores.RECORD, {"data": _data(rack)}))
+
+    _year()
+    in_parallel(store, (f"rack-{number:04}" for number in range(racks)))
