@@ -96,6 +96,20 @@ def test_a_resync_finds_all_that_a_silent_watch_missed(server, pods, missed):
     assert pods.objects()["launcher"].ended
 
 
+def test_a_resync_reads_nothing_that_the_watch_told_of_meanwhile(server, pods, monkeypatch):
+    server.launcher(RUNNING)
+    (page,) = server.pages(kinds.PODS, "ns", True)
+
+    def slow_listing(kind, namespace, metadata_only, **_):
+        assert metadata_only
+        pods.on_event(server.launcher(ENDED), deleted=False)
+        yield page
+
+    monkeypatch.setattr(server, "pages", slow_listing)
+    pods.resync()
+    assert pods.objects()["launcher"].ended
+
+
 def test_the_cache_follows_an_etcd_that_was_restored(server, pods):
     pods.on_event(server.launcher(ENDED), deleted=False)
     server.versions = itertools.count(1)
