@@ -138,7 +138,10 @@ def test_a_run_is_never_ended_on_an_old_view_of_it(server, monkeypatch, action, 
 
 
 def test_a_launcher_that_ended_is_not_judged_before_a_lost_worker_is_seen(server):
-    observer, job = NamespaceObserver(server, "ns", NOW), server.put(kinds.MPI_JOBS, "run")
+    observer, job = (
+        NamespaceObserver(server, "ns", SETTINGS, NOW),
+        server.put(kinds.MPI_JOBS, "run"),
+    )
     pods = (server.put(kinds.PODS, "worker"), server.launcher(ENDED))
     for pod in pods:
         observer.caches[kinds.PODS].on_event(pod, deleted=False)

@@ -102,7 +102,7 @@ class Fleet(Cluster):
         if action.held and not node.is_held:
             assert name in self.triggered, "a node that no trigger names was held"
             SEEN["held"] += 1
-        if node.is_held and not action.held and name in self.triggered:
+        if node.is_held and not action.held and self.gate:
             passed = self.passed_gate.get(name)
             assert passed and passed >= self.triggered.pop(name), "an untested node was let go"  # noqa: PT018
             assert name not in self.unrepaired, "the gate let an unrepaired tray go"
@@ -208,10 +208,10 @@ class Fleet(Cluster):
     @rule(triggers=TRIGGERS, profile=PROFILES)
     def gate_comes_or_goes(self, triggers, profile):
         self.time_passes(2)
-        self.triggered = {}
         if self.gate:
             self.gate = None
             self.settle()
+            self.triggered = {}
             assert not any(node.is_held for node in self.nodes.values())
             return
         given = {"triggers": triggers, "template": {"spec": {"profile": profile}}}
