@@ -345,7 +345,8 @@ def test_doctor_names_each_missing_prerequisite(lab):
         workload("Deployment", "mpi-operator")
         lab.nodes.set_label(trays[0], CLIQUE_LABEL, None)
         lab.nodes.set_gpus(trays[1], 1)
-        lab.api.patch("ClusterRole", role["metadata"]["name"], {"rules": role["rules"][:-1]})
+        rules = [rule for rule in role["rules"] if "resourceclaims" not in rule["resources"]]
+        lab.api.patch("ClusterRole", role["metadata"]["name"], {"rules": rules})
         code, checks = examine()
     finally:
         # Patched back, its rules would stay ours, and Helm would refuse the next upgrade.
@@ -360,6 +361,7 @@ def test_doctor_names_each_missing_prerequisite(lab):
         ("GPU nodes", "warning", f"{trays[1]} offers 1 of 2 GPUs"),
         ("clique labels", "warning", f"{trays[0]} has no clique"),
         ("quarantine taint", "failed", "nvidia-device-plugin would not come back"),
+        ("hold taint", "warning", "nvidia-device-plugin would not start"),
     ]:
         assert (checks[name]["health"], text in checks[name]["message"]) == (health, True), checks
         assert checks[name]["remedy"]

@@ -4,6 +4,8 @@ import itertools
 from dataclasses import replace
 
 from commval.catalogue.plan import Plan
+from commval_operator.commands.installation import Operator
+from commval_operator.commands.reports import load_report
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node, parse_validation
@@ -109,6 +111,10 @@ class Cluster:
     def quarantined(self):
         return [name for name, item in self._marks.items() if parse_node(item).quarantine]
 
+    def report(self, name):
+        """As `commval report` shows it."""
+        return load_report(self, Operator("ns", None, []), self.validations[name])
+
     def release_by_hand(self, name):
         item = self._marks[name]
         merged(item, marks_patch(item, None, None, False))
@@ -166,9 +172,13 @@ class Cluster:
     def get(self, kind, namespace, name):
         return self._store(kind).get(name)
 
-    def items(self, kind, labels):
-        self.node_listings += 1
-        return [item for item in self._marks.values() if labels in item["metadata"]["labels"]]
+    def items(self, kind, namespace=None, *, labels):
+        def selected(item):
+            own, terms = item["metadata"]["labels"], (t.partition("=") for t in labels.split(","))
+            return all(key in own and value in ("", own[key]) for key, _, value in terms)
+
+        self.node_listings += kind.plural == "nodes"
+        return list(filter(selected, self._store(kind).values()))
 
     def create(self, kind, body):
         stamps = {"uid": "u", "resourceVersion": "1", "creationTimestamp": NOW.isoformat()}

@@ -6,7 +6,6 @@ from commval.catalogue.plan import Plan
 from commval.evidence.framing import encode_evidence
 from commval.evidence.model import Evidence, Fault, XidEvent
 from commval.judge import Peers
-from commval_operator.commands import reports
 from commval_operator.controller import judging
 from commval_operator.model import stored
 from lab.simulated_rack import Corrupts, SlowGpu
@@ -65,12 +64,7 @@ def test_a_fault_of_ours_stores_nothing_and_the_log_is_judged_at_the_next_try(mo
 
 
 def reported(cluster, group):
-    """As `commval report` shows it."""
-    report = reports._assemble(
-        cluster.validations["v"],
-        (i for i in cluster.config_maps.values() if i["metadata"]["name"].startswith("v-")),
-    )
-    return next(each for each in report.groups if each.name == group)
+    return next(each for each in cluster.report("v").groups if each.name == group)
 
 
 def result_of(cluster, group):

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 from commval.catalogue.plan import Plan
-from commval_operator.commands import reports
 from commval_operator.model import names, stored
 from tests.operator.cluster import Cluster
 from tests.released.holding import assert_holds
@@ -59,8 +58,7 @@ def test_its_validation_is_finished_and_its_quarantine_lifted_by_a_retest(old):
     cluster.end("upgrade", "d")
 
     validation = cluster.validations["upgrade"]
-    own = (i for i in cluster.config_maps.values() if i["metadata"]["name"].startswith("upgrade"))
-    verdicts = {group.name: group.verdict for group in reports._assemble(validation, own).groups}
+    verdicts = {group.name: group.verdict for group in cluster.report("upgrade").groups}
     assert verdicts == {"a": "Failed", "b": "Passed", "c": "Passed", "d": "Passed"}
     assert (validation.status.phase, validation.status.suspects) == ("Failed", "a-tray-2 GPU 1")
     assert cluster.failing == cluster.quarantined == ["a-tray-2"]
