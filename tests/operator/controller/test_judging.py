@@ -1,5 +1,7 @@
 """What the operator cannot read or judge never hides a fault and blames no tray."""
 
+from dataclasses import replace
+
 import pytest
 
 from commval.catalogue.plan import Plan
@@ -224,7 +226,8 @@ def test_a_gpu_fault_quarantines_its_node_until_a_retest_passes():
     status = cluster.validations["v"].status
     assert (status.phase, status.suspects) == ("Failed", "a-01 GPU 1")
     assert cluster.failing == cluster.quarantined == ["a-01"]
-    ((labels, _),) = scrape(cluster.snapshot())["commval_suspect"]
+    seen = cluster.snapshot()
+    ((labels, _),) = scrape(replace(seen, nodes=seen.fleet.nodes))["commval_suspect"]
     assert (labels["node"], labels["kind"]) == ("a-01", "GpuFault")
     cluster.validate("retest", PAIRS)
     assert cluster.failing == cluster.quarantined == []
