@@ -24,7 +24,7 @@ from commval.importers.status.reader import StatusReader
 _MOST_OPEN_DOCUMENTS = 128
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*(?:"|$)')
 # An item of the environment in nccl-tests' JSON, which a damaged document may expose as text.
-_ENVIRONMENT = re.compile(r'"(?<![\w=:]")(?<!: ")[^"\s=]{1,200}=|^"[^"=]{1,200}=')
+_ENVIRONMENT = re.compile(r'"(?<![\w=:]")(?<!: ")[^"\s=]{1,200}=|^"(?:(?!NVRM: )[^"=]){1,200}=')
 _TABLE_START = re.compile(
     r"# (?:nccl-tests version|Collective test|nThread|Using dev)|nvbandwidth V"
 )
@@ -147,7 +147,7 @@ class _Reader:
             NvbandwidthJson(self._runs, self._feed_error),
             *self._status.listeners(self._host),
         ]
-        json = self._json[self._host] = JsonStream(listeners)
+        json = self._json[self._host] = JsonStream(listeners, self._feed_error)
         if not json.feed(line):
             self._close_json(self._host)
         # A structured log's line may quote a failure.
@@ -165,7 +165,9 @@ class _Reader:
         if self._keywords is None:
             self._keywords = keywords_in(self._lines)
         if self._keywords:
-            self._failures.feed(line, self._keywords, host, self._raw)
+            # A quoted log has its line ends escaped, and each of its lines stands by itself.
+            for each in line.split("\\n"):
+                self._failures.feed(each, self._keywords, host, self._raw)
         tables = self._tables_of(host, line) if host else self._tables
         if whole_line:
             tables.feed(line)
@@ -180,7 +182,8 @@ class _Reader:
         return known.get(host, self._tables)
 
     def _feed_error(self, message: str) -> None:
-        self._failures.feed(message, host=self._host)
+        for line in message.splitlines():
+            self._failures.feed(line, host=self._host)
 
     def _close_json(self, host: str) -> None:
         self._json.pop(host).close()

@@ -153,3 +153,22 @@ def test_a_log_that_rotation_left_starting_with_zeros_is_read(analyze):
 )
 def test_a_failure_that_is_only_looked_for_blames_nobody(analyze, line):
     assert analyze(f"{table()}{line}\n").verdict == "Passed"
+
+
+HARMLESS = "NVRM: Xid (PCI:0002:01:00): 144, SAW_MVB Nonfatal XC0 i0 Link 06"
+QUOTINGS = {
+    "one line": lambda lines: json.dumps({"stdout": "\n".join(lines)}),
+    "a document": lambda lines: json.dumps({"result": {"stdout": "\n".join(lines)}}, indent=4),
+    "a list": lambda lines: json.dumps({"stdout_lines": lines}, indent=4),
+    "a playbook": lambda lines: "ok: [n1] => " + json.dumps({"x.stdout_lines": lines}, indent=4),
+}
+
+
+@pytest.mark.parametrize("quoted", QUOTINGS.values(), ids=QUOTINGS)
+def test_a_log_that_ansible_quotes_is_read_line_by_line(analyze_all, quoted):
+    def found(last):
+        groups = analyze_all(table() + quoted([HARMLESS] * 30 + [last]))
+        return [kind for group in groups for kind in kinds(group)]
+
+    assert found("NVRM: Xid (PCI:0002:01:00): 48, pid=7, name=python, DBE") == ["GpuFault"]
+    assert found("sshd: Fatal error in a session") == []

@@ -1,7 +1,7 @@
 """Reads JSON piece by piece, so that a huge or cut-off document costs no memory."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import ijson
@@ -13,6 +13,8 @@ _LONGEST_VALUE = 1 * MIB
 _LONGEST_KEY = 64
 # How printf and Python spell what JSON cannot.
 _NOT_A_NUMBER = re.compile(r'": ?(?:-?inf|-?Infinity|NaN)(?=[,}]|$)')
+# Where Ansible and its like keep what a command printed.
+_OUTPUT = ("stdout", "stderr", "stdout_lines/*", "stderr_lines/*")
 
 
 class Listener(Protocol):
@@ -36,8 +38,8 @@ class Listener(Protocol):
 class JsonStream:
     """Documents that follow each other, or a list of them, until something else turns up."""
 
-    def __init__(self, listeners: Sequence[Listener]) -> None:
-        self._listeners = listeners
+    def __init__(self, listeners: Sequence[Listener], on_output: Callable[[str], None]) -> None:
+        self._listeners, self._on_output = listeners, on_output
         self._values = {path: each for each in listeners for path in each.wanted}
         self._containers = {path: each for each in listeners for path in each.containers}
         self._subtrees = {path: each for each in listeners for path in each.subtrees}
@@ -101,6 +103,8 @@ class JsonStream:
                 values[path].value(path, value)
             elif self._subtree and parents:
                 self._subtree.value(path, value)
+            elif event == "string" and path.endswith(_OUTPUT):
+                self._on_output(value)
         self._path = path
         return True
 
