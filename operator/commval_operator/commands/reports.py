@@ -1,6 +1,6 @@
 """Loads a validation's whole report from the cluster, with the user's own credentials."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from commval.errors import InputError
@@ -48,10 +48,20 @@ def load_report(client: Client, operator: Operator, validation: Validation) -> R
     meta = validation.meta
     validation = replace(validation, spec=operator.with_defaults(validation.spec))
     selector = f"{names.VALIDATION_UID_LABEL}={meta.uid},{names.STORES_LABEL}"
+    config_maps = client.items(CONFIG_MAPS, meta.namespace, labels=selector)
+    return _assemble(validation, config_maps, lambda: read_health(client, operator))
+
+
+def _assemble(
+    validation: Validation,
+    config_maps: Iterable[Json],
+    health: Callable[[], NodeHealthIndex] = lambda: NodeHealthIndex([]),
+) -> Report:
+    """A fleet's records are large, so `health` is called only if some node was left out."""
     members: dict[str, list[str]] = {}
     results: dict[str, Result] = {}
     reports: dict[str, GroupReport] = {}
-    for item in client.items(CONFIG_MAPS, meta.namespace, labels=selector):
+    for item in config_maps:
         match parse_config_map(item):
             case StoredRoster(roster=roster):
                 members = {group.name: group.nodes for group in roster.groups}
@@ -59,7 +69,7 @@ def load_report(client: Client, operator: Operator, validation: Validation) -> R
                 results[name] = result
                 if result.verdict:
                     reports[name] = _stored_report(item, result)
-    report = _assemble(validation, members, results, reports)
+    report = _of_groups(validation, members, results, reports)
     left_out = {
         node: name
         for name in sorted(members.keys() & results.keys())
@@ -67,12 +77,11 @@ def load_report(client: Client, operator: Operator, validation: Validation) -> R
         if node not in results[name].nodes
     }
     if left_out:
-        health = read_health(client, operator)
-        report.standing_failures = list(_standing_failures(validation, left_out, health))
+        report.standing_failures = list(_standing_failures(validation, left_out, health()))
     return report
 
 
-def _assemble(
+def _of_groups(
     validation: Validation,
     members: Mapping[str, list[str]],
     results: Mapping[str, Result],
