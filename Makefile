@@ -21,7 +21,7 @@ help: ## List the targets
 setup: .venv/installed ## Create .venv and fetch the lab's tools
 	@$(BIN)/python -m lab tools
 
-demo: setup ## Validate two pretend racks on a local cluster
+demo: setup ## Fail, quarantine, retest and release a pretend tray on a local cluster
 	@exec $(LOOPBACK) $(BIN)/python -m lab demo
 
 lab: setup ## Keep the local cluster up, and print its KUBECONFIG

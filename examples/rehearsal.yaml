@@ -1,5 +1,5 @@
 # A rehearsal on CPUs: it exercises the whole path, and says nothing about the GPUs.
-# `make demo` applies it to the lab's two pretend racks.
+# As it is, it fits the two pretend racks of `make lab`.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:

@@ -3,48 +3,61 @@
 import shlex
 import signal
 import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from commval_operator.model.names import GROUP_LABEL, LAUNCHER, ROLE_LABEL
+from commval_operator.model.names import QUARANTINE_KEY
 from lab import tools
-from lab.api import ApiError, Object, condition
 from lab.cluster import Lab
 from lab.errors import LabError
+from lab.nodes import RACK_LABEL
 from lab.standins.kubelet import FAULT_ANNOTATION
 from lab.tidy import describe
 from lab.waiting import wait_for
 
-EXAMPLE = "examples/rehearsal.yaml"
 VALIDATION = "rehearsal"
 EXPECTED = {"rack-a": "Passed", "rack-b": "Failed"}
 FAULTY_NODE = "rack-b-tray-2"
 FAULT = "bitflip:rank=1"
-PROGRESS_PREFIX = "[commval] "
 QUERY = "commval_group_verdict == 1"
+CHART_VALUES = {
+    "nodeActions": {"enabled": True},
+    "defaults": {"rackLabel": RACK_LABEL},
+    "trustRehearsals": True,
+}
+START = f"commval start --all --name {VALIDATION} --profile quick --backend cpu --on-failure Taint"
+QUARANTINED = f"kubectl get nodes -l {QUARANTINE_KEY}"
+REPAIR = f"kubectl annotate node {FAULTY_NODE} {FAULT_ANNOTATION}-"
+RETEST = f"commval retest {FAULTY_NODE}"
 
 REHEARSAL = """\
 This was a CPU rehearsal: no GPU and no NVLink was tested.
   Real:      etcd, the API server, scheduler and controller manager, kubectl, Helm, the chart and
              its operator, Open MPI, the workloads and their checks, Prometheus.
   Stand-ins: the nodes (local processes), the ComputeDomain driver, the MPIJob controller, and
-             shared memory in place of NVLink. The fault was put in on purpose."""
+             shared memory in place of NVLink. The fault was put in on purpose, and the chart was
+             told to trust rehearsals, which otherwise touch no node."""
 
 
 def run_demo() -> None:
     with _two_racks() as lab:
-        _heading("Applying a validation")
-        _show(lab, "kubectl", "apply", "-f", EXAMPLE)
-        verdicts = _follow(lab)
-        _heading("The verdict")
-        _show(lab, "kubectl", "get", "cv")
-        _heading("The report")
-        _show(lab, "commval", "report", VALIDATION)
+        _heading("Validating both racks")
+        _show(lab, START, exits=1)
+        _show(lab, "kubectl get cv")
+        _heading("The faulty tray is in quarantine")
+        _show(lab, QUARANTINED)
+        _expect(lab, [FAULTY_NODE], _quarantined(lab))
+        _show(lab, "commval status", exits=1)
         _heading(f"Prometheus, asked for: {QUERY}")
-        scraped = _show_query(lab)
-        if not verdicts == scraped == EXPECTED:
-            raise LabError(f"expected {EXPECTED}, got {verdicts}\n{describe(lab)}")
+        _expect(lab, EXPECTED, _show_query(lab))
+        _heading("Repairing it, which here is taking the fault away")
+        _show(lab, REPAIR)
+        _heading("Retesting what failed")
+        _show(lab, RETEST)
+        _heading("The tray is released")
+        _expect(lab, [], _quarantined(lab))
+        _show(lab, "commval status")
+        _show(lab, f"commval history {FAULTY_NODE}")
         _heading("Stopping the lab")
     _say(REHEARSAL)
 
@@ -55,9 +68,8 @@ def stay_up() -> None:
         search = f"{tools.BIN}:{tools.REPOSITORY / '.venv' / 'bin'}"
         _say(f"export KUBECONFIG={shlex.quote(str(lab.kubeconfig))}")
         _say(f"export PATH={shlex.quote(search)}:$PATH")
-        _say(f"kubectl apply -f {EXAMPLE}")
-        _say(f"commval report {VALIDATION} --wait")
-        _say(f"kubectl annotate node {FAULTY_NODE} {FAULT_ANNOTATION}-   # repairs it")
+        for command in (START, "commval status", f"{REPAIR}   # repairs it", RETEST):
+            _say(command)
         _say(f"\nPrometheus: {lab.prometheus.url}\nLogs:       {lab.folder}")
         while True:
             signal.pause()
@@ -74,37 +86,17 @@ def _two_racks() -> Iterator[Lab]:
         _say(f"{FAULTY_NODE} is faulty ({FAULT}). Neither the operator nor its judge is told.")
         _heading("Installing charts/commval with Helm, and starting Prometheus")
         lab.prometheus.start({"commval": lab.operator.metrics_address})
-        lab.operator.install()
+        lab.operator.install(CHART_VALUES)
         yield lab
 
 
-def _follow(lab: Lab) -> dict[str, str]:
-    """Prints each group's progress until the validation is complete, and returns the verdicts."""
-    started = time.monotonic()
-    shown: set[tuple[str, str]] = set()
-    phases: dict[str, str] = {}
-
-    def complete() -> Object | None:
-        validation = lab.api.get("CommValidation", VALIDATION)
-        phases.update(
-            (g["name"], g["phase"]) for g in validation.get("status", {}).get("groups", [])
-        )
-        for group, step in [*_launcher_progress(lab), *phases.items()]:
-            if (group, step) not in shown:
-                shown.add((group, step))
-                _say(f"{time.monotonic() - started:4.0f} s  {group}  {step}")
-        return condition(validation, "Complete")
-
-    wait_for(complete, "the validation to end", timeout=900, interval=0.5)
-    return phases
+def _quarantined(lab: Lab) -> list[str]:
+    return [node["metadata"]["name"] for node in lab.api.list("Node", labels=QUARANTINE_KEY)]
 
 
-def _launcher_progress(lab: Lab) -> Iterator[tuple[str, str]]:
-    for pod in lab.api.list("Pod", labels=f"{ROLE_LABEL}={LAUNCHER}"):
-        with suppress(ApiError):  # it has not started yet, or has just been removed
-            for line in lab.api.log(pod["metadata"]["name"]).decode(errors="replace").splitlines():
-                if line.startswith(PROGRESS_PREFIX):
-                    yield pod["metadata"]["labels"][GROUP_LABEL], line.removeprefix(PROGRESS_PREFIX)
+def _expect(lab: Lab, wanted: object, found: object) -> None:
+    if found != wanted:
+        raise LabError(f"expected {wanted}, got {found}\n{describe(lab)}")
 
 
 def _show_query(lab: Lab) -> dict[str, str]:
@@ -117,13 +109,12 @@ def _show_query(lab: Lab) -> dict[str, str]:
     return verdicts
 
 
-def _show(lab: Lab, *command: str) -> None:
+def _show(lab: Lab, command: str, exits: int = 0) -> None:
     """Runs a command on the user's terminal."""
-    _say(f"$ {shlex.join(command)}")
-    code = subprocess.run(command, env=lab.environment(), cwd=tools.REPOSITORY).returncode
-    # `commval report` exits with the verdict.
-    if code not in ((0, 1, 3) if command[0] == "commval" else (0,)):
-        raise LabError(f"{shlex.join(command)} exited with code {code}")
+    _say(f"$ {command}")
+    words = shlex.split(command)
+    done = subprocess.run(words, env=lab.environment(), cwd=tools.REPOSITORY, timeout=900)
+    _expect(lab, f"exit code {exits}", f"exit code {done.returncode}")
 
 
 def _heading(text: str) -> None:

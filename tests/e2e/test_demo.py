@@ -54,17 +54,21 @@ def commands_in(folder):
     return found
 
 
-def test_the_demo_passes_one_rack_and_fails_the_other(tmp_path):
+def test_the_demo_fails_quarantines_retests_and_releases_a_tray(tmp_path):
     with started("demo", tmp_path) as demo:
         assert demo.wait() == 0
     output = output_of(tmp_path)
     expected_in_order = [
-        r"\$ kubectl apply -f examples/rehearsal.yaml",
-        r"rack-a  allreduce: \d+ cases",
+        r"\$ commval start --all",
+        r"FAILED  rehearsal: 2 groups: 1 failed, 1 passed",
         r"\$ kubectl get cv\n.*\nrehearsal +Failed +1/2 .*rack-b-tray-2 GPU 1",
-        r"\$ commval report rehearsal",
-        r"DataCorruption",
+        r"\$ commval status\n.*\nrack-b +failed +1 failed, 1 fit",
+        r"rack-b-tray-2 in rack-b: failed, in quarantine\n  DataCorruption on GPU 1",
         r'commval_group_verdict\{group="rack-a", backend="cpu", verdict="Passed"\} 1',
+        r"\$ commval retest rack-b-tray-2",
+        r"rack-b-tray-2 is released",
+        r"\$ commval status\n.*\nrack-a +fit .*\nrack-b +fit ",
+        r"GPU 1 +Failed +DataCorruption, in rehearsal\n.*GPU 1 +Cleared",
         r"This was a CPU rehearsal",
     ]
     assert re.search("(?s:.*)".join(expected_in_order), output)
