@@ -175,6 +175,7 @@ class EarlierFailure(Model):
     group: str
     node: str
     gpu: int | None = None
+    nic: str | None = None
     kind: FindingKind
     found_at: datetime | None = None
     validation: str

@@ -101,8 +101,9 @@ def headline(report: Report) -> str:
 
 def standing_failure(failure: EarlierFailure) -> str:
     when = f" on {in_utc(failure.found_at):%Y-%m-%d}" if failure.found_at else ""
+    part = Suspect(node=failure.node, gpu=failure.gpu, nic=failure.nic)
     return (
-        f"{Suspect(node=failure.node, gpu=failure.gpu)} in {failure.group} was not tested, and "
+        f"{part} in {failure.group} was not tested, and "
         f"still has the {failure.kind} that {failure.validation} found{when}."
     )
 
@@ -257,7 +258,9 @@ class Part:
         real = not (self.group.drill or is_rehearsal(self.group))
         # A GPU's fabric state is the fabric manager's doing as often as the tray's.
         fabric_only = self.kinds == (FindingKind.FABRIC_UNHEALTHY,)
-        return "Pull" if real and self.certain and not fabric_only else "Suspect"
+        # A NIC's cable and switch port come before its tray.
+        outside = fabric_only or all(suspect.nic for suspect in self.suspects)
+        return "Pull" if real and self.certain and not outside else "Suspect"
 
     @property
     def gpus(self) -> list[int]:
@@ -277,6 +280,8 @@ class Part:
         ranks = sorted({suspect.rank for suspect in self.suspects if suspect.rank is not None})
         if len(ranks) == 1:
             where = f"{where}, rank {ranks[0]}" if self.gpus else f"rank {ranks[0]}"
+        if nics := [suspect.nic for suspect in self.suspects if suspect.nic]:
+            where += f", NIC {', '.join(dict.fromkeys(nics))}"
         doubt = "" if self.certain else ", or another suspect"
         return f"{', '.join(self.kinds)} ({where}{doubt})"
 

@@ -136,7 +136,7 @@ def _standing_failures(
                 validation.meta.namespace,
                 validation.meta.name,
             ):
-                shown = failure.model_dump(include={"gpu", "kind", "found_at", "validation"})
+                shown = failure.model_dump(include={"gpu", "nic", "kind", "found_at", "validation"})
                 yield EarlierFailure(group=group, node=node, **shown)
 
 

@@ -60,6 +60,8 @@ class HistoryEvent(Stored):
     what: Happening
     gpu: int | None = None
     """None for the whole node."""
+    nic: str | None = None
+    """Set if the fault was that GPU's NIC's."""
     part: str | None = None
     kind: FindingKind | None = None
     named: bool = True

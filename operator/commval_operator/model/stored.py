@@ -15,6 +15,7 @@ from typing import Literal, Self, TypeVar
 from pydantic import BaseModel, Field
 
 from commval.api.model import Backend, WorkloadType
+from commval.catalogue import WORKLOADS
 from commval.judge import SpeedSummary
 from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
@@ -267,6 +268,7 @@ class StandingFailure(Stored):
     kind: FindingKind
     scope: Scope
     gpu: int | None = None
+    nic: str | None = None
     workloads: list[WorkloadType] = []
     """Those that have yet to pass again."""
     cases: Cases | None = None
@@ -298,6 +300,12 @@ class StandingFailure(Stored):
     @property
     def blames_a_part(self) -> bool:
         return self.scope is not Scope.GROUP and not self.is_split
+
+    @property
+    def blames_a_gpu(self) -> bool:
+        """A NIC's failure is none of its GPU's, which need not be replaced for it."""
+        on_network = [WORKLOADS[name].needs_nics for name in self.workloads]
+        return self.blames_a_part and not (self.nic or (on_network and all(on_network)))
 
     @property
     def lacks_its_load(self) -> bool:

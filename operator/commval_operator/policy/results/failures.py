@@ -30,13 +30,13 @@ def failures_in(
     for finding in result.findings:
         if finding.kind.verdict is not Verdict.FAILED:
             continue
-        parts = [(suspect.node, suspect.gpu) for suspect in finding.suspects]
+        parts = [(suspect.node, suspect.gpu, suspect.nic) for suspect in finding.suspects]
         # A slow part stands out from the other GPUs. A slow group shows only against a figure.
         slow = set(finding.workloads if finding.kind in _SLOWNESS and not parts else ())
         under_floor = slow & result.floor_judged.keys() - result.missed.keys()
         too_slow = sorted(slow & set(result.speed_judged) - under_floor)
-        ends = {node for node, _ in parts} if finding.scope is Scope.PAIR else set()
-        for node, gpu in parts or [(node, None) for node in result.nodes or members]:
+        ends = {node for node, _, _ in parts} if finding.scope is Scope.PAIR else set()
+        for node, gpu, nic in parts or [(node, None, None) for node in result.nodes or members]:
             # A suspect that took no part is a tray that left its rack's clique.
             by_labels = node not in tested or (result.topology.rack_is_split and not parts)
             is_split = finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels
@@ -45,6 +45,7 @@ def failures_in(
                 kind=finding.kind,
                 scope=finding.scope if parts else Scope.GROUP,
                 gpu=gpu,
+                nic=nic,
                 workloads=list(dict.fromkeys([*finding.workloads, *(cases or ())])),
                 cases=cases,
                 burn_in_seconds=proof.burn_in_seconds if proof and not is_split else 0,
@@ -80,7 +81,8 @@ def _with_machine(failure: StandingFailure, proof: Proof, node: str) -> Standing
     if not failure.blames_a_part:
         return failure
     machine = proof.machines.get(node)
-    gpus = [each.id for each in proof.gpus.get(node, ()) if failure.gpu in (None, each.gpu)]
+    fitted = proof.gpus.get(node, ()) if failure.blames_a_gpu else ()
+    gpus = [each.id for each in fitted if failure.gpu in (None, each.gpu)]
     boot_id = failure.boot_id or (machine.boot_id if machine else None)
     return failure.model_copy(update={"boot_id": boot_id, "parts": failure.parts or gpus})
 
@@ -135,7 +137,9 @@ def _tries_as_hard(failure: StandingFailure, result: Result, proof: Proof) -> bo
     if proof.burn_in_seconds < failure.burn_in_seconds:
         return False
     # A tray tested alone proves nothing about the fabric, nor NVLink about the network.
-    if failure.reach not in (Interconnect.NODE, result.reach):
+    # A NIC's own fault shows with partners in any rack.
+    any_path = failure.nic is not None and failure.scope is Scope.GPU
+    if not any_path and failure.reach not in (Interconnect.NODE, result.reach):
         return False
     # Trays that have left their rack's clique pass well enough among themselves.
     if failure.is_split:
@@ -169,7 +173,7 @@ def combined(old: Iterable[StandingFailure], new: list[StandingFailure]) -> list
     merged: dict[object, dict[str | None, StandingFailure]] = defaultdict(dict)
     for failure in (*old, *new):
         path = (failure.reach, failure.is_split, *failure.partners)
-        alike = merged[failure.kind, failure.scope, failure.gpu, path]
+        alike = merged[failure.kind, failure.scope, failure.gpu, failure.nic, path]
         digest = failure.spec_digest
         if digest not in alike and len(alike) >= _SPECS_KEPT_APART:
             alike[digest] = alike.pop(next(filter(None, alike)))

@@ -48,6 +48,7 @@ def failure_event(
         at=at,
         what=what,
         gpu=failure.gpu,
+        nic=failure.nic,
         part=failure.parts[0] if failure.gpu is not None and failure.parts else None,
         kind=failure.kind,
         named=failure.scope is not Scope.GROUP,

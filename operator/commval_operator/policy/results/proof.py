@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
+from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, build_plan
 from commval.report.model import GroupReport, Verdict
 from commval.units import MIB
@@ -46,7 +47,8 @@ def proof_of(
 ) -> Proof:
     """`now` has the suspects as they are now: one may have rebooted after the group's turn."""
     cases, standard = cases_of(plan), standard_cases(plan)
-    measured = ((each.type, m) for each in report.workloads for m in each.measurements)
+    on_nvlink = (each for each in report.workloads if not WORKLOADS[each.type].needs_nics)
+    measured = ((each.type, m) for each in on_nvlink for m in each.measurements)
     largest = max(measured, key=lambda each: each[1].size_bytes, default=None)
     strength = validation.spec.model_dump_json(include=_STRENGTH, exclude_defaults=True)
     machines = run.machines | dict(now)

@@ -138,7 +138,7 @@ def _counted(
     failure: StandingFailure, result: Result, node: str, health: NodeHealthIndex
 ) -> StandingFailure:
     """The failure, marked if its part has failed in another run, here or in another node."""
-    if not failure.blames_a_part:
+    if not failure.blames_a_gpu:
         return failure
     # A GPU that has fallen off the bus tells no UUID.
     fitted = health.newest[node].parts if node in health.newest else []
@@ -148,7 +148,7 @@ def _counted(
     times = {at for part in parts for at in health.failed_at.get(part, ())}
     for earlier in health.failures_of(node):
         same_place = None in (earlier.gpu, failure.gpu) or earlier.gpu == failure.gpu
-        if earlier.blames_a_part and same_place and not (earlier.parts and parts):
+        if earlier.blames_a_gpu and same_place and not (earlier.parts and parts):
             times.add(earlier.found_at or NEVER)
     repeated = bool(times - {result.completed_at})
     return failure.model_copy(update={"parts": parts, "repeated": repeated})
@@ -161,8 +161,8 @@ def _events(
     at: datetime,
     validation: Meta,
 ) -> list[HistoryEvent]:
-    left = {(each.kind, each.gpu) for each in standing}
-    cleared = [each for each in before if (each.kind, each.gpu) not in left]
+    left = {(each.kind, each.gpu, each.nic) for each in standing}
+    cleared = [each for each in before if (each.kind, each.gpu, each.nic) not in left]
     return [
         failure_event(what, each, at, str(validation))
         for what, failures in ((Happening.CLEARED, cleared), (Happening.FAILED, found))
