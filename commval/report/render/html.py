@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from commval.report.model import GroupReport, Measurement, Report, Verdict, WorkloadReport
-from commval.report.render import chart, hardware, heatmap, wording
+from commval.report.render import chart, hardware, heatmap, rails, wording
 from commval.units import format_duration
 
 _MOST_DETAILED = 12
@@ -49,6 +49,7 @@ def _environment() -> Environment:
         wording=wording,
         hardware=hardware,
         heatmaps=_heatmaps,
+        rail_maps=rails.rail_maps,
         charts=_charts,
         leading_case=_leading_case,
         legend=heatmap.LEGEND,
