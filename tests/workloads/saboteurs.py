@@ -11,6 +11,7 @@ import torch
 from commval_workloads.backends.cpu.backend import CpuBackend
 from commval_workloads.backends.cpu.kernels import SharedExperts, SharedPackets, SharedPool
 from commval_workloads.backends.cpu.memory import _MAP_FIXED, SharedSegment, _libc
+from commval_workloads.backends.cpu.wire import SocketWire
 from commval_workloads.backends.layout import POOL_ALIGNMENT
 from commval_workloads.errors import CapabilityMissing, NotReady
 from commval_workloads.harness.collectives import Collectives
@@ -27,6 +28,7 @@ def _first(_, output, *rest, **named):
 # Each way to move data, and where its result lands.
 _MOVES = [
     (CpuBackend, "copy", _first),
+    (SocketWire, "receive", _first),
     (SharedPool, "allreduce", _first),
     (SharedPackets, "allreduce", _first),
     (SharedExperts, "dispatch", lambda self, tokens, _: self.inbox if len(tokens) else tokens),
