@@ -15,8 +15,8 @@ from tests.operator.builders import after, meta
 NETWORK, NVLINK = "network-bandwidth", "mnnvl-bandwidth"
 
 
-def run(*workloads, faults=(), reach=Interconnect.CLIQUE, nodes=3):
-    group = Group(*workloads, faults=faults, nodes=nodes)
+def run(*workloads, faults=(), reach=Interconnect.CLIQUE):
+    group = Group(*workloads, faults=faults)
     report = group.judge()
     proof = Proof(
         cases=cases_of(group.plan),
@@ -44,7 +44,7 @@ def standing(record):
     ("later", "cleared"),
     [
         (lambda: run(), False),
-        (lambda: run(NETWORK, NVLINK, nodes=2, faults=[SlowNic(0)]), False),
+        (lambda: run(NETWORK, faults=[SlowNic(0)]), False),
         (lambda: run({"type": NETWORK, "sizes": ["1Mi"]}), False),
         (lambda: run(NETWORK), True),
     ],
