@@ -15,7 +15,7 @@ from commval.api.status import (
     ValidationStatus,
 )
 from commval.api.structural_schema import Schema, structural_schema, without_defaults
-from commval.catalogue import OPTION_USERS, only_for
+from commval.catalogue import OPTION_USERS, WORKLOADS, libraries_of, only_for
 from commval.loading.loader import GATE_KIND, SCHEDULE_KIND, VALIDATION_KIND
 
 _FOLDERS = (Path("crds"), Path("charts/commval/crds"))
@@ -88,6 +88,14 @@ def _limit_options(spec: Schema) -> None:
             "fieldPath": f".{option}",
         }
         for option, users in OPTION_USERS.items()
+    ] + [
+        {
+            "rule": f"!has(self.library) || self.type != '{name}' "
+            f"|| self.library in {list(map(str, WORKLOADS[name].libraries))}",
+            "message": libraries_of(name),
+            "fieldPath": ".library",
+        }
+        for name in OPTION_USERS["library"]
     ]
 
 

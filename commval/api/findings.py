@@ -38,6 +38,7 @@ class FindingKind(StrEnum):
     MISSING_NODES = "MissingNodes"
     SETUP_ERROR = "SetupError"
     CRASH = "Crash"
+    LIBRARY_FAULT = "LibraryFault"
     NOT_TESTED = "NotTested"
 
     @property
@@ -49,6 +50,7 @@ _BLAMELESS = {
     FindingKind.MISSING_NODES,
     FindingKind.SETUP_ERROR,
     FindingKind.CRASH,
+    FindingKind.LIBRARY_FAULT,
     FindingKind.NOT_TESTED,
 }
 

@@ -52,6 +52,15 @@ class WorkloadType(StrEnum):
     COMMAND = "command"
 
 
+class Library(StrEnum):
+    """An inference library, by the name that Python imports."""
+
+    TORCH = "torch"
+    FLASHINFER = "flashinfer"
+    MSCCLPP = "mscclpp"
+    SGLANG = "sglang"
+
+
 class Collective(StrEnum):
     ALLREDUCE = "allreduce"
     ALLGATHER = "allgather"

@@ -13,6 +13,7 @@ from commval.api.model import (
     Dtype,
     Engine,
     Launch,
+    Library,
     Mode,
     Model,
     WorkloadType,
@@ -56,6 +57,8 @@ class WorkloadSpec(Model):
 
     type: WorkloadType
     """The workload. An option left out takes the profile's cases."""
+    library: Library | None = None
+    """An inference library of the image, to run in place of commval's own kernels."""
     sizes: list[Size] | None = Field(
         default=None, min_length=1, max_length=limits.CASES_PER_WORKLOAD
     )

@@ -1,6 +1,6 @@
 """One thing to run and check."""
 
-from commval.api.model import Bootstrap, Collective, Direction, Dtype, Engine, Mode, Model
+from commval.api.model import Bootstrap, Collective, Direction, Dtype, Engine, Library, Mode, Model
 
 
 class Case(Model):
@@ -17,6 +17,8 @@ class Case(Model):
     """A forced NCCL algorithm ("NVLS"), or which of commval's kernels ("multimem", "one-shot")."""
     own_kernel: bool = False
     """Whether commval's own kernels move the data, rather than NCCL or the copy engine."""
+    library: Library | None = None
+    """The inference library that moves the data, if one does."""
     direction: Direction | None = None
     engine: Engine | None = None
     both_ways: bool | None = None

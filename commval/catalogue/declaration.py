@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from commval.api.model import Library
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.case import Case
 from commval.catalogue.shape import Shape
@@ -20,6 +21,8 @@ class Workload:
     """Whether the profiles list it."""
     between_gpus: bool = True
     """Its cases move data between GPUs. If not, NVLink's bounds do not judge them."""
+    libraries: tuple[Library, ...] = ()
+    """Those that can take the place of its kernels."""
     pairwise: bool = False
     """Each case copies between every pair of ranks, without NCCL, and must report that matrix."""
     always_nccl: bool = False

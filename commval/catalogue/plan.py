@@ -4,7 +4,7 @@ from pydantic import Field
 
 from commval import limits
 from commval.api.baseline import Baseline
-from commval.api.model import Backend, HandleType, Launch, Model, Profile, WorkloadType
+from commval.api.model import Backend, HandleType, Launch, Library, Model, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.api.workload import Threshold, WorkloadSpec
 from commval.catalogue import WORKLOADS, Shape, cases_for, profile_workloads
@@ -34,6 +34,10 @@ class WorkloadPlan(Model):
     @property
     def traits(self) -> Workload:
         return WORKLOADS[self.type]
+
+    @property
+    def library(self) -> Library | None:
+        return self.cases[0].library if self.cases else None
 
 
 class Plan(Model):
@@ -75,7 +79,9 @@ class Plan(Model):
 
 def selected_workloads(spec: ValidationSpec) -> list[WorkloadSpec]:
     """The spec's list or the profile's, with fabric-health first on cuda and absent on cpu."""
-    chosen = spec.workloads or profile_workloads(spec.profile)
+    chosen = _with_controls(spec.workloads or profile_workloads(spec.profile))
+    if not spec.workloads and (spec.profile, spec.backend) == (Profile.STANDARD, Backend.CUDA):
+        chosen.append(WorkloadSpec(type=WorkloadType.CUSTOM_ALLREDUCE, library=Library.TORCH))
     implied = (WorkloadType.FABRIC_HEALTH, WorkloadType.HEAT)
     moving = [workload for workload in chosen if workload.type not in implied]
     if spec.heated:
@@ -97,6 +103,18 @@ def _command(workload: WorkloadSpec) -> CommandPlan | None:
         launch=workload.launch or Launch.MPI,
         seconds=workload.command_seconds,
     )
+
+
+def _with_controls(workloads: list[WorkloadSpec]) -> list[WorkloadSpec]:
+    """Only commval's own run of a workload can tell a library's fault from the hardware's."""
+    controlled = {workload.type for workload in workloads if workload.library is None}
+    chosen = []
+    for workload in workloads:
+        if workload.type not in controlled:
+            controlled.add(workload.type)
+            chosen.append(workload.model_copy(update={"library": None, "thresholds": None}))
+        chosen.append(workload)
+    return chosen
 
 
 def build_plan(

@@ -12,6 +12,7 @@ from commval.evidence.model import Evidence
 from commval.judge.advice.causes import boil_down, doubt_own_kernels, order
 from commval.judge.advice.heat import advise_on_heat
 from commval.judge.advice.isolation import narrow_by_trials
+from commval.judge.advice.libraries import doubt_libraries
 from commval.judge.advice.network import perftest, reword_for_nics
 from commval.judge.advice.reproduce import reproduce
 from commval.judge.baseline_use import unmatched_baselines
@@ -100,6 +101,7 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     if evidence.isolation:
         narrow_by_trials(run, candidates)
         candidates = boil_down(candidates)
+    doubt_libraries(run, candidates, untested.keys())
     advise_on_heat(run, candidates)
     doubt_own_kernels(run, candidates, untested.keys())
     candidates += _unexplained([each for each in seen if isinstance(each, Unjudged)], candidates)
@@ -261,6 +263,7 @@ def _workload(
     return WorkloadReport(
         type=plan.type,
         name=plan.command.name if plan.command else None,
+        library=plan.library,
         verdict=worst([Verdict.PASSED if has_work else Verdict.INCONCLUSIVE, *own]),
         measurements=[each for (index, _), each in measurements.items() if index == plan.index],
         not_applicable=[

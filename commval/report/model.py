@@ -15,6 +15,7 @@ from commval.api.model import (
     Direction,
     Dtype,
     Engine,
+    Library,
     Mode,
     Model,
     WorkloadType,
@@ -104,6 +105,7 @@ class WorkloadReport(Model):
     type: WorkloadType
     name: str | None = None
     """A command's name."""
+    library: Library | None = None
     verdict: Verdict
     measurements: list[Measurement] = []
     not_applicable: list[SkippedCase] = []
@@ -119,7 +121,7 @@ class WorkloadReport(Model):
 
     @property
     def title(self) -> str:
-        return f"{self.type} {self.name}" if self.name else self.type
+        return " ".join(filter(None, (self.type, self.name, self.library)))
 
     @property
     def moved_data(self) -> bool:

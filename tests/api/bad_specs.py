@@ -5,6 +5,10 @@ def allreduce(**options):
     return {"workloads": [{"type": "allreduce", **options}]}
 
 
+def library(workload, name, **options):
+    return {"workloads": [{"type": workload, "library": name, **options}]}
+
+
 def command(**options):
     return {"workloads": [{"type": "command", "name": "mine", "command": ["true"], **options}]}
 
@@ -56,6 +60,9 @@ SCHEMA_CAN_EXPRESS = [
     (command(sizes=["1Mi"]), "spec.workloads[0].sizes", "only for"),
     (allreduce(command=["a"]), "spec.workloads[0].command", "only for command"),
     ({"workloads": command()["workloads"] * 2}, "spec", "a name of its own"),
+    (library("custom-allreduce", "FlashInfer"), "spec.workloads[0].library", "mean flashinfer?"),
+    (library("moe-alltoall", "sglang"), "spec.workloads[0].library", "runs only flashinfer"),
+    (library("tp-cycle", "torch"), "spec.workloads[0].library", "only for mnnvl-memory"),
     ({"heat": "very"}, "spec.heat", "'very'"),
     ({"heat": False, "workloads": [{"type": "heat"}]}, "spec", "heat is false"),
     (
@@ -86,6 +93,12 @@ SCHEMA_CAN_EXPRESS = [
 ]
 
 ONLY_COMMVAL_SEES = [
+    (
+        library("custom-allreduce", "torch", dtypes=["float16"]),
+        "spec.workloads[0].dtypes[0]",
+        "torch sums float32, bfloat16",
+    ),
+    (library("custom-allreduce", "sglang", sizes=[1000]), "spec.workloads[0].sizes[0]", "of 1Ki"),
     (
         allreduce(sizes=["1Mi"], thresholds=[{"size": "8Gi", "minBusBandwidthGBps": 750}]),
         "spec.workloads[0].thresholds[0].size",

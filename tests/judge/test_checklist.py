@@ -17,7 +17,7 @@ MISSING = Finding(kind="MissingNodes", message="n9 is NotReady.", next_step="Loo
 def test_a_healthy_group_passes(backend, profile, nodes, gpus):
     report = Group(backend=backend, profile=profile, nodes=nodes, gpus=gpus).judge()
     assert (report.verdict, report.findings) == ("Passed", [])
-    assert {workload.verdict for workload in report.workloads} == {"Passed"}
+    assert {workload.verdict for workload in report.workloads if workload.applies} == {"Passed"}
 
 
 def set_on_matrix(**fields):

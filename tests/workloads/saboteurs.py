@@ -15,6 +15,7 @@ from commval_workloads.backends.cpu.wire import SocketWire
 from commval_workloads.backends.layout import POOL_ALIGNMENT
 from commval_workloads.errors import CapabilityMissing, NotReady
 from commval_workloads.harness.collectives import Collectives
+from tests.workloads.library_standins import library_stood_in
 
 VICTIM = 0
 _ALIGNING_CALL_BYTES = 16
@@ -181,6 +182,8 @@ def sabotaged(name, rank):
             _spoil_results(stack, RESULT_FAULTS[name])
         elif name in MAPPING_FAULTS and rank == VICTIM:
             replace(SharedSegment, "map", _spoil_mappings(MAPPING_FAULTS[name]))
+        elif name and name.startswith("library"):
+            stack.enter_context(library_stood_in(rank == VICTIM and name.removeprefix("library ")))
         elif name == "places-swapped":
             for each in _COLLECTIVES:
                 replace(Collectives, each, _with_places_swapped(getattr(Collectives, each)))

@@ -2,6 +2,9 @@
 
 from typing import Protocol
 
+COMPILE_STEP = "load and compile the library"
+"""The one step that only the run's deadline bounds: a first compile takes minutes."""
+
 
 class Progress(Protocol):
     """All ranks make the same calls in the same order, so the fewest calls marks the one behind.

@@ -30,6 +30,7 @@ from commval_workloads.harness.groups import MpiGroup
 from commval_workloads.harness.heater import Heater
 from commval_workloads.harness.readiness import wait_for_gpus
 from commval_workloads.harness.results import combine
+from commval_workloads.libraries.lookup import installed_versions
 from commval_workloads.progress import Progress, slow_step_seconds
 from commval_workloads.workloads import WORKLOADS
 
@@ -110,6 +111,7 @@ class Session:
             data_path=data_path,
             progress=self._progress,
             fabric_wait_s=plan.fabric_wait_seconds,
+            share_gpu=plan.share_gpu,
             run_seed=world.broadcast(secrets.randbits(64)),
         )
 
@@ -261,7 +263,7 @@ def _versions() -> dict[str, str]:
     from mpi4py import MPI  # importing it starts MPI, which is the caller's to do
 
     vendor, release = MPI.get_vendor()
-    return {
+    return installed_versions() | {
         "commval": commval.__version__,
         "torch": str(torch.__version__),
         "mpi": f"{vendor} {'.'.join(map(str, release))}",

@@ -251,6 +251,15 @@ spec:
                       - command
                       type: string
                       description: The workload. An option left out takes the profile's cases.
+                    library:
+                      description: An inference library of the image, to run in place of commval's own
+                        kernels.
+                      enum:
+                      - torch
+                      - flashinfer
+                      - mscclpp
+                      - sglang
+                      type: string
                     sizes:
                       items:
                         allOf:
@@ -414,6 +423,9 @@ spec:
                   - message: a command needs name, and command with a program first
                     rule: self.type != 'command' || (has(self.name) && has(self.command) && size(self.command)
                       > 0 && size(self.command[0]) > 0)
+                  - rule: '!has(self.library) || self.type in [''mnnvl-memory'', ''moe-alltoall'', ''custom-allreduce'']'
+                    message: library is only for mnnvl-memory, moe-alltoall, custom-allreduce
+                    fieldPath: .library
                   - rule: '!has(self.sizes) || self.type in [''mnnvl-memory'', ''mnnvl-bandwidth'', ''nvls-allreduce'',
                       ''custom-allreduce'', ''allreduce'', ''network-bandwidth'', ''host-bandwidth'']'
                     message: sizes is only for mnnvl-memory, mnnvl-bandwidth, nvls-allreduce, custom-allreduce,
@@ -463,6 +475,16 @@ spec:
                   - rule: '!has(self.timeout) || self.type in [''command'']'
                     message: timeout is only for command
                     fieldPath: .timeout
+                  - rule: '!has(self.library) || self.type != ''mnnvl-memory'' || self.library in [''flashinfer'']'
+                    message: mnnvl-memory runs only flashinfer
+                    fieldPath: .library
+                  - rule: '!has(self.library) || self.type != ''moe-alltoall'' || self.library in [''flashinfer'']'
+                    message: moe-alltoall runs only flashinfer
+                    fieldPath: .library
+                  - rule: '!has(self.library) || self.type != ''custom-allreduce'' || self.library in
+                      [''torch'', ''flashinfer'', ''mscclpp'', ''sglang'']'
+                    message: custom-allreduce runs only torch, flashinfer, mscclpp, sglang
+                    fieldPath: .library
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -1124,6 +1146,7 @@ spec:
                       - MissingNodes
                       - SetupError
                       - Crash
+                      - LibraryFault
                       - NotTested
                       type: string
                       description: What was found.

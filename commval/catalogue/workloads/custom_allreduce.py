@@ -2,10 +2,11 @@
 
 from itertools import product
 
-from commval.api.model import Collective, Dtype, Mode
+from commval.api.model import Collective, Dtype, Library, Mode
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.case import Case
 from commval.catalogue.declaration import Workload
+from commval.catalogue.libraries import through
 from commval.catalogue.reductions import FLOATS, REDUCTION_OPTIONS, float_dtypes, iterations_for
 from commval.catalogue.shape import Shape, headline_sizes
 from commval.errors import InputError
@@ -15,6 +16,13 @@ _PACKET_ELEMENTS = [512, 4096, 32768, 262144, 524288]
 _PACKET_GROUPS = [8, 16]
 _LARGEST_ONE_SHOT = 16 * KIB
 _LARGEST_PACKETS = 16 * MIB
+# The numbers of ranks that each library sums over.
+_LIBRARY_GROUPS = {
+    Library.TORCH: (2, 4, 8),
+    Library.FLASHINFER: (2, 4, 8, 16),
+    Library.MSCCLPP: (2, 4, 8),
+    Library.SGLANG: (2, 4, 8),
+}
 
 
 def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
@@ -24,6 +32,8 @@ def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
                 f"sizes[{index}]: custom-allreduce is for small messages, up to "
                 f"{format_size(_LARGEST_PACKETS)}; allreduce and nvls-allreduce run larger ones"
             )
+    if workload.library:
+        return _library_cases(workload, workload.library, shape)
     dtypes = float_dtypes(workload, [Dtype.BFLOAT16] if shape.quick else FLOATS[::-1])
     modes = workload.modes or list(Mode)
     elements = [512, 32768] if shape.quick else _PACKET_ELEMENTS
@@ -58,4 +68,38 @@ def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
     ]
 
 
-WORKLOAD = Workload(cases=_cases, options=REDUCTION_OPTIONS)
+def _library_cases(workload: WorkloadSpec, library: Library, shape: Shape) -> list[Case]:
+    dtypes = float_dtypes(workload, [Dtype.BFLOAT16])
+    if library is Library.TORCH and Dtype.FLOAT16 in dtypes:
+        raise InputError(f"dtypes[{dtypes.index(Dtype.FLOAT16)}]: torch sums float32, bfloat16")
+    for index, asked in enumerate(workload.sizes or []):
+        if asked % KIB:
+            raise InputError(f"sizes[{index}]: {library} sums multiples of 1Ki")
+    groups = _LIBRARY_GROUPS[library]
+    if library is Library.MSCCLPP:  # Across nodes, its kernel returns without summing.
+        groups = tuple(each for each in groups if shape.ranks_per_node % each == 0)
+    elements = [512, 32768] if shape.quick else _PACKET_ELEMENTS
+    cases = []
+    for dtype, mode in product(dtypes, workload.modes or list(Mode)):
+        sizes = [shape.size(n) for n in workload.sizes or [n * dtype.itemsize for n in elements]]
+        cases += [
+            Case(
+                name=f"{dtype} {size} {mode}",
+                size_bytes=size.run,
+                requested_size_bytes=size.shrunk_from,
+                collective=Collective.ALLREDUCE,
+                dtype=dtype,
+                mode=mode,
+                warmups=1,
+                iterations=workload.iterations or iterations_for(shape, size.run),
+                not_applicable=shape.obstacle(peer_memory=True, mode=mode),
+                params={"rounds": 2 if shape.quick else 10, "largest": max(s.run for s in sizes)},
+            )
+            for size in sizes
+        ]
+    return [through(library, case, shape, groups) for case in cases]
+
+
+WORKLOAD = Workload(
+    cases=_cases, options=("library", *REDUCTION_OPTIONS), libraries=tuple(_LIBRARY_GROUPS)
+)

@@ -1,9 +1,10 @@
 """Segments of peer memory, mapped by every rank, as inference libraries map them."""
 
-from commval.api.model import Bootstrap
+from commval.api.model import Bootstrap, Library
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.case import Case
 from commval.catalogue.declaration import Workload
+from commval.catalogue.libraries import through
 from commval.catalogue.shape import Shape
 from commval.units import KIB, MIB
 
@@ -16,7 +17,7 @@ def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
     sizes = workload.sizes or _SEGMENT_SIZES
     # A rehearsal maps every segment whole, and moves data only through each end of a large one.
     window = max(sizes) if shape.on_gpu else MIB if shape.quick else 16 * MIB
-    return [
+    cases = [
         Case(
             name=f"segments over {bootstrap}",
             size_bytes=max(sizes),
@@ -26,6 +27,10 @@ def _cases(workload: WorkloadSpec, shape: Shape) -> list[Case]:
         )
         for bootstrap in ([workload.bootstrap] if workload.bootstrap else bootstraps)
     ]
+    library = workload.library
+    return [through(library, case, shape) for case in cases] if library else cases
 
 
-WORKLOAD = Workload(cases=_cases, options=("sizes", "bootstrap"))
+WORKLOAD = Workload(
+    cases=_cases, options=("library", "sizes", "bootstrap"), libraries=(Library.FLASHINFER,)
+)

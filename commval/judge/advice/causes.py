@@ -27,6 +27,7 @@ _PRECEDENCE = [
     Kind.MISSING_NODES,
     Kind.SETUP_ERROR,
     Kind.CRASH,
+    Kind.LIBRARY_FAULT,
     Kind.NOT_TESTED,
 ]
 _SCOPES = [Scope.NODE, Scope.GPU, Scope.PAIR, Scope.GROUP]

@@ -51,7 +51,9 @@ def check_coverage(run: GroupRun) -> Iterator[Observation]:
         elif not planned.results:
             absent.append(planned)
             yield Untested(planned.key, "it did not finish")
-        elif run.plan.heat and not planned.heated and planned.key not in run.heat_keys:
+        elif run.plan.heat and not (
+            planned.heated or planned.case.library or planned.key in run.heat_keys
+        ):
             absent.append(planned)
             yield Untested(planned.key, "it did not finish under heat")
         elif not all(r.checked or r.mismatches for r in (*planned.results, *planned.heated)):

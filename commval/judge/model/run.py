@@ -64,7 +64,7 @@ class PlannedCase:
 
     @property
     def uses_nccl(self) -> bool:
-        if self.case.own_kernel:
+        if self.case.own_kernel or self.case.library:
             return False
         return self.case.collective is not None or self.workload.traits.always_nccl
 

@@ -46,6 +46,7 @@ class Rig:
     data_path: DataPath
     progress: Progress
     fabric_wait_s: float
+    share_gpu: bool
     run_seed: int
     """New for each run, so that nothing an earlier one left in memory can pass for fresh data."""
 
@@ -66,6 +67,7 @@ class Context:
         self.library = rig.library
         self.handle = rig.handle
         self.fabric_wait_s = rig.fabric_wait_s
+        self.share_gpu = rig.share_gpu
         self.data_path = rig.data_path
         self.account = Account()
         self._rig = rig

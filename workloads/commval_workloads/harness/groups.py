@@ -32,30 +32,30 @@ def group_of(rank: int, tiling: Tiling) -> range | None:
 
 class MpiGroup:
     def __init__(self, comm: MPI.Comm, members: Sequence[int] | None = None) -> None:
-        self._comm = comm
+        self.comm = comm
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
         self.members = range(self.size) if members is None else members
 
     def allgather(self, value: T) -> list[T]:
-        return self._comm.allgather(value)
+        return self.comm.allgather(value)
 
     def gather(self, value: T) -> list[T] | None:
         """Every rank's value on rank 0, and None elsewhere."""
-        return self._comm.gather(value)
+        return self.comm.gather(value)
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value."""
-        result: T = self._comm.bcast(value)
+        result: T = self.comm.bcast(value)
         return result
 
     def barrier(self) -> None:
-        self._comm.Barrier()
+        self.comm.Barrier()
 
     def split(self, tiling: Tiling) -> MpiGroup:
         """Collective. This rank's group; one of its own if it is in none."""
         members = group_of(self.rank, tiling) or range(self.rank, self.rank + 1)
-        return MpiGroup(self._comm.Split(members[0], self.rank), members)
+        return MpiGroup(self.comm.Split(members[0], self.rank), members)
 
     def close(self) -> None:
-        self._comm.Free()
+        self.comm.Free()

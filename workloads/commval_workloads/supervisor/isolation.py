@@ -42,6 +42,8 @@ def unexplained_symptom(plan: Plan, report: GroupReport) -> Symptom | None:
         for workload, outcome in zip(plan.workloads, report.workloads, strict=False):
             if workload.traits.needs_nics:  # It has tried the nodes in pairs already.
                 continue
+            if workload.library:  # Its groups may not fit a pair, and its control has run too.
+                continue
             if workload.type in types and outcome.verdict is Verdict.FAILED:
                 failed = {m.case for m in outcome.measurements if m.verdict is Verdict.FAILED}
                 cases = [case for case in workload.cases if case.name in failed]

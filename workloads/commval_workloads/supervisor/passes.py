@@ -54,6 +54,7 @@ def batches(plan: Plan) -> list[Batch]:
     """The cases to run, by the environment that they need. NCCL reads its own only once.
 
     Under heat they run twice, since only the speed of GPUs that do nothing else can be judged.
+    Each inference library runs last and alone, so that what it breaks touches nothing else.
     """
 
     def needs(workload: WorkloadPlan, case: Case) -> dict[str, str]:
@@ -78,8 +79,10 @@ def batches(plan: Plan) -> list[Batch]:
         Batch(environment, workloads, heated)
         for heated in ((False, True) if plan.heat else (False,))
         for environment in ({}, _FORCE_NVLS, _OWN_NICS)
-        if (workloads := select(environment, heated))
+        if (workloads := [each for each in select(environment, heated) if not each.library])
     ]
+    # Not under heat: their kernels count on having the whole GPU, and wait for it without bound.
+    with_work += [Batch({}, [each], False) for each in select({}, False) if each.library]
     # A plan without cases still needs its ranks' names and readings.
     return with_work or [Batch({}, [], False)]
 
@@ -205,7 +208,7 @@ class Pass:
     def _record(self, diagnosis: Diagnosis) -> None:
         fault, failed = diagnosis.fault, self._launched.get(diagnosis.workload)
         fault.time = datetime.now(UTC)
-        self.traced |= diagnosis.traced
+        self.traced |= diagnosis.traced and not (failed and failed.library)
         self.config.observer.note(describe(fault, failed))
         # Rank 0, which reports, may be in another workload than the rank at fault.
         current = next(iter(self._to_run.values()), None)

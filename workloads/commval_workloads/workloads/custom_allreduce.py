@@ -6,7 +6,8 @@ from functools import partial
 
 import torch
 
-from commval.api.model import Mode
+from commval.api.model import Library, Mode
+from commval.units import KIB
 from commval_workloads.backends.base import PacketAlgorithm, PacketAllreduce
 from commval_workloads.backends.bootstrap import Group, together
 from commval_workloads.backends.layout import VECTOR_BYTES, round_up
@@ -15,11 +16,24 @@ from commval_workloads.harness.collectives import Collectives
 from commval_workloads.harness.context import Context
 from commval_workloads.harness.timing import Batch, batch_counts, calls_per_batch, time_batches
 from commval_workloads.harness.trace import trace_peer_memory
+from commval_workloads.libraries.base import Allreduce
+from commval_workloads.libraries.flashinfer_allreduce import FlashinferAllreduce
+from commval_workloads.libraries.loading import load
+from commval_workloads.libraries.mscclpp_allreduce import MscclppAllreduce
+from commval_workloads.libraries.sglang_allreduce import SglangAllreduce
+from commval_workloads.libraries.torch_allreduce import TorchAllreduce
 
 _TIMED = "allreduce"
 _MIXED = "allreduce beside the library's"
 
 _Reduce = Callable[[torch.Tensor, torch.Tensor], None]
+
+ADAPTERS: dict[Library, Callable[[torch.dtype, int, int], Allreduce]] = {
+    Library.TORCH: TorchAllreduce,
+    Library.FLASHINFER: FlashinferAllreduce,
+    Library.MSCCLPP: MscclppAllreduce,
+    Library.SGLANG: SglangAllreduce,
+}
 
 
 def run(context: Context) -> None:
@@ -28,9 +42,12 @@ def run(context: Context) -> None:
     calls = calls_per_batch(case.iterations, size)
     # A graph's first launch is eager, so it takes one round more.
     rounds = case.number("rounds") + (case.mode is Mode.GRAPH)
-    context.used_peer_memory()
     context.account.size_bytes = size
+    if case.library:
+        _run_library(context, case.library, calls, rounds)
+        return
 
+    context.used_peer_memory()
     for tiling in context.tilings():
         collectives = context.connect(tiling)
         with closing(context.world.split(tiling)) as group:
@@ -47,6 +64,18 @@ def run(context: Context) -> None:
             context.account.times_us = context.account.times_us or times
             in_group.interleave(rounds)
     trace_peer_memory(context)
+
+
+def _run_library(context: Context, library: Library, calls: int, rounds: int) -> None:
+    case = context.case
+    shape = context.dtype, case.group_size or context.ranks, case.number("largest")
+    adapter = load(context, ADAPTERS[library], *shape)
+    (tiling,) = context.tilings()
+    collectives = context.connect(tiling)
+    assert collectives is not None
+    in_group = _InGroup(context, collectives, case.size_bytes, adapter.allreduce)
+    context.account.times_us = in_group.time(calls)
+    in_group.interleave(rounds)
 
 
 def _open_kernel(context: Context, group: Group, size: int) -> PacketAllreduce | None:
@@ -67,7 +96,8 @@ class _InGroup:
         context = self._context
         outputs, sources = context.empty(2, calls, self._elements)
         rows = list(zip(outputs, sources, strict=True))
-        token_output, token = context.empty(2, VECTOR_BYTES // context.dtype.itemsize).zero_()
+        least = KIB if context.case.library else VECTOR_BYTES
+        token_output, token = context.empty(2, least // context.dtype.itemsize).zero_()
 
         def work() -> None:
             for output, source in rows:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import torch
 
 from commval.api.model import Bootstrap
-from commval_workloads.backends.base import Segment
+from commval_workloads.backends.base import PeerMemory, Segment
 from commval_workloads.backends.compare import join
 from commval_workloads.backends.layout import round_up
 from commval_workloads.backends.patterns import Bits
 from commval_workloads.errors import CapabilityMissing
 from commval_workloads.harness.context import Context
+from commval_workloads.libraries.flashinfer_memory import FlashinferMemory, FlashinferSegment
+from commval_workloads.libraries.loading import load
 
 # Segments take these in turn: the element type, and how many ranks along each rank writes.
 _DTYPES = (torch.int32, torch.float32)
@@ -21,7 +23,7 @@ _WORD = 4
 @dataclass(frozen=True)
 class _Mapped:
     number: int
-    segment: Segment
+    segment: Segment | FlashinferSegment
     rows: torch.Tensor
     windows: list[slice]
     """The elements of each row that carry data."""
@@ -34,10 +36,7 @@ def run(context: Context) -> None:
     footprint = sum(min(size, 2 * window) for size in [*sorted(sizes)[-2:], max(sizes)])
     if context.fit(footprint, lambda nbytes: nbytes) < footprint:
         raise CapabilityMissing(f"a rank has less than the {footprint} bytes free that it needs")
-    over_torch = context.case.bootstrap is Bootstrap.TORCH
-    bootstrap = context.library.bootstrap() if over_torch else context.world
-    memory = context.own(context.backend.peer_memory(bootstrap, context.handle))
-    context.used_peer_memory()
+    memory = _open(context)
     context.account.size_bytes = max(sizes)
 
     live: list[_Mapped] = []
@@ -53,6 +52,16 @@ def run(context: Context) -> None:
         # An older segment must outlast both its neighbour's release and the new mapping.
         for mapped in live:
             _read(context, mapped)
+    context.barrier()  # A library unmaps its segments as soon as this function returns.
+
+
+def _open(context: Context) -> PeerMemory | FlashinferMemory:
+    if context.case.library:
+        return load(context, FlashinferMemory, context.case.bootstrap)
+    over_torch = context.case.bootstrap is Bootstrap.TORCH
+    bootstrap = context.library.bootstrap() if over_torch else context.world
+    context.used_peer_memory()
+    return context.own(context.backend.peer_memory(bootstrap, context.handle))
 
 
 def _windows(size: int, window: int) -> list[slice]:

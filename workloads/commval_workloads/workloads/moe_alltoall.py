@@ -10,6 +10,7 @@ from commval_workloads.backends.compare import compare
 from commval_workloads.backends.patterns import Bits
 from commval_workloads.harness.context import Context
 from commval_workloads.harness.routing import Routing
+from commval_workloads.workloads import moe_library
 
 _WORKING_COPIES = 4  # of a rank's tokens: sent, returned, and two for references
 
@@ -99,6 +100,9 @@ def _expert_key(expert: int) -> int:
 
 def run(context: Context) -> None:
     case = context.case
+    if case.library:
+        moe_library.run(context)
+        return
     row_bytes = case.number("hidden") * context.dtype.itemsize
 
     @cache

@@ -9,7 +9,7 @@ from commval.evidence.model import LoggedXid
 from commval.judge import xid_rule
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.control.wire import Message
-from commval_workloads.progress import slow_step_seconds
+from commval_workloads.progress import COMPILE_STEP, slow_step_seconds
 
 START_SECONDS = 180
 """How long ranks may take to load torch and start MPI, if the stall timeout is shorter."""
@@ -178,6 +178,8 @@ class Watch:
     def step_seconds(self) -> int:
         """How long the step of the rank that is furthest behind may take."""
         stall, phase = self.plan.stall_seconds, self.hindmost.phase
+        if self.hindmost.step == COMPILE_STEP:
+            return max(stall, self.plan.run_seconds)
         if self.hindmost.slow:
             return slow_step_seconds(stall, self.plan.world_size)
         if phase == Phase.STARTING:

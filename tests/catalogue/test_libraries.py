@@ -1,0 +1,50 @@
+import pytest
+
+from commval.catalogue.plan import build_plan
+from commval.loading.loader import parse_spec
+from commval_workloads.supervisor.passes import batches
+
+
+def plan(*workloads, nodes=18, gpus=4, **spec):
+    listed = [dict(zip(("type", "library"), each.split(), strict=False)) for each in workloads]
+    spec = parse_spec(spec | ({"workloads": listed} if listed else {}))
+    return build_plan(spec, group="g", nodes=list(map(str, range(nodes))), ranks_per_node=gpus)
+
+
+@pytest.mark.parametrize(
+    ("workload", "nodes", "size"),
+    [
+        ("mnnvl-memory flashinfer", 18, None),
+        ("moe-alltoall flashinfer", 18, 36),
+        ("moe-alltoall flashinfer", 16, None),
+        ("custom-allreduce flashinfer", 16, 16),
+        ("custom-allreduce torch", 18, 8),
+        ("custom-allreduce sglang", 17, 4),
+        ("custom-allreduce mscclpp", 18, 4),
+    ],
+)
+def test_the_ranks_run_in_the_largest_groups_that_the_library_takes(workload, nodes, size):
+    cases = plan(workload, nodes=nodes).workloads[-1].cases
+    assert {(case.group_size, case.not_applicable) for case in cases} == {(size, None)}
+
+
+def test_ranks_that_form_no_such_groups_are_excused():
+    for case in plan(nodes=3, gpus=1).workloads[-1].cases:
+        assert case.not_applicable == "3 ranks do not divide into groups that torch takes"
+
+
+@pytest.mark.parametrize("backend", ["cuda", "cpu"])
+@pytest.mark.parametrize("profile", ["quick", "standard", "burn-in"])
+def test_of_the_profiles_only_standard_on_gpus_has_a_library(profile, backend):
+    libraries = [w.library for w in plan(profile=profile, backend=backend).workloads if w.library]
+    assert libraries == ["torch"] * ((profile, backend) == ("standard", "cuda"))
+
+
+def test_each_library_runs_alone_and_unheated_after_commvals_own_kernels():
+    launches = batches(plan("custom-allreduce torch", "custom-allreduce sglang", heat=True))
+    assert [([w.library for w in each.workloads], each.heated) for each in launches] == [
+        ([None], False),
+        ([None, None], True),
+        (["torch"], False),
+        (["sglang"], False),
+    ]

@@ -1,0 +1,42 @@
+"""torch's symmetric memory, used as vLLM and SGLang use it: copy in, sum, copy out."""
+
+import os
+
+import torch
+
+from commval.units import KIB
+from commval_workloads.libraries.base import Peers
+from commval_workloads.libraries.lookup import find
+
+_MODULE = "torch.distributed._symmetric_memory"
+_LARGEST_ONE_SHOT = 16 * KIB
+
+
+class TorchAllreduce:
+    def __init__(self, dtype: torch.dtype, ranks: int, most_bytes: int) -> None:
+        self._dtype, self._elements = dtype, most_bytes // dtype.itemsize
+        self._empty = find(_MODULE, "empty", "dtype", "device")
+        self._rendezvous = find(_MODULE, "rendezvous", "tensor", "group")
+        self._one_shot = find("torch", "ops.symm_mem.one_shot_all_reduce_out")
+        self._two_shot = find("torch", "ops.symm_mem.two_shot_all_reduce_")
+
+    def compile(self) -> None:
+        """Its kernels come compiled."""
+
+    def open(self, peers: Peers) -> None:
+        allow_shared_gpu(peers)
+        self._group = peers.gloo.group_name
+        self._buffer = self._empty(self._elements, dtype=self._dtype, device=peers.device)
+        self._rendezvous(tensor=self._buffer, group=peers.gloo)
+
+    def allreduce(self, output: torch.Tensor, source: torch.Tensor) -> None:
+        buffer = self._buffer[: len(source)].copy_(source)
+        if source.nbytes <= _LARGEST_ONE_SHOT:
+            self._one_shot(buffer, "sum", self._group, output)
+        else:
+            output.copy_(self._two_shot(buffer, "sum", self._group))
+
+
+def allow_shared_gpu(peers: Peers) -> None:
+    if peers.share_gpu:  # Only then: it also turns multicast off.
+        os.environ["TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES"] = "1"
