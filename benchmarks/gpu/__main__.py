@@ -1,12 +1,14 @@
 """Measures commval on a GPU, beside the driver and the stock tools. Exits 1 on a missed target."""
 
 import argparse
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
 import torch
 
-from benchmarks.gpu import heat, host, kernels, peers
+from benchmarks.gpu import heat, host, kernels, libraries, peers
+from benchmarks.gpu.stream_ranks import StreamRanks
 
 
 def main() -> int:
@@ -19,7 +21,12 @@ def main() -> int:
         parser.error("this machine has no GPU")
     print(f"{gpus} × {torch.cuda.get_device_name(0)}, torch {torch.__version__}")
 
-    sources = [kernels.measure(), heat.measure()]
+    rig = StreamRanks()
+    sources = [kernels.measure(rig), heat.measure()]
+    if find_spec("flashinfer"):
+        sources.append(libraries.measure(rig))
+    else:
+        print("Not measured: beside FlashInfer (install flashinfer-python)")
     if arguments.nvbandwidth:
         sources.append(peers.beside_nvbandwidth(arguments.nvbandwidth))
         sources.append(host.beside_nvbandwidth(arguments.nvbandwidth, gpus))

@@ -21,8 +21,7 @@ RANKS = 8
 CALLS_PER_GRAPH = 200
 
 
-def measure() -> Iterator[Row]:
-    rig = StreamRanks()
+def measure(rig: StreamRanks) -> Iterator[Row]:
     for benchmark in (_data_rates, _packet_latency, _expert_rates, _nvls_rate):
         yield from benchmark(rig)
         torch.cuda.empty_cache()
@@ -44,15 +43,16 @@ def _data_rates(rig: StreamRanks) -> Iterator[Row]:
         for engine in ("kernel", "copy-engine"):
             target.zero_()
             yield row(f"Pair copy by {engine}", partial(data.copy, target, source, engine), 0.98)
-            _require(rig, target, pattern)
+            require(rig, target, pattern)
+
+
+def per_call_us(rig: StreamRanks, calls: list[Callable[[], None]]) -> float:
+    graphs = [CudaGraph(partial(_repeat, call, CALLS_PER_GRAPH)) for call in calls]
+    return rig.time_us([graph.replay for graph in graphs]) / CALLS_PER_GRAPH
 
 
 def _packet_latency(rig: StreamRanks) -> Iterator[Row]:
-    def per_call_us(calls: list[Callable[[], None]]) -> float:
-        graphs = [CudaGraph(partial(_repeat, call, CALLS_PER_GRAPH)) for call in calls]
-        return rig.time_us([graph.replay for graph in graphs]) / CALLS_PER_GRAPH
-
-    empty = per_call_us([partial(rig.data.delay, 0)] * RANKS)
+    empty = per_call_us(rig, [partial(rig.data.delay, 0)] * RANKS)
     cases: list[tuple[PacketAlgorithm, int]] = [("one-shot", 1), ("two-shot", 1), ("two-shot", 64)]
     for algorithm, kib in cases:
         size = kib * KIB
@@ -65,9 +65,9 @@ def _packet_latency(rig: StreamRanks) -> Iterator[Row]:
             rig.data.fill(sources[rank], Term(1, rank, RANKS))
             kernels = PacketKernels(team, size)
             calls.append(partial(kernels.allreduce, outputs[rank], sources[rank], algorithm))
-        time_us = per_call_us(calls)
+        time_us = per_call_us(rig, calls)
         for output in outputs:
-            _require(rig, output, Total(1, RANKS))
+            require(rig, output, Total(1, RANKS))
         what = f"{algorithm} allreduce, {kib} KiB, {RANKS} ranks, in a graph (µs)"
         most = 4 if algorithm == "one-shot" else None
         yield Row(what, time_us, f"empty kernels take {empty:.2f} µs", most=most)
@@ -87,7 +87,7 @@ def _expert_rates(rig: StreamRanks) -> Iterator[Row]:
         gbps = tokens.nbytes / rig.time_us(launches) / 1000
         detail = f"{gbps:.0f} GB/s; the driver copies {driver:.0f}"
         yield Row(f"MoE {name}, 4,096 × 7,168 bf16 / driver copy", gbps / driver, detail, least)
-    _require(rig, back, Bits(1))
+    require(rig, back, Bits(1))
 
 
 def _nvls_rate(rig: StreamRanks) -> Iterator[Row]:
@@ -103,7 +103,7 @@ def _nvls_rate(rig: StreamRanks) -> Iterator[Row]:
         gbps = 2 * RANKS * size / rig.time_us(launches, repeats) / 1000
         for buffer in buffers:
             # In place, so each call after the first multiplies by the number of ranks: exactly.
-            _require(rig, buffer / float(RANKS ** (repeats - 1)), Total(1, RANKS))
+            require(rig, buffer / float(RANKS ** (repeats - 1)), Total(1, RANKS))
         what = f"NVLS peer loop, 256 MiB {str(dtype).removeprefix('torch.')} / memory bandwidth"
         yield Row(what, gbps / driver, f"{gbps:.0f} of {driver:.0f} GB/s read and written", 0.8)
 
@@ -128,7 +128,7 @@ def _repeat(call: Callable[[], None], times: int) -> None:
         call()
 
 
-def _require(rig: StreamRanks, tensor: torch.Tensor, pattern: Pattern) -> None:
+def require(rig: StreamRanks, tensor: torch.Tensor, pattern: Pattern) -> None:
     report = new_report(rig.device)
     rig.data.check(tensor, pattern, report)
     if difference := read_report(report, tensor, pattern):
