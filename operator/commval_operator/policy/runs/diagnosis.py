@@ -116,6 +116,12 @@ def _pod_holdup(pod: Pod, run: Run, children: Children) -> Holdup:
     if "Image" in pod.reason:
         never = pod.reason in ("InvalidImageName", "ErrImageNeverPull")
         return Holdup(f"{who} is in {pod.reason}: {detail}", _IMAGE, never)
+    if pod.reason == "SchedulingGated":
+        return Holdup(
+            f"{who} is held by a scheduling gate",
+            "Read the log of what set the gate. Kueue keeps it if it chose another rack: end its "
+            "Topology at kubernetes.io/hostname, or give each rack a flavor.",
+        )
     if pod.node is None:
         if children.domain and not children.domain.noticed:
             return Holdup("NVIDIA's DRA driver has not picked up the ComputeDomain", _DRIVER)
