@@ -18,7 +18,7 @@ from benchmarks.fleet_run import (
     writes_in,
 )
 from commval_operator.model import names
-from lab.api import Object
+from lab.api import UNREACHABLE, ApiError, Object
 from lab.waiting import wait_for
 
 GATE = "CommValidationGate"
@@ -51,10 +51,18 @@ def time_status(rig: Rig, racks: int) -> float:
     return min(command) / min(bare)
 
 
+def _status(rig: Rig) -> Object:
+    return dict(rig.api.get(GATE, "gate").get("status", {}))
+
+
 def _follow(rig: Rig, kind: str, heard: Callable[[str, Object], None]) -> None:
     def follow(version: str) -> None:
-        for change, item in rig.api.watch(kind, version, 4 * PATIENCE):
-            heard(change, item)
+        try:
+            for change, item in rig.api.watch(kind, version, 4 * PATIENCE):
+                heard(change, item)
+        except ApiError as error:
+            if error.status != UNREACHABLE:  # as it is once the benchmark has ended
+                raise
 
     since = rig.api.snapshot(kind)[1]
     threading.Thread(target=follow, args=(since,), daemon=True).start()
@@ -65,7 +73,7 @@ def rolling_reboot(rig: Rig, racks: int) -> Reboot:
     spec = {"template": {"spec": {"profile": "quick"}}, "batchWindow": WINDOW}
     head = {"apiVersion": "commval.dev/v1alpha1", "kind": GATE, "metadata": {"name": "gate"}}
     rig.api.create(head | {"spec": spec})
-    wait_for(lambda: rig.api.get(GATE, "gate").get("status"), "the gate", PATIENCE)
+    wait_for(lambda: _status(rig), "the gate", PATIENCE)
     made: set[str] = set()
     passed = {f"rack-{number:04}": threading.Event() for number in range(racks)}
 
@@ -93,13 +101,14 @@ def rolling_reboot(rig: Rig, racks: int) -> Reboot:
     began, cpu = time.monotonic(), rig.operator_cpu_seconds()
     with ThreadPoolExecutor(RACKS_REBOOTING) as pool:
         waits = list(pool.map(reboot, passed))
-    wait_for(lambda: not writes_in(rig, QUIET_SECONDS), "the holds to be lifted", PATIENCE)
+    wait_for(lambda: _status(rig)["waitingNodes"] <= 1, "the holds to be lifted", PATIENCE, 1)
     print(
         f"{racks:,} racks rebooted and passed in {time.monotonic() - began:.0f} s, with "
         f"{len(made)} validations and {rig.operator_cpu_seconds() - cpu:.0f} s of CPU; "
         f"a rack passed {statistics.median(waits):.0f} s after its last tray was back",
         flush=True,
     )
+    wait_for(lambda: not writes_in(rig, QUIET_SECONDS), "the last conditions", PATIENCE)
     _check_outcome(rig)
     return Reboot(len(made), writes_in(rig, IDLE_SECONDS))
 
@@ -111,6 +120,6 @@ def _check_outcome(rig: Rig) -> None:
         for node in rig.api.list("Node")
         if any(taint["key"] == names.HOLD_KEY for taint in node["spec"].get("taints", []))
     ]
-    status = rig.api.get(GATE, "gate")["status"]
+    status = _status(rig)
     if (held, status["waitingNodes"]) != ([f"{FAULTY_RACK}-tray-07"], 1):
         raise SystemExit(f"wrong outcome: {held[:5]} are held, and the gate says {status}")

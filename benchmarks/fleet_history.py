@@ -10,6 +10,7 @@ from commval.api.status import ValidationStatus
 from commval.judge import judge_group
 from commval_operator.kube.storage import config_map
 from commval_operator.model import names
+from commval_operator.model.holds import Machine
 from commval_operator.model.snapshot import Meta, Record, Validation
 from commval_operator.model.stored import Interconnect, NodeRecord, Result, Run, Stores, to_text
 from commval_operator.policy.results.proof import proof_of
@@ -60,7 +61,9 @@ def _year() -> dict[str, str]:
         health = NodeHealthIndex([Record(NAMESPACE, _RACK, "", entries)])
         entries = entries | updated_records(result, meta, health)
         doomed.pop(faults.get(night, -1), None)
-    return {tray: to_text(entry) for tray, entry in entries.items()}
+    # Without a machine on record, a Node object made today would count as one that just joined.
+    known = {"machine": Machine()}
+    return {tray: to_text(entry.model_copy(update=known)) for tray, entry in entries.items()}
 
 
 def _data(rack: str) -> dict[str, str]:

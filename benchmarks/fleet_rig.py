@@ -37,7 +37,7 @@ from lab.waiting import wait_for
 TRAYS = 18
 NAMESPACE = "commval"
 FAULTY_RACK = "rack-0003"
-RACKS_REBOOTING = 30
+RACKS_REBOOTING = 60
 """At once, in the rolling reboot."""
 _START_SECONDS = 600
 _USER, _SYSTEM = 11, 12
@@ -223,6 +223,12 @@ class Rig:
             "rack": rack,
         }
         resources = {"cpu": "144", "memory": "960Gi", "pods": "110", "nvidia.com/gpu": "4"}
+        validated = {
+            "type": "CommvalValidated",
+            "status": "True",
+            "reason": "Passed",
+            "message": f"The node has passed. See: commval status {name} -n {NAMESPACE}",
+        }
         images = [{"names": [f"images/app-{n}@sha256:{n:064x}"], "sizeBytes": n} for n in range(20)]
         return {
             "apiVersion": "v1",
@@ -231,7 +237,7 @@ class Rig:
             "status": {
                 "capacity": resources,
                 "allocatable": resources,
-                "conditions": [{"type": "Ready", "status": "True"}],
+                "conditions": [{"type": "Ready", "status": "True"}, validated],
                 "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.server_port}},
                 "images": images,

@@ -200,7 +200,7 @@ def check_metrics(metrics: str, racks: int) -> None:
 
 @contextmanager
 def fleet(racks: int) -> Iterator[Rig]:
-    """With a year of history, and an operator that has given every node its condition."""
+    """Its nodes have a year of history, and its operator is ready."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="commval-")))
         rig = Rig(stack, folder)
@@ -208,8 +208,6 @@ def fleet(racks: int) -> Iterator[Rig]:
         rig.add_racks(racks)
         store_history(rig, racks)
         rig.start_operator()
-        say("Waiting for their conditions")
-        wait_for(lambda: not writes_in(rig, QUIET_SECONDS), "the conditions", PATIENCE)
         yield rig
 
 

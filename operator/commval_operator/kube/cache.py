@@ -112,7 +112,11 @@ class Cache(Generic[_T]):
     def _entry(self, item: Json) -> _Entry:
         labels = item["metadata"].get("labels", {})
         run, owner = labels.get(names.RUN_LABEL), labels.get(names.VALIDATION_UID_LABEL, "")
-        return _Entry(_version(item), _next_tick(), self._parse(item), True, run, owner)
+        # The watch and a read-back both tell of each write, and a record is slow to parse.
+        known = self._entries.get(item["metadata"]["name"], self._absent)
+        is_known = known.exists and known.version == _version(item)
+        value = known.value if is_known else self._parse(item)
+        return _Entry(_version(item), _next_tick(), value, True, run, owner)
 
     def _store(self, name: str, entry: _Entry, asked: int = 0) -> None:
         with self._lock:

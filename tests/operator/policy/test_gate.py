@@ -332,6 +332,15 @@ def test_a_pass_does_not_speak_for_a_later_boot(moment):
     assert (world.held, len(world.batches)) == (["a-00"], 2)
 
 
+def test_a_hold_that_is_written_after_the_pass_goes_without_another_run():
+    world = rebooted("a-00")
+    held = world.nodes["a-00"]
+    world.end()
+    world.nodes["a-00"] = held
+    world.wait(1)
+    assert (world.held, world.status.waiting_nodes, len(world.batches)) == ([], 0, 1)
+
+
 def test_a_hold_that_a_person_lifts_stays_lifted_until_the_next_trigger():
     world = World(triggers=["DriverChange"])
     world.change("a-00", driver="2")

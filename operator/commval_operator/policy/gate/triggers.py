@@ -27,9 +27,13 @@ def observed_ledger(
             ledger |= {name: entry} if entry else {}
             continue
         pending = entry.pending if entry else None
+        before = latest[name].meta.name if name in latest else None
         if trigger := _trigger(gate, spec, node, entry):
-            before = latest[name].meta.name if name in latest else None
             pending = Pending(trigger=trigger, since=now, validation=before)
+        elif not pending and _is_held_for(gate, node):
+            # A kubelet's taint, or one of ours that was written late and has had its pass.
+            since = node.hold.since if node.hold else now
+            pending = Pending(trigger=Trigger.JOIN, since=since, validation=before)
         elif pending and has_passed(health.newest.get(name), gate, pending):
             # The taint goes first. Without a wait on record, it would be taken for a new one.
             pending = pending if _is_held_for(gate, node) else None
@@ -51,7 +55,7 @@ def _trigger(gate: Gate, spec: GateSpec, node: Node, entry: GateEntry | None) ->
     waits = entry is not None and entry.pending is not None
     # Whatever a held node has passed so far, after any change it is not the same machine.
     wanted = (each for each in changes if each in spec.triggers or (waits and node.is_held))
-    return next(wanted, Trigger.JOIN if _is_held_for(gate, node) and not waits else None)
+    return next(wanted, None)
 
 
 def _on_first_sight(gate: Gate, node: Node) -> list[Trigger]:
