@@ -98,6 +98,7 @@ def _event(event: "NodeEvent") -> tuple[str, ...]:
         event.by and f"({event.by})",
     ]
     place = event.node if event.gpu is None else f"{event.node} GPU {event.gpu}"
+    place += f" NIC {event.nic}" if event.nic else ""
     return f"{event.at:{_MINUTE}}", place, event.what, " ".join(filter(None, details))
 
 

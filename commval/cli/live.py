@@ -18,6 +18,8 @@ from commval_operator.model.snapshot import Validation
 
 _EXIT_INTERRUPTED = 130
 _MOST_ROWS = 12
+_SCHEDULING_NEWS_SECONDS = 30
+"""A log needs no line for each worker that comes up."""
 _UNDER_WAY = (GroupPhase.SCHEDULING, GroupPhase.QUEUED, GroupPhase.RUNNING, GroupPhase.WAITING)
 _STYLES = {GroupPhase.FAILED: "red", GroupPhase.INCONCLUSIVE: "yellow", GroupPhase.PASSED: "green"}
 
@@ -49,6 +51,7 @@ class LiveView:
         self._redraws = live.console.is_interactive
         self._spinner = Spinner("dots")
         self._said: dict[str, str] = {}
+        self._quiet_until: dict[str, float] = {}
 
     def show(self, status: ValidationStatus) -> None:
         clock = format_duration(time.monotonic() - self._began)
@@ -58,13 +61,21 @@ class LiveView:
         groups = [group for group in status.groups if group.phase is not GroupPhase.WAITING]
         groups += [] if is_moving else [group for group in waiting[:1] if group.message]
         for group in groups:
-            if not (self._redraws and group.phase in _UNDER_WAY):
+            if not (self._redraws and group.phase in _UNDER_WAY) and self._is_news(group):
                 self._tell(clock, group.name, _line(group), _STYLES.get(group.phase, ""))
         if self._redraws:
             self._spinner.update(text=_cropped(f"{clock}  {_summary(status)}"))
             self._live.update(Group(self._spinner, *_rows(groups)))
         elif len(status.groups) != 1:
             self._tell(clock, "", _summary(status), "")
+
+    def _is_news(self, group: GroupStatus) -> bool:
+        if group.phase is not GroupPhase.SCHEDULING:
+            return True
+        if (now := time.monotonic()) < self._quiet_until.get(group.name, now):
+            return False
+        self._quiet_until[group.name] = now + _SCHEDULING_NEWS_SECONDS
+        return True
 
     def _tell(self, clock: str, subject: str, line: str, style: str) -> None:
         if self._said.get(subject) != line:

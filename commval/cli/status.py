@@ -129,6 +129,7 @@ def _described(nodes: list["NodeStatus"], now: datetime) -> Iterator[str]:
         yield from paragraph(f"{'Each' if nodes[1:] else 'It'} {node.reason}.{last}", 2)
     for failure in node.failures:
         where = "" if failure.gpu is None else f" on GPU {failure.gpu}"
+        where += f" (NIC {failure.nic})" if failure.nic else ""
         when = f" {age(failure.found_at, now)}" if failure.found_at else ""
         yield from paragraph(f"{failure.kind}{where}, found by {failure.validation}{when}.", 2)
         yield from paragraph(f"It stands until {failure.until}.", 2)

@@ -21,6 +21,7 @@ _WORST_FIRST = {state: place for place, state in enumerate(NodeState)}
 class FailureStatus(Model):
     kind: FindingKind
     gpu: int | None
+    nic: str | None
     found_at: datetime | None
     namespace: str
     validation: str

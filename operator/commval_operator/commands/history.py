@@ -112,7 +112,7 @@ class Histories:
 
 def _concerns(event: HistoryEvent, part: Part) -> bool:
     """What happened to its whole node while it was there concerns it too."""
-    if event.part:
+    if event.part or event.nic:
         return event.part == part.id
     was_there = part.first_seen <= event.at and (not part.removed or event.at <= part.last_seen)
     return was_there and event.gpu in (None, part.gpu)
