@@ -207,7 +207,7 @@ spec:
                             minimum: 1
                             type: integer
                             description: Nodes that each group must have. A whole GB200 or GB300 clique
-                              expects 18.
+                              expects 18, or 9 if it is an AWS UltraServer with no more.
                           rackLabel:
                             maxLength: 317
                             pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
@@ -826,6 +826,7 @@ spec:
                         type: array
                       env:
                         description: Added to the ranks' environment. Its values are kept out of reports.
+                          In the value of NAME, $(NAME) is what the image sets.
                         items:
                           properties:
                             name:
@@ -891,6 +892,52 @@ spec:
                         additionalProperties:
                           maxLength: 16384
                           type: string
+                      resourceClaims:
+                        description: Devices that the workers claim through DRA, as in a pod.
+                        items:
+                          properties:
+                            name:
+                              description: The claim's name within the pod.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            resourceClaimTemplateName:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A ResourceClaimTemplate, from which each worker gets a claim
+                                of its own.
+                            resourceClaimName:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                              description: A ResourceClaim that all workers share.
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give one of resourceClaimTemplateName and resourceClaimName
+                            rule: has(self.resourceClaimName) != has(self.resourceClaimTemplateName)
+                        maxItems: 16
+                        type: array
+                      podOverlay:
+                        description: Laid over the pods last, for whatever has no field of its own. It
+                          cannot move them.
+                        properties:
+                          all:
+                            type: object
+                            description: For the workers and the launcher, such as spec.serviceAccountName
+                              or spec.schedulerName.
+                            x-kubernetes-preserve-unknown-fields: true
+                          worker:
+                            type: object
+                            description: For the workers, after `all`.
+                            x-kubernetes-preserve-unknown-fields: true
+                          launcher:
+                            type: object
+                            description: For the launcher, after `all`.
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
                     type: object
                     x-kubernetes-validations:
                     - message: 'duration needs profile: burn-in'

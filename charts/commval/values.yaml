@@ -45,6 +45,11 @@ defaults:
   # Added to each validation's own.
   tolerations: []
   runtimeClassName: ""
+  # As a validation's podOverlay, which is laid over it: {all: {spec: {serviceAccountName: tests}}}
+  podOverlay: {}
+
+# No pod names its UID, so that the cluster can assign one. It is on by itself on OpenShift.
+usersAreAssigned: false
 
 nodeActions:
   # Lets spec.onFailure label, taint and cordon nodes, lets gates hold them, and sets their

@@ -26,6 +26,9 @@ LabelKey = Annotated[str, StringConstraints(max_length=317, pattern=_LABEL_KEY)]
 LabelValue = Annotated[str, StringConstraints(max_length=63, pattern=_LABEL_VALUE)]
 PassThrough = dict[str, Any]
 
+CHANNEL_CLAIM, DEVICES_CLAIM = "compute-domain-channel", "commval-devices"
+_ONE_SOURCE = "give one of resourceClaimTemplateName and resourceClaimName"
+
 
 def cel(*rules: tuple[str, str]) -> ConfigDict:
     """Has the API server enforce (rule, message) pairs that a model's validators also check."""
@@ -96,6 +99,27 @@ class EnvVar(Model):
 class SecretReference(Model):
     name: ObjectName
     """A Secret in the validation's namespace."""
+
+
+class PodClaim(Model):
+    model_config = cel(
+        ("has(self.resourceClaimName) != has(self.resourceClaimTemplateName)", _ONE_SOURCE)
+    )
+
+    name: str = Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
+    """The claim's name within the pod."""
+    resource_claim_template_name: ObjectName | None = None
+    """A ResourceClaimTemplate, from which each worker gets a claim of its own."""
+    resource_claim_name: ObjectName | None = None
+    """A ResourceClaim that all workers share."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.resource_claim_name) == bool(self.resource_claim_template_name):
+            raise ValueError(_ONE_SOURCE)
+        if self.name in (CHANNEL_CLAIM, DEVICES_CLAIM):
+            raise ValueError(f"the name {self.name} is reserved")
+        return self
 
 
 class Resources(Model):

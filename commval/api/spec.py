@@ -15,12 +15,14 @@ from commval.api.kubernetes import (
     LabelValue,
     ObjectName,
     PassThrough,
+    PodClaim,
     Resources,
     SecretReference,
     Toleration,
     cel,
 )
 from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
+from commval.api.overlay import PodOverlay
 from commval.api.workload import WorkloadSpec
 from commval.units import Duration
 
@@ -79,7 +81,8 @@ class Target(Model):
     group_by: GroupBy = GroupBy.CLIQUE
     """What runs together: each NVLink clique, each node alone, or all nodes over the network."""
     expected_nodes: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
-    """Nodes that each group must have. A whole GB200 or GB300 clique expects 18."""
+    """Nodes that each group must have. A whole GB200 or GB300 clique expects 18, or 9 if it is an
+    AWS UltraServer with no more."""
     rack_label: LabelKey | None = None
     """The node label that names racks. It names groups, and places trays that lost their clique."""
     partitions: int = Field(default=1, ge=1, le=72)
@@ -201,7 +204,8 @@ class ValidationSpec(Model):
     tolerations: list[Toleration] = Field(default=[], max_length=64)
     """Added to the pods' tolerations."""
     env: list[EnvVar] = Field(default=[], max_length=128)
-    """Added to the ranks' environment. Its values are kept out of reports."""
+    """Added to the ranks' environment. Its values are kept out of reports. In the value of NAME,
+    $(NAME) is what the image sets."""
     resources: Resources | None = None
     """The workers' resources beyond their GPUs, such as RDMA devices."""
     volumes: list[PassThrough] = Field(default=[], max_length=32)
@@ -214,6 +218,10 @@ class ValidationSpec(Model):
         default={}, max_length=32
     )
     """Added to the worker pods' annotations, such as secondary networks."""
+    resource_claims: list[PodClaim] = Field(default=[], max_length=16)
+    """Devices that the workers claim through DRA, as in a pod."""
+    pod_overlay: PodOverlay | None = None
+    """Laid over the pods last, for whatever has no field of its own. It cannot move them."""
 
     @model_validator(mode="after")
     def _duration_is_for_burn_in(self) -> Self:

@@ -48,6 +48,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--image-pull-policy", choices=["Always", "IfNotPresent", "Never"])
     run.add_argument("--image-pull-secret", action="append", default=[])
     run.add_argument("--idle-priority-class", help="a PriorityClass that never preempts")
+    run.add_argument("--users-are-assigned", action="store_true", help="pods name no UID")
     run.add_argument("--node-actions", action="store_true", help="lets onFailure touch nodes")
     run.add_argument("--max-quarantined-nodes", type=int, default=10, metavar="N")
     run.add_argument("--max-held-nodes", type=int, default=Settings.max_held_nodes, metavar="N")
@@ -77,6 +78,7 @@ def settings_from(arguments: argparse.Namespace, own_namespace: str) -> Settings
         image_pull_policy=arguments.image_pull_policy,
         image_pull_secrets=tuple(arguments.image_pull_secret),
         idle_priority_class=arguments.idle_priority_class,
+        users_are_assigned=arguments.users_are_assigned,
         node_actions=arguments.node_actions,
         max_quarantined_nodes=arguments.max_quarantined_nodes,
         max_held_nodes=arguments.max_held_nodes,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
@@ -83,6 +83,8 @@ async def _watch(controller: Controller) -> None:
         settings=_settings(),
         namespaces=controller.settings.namespaces,
         standalone=True,
+        # Or kopf would look up the user's name, which an assigned UID does not have.
+        identity=cast(Any, "commval"),
     )
     roots = [*roots, asyncio.create_task(_until_crds_change(controller))]
     running = asyncio.create_task(kopf.run_tasks(roots, ignored=ours))

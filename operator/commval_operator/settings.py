@@ -7,6 +7,7 @@ from pydantic import Field
 from commval import limits
 from commval.api.kubernetes import LabelKey, ObjectName, Toleration
 from commval.api.model import Model
+from commval.api.overlay import PodOverlay
 from commval.api.spec import GroupBy, ValidationSpec
 
 
@@ -17,6 +18,8 @@ class Defaults(Model):
     expected_nodes: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
     tolerations: list[Toleration] = []
     runtime_class_name: ObjectName | None = None
+    pod_overlay: PodOverlay | None = None
+    """A validation's own is laid over it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Settings:
     image_pull_secrets: tuple[str, ...] = ()
     idle_priority_class: str | None = None
     """A PriorityClass that never preempts, for the pods of onlyIdle runs."""
+    users_are_assigned: bool = False
+    """The cluster gives each pod its UID, as OpenShift does, and refuses one that names its own."""
     node_actions: bool = False
     max_quarantined_nodes: int = 10
     max_held_nodes: int = 144

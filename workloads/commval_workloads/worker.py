@@ -4,7 +4,11 @@ import os
 import shutil
 import sys
 
-from commval_workloads.control.environment import PATH_VARIABLE, save_environment
+from commval_workloads.control.environment import (
+    PATH_VARIABLE,
+    extend_environment,
+    save_environment,
+)
 
 # What a session needs before it can load the rest: to find mpirun's daemon, and this package.
 _SESSION_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -15,6 +19,7 @@ def _quoted(setting: str) -> str:
 
 
 def main() -> None:
+    extend_environment()
     sshd = shutil.which("sshd") or shutil.which("/usr/sbin/sshd")
     if sshd is None:
         sys.exit("commval worker: this image has no sshd; install openssh-server")

@@ -45,6 +45,11 @@ app.kubernetes.io/component: operator
 {{- end -}}
 {{- end }}
 
+{{/* Not empty where the cluster chooses each pod's UID. */}}
+{{- define "commval.usersAreAssigned" -}}
+{{- if or .Values.usersAreAssigned (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}yes{{ end -}}
+{{- end }}
+
 {{/* What the operator's pod and the uninstall pod share. It meets the restricted level. */}}
 {{- define "commval.podSettings" -}}
 serviceAccountName: {{ include "commval.name" . }}
@@ -52,7 +57,11 @@ enableServiceLinks: false
 volumes:
   - name: tmp
     emptyDir: {sizeLimit: 16Mi}
-securityContext: {{- toYaml .Values.operator.podSecurityContext | nindent 2 }}
+{{- $security := .Values.operator.podSecurityContext | default dict }}
+{{- if include "commval.usersAreAssigned" . }}
+{{- $security = omit $security "runAsUser" "runAsGroup" }}
+{{- end }}
+securityContext: {{- toYaml $security | nindent 2 }}
 {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
 {{- with get $.Values.operator $field }}
 {{ $field }}: {{ toJson . }}

@@ -49,6 +49,9 @@ spec:
             - --max-quarantined-nodes={{ int .Values.nodeActions.maxQuarantinedNodes }}
             - --max-held-nodes={{ .Values.nodeActions.maxHeldNodes | default 144 | int }}
             {{- end }}
+            {{- if include "commval.usersAreAssigned" . }}
+            - --users-are-assigned
+            {{- end }}
             {{- if .Values.trustRehearsals }}
             - --trust-rehearsals
             {{- end }}

@@ -12,13 +12,13 @@ from commval.judge.words import counted
 from commval_operator.commands.installation import Installation, find_installations
 from commval_operator.kube import kinds
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.fleet import read_all_nodes
 from commval_operator.kube.permissions import Permission, needed_permissions
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.taints import HOLD_TAINT, QUARANTINE_TAINT, Taint, is_tolerated
 from commval_operator.model.wording import some
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK, is_tray
+from commval_operator.policy.placement.racks import bucketed, full_size, is_tray
 
 _INSTALL_MPI = "Install Kubeflow's mpi-operator, 0.8 or later."
 _INSTALL_DRIVER = "Install NVIDIA's DRA driver for GPUs, with ComputeDomains on."
@@ -90,7 +90,7 @@ class _Doctor:
 
     @cached_property
     def _nodes(self) -> list[Node]:
-        return [node for node in map(parse_node, self._client.items(kinds.NODES)) if node.has_gpus]
+        return [node for node in read_all_nodes(self._client).values() if node.has_gpus]
 
     @cached_property
     def _deployments(self) -> list[Json]:
@@ -209,10 +209,10 @@ class _Doctor:
         )
 
     def gpu_nodes(self) -> Answer:
-        remedy = "Check the nodes, and NVIDIA's device plugin on them."
+        remedy = "Check the nodes, and NVIDIA's device plugin or DRA driver on them."
         usable = [node for node in self._nodes if node.ready and node.allocatable_gpus]
         if not usable:
-            return Answer(Health.FAILED, f"no ready node offers {names.GPU_RESOURCE}", remedy)
+            return Answer(Health.FAILED, "no ready node offers a GPU", remedy)
         ailing = [
             f"{node.name} offers {node.allocatable_gpus} of {counted(node.installed_gpus, 'GPU')}"
             if node.ready
@@ -234,11 +234,13 @@ class _Doctor:
                 "NVL72 racks need NVIDIA's GPU feature discovery and a working fabric manager. "
                 "For HGX nodes, set target.groupBy to node or all.",
             )
-        racks = {node.clique for node in self._nodes if node.clique and is_tray(node)}
+        racks = bucketed(lambda node: node.clique, filter(is_tray, self._nodes))
+        given = self._serving[0].settings.defaults.expected_nodes if self._serving else None
+        due = {clique: given or full_size(trays) for clique, trays in racks.items() if clique}
         troubles = [f"{node.name} has no clique" for node in self._nodes if not node.clique] + [
-            f"{clique} has {sizes[clique]} of {TRAYS_IN_RACK} trays"
-            for clique in sorted(racks)
-            if sizes[clique] < TRAYS_IN_RACK
+            f"{clique} has {sizes[clique]} of {due[clique]} trays"
+            for clique in sorted(due)
+            if sizes[clique] < due[clique]
         ]
         if troubles:
             return Answer(

@@ -131,7 +131,11 @@ def _group(
         return group
     group.ranks = plan.world_size
     group.cases = sum(not case.not_applicable for each in plan.workloads for case in each.cases)
-    group.manifests = [*([manifests.compute_domain(meta, plan)] if run.compute_domain else []), job]
+    domain = manifests.compute_domain(meta, plan) if run.compute_domain else None
+    group.manifests = [
+        *filter(None, [domain, manifests.claim_template(meta, entry.name, run)]),
+        job,
+    ]
     for manifest in group.manifests:
         del manifest["metadata"]["ownerReferences"]
     return group

@@ -11,9 +11,10 @@ from commval.loading.problems import did_you_mean
 from commval_operator.commands.installation import Operator
 from commval_operator.commands.nodes import nodes_of_pods, require_known
 from commval_operator.kube.client import Client, Json
-from commval_operator.kube.kinds import NODES, SCHEDULES, VALIDATIONS
+from commval_operator.kube.fleet import read_all_nodes
+from commval_operator.kube.kinds import SCHEDULES, VALIDATIONS
 from commval_operator.kube.manifests import scheduled_spec
-from commval_operator.kube.parsing import parse_node, parse_schedule, parse_validation
+from commval_operator.kube.parsing import parse_schedule, parse_validation
 from commval_operator.model.snapshot import Node, Validation
 from commval_operator.policy.placement.racks import Racks, is_tray
 
@@ -80,7 +81,7 @@ def draft(client: Client, operator: Operator, request: Request) -> Draft:
     if request.everything or request.racks or request.nodes or request.pods is not None:
         target = {key: value for key, value in target.items() if key not in _CHOICE}
     if request.racks or request.nodes or request.pods is not None:
-        nodes = {node.name: node for node in map(parse_node, client.items(NODES))}
+        nodes = read_all_nodes(client)
         if request.racks:
             target |= _racks(request.racks, parse_spec({"target": target}), nodes, operator)
         else:

@@ -15,6 +15,7 @@ from commval_operator.controller.node_actions import act_on_nodes, update_node
 from commval_operator.kube import manifests, storage
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import (
+    CLAIM_TEMPLATES,
     DOMAINS,
     EVENTS,
     GATES,
@@ -131,6 +132,8 @@ class StepExecutor:
             case do.DeleteDomain():
                 client.delete(DOMAINS, meta.namespace, group.object_name)
             case do.EndRun():
+                if group.run and (claims := manifests.claim_template(meta, group.name, group.run)):
+                    client.delete(CLAIM_TEMPLATES, meta.namespace, claims["metadata"]["name"])
                 store.end_run()
             case _:
                 raise TypeError(f"{action} does not apply to a group")
@@ -141,6 +144,8 @@ class StepExecutor:
         plan = self._plan or store.plan()
         if run.compute_domain:
             self._client.ensure(DOMAINS, manifests.compute_domain(meta, plan))
+        if template := manifests.claim_template(meta, group.name, run):
+            self._client.ensure(CLAIM_TEMPLATES, template)
         self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
 
     def _commit(

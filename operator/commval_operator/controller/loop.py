@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from commval_operator.controller.dispatch import Dispatcher, Failure
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_lister import NodeLister
-from commval_operator.controller.node_watch import watch_nodes
+from commval_operator.controller.node_watch import keep_current
 from commval_operator.controller.observe import NamespaceObserver
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.model.actions import Step
@@ -48,7 +48,7 @@ class Controller:
             n: NamespaceObserver(client, n, settings, clock()) for n in settings.namespaces
         }
         self._nodes = NodeLister(client, settings, clock, self.wake)
-        self.node_cache = self._nodes.cache
+        self.node_cache, self.slice_cache = self._nodes.cache, self._nodes.slices
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
 
     @property
@@ -60,7 +60,9 @@ class Controller:
 
     def watch_nodes(self) -> None:
         """Never returns."""
-        watch_nodes(self.client, self.node_cache, self.wake)
+        of_slices = self.client, self.slice_cache, self.wake
+        threading.Thread(target=keep_current, args=of_slices, name="slices", daemon=True).start()
+        keep_current(self.client, self.node_cache, self.wake)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -146,7 +148,7 @@ class Controller:
             gates=[gate for each in observers for gate in each.gates(*steps)],
             records=[record for each in observers for record in each.records()],
             capabilities=capabilities,
-            nodes=self.node_cache.objects() if self.node_cache.listed_version else None,
+            nodes=self._nodes.watched(),
             nodes_acted_on=frozenset(owner.name for owner in owners if isinstance(owner, Node)),
             fleet=self._nodes.fleet,
             fleet_retry=self._nodes.retry,

@@ -57,7 +57,7 @@ def update_node(
     if isinstance(action, SetNodeCondition):
         return set_condition(client, seen, action.condition, now)
     item = client.get(NODES, None, seen.name)
-    if item is None or parse_node(item) != seen:
+    if item is None or parse_node(item) != (seen.bare or seen):
         return item
     patch = marks_patch(item, action.quarantine, action.hold, action.held)
     item = client.patch(NODES, None, seen.name, patch)

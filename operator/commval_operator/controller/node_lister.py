@@ -12,9 +12,10 @@ from commval_operator.controller.dispatch import after_failure
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client
 from commval_operator.kube.fleet import with_usage
-from commval_operator.kube.kinds import NODES
+from commval_operator.kube.kinds import NODES, SLICES
 from commval_operator.kube.parsing import parse_node
-from commval_operator.model.snapshot import Fleet, RetryState
+from commval_operator.kube.slices import SliceMerger, parse_slice
+from commval_operator.model.snapshot import Fleet, Node, RetryState
 from commval_operator.settings import Settings
 
 _FRESH = timedelta(seconds=5)
@@ -36,10 +37,18 @@ class NodeLister:
         self.errors = 0
         self._client, self._settings, self._clock, self._wake = client, settings, clock, wake
         self.cache = Cache(client, None, NODES, parse_node)
+        self.slices = Cache(client, None, SLICES, parse_slice)
+        self._merger = SliceMerger()
         self._thread = ThreadPoolExecutor(1, "nodes")
         self._listing: Future[None] | None = None
         self._listed: Fleet | None = None
         self._changed_at = clock()
+
+    def watched(self) -> dict[str, Node] | None:
+        """None until both kinds are listed: without its slices, a node seems to have no GPUs."""
+        if not self.cache.listed_version or (self.slices.served and not self.slices.listed_version):
+            return None
+        return self._merger.merged(self.cache.objects(), self.slices.objects().values())
 
     def start(self, *, usage: bool) -> None:
         if not (self._listing or (self.retry and self.retry.is_resting(self._clock()))):
@@ -66,6 +75,8 @@ class NodeLister:
         # If the usage cannot be read, the validations that need none still get the nodes.
         began = self._clock()
         self.cache.resync()
-        self._listed = Fleet(self.cache.objects(), began)
+        self.slices.resync()
+        nodes = SliceMerger().merged(self.cache.objects(), self.slices.objects().values())
+        self._listed = Fleet(nodes, began)
         if usage:
             self._listed = with_usage(self._client, self._listed, self._settings.namespaces)

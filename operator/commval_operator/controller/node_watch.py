@@ -1,4 +1,4 @@
-"""Keeps the cache of nodes current, so that a node is held as soon as it reboots or returns.
+"""Keeps nodes and their slices current, so that a node is held as soon as it reboots or returns.
 
 It is a plain watch, since kopf took 40 s to take in 2,520 nodes.
 """
@@ -6,21 +6,24 @@ It is a plain watch, since kopf took 40 s to take in 2,520 nodes.
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.model.snapshot import Node
 
 _log = logging.getLogger(__name__)
 _RESYNC_SECONDS = 120
 _RESTART_SECONDS = 5
 
 
-def watch_nodes(client: Client, cache: Cache[Node], wake: Callable[[], None]) -> None:
+def keep_current(client: Client, cache: Cache[Any], wake: Callable[[], None]) -> None:
     while True:
         try:
             cache.resync()
             wake()
+            if not cache.served:
+                time.sleep(_RESYNC_SECONDS)
+                continue
             for event in client.watch(cache.kind, cache.listed_version, _RESYNC_SECONDS):
                 name = event["object"]["metadata"]["name"]
                 before = cache.get(name)
@@ -30,5 +33,7 @@ def watch_nodes(client: Client, cache: Cache[Node], wake: Callable[[], None]) ->
                     wake()
         except Exception as error:
             trace = not isinstance(error, ApiError)
-            _log.warning("the watch of nodes will start again: %s", error, exc_info=trace)
+            _log.warning(
+                "the watch of %s will start again: %s", cache.kind.plural, error, exc_info=trace
+            )
             time.sleep(_RESTART_SECONDS)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.kinds import DOMAINS, GATES, MPI_JOBS, WATCHED, Kind
+from commval_operator.kube.kinds import DOMAINS, GATES, MPI_JOBS, SLICES, WATCHED, Kind
 from commval_operator.model import names
 
 _T = TypeVar("_T")
@@ -104,7 +104,7 @@ class Cache(Generic[_T]):
             yield from self._client.pages(self.kind, self._namespace, metadata_only, **selectors)
             self.served = True
         except ApiError as error:
-            if error.code != 404 or self.kind not in (MPI_JOBS, DOMAINS, GATES):
+            if error.code != 404 or self.kind not in (MPI_JOBS, DOMAINS, GATES, SLICES):
                 raise
             self.served = False
             yield {"metadata": {"resourceVersion": "0"}, "items": []}

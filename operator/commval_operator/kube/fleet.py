@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 
-from commval_operator.kube.client import Client, Json
-from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS, SLICES
 from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.slices import SliceMerger, parse_slice
 from commval_operator.kube.versions import of_any_version
 from commval_operator.model import names
 from commval_operator.model.snapshot import Fleet, Node
@@ -16,7 +17,18 @@ _DOMAINS_IN_URL = 100
 
 
 def read_fleet(client: Client, now: datetime) -> Fleet:
-    return Fleet({node.name: node for node in map(parse_node, client.items(NODES))}, now)
+    return Fleet(read_all_nodes(client), now)
+
+
+def read_all_nodes(client: Client) -> dict[str, Node]:
+    nodes = {node.name: node for node in map(parse_node, client.items(NODES))}
+    try:
+        return SliceMerger().merged(nodes, map(parse_slice, of_any_version(client, [SLICES])))
+    except ApiError as error:
+        # Where the device plugin gives the GPUs, a user needs no right to read slices.
+        if error.code != 403 or not any(node.allocatable_gpus for node in nodes.values()):
+            raise
+        return nodes
 
 
 def with_usage(client: Client, fleet: Fleet, own_namespaces: Collection[str] = ()) -> Fleet:
@@ -40,16 +52,19 @@ def labelled_domains(client: Client, uids: set[str]) -> set[str]:
 def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:
     busy, our_pods = set(), set()
     for pod in client.items(PODS, fields=_UNFINISHED):
-        metadata = pod["metadata"]
-        if metadata["namespace"] in own_namespaces and names.RUN_LABEL in metadata.get(
-            "labels", {}
-        ):
-            our_pods.add(metadata["uid"])
+        if _is_ours(pod, own_namespaces):
+            our_pods.add(pod["metadata"]["uid"])
         elif _asks_for_gpus(pod["spec"]):
             busy.add(pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName", ""))
     for claim in of_any_version(client, CLAIM_VERSIONS):
-        busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
+        if not _is_ours(claim, own_namespaces):
+            busy.update(_claimed_nodes(claim.get("status", {}), our_pods))
     return frozenset(busy)
+
+
+def _is_ours(item: Json, own_namespaces: Collection[str]) -> bool:
+    metadata = item["metadata"]
+    return metadata["namespace"] in own_namespaces and names.RUN_LABEL in metadata.get("labels", {})
 
 
 def _asks_for_gpus(spec: Json) -> bool:
@@ -66,6 +81,6 @@ def _claimed_nodes(status: Json, our_pods: set[str]) -> Iterator[str]:
         if device.get("adminAccess"):
             continue  # A monitor, such as DCGM, sees the GPUs without taking them.
         channel = device["driver"] == "compute-domain.nvidia.com" and "channel" in device["device"]
-        if device["driver"] == "gpu.nvidia.com" or (channel and users - our_pods):
+        if device["driver"] == names.GPU_DRIVER or (channel and users - our_pods):
             # NVIDIA's drivers name each pool after its node.
             yield device["pool"]

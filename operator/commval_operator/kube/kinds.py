@@ -42,6 +42,8 @@ CLAIM_VERSIONS = tuple(
     for version in ("v1", "v1beta2", "v1beta1")
 )
 """From Kubernetes 1.34, 1.33 and 1.32. The status fields that we read are the same in all."""
+SLICES = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+CLAIM_TEMPLATES = Kind(SLICES.api_version, "ResourceClaimTemplate", "resourceclaimtemplates")
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 EVENTS = Kind("v1", "Event", "events")
 NODES = Kind("v1", "Node", "nodes")

@@ -30,6 +30,7 @@ _IN_EACH_NAMESPACE = {
     (API_GROUP, "commvalidationgates/finalizers"): "update",
     ("kubeflow.org", "mpijobs"): "list watch create delete",
     ("resource.nvidia.com", "computedomains"): "list watch create delete",
+    ("resource.k8s.io", "resourceclaimtemplates"): "create delete",
     ("kueue.x-k8s.io", "localqueues"): "list",
     ("kueue.x-k8s.io", "workloads"): "list",
     ("", "configmaps"): "get list watch create patch delete",
@@ -41,6 +42,7 @@ _IN_THE_CLUSTER = {
     ("", "nodes"): "get list watch",
     ("", "pods"): "list",
     ("resource.k8s.io", "resourceclaims"): "list",
+    ("resource.k8s.io", "resourceslices"): "list watch",
     ("kueue.x-k8s.io", "resourceflavors"): "list",
 }
 

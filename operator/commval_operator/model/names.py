@@ -26,6 +26,9 @@ HOLD_ANNOTATION = f"{API_GROUP}/hold"
 VALIDATED_CONDITION = "CommvalValidated"
 
 GPU_RESOURCE = "nvidia.com/gpu"
+GPU_DRIVER = "gpu.nvidia.com"
+"""The DRA driver of GPUs, and its DeviceClass."""
+INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
 CLIQUE_LABEL = "nvidia.com/gpu.clique"
 PRODUCT_LABEL = "nvidia.com/gpu.product"
 GPU_PRESENT_LABEL = "nvidia.com/gpu.present"
@@ -63,6 +66,11 @@ def run_name(validation: str, uid: str, group: str) -> str:
     """Names a group's MPIJob. `NAME-worker-4095` must still be a DNS-1035 label."""
     # Racks differ at the end of their names.
     return _join(_slug(validation, 20), _slug(group[-18:], 18), _digest(uid, group))
+
+
+def claim_template_name(run: str, requests: str) -> str:
+    """A template cannot change, and a group that starts over may ask for other devices."""
+    return _join(run, _digest(requests))
 
 
 def roster_name(validation: str, uid: str) -> str:

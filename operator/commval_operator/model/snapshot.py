@@ -41,6 +41,11 @@ class Node:
     condition: NodeCondition | None = None
     """CommvalValidated."""
     condition_at: datetime = NEVER
+    gpus_by_dra: bool = False
+    dra_nics: int = 0
+    """The RDMA devices in its ResourceSlices."""
+    bare: "Node | None" = field(default=None, compare=False, repr=False)
+    """What its Node object alone says, if ResourceSlices have added to that."""
 
     @property
     def is_held(self) -> bool:

@@ -110,6 +110,7 @@ class Run(Stored):
     topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
     machines: dict[str, Machine] = {}
     """The nodes as they were at its turn."""
+    gpus_by_dra: bool = False
     node_selector: dict[str, str] = {}
     """What its nodes share of the labels that Kueue picks a flavor by."""
     busy_nodes: int = 0

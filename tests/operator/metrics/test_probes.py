@@ -63,6 +63,7 @@ def test_it_is_ready_once_it_has_read_and_dead_once_passes_stop(probed):
     controller.run_once()
     assert (probes(), controller.observed_at) == ([200, 503], None), "no node has a series yet"
     controller.node_cache.resync()
+    controller.slice_cache.resync()
     controller.run_once()
     assert probes() == [200, 200]
     cluster.now += timedelta(minutes=6)
@@ -78,6 +79,7 @@ def test_an_api_server_that_is_down_is_no_reason_to_restart(probed):
     assert probes() == [200, 503]
     cluster.down = False
     controller.node_cache.resync()
+    controller.slice_cache.resync()
     controller.run_once()
     cluster.down, cluster.now = True, NOW + timedelta(hours=1)
     controller.run_once()

@@ -50,6 +50,7 @@ GB200, H100 = (
     {"nodeSelector": {"matchLabels": {"nvidia.com/gpu.product": f"NVIDIA-{product}"}}}
     for product in ("GB200", "H100")
 )
+P6E = {"node.kubernetes.io/instance-type": "p6e-gb200.36xlarge"}
 HALVES = rack("a", 9) + rack("b", 9, rack="a", clique="a.2")
 
 
@@ -58,6 +59,12 @@ HALVES = rack("a", 9) + rack("b", 9, rack="a", clique="a.2")
     [
         ([*rack("a"), *rack("b"), CPU], {}, {"a.1": (18,), "b.1": (18,)}),
         (rack("a"), RACKS, {"a": (18,)}),
+        (rack("a", 9, labels=P6E), {}, {"a.1": (9,)}),
+        (rack("a", 9, labels=P6E), RACKS, {"a": (9,)}),
+        (rack("a", 8, labels=P6E), {}, {"a.1": (8, "MissingNodes")}),
+        (rack("a", 10, labels=P6E), RACKS, {"a": (10, "MissingNodes")}),
+        (rack("a", 9, labels=P6E), {"expectedNodes": 18}, {"a.1": (9, "MissingNodes")}),
+        ([*rack("a", 17), node("odd", "a.1", gpus_by_dra=True)], {}, {"a.1": (17, "MissingNodes")}),
         (rack("a", 17), {}, {"a.1": (17, "MissingNodes")}),
         (rack("a", 17, product="NVIDIA-GB300-SHARED"), {}, {"a.1": (17, "MissingNodes")}),
         (rack("a", 16), {"expectedNodes": 16}, {"a.1": (16,)}),

@@ -7,6 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from commval.evidence.variables import EXTEND_PREFIX
+
 PATH_VARIABLE = "COMMVAL_WORKER_ENV"
 
 
@@ -19,6 +21,16 @@ class SavedEnvironment(NamedTuple):
 def _path() -> Path:
     default = Path(tempfile.gettempdir(), f"commval-worker-{os.getuid()}.json")
     return Path(os.environ.get(PATH_VARIABLE, default))
+
+
+def extend_environment() -> None:
+    for carrier in [name for name in os.environ if name.startswith(EXTEND_PREFIX)]:
+        name, value = carrier.removeprefix(EXTEND_PREFIX), os.environ.pop(carrier)
+        reference, own = f"$({name})", os.environ.get(name, "")
+        if not own:
+            # An empty entry in a search path would mean the working directory.
+            value = ":".join(part for part in value.split(":") if part != reference)
+        os.environ[name] = value.replace(reference, own)
 
 
 def save_environment() -> Path:

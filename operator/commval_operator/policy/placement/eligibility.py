@@ -38,7 +38,21 @@ def ineligible_nodes(
             spec, node, tolerated, group.gpus_per_node, clique, group.needs_clique
         ):
             ineligible[name] = why
+    if spec.backend is Backend.CUDA:
+        ineligible |= _odd_ones(
+            [nodes[n] for n in group.nodes + group.peers if n not in ineligible]
+        )
     return ineligible
+
+
+def _odd_ones(fit: list[Node]) -> dict[str, Ineligible]:
+    """A job's workers share one template, so they must all ask for GPUs in the same way."""
+    by_dra = 2 * sum(node.gpus_by_dra for node in fit) > len(fit)
+    odd = Ineligible(
+        f"offers its GPUs through {'the device plugin' if by_dra else 'DRA'}, unlike the others",
+        "Give all nodes of a group their GPUs in the same way.",
+    )
+    return {node.name: odd for node in fit if node.gpus_by_dra != by_dra}
 
 
 def why_ineligible(
@@ -93,13 +107,14 @@ def _outside_clique(node: Node, clique: str | None) -> Ineligible | None:
 def _short_of_gpus(spec: ValidationSpec, node: Node, needed: int) -> Ineligible | None:
     if not needed:
         return Ineligible(
-            f"offers no {names.GPU_RESOURCE}",
-            "Check NVIDIA's device plugin. A cpu rehearsal can set gpusPerNode instead.",
+            f"offers no {names.GPU_RESOURCE}, and no GPU through DRA",
+            "Check NVIDIA's device plugin or DRA driver. A cpu rehearsal can set gpusPerNode.",
         )
     if spec.backend is Backend.CUDA and node.allocatable_gpus < needed:
         return Ineligible(
             f"offers {node.allocatable_gpus} of {counted(needed, 'GPU')}",
             "Look for a lost GPU in `nvidia-smi` and `dmesg`, and check that NVIDIA's device "
-            "plugin runs on the node. If it has fewer GPUs by design, set gpusPerNode.",
+            "plugin or DRA driver runs on the node. If it has fewer GPUs by design, set "
+            "gpusPerNode.",
         )
     return None

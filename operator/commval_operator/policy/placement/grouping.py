@@ -12,9 +12,13 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup
 from commval_operator.model.wording import setup_error, some
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK, Racks, bucketed, is_tray
-
-_INSTANCE_TYPE_LABEL = "node.kubernetes.io/instance-type"
+from commval_operator.policy.placement.racks import (
+    TRAYS_IN_RACK,
+    Racks,
+    bucketed,
+    full_size,
+    is_tray,
+)
 
 
 def form_groups(spec: ValidationSpec, nodes: Mapping[str, Node]) -> list[RosterGroup]:
@@ -61,7 +65,7 @@ def _commonest(counts: Iterable[int]) -> int:
 
 
 def _instance_type(node: Node) -> str:
-    return node.labels.get(_INSTANCE_TYPE_LABEL, "")
+    return node.labels.get(names.INSTANCE_TYPE_LABEL, "")
 
 
 def _machine_type(node: Node) -> str:
@@ -155,7 +159,7 @@ class _Grouping:
         for place, (clique, members) in enumerate(tested, start=1):
             last = place == len(tested)
             name = rack if len(tested) == 1 else f"{rack}.{str(clique).rpartition('.')[2]}"
-            expected = TRAYS_IN_RACK - elsewhere if whole and last else 0
+            expected = full_size(everyone) - elsewhere if whole and last else 0
             if len(tested) > 1 and not strays:
                 unselected = sum(node.clique == clique for node in everyone) - len(members)
                 expected = max(expected, share - unselected)

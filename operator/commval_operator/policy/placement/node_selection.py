@@ -88,6 +88,7 @@ def select_nodes(
                 and any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
+                gpus_by_dra=spec.backend is Backend.CUDA and nodes[0].gpus_by_dra,
                 node_selector=_shared(nodes, capabilities.flavor_labels) if spec.queue_name else {},
                 busy_nodes=len(busy),
                 findings=findings,
@@ -107,8 +108,9 @@ def select_nodes(
 
 def _shared(nodes: list[Node], keys: Iterable[str]) -> dict[str, str]:
     """Only these keys: any other label may change while the group is queued."""
-    first = {key: nodes[0].labels[key] for key in sorted(keys) if key in nodes[0].labels}
-    return {k: v for k, v in first.items() if all(node.labels.get(k) == v for node in nodes)}
+    first, *others = ((node.bare or node).labels for node in nodes)
+    pairs = ((key, first[key]) for key in sorted(keys) if key in first)
+    return {key: value for key, value in pairs if all(each.get(key) == value for each in others)}
 
 
 def _failures(node: Node, health: NodeHealthIndex) -> list[StandingFailure]:

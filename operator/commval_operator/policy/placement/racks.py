@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from commval.api.spec import Target
+from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 
 TRAYS_IN_RACK = 18
@@ -13,6 +14,14 @@ _RACK_PRODUCT = re.compile(r"GB[23]00")
 
 def is_tray(node: Node) -> bool:
     return bool(_RACK_PRODUCT.search(node.product))
+
+
+def full_size(rack: list[Node]) -> int:
+    """AWS sells NVLink domains of 9 trays and of 18, and their nodes' labels do not say which."""
+    kinds = (node.labels.get(names.INSTANCE_TYPE_LABEL, "") for node in rack)
+    half = TRAYS_IN_RACK // 2
+    is_half = 0 < len(rack) <= half and all(kind.startswith("p6e-gb") for kind in kinds)
+    return half if is_half else TRAYS_IN_RACK
 
 
 def domain_of(node: Node) -> str | None:
@@ -54,20 +63,22 @@ class Racks:
 
     def share_of(self, rack: list[Node]) -> int:
         """The fewest nodes in one of its partitions. Fewer have more likely fallen out of one."""
-        size = TRAYS_IN_RACK if any(map(is_tray, rack)) else len(rack)
+        size = full_size(rack) if any(map(is_tray, rack)) else len(rack)
         return size // self._target.partitions
 
     def trays_due(self, clique: str) -> int:
         """How many trays a clique should have, where no label says which rack it is in."""
         members = self.by_clique[clique]
-        share, domain = self.share_of(members), self._by_domain[domain_of(members[0])]
+        domain = self._by_domain[domain_of(members[0])]
+        size = full_size(domain)
+        share = self.share_of(domain if any(map(is_tray, members)) else members)
         sizes = Counter(node.clique for node in domain)
         smallest = min(sizes, key=lambda each: (sizes[each], each))
         # The rack's other partitions may belong to another cluster.
-        is_lone_partition = len(domain) <= TRAYS_IN_RACK - share * (self._target.partitions - 1)
+        is_lone_partition = len(domain) <= size - share * (self._target.partitions - 1)
         if clique != smallest or (len(sizes) == 1 and is_lone_partition):
             return share
-        return max(share, len(members) + TRAYS_IN_RACK - len(domain))
+        return max(share, len(members) + size - len(domain))
 
     def is_in_whole_rack(self, group: list[str]) -> bool:
         own = {self._nodes[name].clique for name in group if name in self._nodes} - {None}
@@ -75,8 +86,9 @@ class Racks:
             return False
         members = self.by_clique[own.pop()]
         rack = self.rack_of(members[0])
-        if rack is None or len(members) >= TRAYS_IN_RACK:
-            return len(members) >= TRAYS_IN_RACK
+        size = full_size(self.by_name[rack] if rack else self._by_domain[domain_of(members[0])])
+        if rack is None or len(members) >= size:
+            return len(members) >= size
         cliques = bucketed(lambda node: node.clique, self.by_name[rack])
         # While most trays have no clique, nothing shows that this one is theirs.
         lost = cliques.pop(None, [])

@@ -1,0 +1,168 @@
+"""The pod templates of a group's MPIJob."""
+
+import re
+
+from commval.api.kubernetes import CHANNEL_CLAIM, DEVICES_CLAIM, EnvVar
+from commval.api.model import Backend, Model
+from commval.api.overlay import overlaid
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import Plan
+from commval.evidence.framing import NODE_VARIABLE, plan_environment
+from commval.evidence.variables import EXTEND_PREFIX
+from commval_operator.kube.client import Json
+from commval_operator.model import names
+from commval_operator.model.stored import Run
+from commval_operator.model.taints import tolerations
+from commval_operator.settings import Settings
+
+_USER_ID = 1000
+_SSH_PORT = 2222
+_RANK_REQUESTS = {Backend.CUDA: (1000, 4096), Backend.CPU: (250, 768)}
+"""Millicores and MiB. There is no CPU limit, as throttling would spoil the timings."""
+
+
+def plain(model: Model) -> Json:
+    return model.model_dump(mode="json", exclude_none=True)
+
+
+def worker(
+    labels: Json, spec: ValidationSpec, run: Run, settings: Settings, devices: str | None
+) -> Json:
+    """`devices` names the run's ResourceClaimTemplate, if it has one."""
+    template = _pod(names.WORKER, labels, spec, run, settings)
+    template["metadata"]["annotations"] = dict(spec.pod_annotations)
+    _equip_worker(template["spec"], labels[names.RUN_LABEL], spec, run, devices)
+    return _with_overlays(template, names.WORKER, spec, settings)
+
+
+def launcher(
+    labels: Json, spec: ValidationSpec, run: Run, settings: Settings, plan: Plan, *, early: bool
+) -> Json:
+    """One that is `early` starts before the workers, and waits for them."""
+    template = _pod(names.LAUNCHER, labels, spec, run, settings)
+    _equip_launcher(template["spec"], plan)
+    if early:
+        template["spec"]["containers"][0]["args"] = [f"--worker-wait={spec.timeouts.scheduling}"]
+    return _with_overlays(template, names.LAUNCHER, spec, settings)
+
+
+def _with_overlays(template: Json, role: str, spec: ValidationSpec, settings: Settings) -> Json:
+    for overlay in filter(None, (settings.defaults.pod_overlay, spec.pod_overlay)):
+        for layer in overlay.layers(role):
+            template = overlaid(template, layer, role)
+    return template
+
+
+def _pod(role: str, labels: Json, spec: ValidationSpec, run: Run, settings: Settings) -> Json:
+    """The launcher also stays on the group's nodes, which have the image and its architecture."""
+    container = {
+        "name": role,
+        "image": spec.image or settings.workloads_image,
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": [],
+    }
+    if settings.image_pull_policy:
+        container["imagePullPolicy"] = settings.image_pull_policy
+    # A field selector takes one value, and terms are alternatives.
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        for node in run.nodes
+    ]
+    secrets = [*settings.image_pull_secrets, *(secret.name for secret in spec.image_pull_secrets)]
+    pod: Json = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "terminationGracePeriodSeconds": 10,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}
+            }
+        },
+        "tolerations": [plain(each) for each in tolerations(spec, cordoned=run.cordoned)],
+        "imagePullSecrets": [{"name": name} for name in dict.fromkeys(secrets)],
+        "containers": [container],
+        "volumes": [],
+    }
+    if not settings.users_are_assigned:
+        pod["securityContext"] |= {"runAsUser": _USER_ID, "runAsGroup": _USER_ID}
+    if run.node_selector:
+        # Kueue is blind to matchFields, and would pick another rack's flavor.
+        pod["nodeSelector"] = dict(run.node_selector)
+    # Whether a pod preempts is its priority class's to say, so onlyIdle has its own.
+    priority = settings.idle_priority_class if spec.target.only_idle else spec.priority_class_name
+    if priority:
+        pod["priorityClassName"] = priority
+    return {"metadata": {"labels": labels | {names.ROLE_LABEL: role}}, "spec": pod}
+
+
+def _add_scratch(pod: Json, name: str, path: str, medium: Json) -> None:
+    mounts = pod["containers"][0]["volumeMounts"]
+    if all(mount.get("mountPath") != path for mount in mounts):
+        mounts.append({"name": name, "mountPath": path})
+        pod["volumes"].append({"name": name, "emptyDir": medium})
+
+
+def _equip_launcher(pod: Json, plan: Plan) -> None:
+    pod["containers"][0] |= {
+        "command": ["python3", "-m", "commval_workloads.supervisor"],
+        "env": [{"name": name, "value": value} for name, value in plan_environment(plan).items()],
+        "resources": {"requests": {"cpu": "100m", "memory": "512Mi"}},
+    }
+    _add_scratch(pod, "commval-tmp", "/tmp", {})
+
+
+def _equip_worker(
+    pod: Json, run_name: str, spec: ValidationSpec, run: Run, devices: str | None
+) -> None:
+    millicores, mebibytes = (run.ranks_per_node * each for each in _RANK_REQUESTS[spec.backend])
+    ours = {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"}
+    given = plain(spec.resources) if spec.resources else {"requests": {}, "limits": {}}
+    resources = {
+        # A request of ours could exceed a limit of the user's.
+        "requests": {k: v for k, v in ours.items() if k not in given["limits"]} | given["requests"],
+        "limits": given["limits"],
+    }
+    if spec.backend is Backend.CUDA and not run.gpus_by_dra:
+        resources["limits"][names.GPU_RESOURCE] = run.ranks_per_node
+    # Not for the launcher, which opens no GPU.
+    if spec.runtime_class_name:
+        pod["runtimeClassName"] = spec.runtime_class_name
+    templates = {CHANNEL_CLAIM: run_name if run.compute_domain else None, DEVICES_CLAIM: devices}
+    claims = [{"name": k, "resourceClaimTemplateName": v} for k, v in templates.items() if v]
+    if claims := claims + [plain(each) for each in spec.resource_claims]:
+        resources["claims"] = [{"name": claim["name"]} for claim in claims]
+        pod["resourceClaims"] = claims
+    node_name = {"name": NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    pod["containers"][0] |= {
+        "command": ["python3", "-m", "commval_workloads.worker"],
+        "env": [*(_variable(each) for each in spec.env if each.name != NODE_VARIABLE), node_name],
+        "resources": resources,
+        "readinessProbe": {
+            "tcpSocket": {"port": _SSH_PORT},
+            "periodSeconds": 2,
+            "failureThreshold": 10,
+        },
+        "volumeMounts": list(spec.volume_mounts),
+    }
+    pod["volumes"] += spec.volumes
+    _add_scratch(pod, "commval-tmp", "/tmp", {})
+    _add_scratch(pod, "commval-shm", "/dev/shm", {"medium": "Memory"})
+    one_a_node = {
+        "labelSelector": {
+            "matchLabels": {names.RUN_LABEL: run_name, names.ROLE_LABEL: names.WORKER}
+        },
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    pod["affinity"]["podAntiAffinity"] = {
+        "requiredDuringSchedulingIgnoredDuringExecution": [one_a_node]
+    }
+
+
+def _variable(variable: EnvVar) -> Json:
+    """Kubernetes cannot see the image's variables, so the worker extends those as it starts."""
+    extends = re.search(rf"(?<!\$)\$\({variable.name}\)", variable.value or "")
+    return plain(variable) | ({"name": EXTEND_PREFIX + variable.name} if extends else {})
