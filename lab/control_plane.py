@@ -88,6 +88,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--authorization-mode=RBAC",
+            "--allow-privileged",  # As in any real cluster. Pod Security still decides.
             # With the proxy hiding the newer versions, it passes for Kubernetes 1.32 or 1.33.
             "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true",
             "--endpoint-reconciler-type=none",

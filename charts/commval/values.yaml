@@ -45,6 +45,8 @@ defaults:
   # Added to each validation's own.
   tolerations: []
   runtimeClassName: ""
+  # As a validation's network: {preset: auto, privileged: false}
+  network: {}
   # As a validation's podOverlay, which is laid over it: {all: {spec: {serviceAccountName: tests}}}
   podOverlay: {}
 

@@ -1,6 +1,7 @@
 """What a user may lay over the pods that commval writes, and how it is merged."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from pydantic import field_validator
@@ -44,21 +45,28 @@ class PodOverlay(Model):
         return [each for each in (self.all, getattr(self, role)) if each]
 
 
+def combined(under: PodOverlay | None, over: PodOverlay | None) -> PodOverlay | None:
+    if not (under and over):
+        return under or over
+    layers = {role: [{}, *under.layers(role), *over.layers(role)] for role in _ROLES}
+    return PodOverlay(**{role: reduce(_merged, each) for role, each in layers.items()})
+
+
 def overlaid(template: PassThrough, overlay: PassThrough, role: str) -> PassThrough:
-    result: PassThrough = _merged(template, overlay, "")
+    result: PassThrough = _merged(template, overlay)
     containers = result["spec"]["containers"]
     containers[:] = [each for each in containers if each["name"] not in set(_ROLES) - {role}]
     return result
 
 
-def _merged(old: Any, new: Any, field: str) -> Any:
+def _merged(old: Any, new: Any, field: str = "") -> Any:
     if isinstance(new, dict):
         base = old if isinstance(old, dict) else {}
         return base | {key: _merged(base.get(key), value, key) for key, value in new.items()}
     if isinstance(new, list) and (key := _MERGE_KEYS.get(field)):
         entries = {entry.get(key): entry for entry in old or []}
         for entry in new:
-            entries[entry[key]] = _merged(entries.get(entry[key]), entry, "")
+            entries[entry[key]] = _merged(entries.get(entry[key]), entry)
         return list(entries.values())
     return [*(old or []), *new] if field == "tolerations" else new
 

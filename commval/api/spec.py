@@ -22,6 +22,7 @@ from commval.api.kubernetes import (
     cel,
 )
 from commval.api.model import Backend, HandleType, Model, Profile, WorkloadType
+from commval.api.network import Network
 from commval.api.overlay import PodOverlay
 from commval.api.workload import WorkloadSpec
 from commval.units import Duration
@@ -206,8 +207,10 @@ class ValidationSpec(Model):
     env: list[EnvVar] = Field(default=[], max_length=128)
     """Added to the ranks' environment. Its values are kept out of reports. In the value of NAME,
     $(NAME) is what the image sets."""
+    network: Network | None = None
+    """How a run over the network gets the NICs. The chart's if left out."""
     resources: Resources | None = None
-    """The workers' resources beyond their GPUs, such as RDMA devices."""
+    """The workers' resources beyond their GPUs. Ask for a device here, and no preset is guessed."""
     volumes: list[PassThrough] = Field(default=[], max_length=32)
     """Added to the worker pods, as in a pod."""
     volume_mounts: list[PassThrough] = Field(default=[], max_length=32)

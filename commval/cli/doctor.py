@@ -28,7 +28,8 @@ def doctor(
     from commval.report.render.wording import one_line
 
     with connection(kubeconfig, context) as client:
-        from commval_operator.commands.doctor import Health, examine
+        from commval_operator.commands.answers import Health
+        from commval_operator.commands.doctor import examine
 
         answers = dict(examine(client, namespace or client.default_namespace))
     if output is DoctorFormat.JSON:

@@ -85,6 +85,8 @@ def _describe(preview: "Preview") -> Iterator[str]:
         yield f"  {group.name}: {work if group.nodes else 'nothing to run'}"
         if group.nodes:
             yield f"    nodes: {some(group.nodes, 18)}"
+        if group.nics:
+            yield from (f"    network: {line}" for line in (group.nics.summary, *group.nics.notes))
         for name, reason in group.left_out.items():
             yield f"    left out: {name} {reason}"
         for finding in group.findings:
@@ -106,6 +108,7 @@ def _as_data(preview: "Preview") -> dict[str, Any]:
                 "nodes": group.nodes,
                 "ranks": group.ranks,
                 "cases": group.cases,
+                "network": group.nics and group.nics.model_dump(exclude_defaults=True),
                 "leftOut": group.left_out,
                 "findings": [f.model_dump(mode="json", exclude_none=True) for f in group.findings],
                 "manifests": group.manifests,

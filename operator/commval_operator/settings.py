@@ -7,7 +7,8 @@ from pydantic import Field
 from commval import limits
 from commval.api.kubernetes import LabelKey, ObjectName, Toleration
 from commval.api.model import Model
-from commval.api.overlay import PodOverlay
+from commval.api.network import Network
+from commval.api.overlay import PodOverlay, combined
 from commval.api.spec import GroupBy, ValidationSpec
 
 
@@ -18,8 +19,8 @@ class Defaults(Model):
     expected_nodes: int | None = Field(default=None, ge=1, le=limits.RANKS_PER_GROUP)
     tolerations: list[Toleration] = []
     runtime_class_name: ObjectName | None = None
+    network: Network | None = None
     pod_overlay: PodOverlay | None = None
-    """A validation's own is laid over it."""
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,7 @@ class Settings:
                 "target": target.model_copy(update=filled),
                 "tolerations": [*given.tolerations, *spec.tolerations],
                 "runtime_class_name": spec.runtime_class_name or given.runtime_class_name,
+                "network": spec.network or given.network,
+                "pod_overlay": combined(given.pod_overlay, spec.pod_overlay),
             }
         )

@@ -360,6 +360,7 @@ def test_doctor_names_each_missing_prerequisite(lab):
         ("mpi-operator", "failed", "has no ready pod"),
         ("GPU nodes", "warning", f"{trays[1]} offers 1 of 2 GPUs"),
         ("clique labels", "warning", f"{trays[0]} has no clique"),
+        ("network", "warning", "offer no RDMA resource"),
         ("quarantine taint", "failed", "nvidia-device-plugin would not come back"),
         ("hold taint", "warning", "nvidia-device-plugin would not start"),
     ]:

@@ -867,6 +867,37 @@ spec:
                           type: object
                         maxItems: 128
                         type: array
+                      network:
+                        properties:
+                          preset:
+                            enum:
+                            - auto
+                            - none
+                            - aws-efa
+                            - aws-roce
+                            - aws-efa-dra
+                            - gke-multi-network
+                            - gke-dra
+                            - azure
+                            - azure-dra
+                            - oci-virtual-functions
+                            - oci-infiniband
+                            - oci-roce
+                            - coreweave-roce
+                            - coreweave
+                            - network-operator
+                            type: string
+                            default: auto
+                            description: auto picks by what the nodes offer, unless the spec asks for
+                              NICs itself. A named preset is used on any provider, under the spec's own
+                              resources, annotations and env.
+                          privileged:
+                            default: false
+                            description: Lets the preset add host paths, the host's network or a privileged
+                              container.
+                            type: boolean
+                        type: object
+                        description: How a run over the network gets the NICs. The chart's if left out.
                       resources:
                         properties:
                           requests:
@@ -882,7 +913,8 @@ spec:
                             additionalProperties:
                               x-kubernetes-int-or-string: true
                         type: object
-                        description: The workers' resources beyond their GPUs, such as RDMA devices.
+                        description: The workers' resources beyond their GPUs. Ask for a device here,
+                          and no preset is guessed.
                       volumes:
                         description: Added to the worker pods, as in a pod.
                         items:

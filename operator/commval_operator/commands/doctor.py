@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property, partial
 
 from commval.api.kubernetes import Toleration
+from commval.api.spec import ValidationSpec
 from commval.judge.words import counted
+from commval_operator.commands.answers import Answer, Health
 from commval_operator.commands.installation import Installation, find_installations
+from commval_operator.commands.pools import network, pool_taints
 from commval_operator.kube import kinds
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.fleet import read_all_nodes
@@ -27,20 +28,6 @@ _NODE_SET_UP = "node-feature-discovery|nfd-worker|mofed|rdma|sriov|multus|efa-"
 _MOST_NAMED = 20
 
 
-class Health(StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    FAILED = "failed"
-    UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True)
-class Answer:
-    health: Health
-    message: str
-    remedy: str | None = None
-
-
 def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
     """Raises ApiError if the cluster cannot be reached or does not know the user."""
     doctor = _Doctor(client, namespace)
@@ -54,6 +41,8 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
         "DRA driver": doctor.dra_driver,
         "GPU nodes": doctor.gpu_nodes,
         "clique labels": doctor.cliques,
+        "pool taints": doctor.pool_taints,
+        "network": doctor.network,
         "quarantine taint": doctor.quarantine_taint,
         "hold taint": doctor.hold_taint,
     }
@@ -250,6 +239,17 @@ class _Doctor:
                 "trays, or set target.expectedNodes.",
             )
         return Answer(Health.OK, counted(len(sizes), "clique"))
+
+    @cached_property
+    def _default_spec(self) -> ValidationSpec:
+        empty = ValidationSpec()
+        return self._serving[0].settings.with_defaults(empty) if self._serving else empty
+
+    def pool_taints(self) -> Answer:
+        return pool_taints(self._nodes, self._default_spec)
+
+    def network(self) -> Answer:
+        return network(self._client, self._namespace, self._nodes, self._default_spec)
 
     def quarantine_taint(self) -> Answer:
         nvidias = [each for each in self._daemons if _describes(each, _NVIDIAS)]

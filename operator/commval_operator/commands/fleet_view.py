@@ -7,6 +7,7 @@ from functools import cached_property
 from commval.api.spec import Target
 from commval_operator.commands.installation import Operator, read_records
 from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.fleet import read_all_nodes
 from commval_operator.kube.kinds import CONFIG_MAPS, GATES, NODES
 from commval_operator.kube.parsing import parse_gate, parse_node
 from commval_operator.kube.storage import StoredLedger, parse_config_map
@@ -32,7 +33,7 @@ class FleetView:
     @classmethod
     def read(cls, client: Client, operator: Operator) -> "FleetView":
         return cls(
-            {node.name: node for node in map(parse_node, client.items(NODES))},
+            read_all_nodes(client),
             read_records(client, operator),
             [gate for namespace in operator.namespaces for gate in _gates(client, namespace)],
             operator.settings.defaults.rack_label if operator.settings else None,

@@ -14,10 +14,12 @@ from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.fleet import read_fleet, with_usage
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, PODS
 from commval_operator.kube.kueue import read_flavor_labels, read_queues
+from commval_operator.kube.networks import with_networks
 from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node
-from commval_operator.model.stored import RosterGroup
+from commval_operator.model.stored import Nics, RosterGroup
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.policy.placement.nics import may_use_network
 from commval_operator.policy.placement.node_selection import (
     NodeSelection,
     needs_usage,
@@ -34,6 +36,7 @@ class GroupPreview:
     findings: list[Finding]
     ranks: int = 0
     cases: int = 0
+    nics: Nics | None = None
     manifests: list[Json] = field(default_factory=list)
 
 
@@ -71,6 +74,11 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
             capabilities = replace(capabilities, flavor_labels=read_flavor_labels(client))
         except ApiError as error:
             warnings.append(f"The pods may get a nodeSelector that is not shown: {error}")
+    if may_use_network(spec):
+        try:
+            capabilities = with_networks(client, namespace, capabilities)
+        except ApiError as error:
+            warnings.append(f"The operator may choose other NICs than are shown: {error}")
     health = read_health(client, Operator(namespace, settings, []))
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = [
@@ -129,7 +137,7 @@ def _group(
         group.findings.append(setup_error(f"It cannot run: {error}", "Change the target."))
         group.nodes = []
         return group
-    group.ranks = plan.world_size
+    group.ranks, group.nics = plan.world_size, run.nics
     group.cases = sum(not case.not_applicable for each in plan.workloads for case in each.cases)
     domain = manifests.compute_domain(meta, plan) if run.compute_domain else None
     group.manifests = [

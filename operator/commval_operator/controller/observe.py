@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from commval_operator.kube import kinds, kueue, parsing
+from commval_operator.kube import kinds, kueue, networks, parsing
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.fleet import labelled_domains
@@ -36,6 +36,7 @@ from commval_operator.model.snapshot import (
     Schedule,
     Validation,
 )
+from commval_operator.policy.placement.nics import may_use_network
 from commval_operator.settings import Settings
 
 RESYNC = timedelta(seconds=15)
@@ -56,8 +57,7 @@ class NamespaceObserver:
         own: list[Cache[Any]] = [self._validations, self._schedules, self._gates, self._stored]
         children: list[Cache[Any]] = [self._pods, self._jobs, self._domains, self._warnings]
         self.caches = {cache.kind: cache for cache in own + children}
-        self._queues: frozenset[str] = frozenset()
-        self._flavor_labels: frozenset[str] = frozenset()
+        self._offered = ClusterCapabilities()
         self._queue_reasons: dict[str, QueueReason] = {}
         self._freed_domains: set[str] = set()
         self._first_seen: dict[str, datetime] = {}
@@ -80,8 +80,8 @@ class NamespaceObserver:
         gone = {run.domain_uid for run in runs if run and run.domain_uid}
         gone -= {domain.uid for domain in self._domains.objects().values()}
         self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
-        return ClusterCapabilities(
-            self._jobs.served, self._domains.served, self._queues, self._flavor_labels
+        return replace(
+            self._offered, mpi_jobs=self._jobs.served, compute_domains=self._domains.served
         )
 
     def _resync(self, now: datetime) -> None:
@@ -93,10 +93,13 @@ class NamespaceObserver:
         for cache in others:
             cache.resync()
         if any(v.spec.queue_name and not v.status.phase.is_final for v in validations):
-            self._queues = kueue.read_queues(self._client, self._namespace)
-            self._flavor_labels = kueue.read_flavor_labels(self._client)
+            queues = kueue.read_queues(self._client, self._namespace)
+            labels = kueue.read_flavor_labels(self._client)
+            self._offered = replace(self._offered, queues=queues, flavor_labels=labels)
             queued = (job.uid for job in self._jobs.objects().values() if job.suspended)
             self._queue_reasons = kueue.read_reasons(self._client, self._namespace, queued)
+        if any(may_use_network(v.spec) and not v.status.phase.is_final for v in validations):
+            self._offered = networks.with_networks(self._client, self._namespace, self._offered)
         self._first_seen = {v.meta.uid: self._first_seen.get(v.meta.uid, now) for v in validations}
 
     def confirms(self, group: Group) -> bool:

@@ -44,6 +44,10 @@ CLAIM_VERSIONS = tuple(
 """From Kubernetes 1.34, 1.33 and 1.32. The status fields that we read are the same in all."""
 SLICES = Kind("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
 CLAIM_TEMPLATES = Kind(SLICES.api_version, "ResourceClaimTemplate", "resourceclaimtemplates")
+DEVICE_CLASSES = Kind(SLICES.api_version, "DeviceClass", "deviceclasses")
+ATTACHMENTS = Kind(
+    "k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions"
+)
 CONFIG_MAPS = Kind("v1", "ConfigMap", "configmaps")
 EVENTS = Kind("v1", "Event", "events")
 NODES = Kind("v1", "Node", "nodes")

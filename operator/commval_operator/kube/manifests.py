@@ -75,6 +75,10 @@ def claim_template(validation: Meta, group: str, run: Run) -> Json | None:
     wanted: Json = {}
     if run.gpus_by_dra:
         wanted["gpus"] = {"deviceClassName": names.GPU_DRIVER, "count": run.ranks_per_node}
+    if (nics := run.nics) and nics.device_class:
+        wanted["nics"] = {"deviceClassName": nics.device_class, "count": nics.device_count}
+        if nics.device_selector:
+            wanted["nics"]["selectors"] = [{"cel": {"expression": nics.device_selector}}]
     if not wanted:
         return None
     metadata = child_metadata(validation, group)
@@ -106,7 +110,7 @@ def mpi_job(
     at_once = worker["spec"].get("schedulerName", _DEFAULT_SCHEDULER) != _DEFAULT_SCHEDULER
     # A job that was suspended starts its launcher at once, whatever its creation policy.
     early = at_once or bool(spec.queue_name)
-    launcher = pods.launcher(labels, spec, run, settings, plan, early=early)
+    launcher = pods.launcher(labels, spec, run, settings, plan, beside=worker, early=early)
     gang: Json = {} if at_once else {"minAvailable": len(run.nodes)}
     if queue := worker["metadata"]["annotations"].get(_VOLCANO_QUEUE):
         gang["queue"] = queue

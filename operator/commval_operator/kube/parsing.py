@@ -34,6 +34,7 @@ from commval_operator.model.snapshot import (
 from commval_operator.model.stored import Quarantine, from_text
 from commval_operator.model.taints import Taint
 
+_PROVIDER_CHARACTERS = len("azure://")
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
@@ -146,7 +147,15 @@ def parse_node(item: Json) -> Node:
         created_at=_time(metadata.get("creationTimestamp")) or NEVER,
         condition=NodeCondition(*words) if ours else None,
         condition_at=_time(ours.get("lastHeartbeatTime")) or NEVER,
+        provider=sys.intern(spec.get("providerID", "")[:_PROVIDER_CHARACTERS]),
+        devices=_devices(status.get("allocatable", {})),
     )
+
+
+def _devices(allocatable: Json) -> tuple[tuple[str, int], ...]:
+    # The API server writes 1000 as 1k.
+    counts = ((name, _count(n.replace("k", "000"))) for name, n in sorted(allocatable.items()))
+    return tuple((sys.intern(name), count) for name, count in counts if count and "/" in name)
 
 
 def _machine(metadata: Json, labels: dict[str, str], info: Json) -> Machine:

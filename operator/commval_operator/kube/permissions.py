@@ -43,6 +43,8 @@ _IN_THE_CLUSTER = {
     ("", "pods"): "list",
     ("resource.k8s.io", "resourceclaims"): "list",
     ("resource.k8s.io", "resourceslices"): "list watch",
+    ("resource.k8s.io", "deviceclasses"): "list",
+    ("k8s.cni.cncf.io", "network-attachment-definitions"): "list",
     ("kueue.x-k8s.io", "resourceflavors"): "list",
 }
 

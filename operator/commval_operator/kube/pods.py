@@ -11,12 +11,14 @@ from commval.evidence.framing import NODE_VARIABLE, plan_environment
 from commval.evidence.variables import EXTEND_PREFIX
 from commval_operator.kube.client import Json
 from commval_operator.model import names
-from commval_operator.model.stored import Run
+from commval_operator.model.stored import Nics, Run
 from commval_operator.model.taints import tolerations
 from commval_operator.settings import Settings
 
 _USER_ID = 1000
 _SSH_PORT = 2222
+_NO_NICS = Nics(why="")
+_MPI_INTERFACE = re.compile("OMPI_MCA_(btl|oob)_tcp_if_(in|ex)clude")
 _RANK_REQUESTS = {Backend.CUDA: (1000, 4096), Backend.CPU: (250, 768)}
 """Millicores and MiB. There is no CPU limit, as throttling would spoil the timings."""
 
@@ -30,26 +32,45 @@ def worker(
 ) -> Json:
     """`devices` names the run's ResourceClaimTemplate, if it has one."""
     template = _pod(names.WORKER, labels, spec, run, settings)
-    template["metadata"]["annotations"] = dict(spec.pod_annotations)
+    nics = run.nics or _NO_NICS
+    template["metadata"]["annotations"] = nics.annotations | spec.pod_annotations
     _equip_worker(template["spec"], labels[names.RUN_LABEL], spec, run, devices)
-    return _with_overlays(template, names.WORKER, spec, settings)
+    template = overlaid(template, nics.overlay, names.WORKER)
+    return _with_overlays(template, names.WORKER, spec)
 
 
 def launcher(
-    labels: Json, spec: ValidationSpec, run: Run, settings: Settings, plan: Plan, *, early: bool
+    labels: Json,
+    spec: ValidationSpec,
+    run: Run,
+    settings: Settings,
+    plan: Plan,
+    *,
+    beside: Json,
+    early: bool,
 ) -> Json:
-    """One that is `early` starts before the workers, and waits for them."""
+    """`beside` is the workers' template. One that is `early` starts first, and waits for them."""
     template = _pod(names.LAUNCHER, labels, spec, run, settings)
     _equip_launcher(template["spec"], plan)
+    template["spec"]["containers"][0]["env"] += _one_interface(beside, spec, run)
     if early:
         template["spec"]["containers"][0]["args"] = [f"--worker-wait={spec.timeouts.scheduling}"]
-    return _with_overlays(template, names.LAUNCHER, spec, settings)
+    return _with_overlays(template, names.LAUNCHER, spec)
 
 
-def _with_overlays(template: Json, role: str, spec: ValidationSpec, settings: Settings) -> Json:
-    for overlay in filter(None, (settings.defaults.pod_overlay, spec.pod_overlay)):
-        for layer in overlay.layers(role):
-            template = overlaid(template, layer, role)
+def _one_interface(worker: Json, spec: ValidationSpec, run: Run) -> list[Json]:
+    """MPI tries each of a pod's interfaces, and a rail reaches no other rail."""
+    annotated = worker["metadata"]["annotations"].keys() & set(names.NETWORK_ANNOTATIONS)
+    has_rails = annotated or spec.resource_claims or (run.nics and run.nics.device_class)
+    chosen = any(_MPI_INTERFACE.fullmatch(each.name) for each in spec.env)
+    if chosen or worker["spec"].get("hostNetwork") or not has_rails:
+        return []
+    return [{"name": f"OMPI_MCA_{each}_tcp_if_include", "value": "eth0"} for each in ("btl", "oob")]
+
+
+def _with_overlays(template: Json, role: str, spec: ValidationSpec) -> Json:
+    for layer in spec.pod_overlay.layers(role) if spec.pod_overlay else ():
+        template = overlaid(template, layer, role)
     return template
 
 
@@ -119,12 +140,13 @@ def _equip_worker(
     pod: Json, run_name: str, spec: ValidationSpec, run: Run, devices: str | None
 ) -> None:
     millicores, mebibytes = (run.ranks_per_node * each for each in _RANK_REQUESTS[spec.backend])
+    nics = run.nics or _NO_NICS
     ours = {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"}
     given = plain(spec.resources) if spec.resources else {"requests": {}, "limits": {}}
     resources = {
         # A request of ours could exceed a limit of the user's.
         "requests": {k: v for k, v in ours.items() if k not in given["limits"]} | given["requests"],
-        "limits": given["limits"],
+        "limits": nics.resources | given["limits"],
     }
     if spec.backend is Backend.CUDA and not run.gpus_by_dra:
         resources["limits"][names.GPU_RESOURCE] = run.ranks_per_node
@@ -136,10 +158,12 @@ def _equip_worker(
     if claims := claims + [plain(each) for each in spec.resource_claims]:
         resources["claims"] = [{"name": claim["name"]} for claim in claims]
         pod["resourceClaims"] = claims
+    own = {each.name for each in spec.env}
+    env = [*(EnvVar(name=k, value=v) for k, v in nics.env.items() if k not in own), *spec.env]
     node_name = {"name": NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
     pod["containers"][0] |= {
         "command": ["python3", "-m", "commval_workloads.worker"],
-        "env": [*(_variable(each) for each in spec.env if each.name != NODE_VARIABLE), node_name],
+        "env": [*(_variable(each) for each in env if each.name != NODE_VARIABLE), node_name],
         "resources": resources,
         "readinessProbe": {
             "tcpSocket": {"port": _SSH_PORT},

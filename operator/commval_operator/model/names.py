@@ -36,6 +36,9 @@ GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+MULTUS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+GKE_NETWORKS_ANNOTATION = "networking.gke.io/interfaces"
+NETWORK_ANNOTATIONS = (MULTUS_ANNOTATION, GKE_NETWORKS_ANNOTATION)
 
 TARGET_GROUP = "target"
 """Stands in for the groups of a validation that has none."""

@@ -42,6 +42,10 @@ class Node:
     """CommvalValidated."""
     condition_at: datetime = NEVER
     gpus_by_dra: bool = False
+    provider: str = ""
+    """How its providerID begins."""
+    devices: tuple[tuple[str, int], ...] = ()
+    """Its allocatable extended resources, which is where device plugins offer NICs."""
     dra_nics: int = 0
     """The RDMA devices in its ResourceSlices."""
     bare: "Node | None" = field(default=None, compare=False, repr=False)
@@ -303,6 +307,9 @@ class ClusterCapabilities:
     queues: frozenset[str] = frozenset()
     flavor_labels: frozenset[str] = frozenset()
     """The keys of the node labels that tell Kueue's flavors apart."""
+    device_classes: frozenset[str] = frozenset()
+    attachments: tuple[tuple[str, str], ...] = ()
+    """Each Multus network's NAMESPACE/NAME, and the resource that it takes a device of."""
 
 
 @dataclass(frozen=True)

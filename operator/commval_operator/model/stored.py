@@ -14,6 +14,7 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field
 
+from commval.api.kubernetes import PassThrough
 from commval.api.model import Backend, WorkloadType
 from commval.catalogue import WORKLOADS
 from commval.judge import SpeedSummary
@@ -96,6 +97,27 @@ class TopologySnapshot(Stored):
     any_in_quarantine: bool = True
 
 
+class Nics(Stored):
+    """What a run over the network adds to its workers. The spec's own settings outrank it."""
+
+    preset: str | None = None
+    why: str
+    notes: list[str] = []
+    resources: dict[str, int] = {}
+    device_class: str | None = None
+    device_count: int = 0
+    device_selector: str | None = None
+    annotations: dict[str, str] = {}
+    env: dict[str, str] = {}
+    overlay: PassThrough = {}
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"preset {self.preset}, as {self.why}" if self.preset else f"no NICs added: {self.why}"
+        )
+
+
 class Run(Stored):
     """A group that has its turn. While this is stored, the group holds its nodes."""
 
@@ -111,6 +133,7 @@ class Run(Stored):
     machines: dict[str, Machine] = {}
     """The nodes as they were at its turn."""
     gpus_by_dra: bool = False
+    nics: Nics | None = None
     node_selector: dict[str, str] = {}
     """What its nodes share of the labels that Kueue picks a flavor by."""
     busy_nodes: int = 0

@@ -15,7 +15,7 @@ from tests.operator.builders import SETTINGS, meta, run
 
 
 def job(settings=SETTINGS, **given):
-    spec = parse_spec(given)
+    spec = settings.with_defaults(parse_spec(given))
     made = mpi_job(meta(), spec, run(), plan_for(spec, "g", run()), settings)["spec"]
     replicas = made["mpiReplicaSpecs"]
     return made, replicas["Launcher"]["template"]["spec"], replicas["Worker"]["template"]["spec"]

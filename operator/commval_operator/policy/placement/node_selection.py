@@ -19,6 +19,7 @@ from commval_operator.model.stored import (
 )
 from commval_operator.model.wording import setup_error, some
 from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
+from commval_operator.policy.placement.nics import NicChoice, choose_nics, is_over_network
 from commval_operator.policy.placement.racks import Racks
 from commval_operator.policy.results.proof import MOST_NODES_TRACKED
 from commval_operator.policy.results.records import NodeHealthIndex
@@ -51,6 +52,10 @@ def select_nodes(
     target = spec.target
     ineligible = ineligible_nodes(spec, group, fleet.nodes)
     fit = [name for name in group.nodes + group.peers if name not in ineligible]
+    choice, candidates = NicChoice(), [fleet.nodes[name] for name in fit]
+    if fit and is_over_network(spec, _interconnect(spec, candidates)):
+        choice = choose_nics(spec, candidates, capabilities)
+        ineligible |= choice.lacking
     in_use = {name for name in fit if name in taken or name in (fleet.busy or ())}
     busy = [name for name in group.nodes if name in in_use] if target.only_idle else []
     left_out = {*ineligible, *busy}
@@ -75,7 +80,7 @@ def select_nodes(
         domain = spec.compute_domain
         if domain is None:
             domain = capabilities.compute_domains and _needs_imex(spec, nodes)
-        if obstacle := _obstacle(spec, capabilities, domain):
+        if obstacle := _obstacle(spec, capabilities, domain) or choice.obstacle:
             findings.append(obstacle)
         else:
             run = Run(
@@ -89,6 +94,7 @@ def select_nodes(
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
                 gpus_by_dra=spec.backend is Backend.CUDA and nodes[0].gpus_by_dra,
+                nics=choice.nics,
                 node_selector=_shared(nodes, capabilities.flavor_labels) if spec.queue_name else {},
                 busy_nodes=len(busy),
                 findings=findings,

@@ -54,6 +54,7 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
         message = (
             f"Group {group.name}: MPIJob {group.object_name} for {counted(len(run.nodes), 'node')}"
         )
+        message += f"; {run.nics.summary}" if run.nics else ""
         phase = GroupPhase.QUEUED if job.suspended else GroupPhase.SCHEDULING
         return Progress(phase, None, (SaveRun(seen), PostEvent("GroupStarted", message)))
     if job and job.suspended:

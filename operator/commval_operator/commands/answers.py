@@ -1,0 +1,18 @@
+"""What one of `doctor`'s checks says."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Answer:
+    health: Health
+    message: str
+    remedy: str | None = None

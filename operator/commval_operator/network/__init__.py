@@ -1,0 +1,1 @@
+"""What gives a pod the NICs on each platform, as data."""
