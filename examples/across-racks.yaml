@@ -1,5 +1,5 @@
 # Runs NCCL over the network between all GB200 racks.
-# Use your cluster's RDMA resource name. RDMA needs unlimited locked memory: see docs/tasks/validate.md.
+# The workers get the NICs that the nodes offer: see docs/tasks/network.md.
 apiVersion: commval.dev/v1alpha1
 kind: CommValidation
 metadata:
@@ -14,6 +14,3 @@ spec:
     - type: allreduce
       collectives: [allreduce, alltoall]
       sizes: [1Mi, 1Gi]
-  resources:
-    limits:
-      rdma/ib: 4

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 import yaml
-from lupa.lua51 import LuaRuntime
 
 from commval.api.status import Phase
 from tests.ship.chart import container, one, render
@@ -13,6 +12,8 @@ CHECKS = Path(__file__).parents[2] / "examples/gitops/argocd-cm.yaml"
 
 
 def health(kind, status=None, **spec):
+    from lupa.lua51 import LuaRuntime
+
     scripts, lua = yaml.safe_load(CHECKS.read_text())["data"], LuaRuntime()
     item = {"metadata": {"generation": 2}, "spec": spec, "status": status}
     lua.globals().obj = lua.table_from(item, recursive=True)

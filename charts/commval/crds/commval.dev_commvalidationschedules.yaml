@@ -889,8 +889,8 @@ spec:
                             type: string
                             default: auto
                             description: auto picks by what the nodes offer, unless the spec asks for
-                              NICs itself. A named preset is used on any provider, under the spec's own
-                              resources, annotations and env.
+                              NICs itself. A named preset is used on any provider. The spec's own devices,
+                              annotations and env outrank it.
                           privileged:
                             default: false
                             description: Lets the preset add host paths, the host's network or a privileged

@@ -8,8 +8,8 @@ from commval.api.spec import Target
 from commval_operator.commands.installation import Operator, read_records
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.fleet import read_all_nodes
-from commval_operator.kube.kinds import CONFIG_MAPS, GATES, NODES
-from commval_operator.kube.parsing import parse_gate, parse_node
+from commval_operator.kube.kinds import CONFIG_MAPS, GATES
+from commval_operator.kube.parsing import parse_gate
 from commval_operator.kube.storage import StoredLedger, parse_config_map
 from commval_operator.model import names
 from commval_operator.model.holds import GateEntry
