@@ -103,7 +103,8 @@ prometheusRule:
   bandwidthDrifting:
     severity: warning
     # Below the median of this much history, by this much.
-    history: 14d
+    # kube-prometheus-stack keeps 10 days. More needs a longer retention.
+    history: 10d
     dropPercent: 4
     # How often the history is recorded and read.
     interval: 10m

@@ -166,5 +166,6 @@ def test_each_alert_has_a_runbook_entry_and_only_a_failure_pages():
     assert {rule["alert"] for rule in alerts} == set(re.findall(r"^### (Commval\w+)$", page, re.M))
     for rule in alerts:
         severity = "critical" if rule["alert"] == "CommvalRackFailed" else "warning"
-        assert rule["labels"] == {"severity": severity, "team": "fleet"}
+        own = {"namespace": "commval"} if "Operator" in rule["alert"] else {}
+        assert rule["labels"] == {"severity": severity, "team": "fleet", **own}
         assert rule["annotations"]["runbook_url"] == f"{url}#{rule['alert'].lower()}"

@@ -1,5 +1,6 @@
 {{- define "commval.alertLabels" -}}
-{{ merge (dict "severity" .alert.severity) .rules.alertLabels | toJson }}
+{{- /* An AlertmanagerConfig routes by namespace, which the operator's own alerts would lack. */ -}}
+{{ merge (dict "severity" .alert.severity) .rules.alertLabels (pick . "namespace") | toJson }}
 {{- end }}
 
 {{- define "commval.runbook" -}}
@@ -145,7 +146,7 @@ spec:
           expr: |
             absent(time() - {{ $reconciled }} < {{ int $rules.operatorDown.stalledSeconds }})
           for: {{ $rules.operatorDown.for }}
-          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorDown) }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorDown "namespace" .Release.Namespace) }}
           annotations:
             summary: The commval operator in {{ .Release.Namespace }} is down, stuck or not scraped
             description: >-
@@ -159,7 +160,7 @@ spec:
             sum(rate(commval_operator_api_requests_total{
               {{- $operator }}, method!="GET", code=~"[45]..", code!~"404|409"}[5m])) > 0
           for: {{ $rules.operatorRefused.for }}
-          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorRefused) }}
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.operatorRefused "namespace" .Release.Namespace) }}
           annotations:
             summary: The API server keeps refusing writes of the commval operator in {{ .Release.Namespace }}
             description: >-

@@ -46,7 +46,7 @@ def test_what_a_node_needs_in_order_to_pass_must_tolerate_its_hold(daemons, gate
         kinds.GATES: [{"metadata": {}}] * gates,
     }
     client = SimpleNamespace(
-        items=lambda kind, *_, **__: iter(objects[kind]),
+        items=lambda kind, *_, **__: iter(objects.get(kind, [])),
         serves=lambda *_, **__: True,
         create=lambda *_: {"status": {"allowed": True}},
     )
