@@ -70,6 +70,7 @@ bench-fleet: setup ## The operator against 30 and 300 racks, with worker pods
 bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.cli_startup
 	$(BIN)/python -m benchmarks.localisation
+	$(BIN)/python -m benchmarks.network
 	$(BIN)/python -m benchmarks.importers
 	$(LOOPBACK) $(BIN)/python -m benchmarks.quick_overhead
 

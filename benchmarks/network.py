@@ -8,6 +8,7 @@ as several groups. The schedule, the rechecks and the judge are the product's.
 import argparse
 import gzip
 import math
+import sys
 import time
 from dataclasses import dataclass
 
@@ -26,8 +27,9 @@ from lab.simulated_rack import rack_evidence
 
 _SPEC = {"workloads": [{"type": WorkloadType.NETWORK_BANDWIDTH}]}
 # Nodes, NICs on each, and runs of each kind.
-_FLEETS = [(2, 4, 500), (3, 4, 500), (4, 4, 500), (18, 4, 500), (144, 4, 100), (1024, 4, 20)]
-_FLEETS += [(2520, 1, 20), (2520, 4, 10)]
+_FLEETS = [(2, 4, 500), (3, 4, 500), (4, 4, 500), (18, 4, 500), (144, 4, 100), (1024, 4, 30)]
+_FLEETS += [(2520, 1, 100), (2520, 4, 20)]
+EXACT_TARGET, BLAMED_TARGET = 0.99, 0.005
 _NICS_FOR_EACH_SLOW_ONE = 20
 
 
@@ -94,10 +96,10 @@ def print_sizes() -> None:
     )
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of runs")
-    scale = parser.parse_args().scale
+    scale, met = parser.parse_args().scale, True
     print("nodes  rails  groups  runs  exactly named  healthy runs not passed  healthy NICs blamed")
     for nodes, rails, usual_runs in _FLEETS:
         runs, tally, groups = max(1, round(usual_runs * scale)), Tally(), plans(nodes, rails)
@@ -118,8 +120,10 @@ def main() -> None:
             f"{tally.alarms:24} {tally.blamed:>10} of {tally.healthy:,}",
             flush=True,
         )
+        met &= tally.exact >= EXACT_TARGET * runs and tally.blamed <= BLAMED_TARGET * tally.healthy
     print_sizes()
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -66,9 +66,9 @@ def rail_survey(
     transfers = []
     for rail in rails_of([node for node in plan.nodes for _ in range(per_node)]):
         sent = [each for pairs in survey_rounds(rail) for each in measure(pairs)]
-        for _ in range(RECHECK_ROUNDS):
+        for number in range(RECHECK_ROUNDS):
             coarse = plan.backend is Backend.CPU
-            sent += measure(recheck_round(rail, best_speeds(sent), coarse=coarse))
+            sent += measure(recheck_round(rail, best_speeds(sent), number, coarse=coarse))
         transfers += sent
     names = [f"mlx5_{rail}" for rail in range(per_node)]
     return RailSurvey(

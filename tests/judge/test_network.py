@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from commval.evidence.model import FaultKind, Mismatch
 from commval.evidence.network import Port, RailSurvey
 from commval.judge import compare_groups
-from commval.judge.stats.rails import survey_rounds
+from commval.judge.stats.rails import RECHECK_ROUNDS, recheck_round, survey_rounds
 from commval.report.model import GroupReport
 from lab.simulated_network import SlowNic
 from lab.simulated_rack import SlowGpu
@@ -67,7 +67,7 @@ def test_a_nic_that_is_slow_one_way_is_named(nodes, way):
     assert outline(report) == ["LowBandwidth gpu n1 GPU 2 NIC mlx5_2"]
     assert f"is slow {way}:" in found.message
     assert "cable" in found.next_step
-    assert "ssh n1 'ib_write_bw -d mlx5_2 --use_cuda=2" in found.reproduce
+    assert "ssh n1 'ib_write_bw -b -d mlx5_2 --use_cuda=2" in found.reproduce
 
 
 def test_two_nodes_name_the_rail_and_both_its_ends():
@@ -86,6 +86,13 @@ def test_a_nic_whose_first_partners_are_all_slow_is_cleared_by_another():
     slow = [3, 5, 10]  # node 4's neighbours, and the one half the rail away
     found = network(*(SlowNic(4 * node) for node in slow), nodes=12).found()
     assert found == [f"LowBandwidth gpu n{node} GPU 0 NIC mlx5_0" for node in slow]
+
+
+def test_of_three_nodes_the_two_sound_ones_meet_again():
+    """Their one transfer was slow in passing, so no NIC has been fast both ways."""
+    speeds = dict.fromkeys([(0, 1), (1, 0), (0, 2), (2, 0), (1, 2)], 20.0) | {(2, 1): 45.0}
+    again = [recheck_round(range(3), speeds, n, coarse=False) for n in range(RECHECK_ROUNDS)]
+    assert [(1, 2)] in again
 
 
 @pytest.mark.parametrize("slow_nodes", [4, 6])

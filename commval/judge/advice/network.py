@@ -117,13 +117,20 @@ def reword_for_nics(run: GroupRun, candidates: Sequence[CandidateFinding]) -> No
 
 
 def perftest(suspects: Sequence[Suspect], nodes: Sequence[str]) -> str:
-    """A stock command for each end of a transfer like the one that failed."""
+    """A stock command for each end of a transfer like the one that failed, both ways at once."""
     ends = list({each.node: each for each in suspects}.values())[:2] or [Suspect(node=nodes[0])]
     ends += [ends[0].model_copy(update={"node": node}) for node in nodes if node != ends[0].node]
 
     def command(end: Suspect, *server: str) -> str:
         device = ["-d", end.nic.partition("+")[0]] if end.nic else []
-        words = ["ib_write_bw", *device, f"--use_cuda={end.gpu or 0}", "--report_gbits", *server]
+        words = [
+            "ib_write_bw",
+            "-b",
+            *device,
+            f"--use_cuda={end.gpu or 0}",
+            "--report_gbits",
+            *server,
+        ]
         return shlex.join(["ssh", end.node, shlex.join(words)])
 
     client = ends[1] if ends[1:] else ends[0]

@@ -17,7 +17,7 @@ from commval.judge.stats.endpoints import Pair
 from commval.judge.stats.healthy import Healthy, fastest_quarter
 from commval.judge.stats.matrix import COARSE_RATIO, LOADED_RATIO
 
-RECHECK_ROUNDS = 2
+RECHECK_ROUNDS = 3
 Speeds = Mapping[Pair, float]
 """Each directed pair's best figure."""
 
@@ -91,16 +91,18 @@ def read_rail(speeds: Speeds, *, coarse: bool) -> RailLevels:
     return RailLevels(speeds, levels, healthy, slow, unfit - slow)
 
 
-def recheck_round(rail: Sequence[int], speeds: Speeds, *, coarse: bool) -> list[Pair]:
-    """Each NIC that was never fast, with the nearest fast one, and one new to it if there is."""
+def recheck_round(rail: Sequence[int], speeds: Speeds, number: int, *, coarse: bool) -> list[Pair]:
+    """Each NIC that was never fast, with the nearest fast one, and one new to it if there is.
+
+    With too few fast ones to go round, the survey's round of that number is repeated.
+    """
     found = read_rail(speeds, coarse=coarse)
-    # Where fast partners are scarce, they go to those that have had none.
-    suspects = dict.fromkeys(rank for _, rank in (*sorted(found.doubtful), *sorted(found.slow)))
-    free = sorted(rank for rank in rail if rank not in suspects)
-    if not free:
-        return survey_rounds(rail)[0] if suspects else []
+    suspects = {rank for _, rank in found.slow | found.doubtful}
+    free = sorted(set(rail) - suspects)
+    if len(free) < len(suspects):
+        return survey_rounds(rail)[number]
     pairs = []
-    for rank in list(suspects)[: len(free)]:
+    for rank in sorted(suspects):
         place = bisect(free, rank)
         near = free[max(0, place - 4) : place + 4]
         partner = min(near, key=lambda other: ((rank, other) in speeds, abs(other - rank)))

@@ -101,13 +101,13 @@ def run(context: Context) -> None:
     for by_rail in zip(*map(survey_rounds, rails), strict=True):
         _measure_round(sender, by_rail)
     coarse = sender.on_cpu or sender.size < BANDWIDTH_BOUND_BYTES
-    for _ in range(RECHECK_ROUNDS):
+    for number in range(RECHECK_ROUNDS):
         context.set_up("choose NICs to measure again")
         chosen = []
         if (sent := world.gather(sender.sent)) is not None:
             for rail in rails:
                 speeds = best_speeds(each for rank in rail for each in sent[rank])
-                chosen.append(recheck_round(rail, speeds, coarse=coarse))
+                chosen.append(recheck_round(rail, speeds, number, coarse=coarse))
         _measure_round(sender, tuple(world.broadcast(chosen)))
 
     context.set_up("read the ports")
