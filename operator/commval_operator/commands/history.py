@@ -115,4 +115,4 @@ def _concerns(event: HistoryEvent, part: Part) -> bool:
     if event.part or event.nic:
         return event.part == part.id
     was_there = part.first_seen <= event.at and (not part.removed or event.at <= part.last_seen)
-    return was_there and event.gpu in (None, part.gpu) and not event.nic
+    return was_there and event.gpu in (None, part.gpu)
