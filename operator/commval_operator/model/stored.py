@@ -233,6 +233,8 @@ class Result(Stored):
     workloads: dict[WorkloadType, bool] = {}
     proven: list[WorkloadType] = []
     """The workloads that really ran, on every GPU, and passed."""
+    moved_data: bool = True
+    """Between GPUs, over the path that `reach` names. If not, its pass is no node's pass."""
     speed_judged: list[WorkloadType] = []
     """The workloads that a threshold, a baseline or the other groups held to a figure."""
     floor_judged: dict[WorkloadType, list[str]] = {}

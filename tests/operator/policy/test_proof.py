@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from commval.api.spec import OnFailure
+from commval.evidence.model import WorkloadEvidence
+from commval.importers.commands import Printed, read_command
 from commval.judge import judge_group
 from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind
@@ -15,6 +17,7 @@ from commval_operator.policy.results.quarantine import node_changes
 from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import Corrupts, SlowGpu
+from tests.importers.outputs import SAMPLES
 from tests.operator.builders import (
     ALLREDUCE,
     SETTINGS,
@@ -25,6 +28,7 @@ from tests.operator.builders import (
     node,
     rack,
     result,
+    run,
     validation,
 )
 from tests.operator.policy.test_grouping import selections
@@ -44,6 +48,41 @@ def outcome(spec, *faults, nodes=TRAYS, at=1, records=(), edit=lambda evidence: 
     report = judge_group(plan, evidence, findings=selection.findings)
     proof = proof_of(plan, report, validation(nodes, **spec), selection.run, {})
     return summarise(report, selection.run, after(at)).model_copy(update={"proof": proof})
+
+
+def command_outcome(sample, *arguments, at):
+    command = {"type": "command", "name": "stock", "command": ["all_reduce_perf", *arguments]}
+    spec, trays = {"workloads": [command]}, rack("tray")
+
+    def printing(evidence):
+        plan = plan_for(parse_spec(spec), "rack", run([tray.name for tray in trays]))
+        text = (SAMPLES / "written" / sample).read_text() if sample else "all is well\n"
+        printed = [Printed(name, name, text * (name == "tray-00")) for name in plan.nodes]
+        said = read_command(plan, plan.workloads[1], printed)
+        evidence.workloads.append(WorkloadEvidence(index=1, type="command", command=said))
+
+    return outcome(spec, nodes=trays, at=at, edit=printing)
+
+
+def test_what_a_command_found_is_cleared_only_by_its_own_recognised_pass():
+    slow = command_outcome("table-slow-rack.txt", at=1)
+    silent = command_outcome(None, at=2)
+    weaker = command_outcome("table-healthy.txt", "-n", "1", at=3)
+    assert [each.verdict for each in (slow, silent, weaker)] == ["Failed", "Passed", "Passed"]
+    assert len(failing(slow, silent, weaker)) == 18
+    assert failing(slow, command_outcome("table-healthy.txt", at=4)) == []
+
+
+@pytest.mark.parametrize("workload", ["fabric-health", "host-bandwidth", "heat", "command"])
+def test_a_pass_that_moved_nothing_between_gpus_makes_no_node_fit(workload):
+    is_command = workload == "command"
+    idle = (
+        command_outcome(None, at=1) if is_command else outcome({"workloads": [{"type": workload}]})
+    )
+    gated = idle.model_copy(update={"proof": idle.proof.model_copy(update={"gate": "ns/gate"})})
+    entries = updated_records(gated, meta(), NodeHealthIndex([])).values()
+    assert idle.verdict == "Passed"
+    assert {(entry.last_pass, len(entry.gate_passes)) for entry in entries} == {(None, 0)}
 
 
 def held_to(gbps):

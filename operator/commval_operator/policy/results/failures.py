@@ -69,7 +69,8 @@ def _cases_needed(workloads: Sequence[WorkloadType], proof: Proof) -> Cases:
     """A fault that no case showed, such as link errors, needs the run's heaviest traffic."""
     shown = {name: proof.failed[name] for name in workloads if name in proof.failed}
     for name in proof.cases.keys() & workloads - shown.keys():
-        shown[name] = list(proof.cases[name])[::-1]
+        if proof.cases[name]:
+            shown[name] = list(proof.cases[name])[::-1]
     return {
         name: {case: proof.cases.get(name, {}).get(case, 0) for case in cases[:_CASES_KEPT]}
         for name, cases in (shown or proof.largest).items()

@@ -1,34 +1,45 @@
 """What a run tried and on which parts, which decides what its failure needs and its pass clears."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Mapping
 
 from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
-from commval.catalogue import WORKLOADS
-from commval.catalogue.plan import Plan, build_plan
+from commval.catalogue.plan import CommandPlan, Plan, build_plan
 from commval.report.model import GroupReport, Verdict
 from commval.units import MIB
 from commval_operator.model.holds import Machine
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import Cases, GpuSighting, Proof, Run
-from commval_operator.policy.results.summary import rank_bandwidths
+from commval_operator.policy.results.summary import rank_bandwidths, traffic_in
 
 MOST_NODES_TRACKED = 256
 """A larger group's GPUs and boot IDs would crowd its report out of the ConfigMap."""
 _COMPARABLE_BYTES = 256 * MIB
-_STRENGTH = {"profile", "workloads", "duration"}
+_STRENGTH = {"profile", "workloads", "duration", "heat"}
 
 
 def cases_of(plan: Plan) -> Cases:
     cases: Cases = defaultdict(dict)
     for workload in plan.workloads:
+        if workload.command:
+            cases[workload.type][_command_case(workload.command)] = 1
         for case in workload.cases:
             if not case.not_applicable:
                 known = cases[workload.type]
                 known[case.name] = max(case.iterations, known.get(case.name, 0))
     return dict(cases)
+
+
+def _command_case(command: CommandPlan) -> str:
+    """Under the same name, other arguments may be a weaker test."""
+    return f"{command.name} #{_digest(json.dumps([command.launch, *command.arguments]))}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def left_out(needed: Mapping[str, int], ran: Mapping[str, int]) -> dict[str, int]:
@@ -47,9 +58,19 @@ def proof_of(
 ) -> Proof:
     """`now` has the suspects as they are now: one may have rebooted after the group's turn."""
     cases, standard = cases_of(plan), standard_cases(plan)
-    on_nvlink = (each for each in report.workloads if not WORKLOADS[each.type].needs_nics)
-    measured = ((each.type, m) for each in on_nvlink for m in each.measurements)
-    largest = max(measured, key=lambda each: each[1].size_bytes, default=None)
+    commands = {
+        each.command.name: _command_case(each.command) for each in plan.workloads if each.command
+    }
+    for workload in report.workloads:
+        # An exit code of 0 with nothing recognised says nothing of the hardware.
+        if workload.name in commands and not workload.measurements:
+            del cases[workload.type][commands[workload.name]]
+    measured = (
+        (m.size_bytes, each.type, commands.get(each.name or "", m.case))
+        for each in traffic_in(report)
+        for m in each.measurements
+    )
+    largest = max(measured, key=lambda each: each[0], default=None)
     strength = validation.spec.model_dump_json(include=_STRENGTH, exclude_defaults=True)
     machines = run.machines | dict(now)
     tracked = report.nodes if len(report.nodes) <= MOST_NODES_TRACKED else now
@@ -57,14 +78,14 @@ def proof_of(
     return Proof(
         cases=cases,
         failed=failed_cases(report),
-        largest={largest[0]: [largest[1].case]} if largest else {},
+        largest={largest[1]: [largest[2]]} if largest else {},
         standard=[
             name
             for name in dict.fromkeys(each.type for each in plan.workloads)
             if not left_out(standard.get(name, {}), cases.get(name, {}))
         ],
         burn_in_seconds=plan.burn_in_seconds,
-        spec_digest=hashlib.sha256(strength.encode()).hexdigest()[:10],
+        spec_digest=_digest(strength),
         unattended=validation.is_unattended,
         gate=validation.gate,
         started_at=run.started_at,
@@ -74,9 +95,12 @@ def proof_of(
 
 
 def failed_cases(report: GroupReport) -> dict[WorkloadType, list[str]]:
-    """Each workload's cases that did not pass, the largest first. One that hung has no figure."""
+    """Each workload's cases that did not pass, the largest first. One that hung has no figure.
+
+    A command is one case as a whole, so it is left out.
+    """
     failed: dict[WorkloadType, list[str]] = defaultdict(list)
-    for workload in report.workloads:
+    for workload in (each for each in report.workloads if each.type is not WorkloadType.COMMAND):
         by_size = sorted(workload.measurements, key=lambda each: -each.size_bytes)
         failed[workload.type] += [each.case for each in workload.not_tested[:1]]
         failed[workload.type] += [m.case for m in by_size if m.verdict is not Verdict.PASSED]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from commval.catalogue import WORKLOADS
 from commval.report.model import Verdict
 from commval_operator.model.history import Happening, HistoryEvent
 from commval_operator.model.snapshot import NEVER, Meta, Record
@@ -176,7 +177,7 @@ def _amended(
     """An entry that was written while `result` awaited its comparison, if that changes it."""
     if standing == newer.failures:
         return None
-    passed = not standing and newer.reach is result.reach
+    passed = not standing and result.moved_data and newer.reach is result.reach
     passes = filter(None, [newer.last_pass, result.completed_at if passed else None])
     return successor(newer, failures=standing, last_pass=max(passes, default=None))
 
@@ -204,7 +205,8 @@ def _renewed(
     passes = [when for when in (old.last_pass, old.pass_before) if when and when != at]
     # A pass alone or across racks must not make a tray's own rack look freshly validated.
     reach = max(result.reach, old.reach, key=_BY_NVLINK_TESTED.index)
-    passed = not standing and reach is result.reach and (conclusive or result.thorough)
+    tested = result.moved_data and reach is result.reach and (conclusive or result.thorough)
+    passed = tested and not standing
     last_pass, pass_before, *_ = [*([at] if passed else []), *passes, None, None]
     gate = {proof.gate: proof.started_at} if proof and proof.gate and _opens_gate(result) else {}
     machine = proof.machines.get(node) if proof and passed else old.machine
@@ -226,4 +228,6 @@ def _renewed(
 def _opens_gate(result: Result) -> bool:
     """A failed tray slows every collective, and so hides how fast its clique-mates are."""
     passed = result.verdict is Verdict.PASSED and result.proven and not result.provisional
-    return bool(passed and (result.speed_judged or result.floor_judged))
+    judged = (WORKLOADS[name] for name in (*result.speed_judged, *result.floor_judged))
+    on_the_fabric = any(each.between_gpus and not each.needs_nics for each in judged)
+    return bool(passed and result.moved_data and on_the_fabric)

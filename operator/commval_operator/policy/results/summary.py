@@ -9,7 +9,7 @@ from commval.api.model import WorkloadType
 from commval.catalogue import WORKLOADS
 from commval.evidence.model import PairMatrix
 from commval.judge import speed_summary
-from commval.report.model import FindingKind, GroupReport, Measurement, Verdict
+from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 from commval_operator.model.stored import (
     FindingSummary,
     Headline,
@@ -56,6 +56,7 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         ],
         workloads=passed,
         proven=[name for name, good in passed.items() if good and name in ran],
+        moved_data=bool(traffic_in(report)),
         speed_judged=list(_figures(report, floor=False)),
         floor_judged=_figures(report, floor=True),
         missed=_figures(report, floor=False, only_missed=True),
@@ -69,8 +70,17 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
 
 def _exercised(report: GroupReport) -> set[WorkloadType]:
     """Cases that do not apply prove nothing, and nor do error counters without traffic."""
-    moved_data = {workload.type for workload in report.workloads if workload.measurements}
-    return moved_data | {WorkloadType.FABRIC_HEALTH} if moved_data else set()
+    ran = {workload.type for workload in report.workloads if workload.measurements}
+    return ran | {WorkloadType.FABRIC_HEALTH} if traffic_in(report) else ran
+
+
+def traffic_in(report: GroupReport) -> list[WorkloadReport]:
+    """The workloads that used the group's own interconnect. In a clique, NICs are not that."""
+    return [
+        workload
+        for workload in report.workloads
+        if workload.moved_data and not (report.one_clique and WORKLOADS[workload.type].needs_nics)
+    ]
 
 
 def _figures(

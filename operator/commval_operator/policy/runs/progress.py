@@ -166,7 +166,7 @@ def _running(spec: ValidationSpec, group: Group, run: Run) -> Progress:
         save = SaveRun(run.model_copy(update={"running_since": since, "workers": workers}))
         news = () if run.running_since else (PostEvent("GroupRunning", f"Group {group.name} runs"),)
         return Progress(GroupPhase.RUNNING, None, (save, *news))
-    limit = spec.timeouts.run + spec.burn_in_seconds
+    limit = spec.run_seconds
     if _is_past(children.seen_at, run.running_since, limit + LAUNCHER_GRACE_SECONDS):
         finding = setup_error(
             f"The launcher did not end within its {format_duration(limit)}",
