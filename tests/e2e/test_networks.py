@@ -2,15 +2,19 @@
 
 import json
 
+import pytest
+
 from commval.loading.loader import Resource, parse_spec
 from commval_operator.commands.preview import preview
 from commval_operator.kube.client import Client
 from commval_operator.kube.kinds import PODS
+from commval_operator.model.names import HOLD_KEY
 from lab.api import owner_reference
 from tests.operator import stage as staging
 from tests.operator.networks import ATTACHMENTS, CLASSES, PLATFORMS, ROCE_CLASS, nic_limits
-from tests.operator.stage import Stage, held, until
+from tests.operator.stage import Stage, held, taints_of, until
 
+pytestmark = pytest.mark.lab
 CHART_VALUES = staging.CHART_VALUES
 DRA = "resource.k8s.io/v1"
 GPU = {"type": {"string": "gpu"}, "productName": {"string": "Lab CPU"}}
@@ -86,6 +90,7 @@ def add_multus(lab):
 
 
 def test_each_presets_pods_are_admitted_and_those_with_claims_are_placed(lab):
+    """Nodes whose GPUs only DRA offers also count as busy, are in the metrics, and are gated."""
     stage, client = Stage(lab), Client.from_kubeconfig(str(lab.kubeconfig))
     add_multus(lab)
     add_class(lab, "gpu.nvidia.com", "gpu.nvidia.com")
@@ -132,6 +137,24 @@ def test_each_presets_pods_are_admitted_and_those_with_claims_are_placed(lab):
     busy = planned("gke-dra", target=targets["gke-dra"] | {"onlyIdle": True}).groups[0]
     assert set(busy.left_out.values()) == {"is in use"}
 
+    gate = {
+        "nodeSelector": {"matchLabels": {"nvidia.com/gpu.product": "Lab-CPU"}},
+        "template": {"spec": {"profile": "quick", "workloads": staging.WORKLOADS}},
+        "batchWindow": "1s",
+    }
+    head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
+    lab.api.create(head | {"metadata": {"name": "gate"}, "spec": gate})
+
+    def guarded():
+        return lab.api.get(head["kind"], "gate").get("status", {}).get("guardedNodes")
+
+    until(lambda: guarded() == 2 * len(PLATFORMS), "the gate to see every node's GPUs")
+    known = {labels["node"] for labels, _ in stage.series("commval_node_state")}
+    assert known >= set(targets["gke-dra"]["nodeNames"])
+    lab.nodes.reboot("gke-dra-1")
+    until(lambda: HOLD_KEY in taints_of(lab, "gke-dra-1"), "the rebooted node to be held")
+
+    lab.api.delete(head["kind"], "gate")
     placed["gke-dra"].release()
     placed["gke-dra"].ends("Passed")
     assert placed["gke-dra"].children("ResourceClaimTemplate") == []

@@ -78,7 +78,7 @@ def may_make_way(spec: ValidationSpec, group: Group, run: Run) -> bool:
 
 def misplaced(run: Run, group: Group, nodes: Mapping[str, Node]) -> Finding | None:
     """Kueue steers pods by a nodeSelector, which may contradict their pinning."""
-    staffed = {pod.node for pod in group.children.workers}
+    staffed = {pod.node for pod in group.children.workers if not pod.deleting}
     for pod in group.children.pods:
         if pod.node or not pod.node_selector:
             continue
