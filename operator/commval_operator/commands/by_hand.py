@@ -65,6 +65,8 @@ class ByHand:
         """Waives their failures, and takes all our marks off. Returns what went, by node."""
         lifted = {name: self._marks_of(name) for name in nodes}
         changed = [name for name, marks in lifted.items() if marks]
+        for name in changed:
+            self._require_its_record(name)
         self._may_mark(marked := list(filter(self._is_marked, changed)))
         self._record(changed, self._waived)
         self._mark(marked, lambda item: marks_patch(item, None, self._lifted(item), False))
@@ -85,6 +87,13 @@ class ByHand:
         self._mark(next_up, patch)
         self._mark(held, patch)
         return held
+
+    def _require_its_record(self, name: str) -> None:
+        """In the wrong namespace, its marks would go and its failure would stay."""
+        found_in = {failure.namespace for failure in self.view.failures_of(name)}
+        unread = sorted(found_in.difference(self.operator.namespaces))
+        if unread and name not in self.view.health.newest:
+            raise InputError(f"{name} failed in namespace {unread[0]}; pass -n {unread[0]}")
 
     def _marks_of(self, name: str) -> list[str]:
         node = self.view.nodes.get(name)
