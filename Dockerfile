@@ -35,18 +35,28 @@ USER 65532:65532
 CMD ["python3", "-m", "commval_operator"]
 
 
+FROM python AS rdma-core
+ARG CONDA_CHANNEL=conda-forge
+COPY constraints.txt image/rdma_core.py /source/
+RUN pip install --constraint /source/constraints.txt py-rattler \
+    && python3 /source/rdma_core.py "${CONDA_CHANNEL}" /opt/rdma-core
+
+
 FROM python AS workloads
 ARG DEBIAN_FRONTEND=noninteractive
 # NCCL loads the verbs libraries for traffic between racks. Host keys come with each MPIJob.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        ibverbs-providers libibverbs1 openmpi-bin openssh-client openssh-server \
+        ibverbs-providers libibverbs1 libnss-wrapper openmpi-bin openssh-client openssh-server \
     && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
     && { mpirun --version | grep 'Open MPI) 4\.1\.' \
         || { echo 'BASE_IMAGE must offer Open MPI 4.1' >&2; exit 1; }; } \
     && useradd --uid 1000 --create-home --password '*' --shell /bin/sh mpiuser
 COPY --from=wheel /workloads.txt /source/constraints.txt /opt/install/
 RUN pip install --requirement /opt/install/workloads.txt --constraint /opt/install/constraints.txt
+COPY --from=rdma-core /opt/rdma-core /opt/rdma-core
+RUN echo /opt/rdma-core/lib > /etc/ld.so.conf.d/00-rdma-core.conf && ldconfig \
+    && python3 -c "import ctypes; ctypes.CDLL('libmlx5.so.1').mlx5dv_get_data_direct_sysfs_path"
 COPY image/ssh_config image/sshd_config /etc/ssh/
 COPY --from=wheel /wheel /opt/install/
 RUN pip install --no-deps /opt/install/*.whl && chmod 644 /etc/ssh/ssh_config /etc/ssh/sshd_config
@@ -55,6 +65,7 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000:1000
 WORKDIR /home/mpiuser
-# Compiles the kernels for Hopper and Blackwell, so that no pod has to.
-RUN HOME=/home/mpiuser python3 -m commval_workloads.backends.cuda.compiler
+# Compiles the kernels for Hopper and Blackwell, so that no pod has to. A pod may have any UID.
+RUN HOME=/home/mpiuser python3 -m commval_workloads.backends.cuda.compiler \
+    && chmod -R a+rwX /home/mpiuser
 CMD ["python3", "-m", "commval_workloads.worker"]

@@ -37,24 +37,43 @@ class Buildah:
             return
         root = self._folder / "rootfs"
         shutil.rmtree(root, ignore_errors=True)
-        subprocess.run(["nice", "debootstrap", "--variant=minbase", SUITE, root], check=True)
+        subprocess.run(["debootstrap", "--variant=minbase", SUITE, root], check=True)
         for needless in ("var/cache/apt", "var/lib/apt/lists", "usr/share/locale"):
             shutil.rmtree(root / needless)
         container = self._output("from", "scratch")
         self._output("add", container, str(root), "/")
         if certificates := ssl.get_default_verify_paths().cafile:
             self._output("add", container, os.path.realpath(certificates), _TRUSTED)
-            self._output("config", f"--env=PIP_CERT={_TRUSTED}", container)
+            trust = (f"--env={name}={_TRUSTED}" for name in ("PIP_CERT", "SSL_CERT_FILE"))
+            self._output("config", *trust, container)
         self._output("commit", "--rm", container, BASE)
         shutil.rmtree(root)
 
+    def make_pause(self) -> None:
+        """Makes the image that holds a pod's namespaces open."""
+        if image_name("pause") in self._output("images", "--format={{.Name}}:{{.Tag}}").split():
+            return
+        container = self._output("from", "--pull-never", BASE)
+        sleeps = '--entrypoint=["sleep", "infinity"]'
+        self._output("config", sleeps, "--env=PATH=/usr/bin", "--user=65535", container)
+        self._output("commit", "--rm", container, image_name("pause"))
+
     def build(self, target: str) -> None:
         options = ["--isolation=chroot", "--layers", "--pull-never", f"--target={target}"]
-        names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={_image(target)}"]
-        subprocess.run(["nice", *self._program, "build", *options, *names, REPOSITORY], check=True)
+        names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={image_name(target)}"]
+        subprocess.run([*self._program, "build", *options, *names, REPOSITORY], check=True)
+
+    def identity(self, target: str) -> str:
+        return self._output("images", "--format={{.ID}}", image_name(target))
+
+    def export(self, target: str) -> subprocess.Popen[bytes]:
+        """Its output is the image as `docker save` writes it."""
+        name = image_name(target)
+        push = ["push", "--quiet", name, f"docker-archive:/dev/stdout:{name}"]
+        return subprocess.Popen([*self._program, *push], stdout=subprocess.PIPE)
 
     def size(self, target: str) -> str:
-        return self._output("images", "--format={{.Size}}", _image(target))
+        return self._output("images", "--format={{.Size}}", image_name(target))
 
     def command(
         self,
@@ -77,7 +96,7 @@ class Buildah:
             f"--hostname={hostname}",
             *(f"--env={name}={value}" for name, value in (environment or {}).items()),
             *(f"--volume={source}:{path}" for path, source in (mounts or {}).items()),
-            self._output("from", "--pull-never", _image(target)),
+            self._output("from", "--pull-never", image_name(target)),
             "--",
             "setpriv",
             "--no-new-privs",
@@ -98,5 +117,5 @@ def _output(command: Sequence[str]) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def _image(target: str) -> str:
-    return f"localhost/commval-{target}"
+def image_name(target: str) -> str:
+    return f"localhost/commval-{target}:latest"

@@ -57,7 +57,7 @@ class ControlPlane:
         )
         self.start_api_server()
 
-    def start_controllers(self) -> None:
+    def start_controllers(self, *more: str) -> None:
         """Call it after installing CRDs: the garbage collector finds new kinds only every 30 s."""
         common = (
             f"--kubeconfig={self.kubeconfig}",
@@ -69,7 +69,7 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             *common,
-            f"--controllers={','.join(CONTROLLERS)}",
+            f"--controllers={','.join(CONTROLLERS + more)}",
             f"--root-ca-file={self.certificate}",
         )
         self._start("kube-scheduler", *common)

@@ -5,10 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from lab import tools
 from lab.errors import LabError
-from lab.systems import namespaces, packages
+from lab.systems import cluster, images, kueue, namespaces, packages
 
 
 def main() -> int:
@@ -23,7 +24,13 @@ def main() -> int:
         packages.unpack()
     if arguments.verb == "run":
         return namespaces.run(arguments.command or ["bash"])
-    return 0
+    cluster.fetch_dns()
+    # Each takes minutes at first, and neither keeps two cores busy throughout.
+    with tools.lock("images"), ThreadPoolExecutor() as pool:
+        built = pool.submit(kueue.build)
+        status = namespaces.run([sys.executable, "-m", images.__name__], network=True)
+        built.result()
+    return status
 
 
 if __name__ == "__main__":

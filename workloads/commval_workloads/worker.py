@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+from commval_workloads.control.account import account_variables
 from commval_workloads.control.environment import (
     PATH_VARIABLE,
     extend_environment,
@@ -25,6 +26,7 @@ def main() -> None:
         sys.exit("commval worker: this image has no sshd; install openssh-server")
     try:
         saved = save_environment()
+        os.environ.update(account_variables())  # for sshd, and not for the ranks
     except OSError as error:
         sys.exit(f"commval worker: cannot save the environment; /tmp must be writable: {error}")
     session = {name: os.environ[name] for name in _SESSION_VARIABLES if os.environ.get(name)}

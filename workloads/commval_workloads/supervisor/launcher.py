@@ -12,6 +12,7 @@ from commval.errors import InputError
 from commval.evidence.framing import MARKER, plan_from_environment
 from commval.evidence.model import Evidence, Fault, FaultKind
 from commval.units import MIB
+from commval_workloads.control.account import account_variables
 from commval_workloads.supervisor.mpi.config import RANK_COMMAND, LaunchConfig
 from commval_workloads.supervisor.mpi.hosts import read_hostfile
 from commval_workloads.supervisor.mpi.mpirun import find_mpirun
@@ -70,6 +71,7 @@ def main(rank_command: tuple[str, ...] = RANK_COMMAND) -> None:
     parser.add_argument("--hostfile", type=Path, default=os.environ.get(_HOSTFILE_VARIABLE))
     parser.add_argument("--worker-wait", type=float, default=WORKER_WAIT_SECONDS, metavar="SECONDS")
     arguments = parser.parse_args()
+    os.environ.update(account_variables())
     log = Log(sys.stdout.buffer)
     writer = EvidenceWriter(log.write)
     try:
