@@ -80,7 +80,7 @@ class Plan(Model):
 def selected_workloads(spec: ValidationSpec) -> list[WorkloadSpec]:
     """The spec's list or the profile's, with fabric-health first on cuda and absent on cpu."""
     chosen = _with_controls(spec.workloads or profile_workloads(spec.profile))
-    if not spec.workloads and (spec.profile, spec.backend) == (Profile.STANDARD, Backend.CUDA):
+    if not spec.workloads and spec.profile is not Profile.QUICK and spec.backend is Backend.CUDA:
         chosen.append(WorkloadSpec(type=WorkloadType.CUSTOM_ALLREDUCE, library=Library.TORCH))
     implied = (WorkloadType.FABRIC_HEALTH, WorkloadType.HEAT)
     moving = [workload for workload in chosen if workload.type not in implied]

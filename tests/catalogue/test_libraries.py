@@ -35,9 +35,9 @@ def test_ranks_that_form_no_such_groups_are_excused():
 
 @pytest.mark.parametrize("backend", ["cuda", "cpu"])
 @pytest.mark.parametrize("profile", ["quick", "standard", "burn-in"])
-def test_of_the_profiles_only_standard_on_gpus_has_a_library(profile, backend):
+def test_the_profiles_beyond_quick_run_torch_on_gpus(profile, backend):
     libraries = [w.library for w in plan(profile=profile, backend=backend).workloads if w.library]
-    assert libraries == ["torch"] * ((profile, backend) == ("standard", "cuda"))
+    assert libraries == ["torch"] * (profile != "quick" and backend == "cuda")
 
 
 def test_each_library_runs_alone_and_unheated_after_commvals_own_kernels():
