@@ -1,8 +1,11 @@
-# Two targets, each for amd64 and arm64: `operator` and `workloads`. See docs/tasks/install.md.
+# Three targets, each for amd64 and arm64: `operator`, `workloads`, and `layered`, which is
+# `workloads` on top of your own image. See docs/tasks/install.md.
 
 # Any base with apt, Python 3.11 or later, Open MPI 4.1 (mpi-operator does not speak 5) and no
 # user 1000.
 ARG BASE_IMAGE=debian:bookworm-slim
+# For `layered`: any image with apt, whose python3 is 3.11 or later and has a CUDA build of torch.
+ARG USER_IMAGE=${BASE_IMAGE}
 
 FROM ${BASE_IMAGE} AS python
 ARG DEBIAN_FRONTEND=noninteractive
@@ -33,6 +36,36 @@ COPY --from=wheel /wheel /opt/install/
 RUN pip install --no-deps /opt/install/*.whl && pip check
 USER 65532:65532
 CMD ["python3", "-m", "commval_operator"]
+
+
+FROM wheel AS layer
+RUN pip download --no-deps --dest /wheel pip && cp /workloads.txt image/layer.py /wheel
+
+
+FROM ${USER_IMAGE} AS layered
+ARG DEBIAN_FRONTEND=noninteractive
+USER root
+COPY --from=layer /wheel /opt/commval-install/
+# The pods run as user 1000, which ssh must know as mpiuser.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openssh-client openssh-server \
+    && python3 /opt/commval-install/layer.py \
+    && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
+    && { taken=$(getent passwd 1000 | cut -d: -f1); [ -z "$taken" ] || userdel "$taken"; } \
+    && useradd --uid 1000 --create-home --password '*' --shell /bin/sh mpiuser
+COPY image/ssh_config image/sshd_config /etc/ssh/
+RUN chmod 644 /etc/ssh/ssh_config /etc/ssh/sshd_config
+ENV PATH=/opt/commval/bin:${PATH} \
+    HOME=/home/mpiuser \
+    LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+${LD_LIBRARY_PATH}:}/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PYTHONUNBUFFERED=1
+USER 1000:1000
+WORKDIR /home/mpiuser
+# It fails if this user cannot read the image's Python. The image's NVRTC may not know Blackwell.
+RUN python3 -m commval_workloads.backends.cuda.compiler sm_90
+ENTRYPOINT []
+CMD ["python3", "-m", "commval_workloads.worker"]
 
 
 FROM python AS rdma-core

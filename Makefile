@@ -77,5 +77,5 @@ bench: setup ## The benchmarks that need no GPU and no cluster
 bench-gpu: setup ## The kernels on this machine's GPU; ARGS=--help shows how to add peers
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
-images-check: setup ## Build both images and validate through them; needs root and buildah
-	$(BIN)/python -m image.check
+images-check: setup ## Build the images and validate through them; needs root and buildah
+	$(BIN)/python -m image.check $(ARGS)

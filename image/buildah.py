@@ -9,6 +9,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BASE = "localhost/commval-base"
+ENGINE = "engine"
 SUITE = "bookworm"
 _TRUSTED = "/usr/local/share/build-machine.crt"
 
@@ -59,8 +60,15 @@ class Buildah:
         self._output("commit", "--rm", container, image_name("pause"))
 
     def build(self, target: str) -> None:
-        options = ["--isolation=chroot", "--layers", "--pull-never", f"--target={target}"]
-        names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={image_name(target)}"]
+        options = [f"--target={target}"]
+        if target == "layered":
+            self._build(ENGINE, f"--file={REPOSITORY / 'image' / 'engine.Dockerfile'}")
+            options.append(f"--build-arg=USER_IMAGE={image_name(ENGINE)}")
+        self._build(target, *options)
+
+    def _build(self, name: str, *more: str) -> None:
+        options = ["--isolation=chroot", "--layers", "--pull-never", *more]
+        names = [f"--build-arg=BASE_IMAGE={BASE}", f"--tag={image_name(name)}"]
         subprocess.run([*self._program, "build", *options, *names, REPOSITORY], check=True)
 
     def identity(self, target: str) -> str:

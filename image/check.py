@@ -1,22 +1,31 @@
-"""Builds both images on a fresh Debian base and runs a validation in them."""
+"""Builds the images on a fresh Debian base and runs a validation in them."""
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from image import arm64
-from image.buildah import Buildah, CheckError
+from image.buildah import ENGINE, Buildah, CheckError
 from lab import tools
 
-TARGETS = ("operator", "workloads")
+WORKERS = ("workloads", "layered")
 # buildah leaves this in the bounding set to change user. With no_new_privs nothing can gain it.
 _CAP_SETUID = 1 << 7
 _NEEDED = {"buildah": "buildah", "debootstrap": "debootstrap", "ip": "iproute2"}
 _IMPORTS_TORCH = "import importlib.util as u; print(bool(u.find_spec('torch')))"
+_PACKAGES = """
+import json, sys
+from importlib import metadata
+sys.path = [each for each in sys.path if each not in sys.argv[1:]]
+names = {each.name for each in metadata.distributions()}
+print(json.dumps({name: metadata.version(name) for name in sorted(names)}))
+"""
 _CUDA_LIBRARIES = """
 import torch, pynvml
 from cuda.bindings import nvrtc
@@ -27,21 +36,26 @@ print("CUDA", torch.version.cuda)
 """
 
 
-def check(folder: Path) -> None:
-    buildah = Buildah(folder)
+def check(folder: Path, workers: Sequence[str]) -> None:
+    buildah, targets = Buildah(folder), ["operator", *workers]
     buildah.make_base()
-    for target in TARGETS:
+    for target in targets:
         buildah.build(target)
     tools.fetch()
     tools.why_no_mpi_operator()  # builds it while there is a network
     try:
-        for target in TARGETS:
+        for target in targets:
             _check_confinement(buildah, target)
-        _check_contents(buildah)
-        rehearsal = [sys.executable, "-u", "-m", "image.rehearsal", str(folder)]
-        if subprocess.run(["unshare", "--net", *rehearsal]).returncode != 0:
-            raise CheckError("the validation in the images")
-        pins = {pin for target in TARGETS for pin in _libraries(buildah, target)}
+        if buildah.run("operator", "python3", "-c", _IMPORTS_TORCH) != "False":
+            raise CheckError("the operator image holds torch")
+        if "layered" in workers:
+            _check_kept(buildah)
+        for target in workers:
+            _check_contents(buildah, target)
+            rehearsal = [sys.executable, "-u", "-m", "image.rehearsal", str(folder), target]
+            if subprocess.run(["unshare", "--net", *rehearsal]).returncode != 0:
+                raise CheckError(f"the validation in the {target} image")
+        pins = {pin for each in targets if each != "layered" for pin in _libraries(buildah, each)}
     finally:
         buildah.remove_containers()
     print(f"ok: all {arm64.check_wheels(sorted(pins))} libraries have arm64 wheels")
@@ -59,13 +73,26 @@ def _check_confinement(buildah: Buildah, target: str) -> None:
     print(f"ok: {target} ({buildah.size(target)}) runs as user {status['Uid'][0]}, no capabilities")
 
 
-def _check_contents(buildah: Buildah) -> None:
-    if buildah.run("operator", "python3", "-c", _IMPORTS_TORCH) != "False":
-        raise CheckError("the operator image holds torch")
-    if keys := buildah.run("workloads", "find", "/etc/ssh", "-name", "ssh_host_*"):
-        raise CheckError(f"the workloads image holds host keys: {keys}")
-    mpi = buildah.run("workloads", "mpirun", "--version").splitlines()[0]
-    print(f"ok: workloads has {mpi}, {buildah.run('workloads', 'python3', '-c', _CUDA_LIBRARIES)}")
+def _check_contents(buildah: Buildah, target: str) -> None:
+    if keys := buildah.run(target, "find", "/etc/ssh", "-name", "ssh_host_*"):
+        raise CheckError(f"the {target} image holds host keys: {keys}")
+    mpi = buildah.run(target, "mpirun", "--version").splitlines()[0]
+    print(f"ok: {target} has {mpi}, {buildah.run(target, 'python3', '-c', _CUDA_LIBRARIES)}")
+
+
+def _check_kept(buildah: Buildah) -> None:
+    def packages(target: str, *hidden: str) -> dict[str, str]:
+        found: dict[str, str] = json.loads(buildah.run(target, "python3", "-c", _PACKAGES, *hidden))
+        return found
+
+    before = packages(ENGINE)
+    if packages("layered", "/opt/commval/lib") != before:
+        raise CheckError("layering changed the packages of the user's image")
+    seen = packages("layered")
+    hidden = [name for name, version in before.items() if seen.get(name) != version]
+    if any(name == "torch" or name.startswith("nvidia") for name in hidden):
+        raise CheckError(f"commval does not run on the user's own {', '.join(hidden)}")
+    print(f"ok: layered keeps torch {seen['torch']}; commval has its own {', '.join(hidden)}")
 
 
 def _libraries(buildah: Buildah, target: str) -> list[str]:
@@ -75,7 +102,9 @@ def _libraries(buildah: Buildah, target: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, help="keep the layers in this folder, and reuse them")
-    keep: Path | None = parser.parse_args().keep
+    parser.add_argument("--only", choices=WORKERS, help="build this one beside the operator's")
+    arguments = parser.parse_args()
+    keep: Path | None = arguments.keep
     if os.geteuid() != 0:
         sys.exit("Run this as root: debootstrap and buildah's chroot isolation need it.")
     if missing := [package for program, package in _NEEDED.items() if not shutil.which(program)]:
@@ -83,7 +112,7 @@ def main() -> None:
     folder = (keep or Path(tempfile.mkdtemp(prefix="commval-images-", dir="/var/tmp"))).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        check(folder)
+        check(folder, [arguments.only] if arguments.only else WORKERS)
     except (CheckError, subprocess.CalledProcessError) as error:
         sys.exit(f"FAILED: {error}")
     finally:

@@ -28,7 +28,7 @@ _VALIDATION = {
 }
 
 
-def rehearse(buildah: Buildah) -> None:
+def rehearse(buildah: Buildah, target: str) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise CheckError("the rehearsal needs a network namespace that has only loopback")
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -37,7 +37,7 @@ def rehearse(buildah: Buildah) -> None:
         containers = Containers(buildah, lab)
         try:
             _start_operator(lab, containers)
-            _validate(lab, containers)
+            _validate(lab, containers, target)
         except Exception:
             for name, process in containers.running.items():
                 log = process.log.read_text(errors="replace").splitlines()[-40:]
@@ -55,7 +55,7 @@ def _start_operator(lab: Lab, containers: Containers) -> None:
     print("ok: the operator is ready, with the chart's arguments and in-cluster credentials")
 
 
-def _validate(lab: Lab, containers: Containers) -> None:
+def _validate(lab: Lab, containers: Containers, target: str) -> None:
     if reason := tools.why_no_mpi_operator():
         print(f"note: keys and hostfile come from the stand-in for mpi-operator: {reason}")
     else:
@@ -64,10 +64,10 @@ def _validate(lab: Lab, containers: Containers) -> None:
     lab.nodes.add_rack("rack", nodes=NODES, gpus=2)
     lab.api.create(_VALIDATION)
     for number, pod in enumerate(_pods(lab, f"{ROLE_LABEL}=worker", NODES), start=2):
-        _start_worker(containers, pod, f"127.0.0.{number}")
+        _start_worker(containers, target, pod, f"127.0.0.{number}")
 
     [pod] = _pods(lab, f"{ROLE_LABEL}=launcher", 1)
-    launcher = containers.start("workloads", pod)
+    launcher = containers.start(target, pod)
     wait_for(lambda: launcher.exit_code is not None, "the launcher to end", timeout=1200)
     lab.kubelet.pod(pod["metadata"]["name"]).finish(
         launcher.exit_code or 0, launcher.log.read_bytes()
@@ -80,13 +80,15 @@ def _validate(lab: Lab, containers: Containers) -> None:
         raise CheckError(f"the validation did not pass:\n{text.stdout}{text.stderr}")
     [group] = json.loads(result.stdout)["groups"]
     passed = ", ".join(workload["type"] for workload in group["workloads"])
-    print(f"ok: mpirun reached {NODES} workers through sshd, and these passed on cpu: {passed}")
+    print(
+        f"ok: mpirun reached {NODES} {target} pods through sshd, and these passed on cpu: {passed}"
+    )
 
 
-def _start_worker(containers: Containers, pod: Object, address: str) -> None:
+def _start_worker(containers: Containers, target: str, pod: Object, address: str) -> None:
     name, namespace = pod["spec"]["hostname"], pod["metadata"]["namespace"]
     containers.add_host(address, f"{name}.{pod['spec']['subdomain']}.{namespace}.svc", name)
-    worker = containers.start("workloads", pod, ["-o", f"ListenAddress={address}"])
+    worker = containers.start(target, pod, ["-o", f"ListenAddress={address}"])
 
     def listens() -> bool:
         with socket.socket() as probe:
@@ -105,6 +107,6 @@ def _pods(lab: Lab, labels: str, count: int) -> Objects:
 
 if __name__ == "__main__":
     try:
-        rehearse(Buildah(Path(sys.argv[1])))
+        rehearse(Buildah(Path(sys.argv[1])), sys.argv[2])
     except CheckError as error:
         sys.exit(f"FAILED: {error}")
