@@ -48,7 +48,7 @@ USER root
 COPY --from=layer /wheel /opt/commval-install/
 # The pods run as user 1000, which ssh must know as mpiuser.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client openssh-server \
+    && apt-get install --yes --no-install-recommends libnss-wrapper openssh-client openssh-server \
     && python3 /opt/commval-install/layer.py \
     && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_* \
     && { taken=$(getent passwd 1000 | cut -d: -f1); [ -z "$taken" ] || userdel "$taken"; } \
@@ -63,7 +63,7 @@ ENV PATH=/opt/commval/bin:${PATH} \
 USER 1000:1000
 WORKDIR /home/mpiuser
 # It fails if this user cannot read the image's Python. The image's NVRTC may not know Blackwell.
-RUN python3 -m commval_workloads.backends.cuda.compiler sm_90
+RUN python3 -m commval_workloads.backends.cuda.compiler sm_90 && chmod -R a+rwX /home/mpiuser
 ENTRYPOINT []
 CMD ["python3", "-m", "commval_workloads.worker"]
 

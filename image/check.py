@@ -55,10 +55,11 @@ def check(folder: Path, workers: Sequence[str]) -> None:
             rehearsal = [sys.executable, "-u", "-m", "image.rehearsal", str(folder), target]
             if subprocess.run(["unshare", "--net", *rehearsal]).returncode != 0:
                 raise CheckError(f"the validation in the {target} image")
-        pins = {pin for each in targets if each != "layered" for pin in _libraries(buildah, each)}
+        if "workloads" in workers:  # What `layered` installs is not pinned.
+            pins = {pin for each in ("operator", "workloads") for pin in _libraries(buildah, each)}
+            print(f"ok: all {arm64.check_wheels(sorted(pins))} libraries have arm64 wheels")
     finally:
         buildah.remove_containers()
-    print(f"ok: all {arm64.check_wheels(sorted(pins))} libraries have arm64 wheels")
     print(f"note: the images were built and run for {os.uname().machine} only")
 
 
