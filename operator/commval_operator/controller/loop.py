@@ -42,7 +42,7 @@ class Controller:
         self.passes = 0
         self._errors = 0
         self._clock = clock
-        self._passed_at = clock()
+        self._passed_at = self._upkeep_at = clock()
         self._woken, self._stopping = threading.Event(), threading.Event()
         self.observers = {
             n: NamespaceObserver(client, n, settings, clock()) for n in settings.namespaces
@@ -115,6 +115,10 @@ class Controller:
         retry_times = [self._dispatcher.start(step, snapshot.now) for step in decision.steps]
         self.passes += 1
         self._passed_at = now = self._clock()
+        if snapshot.upkeep_is_due:
+            self._upkeep_at = now + _TICK
+        else:
+            retry_times.append(self._upkeep_at)
         groups = (group for each in snapshot.validations for group in each.groups.values())
         active = snapshot.unread or decision.wants_nodes or any(g.run or g.retry for g in groups)
         times = [
@@ -150,6 +154,7 @@ class Controller:
             capabilities=capabilities,
             nodes=self._nodes.watched(),
             nodes_acted_on=frozenset(owner.name for owner in owners if isinstance(owner, Node)),
+            upkeep_is_due=now >= self._upkeep_at,
             fleet=self._nodes.fleet,
             fleet_retry=self._nodes.retry,
         )

@@ -20,13 +20,15 @@ from kubernetes.client.rest import RESTClientObject
 
 from commval import __version__
 from commval.errors import InputError
-from commval_operator.kube.kinds import PODS, Kind
+from commval_operator.kube.kinds import CONFIG_MAPS, PODS, Kind
 
 Json = dict[str, Any]
 
 _PAGE = 250
 """Of objects. A worker pod of a 1,000-node group takes 160 KB."""
 _METADATA_PAGE = 1000
+_CONFIG_MAP_PAGE = 50
+"""Every rack's report and record is about 100 KB."""
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
@@ -109,7 +111,8 @@ class Client:
 
         With a resourceVersion in `not_before`, the API server may answer from its own cache.
         """
-        accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, _PAGE)
+        whole = _CONFIG_MAP_PAGE if kind is CONFIG_MAPS else _PAGE
+        accept, limit = (_METADATA_ONLY, _METADATA_PAGE) if metadata_only else (_JSON, whole)
         query = {"limit": limit, "labelSelector": labels, "fieldSelector": fields}
         start = {"resourceVersion": not_before, "resourceVersionMatch": "NotOlderThan"}
         while True:

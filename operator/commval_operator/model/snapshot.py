@@ -325,11 +325,13 @@ class Snapshot:
     nodes: Mapping[str, Node] | None = None
     """As the watch last told of them. None until they have been listed."""
     nodes_acted_on: frozenset[str] = frozenset()
+    upkeep_is_due: bool = True
+    """Whether to go through every node's condition and record, which is most of a large pass."""
     fleet: Fleet | None = None
     """The nodes as of a known moment, from which turns are given."""
     fleet_retry: RetryState | None = None
 
-    @property
+    @cached_property
     def unread(self) -> list[str]:
         """The namespaces that could not be read, so that `records` may lack some."""
         return [name for name in self.settings.namespaces if name not in self.capabilities]

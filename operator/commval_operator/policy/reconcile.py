@@ -85,7 +85,8 @@ def reconcile(snapshot: Snapshot) -> Decision:
         decision.wants_nodes |= gated.wants_usage
         decision.wants_usage |= gated.wants_usage
 
-    decision.steps += node_steps(snapshot, health) + record_steps(snapshot, health)
+    decision.steps += node_steps(snapshot, health)
+    decision.steps += record_steps(snapshot, health) if snapshot.upkeep_is_due else []
     return decision
 
 

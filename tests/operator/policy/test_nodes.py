@@ -120,6 +120,7 @@ def test_a_fleets_first_conditions_are_written_a_few_at_a_time_and_after_any_mar
     entries["a"] = entry(marks=Marks(node_uid="old", hold=HOLD))
     first, *rest = actions(nodes, entries, do.MarkNode | do.SetNodeCondition)
     assert (type(first), len(rest)) == (do.MarkNode, 200)
+    assert actions(nodes, entries, do.Action, upkeep_is_due=False) == [first]
 
 
 @pytest.mark.parametrize(("written", "replaced"), [(-5, True), (5, False)])

@@ -51,7 +51,7 @@ def node_steps(snapshot: Snapshot, health: NodeHealthIndex) -> list[Step]:
     holds = _holds(snapshot, nodes, waits, health)
     marks: list[Step] = []
     conditions: list[Step] = []
-    room = _CONDITIONS_AT_ONCE - len(snapshot.nodes_acted_on)
+    room = _CONDITIONS_AT_ONCE - len(snapshot.nodes_acted_on) if snapshot.upkeep_is_due else 0
     for name, node in nodes.items():
         if name in snapshot.nodes_acted_on:
             continue

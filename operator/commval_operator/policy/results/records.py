@@ -30,13 +30,15 @@ class NodeHealthIndex:
         self.newest: dict[str, NodeRecord] = {}
         self.homes: dict[str, Record] = {}
         """Where each node's newest entry is."""
-        entries = [(record, *item) for record in records for item in record.nodes.items()]
-        for record, node, entry in entries:
-            if entry.tested_at > self.tested_at(node):
-                self.newest[node], self.homes[node] = entry, record
-        for record, node, entry in entries:
-            if self._was_overlooked(record, node):
-                self.newest[node] = _joined(entry, self.newest[node])
+        newest = self.newest
+        for record in records:
+            for node, entry in record.nodes.items():
+                if node not in newest or entry.tested_at > newest[node].tested_at:
+                    newest[node], self.homes[node] = entry, record
+        for record in records if any(entry.unread for entry in newest.values()) else ():
+            for node, entry in record.nodes.items():
+                if self._was_overlooked(record, node):
+                    newest[node] = _joined(entry, newest[node])
 
     @cached_property
     def failed_at(self) -> dict[str, list[datetime]]:
