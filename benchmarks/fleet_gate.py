@@ -58,8 +58,10 @@ def _status(rig: Rig) -> Object:
 def _follow(rig: Rig, kind: str, heard: Callable[[str, Object], None]) -> None:
     def follow(version: str) -> None:
         try:
-            for change, item in rig.api.watch(kind, version, 4 * PATIENCE):
-                heard(change, item)
+            while True:  # The API server may end a watch at any time.
+                for change, item in rig.api.watch(kind, version):
+                    version = item["metadata"]["resourceVersion"]
+                    heard(change, item)
         except ApiError as error:
             if error.status != UNREACHABLE:  # as it is once the benchmark has ended
                 raise

@@ -83,6 +83,7 @@ def test_a_sigkill_in_a_schedule_a_comparison_or_a_release_loses_nothing(lab):
     stage.alone("mended", script=faulty(Corrupts(3)), onFailure=taint).ends(
         "Failed", "DataCorruption"
     )
+    lab.nodes.reboot("mended-tray-2")
     ahead = [b"scheduled-at", b'compared\\":true', b'quarantined":null']
 
     def kill_before_it_hears_back(request):

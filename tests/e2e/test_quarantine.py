@@ -59,7 +59,9 @@ def repair_loop(stage, name):
     alone.ends("Passed")
     other.ends("Passed")
     broken.ends("Inconclusive", "SetupError")
-    assert "stays in quarantine until mnnvl-bandwidth passes" in alone.status["nodeActions"][0]
+    (note,) = alone.status["nodeActions"]
+    assert "stays in quarantine until mnnvl-bandwidth (" in note
+    assert "passes across its clique" in note
     assert marks(lab, bad) == {"label", "taint"}
     assert by_node(stage, "commval_node_passed", name) == {busy: 1, bad: 0} | dict.fromkeys(
         others, 1
