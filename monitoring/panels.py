@@ -17,7 +17,7 @@ from monitoring.queries import State
 DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 RACK_UID = "commval-rack"
 COLOURS = {State.PASSED: "green", State.INCONCLUSIVE: "orange", State.FAILED: "red"}
-_HEADINGS = {"namespace": "Namespace", "group": "Rack", "node": "Tray", "gpu": "GPU"}
+_HEADINGS = {"namespace": "Namespace", "group": "Rack", "node": "Tray", "gpu": "GPU", "nic": "NIC"}
 
 
 def value_names(names: Mapping[int, tuple[str, str]]) -> list[model.ValueMapping]:
@@ -163,7 +163,7 @@ def failure_listing(title: str, where: str) -> table.Panel:
         title,
         "Failures that no later pass has cleared. A row without a tray is about the whole rack. "
         "For the evidence, run `commval report REPORT -n NAMESPACE`.",
-        ["group", "node", "gpu", "kind", "report", "namespace"],
+        ["group", "node", "gpu", "nic", "kind", "report", "namespace"],
         [Column("Standing", queries.failures(where), {"custom.hidden": True})],
     ).no_value("-")
 

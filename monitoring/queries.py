@@ -57,4 +57,4 @@ def against_threshold(where: str) -> str:
 
 
 def failures(where: str) -> str:
-    return f"max by ({RACK}, node, gpu, kind, report) ({series(metrics.FAILURE_INFO, where)})"
+    return f"max by ({RACK}, node, gpu, nic, kind, report) ({series(metrics.FAILURE_INFO, where)})"

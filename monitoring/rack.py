@@ -60,6 +60,7 @@ def build() -> dashboard.Dashboard:
             )
         )
         .with_panel(_workloads())
+        .with_panel(_nic_bandwidth())
     )
 
 
@@ -92,6 +93,13 @@ def _bus_bandwidth() -> timeseries.Panel:
     dashed = panels.properties({"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}})
     description = "At the headline sizes. Dashed lines are the least that passes."
     return panels.graph("Bus bandwidth", description, "Bps", lines).override_by_query("B", dashed)
+
+
+def _nic_bandwidth() -> timeseries.Panel:
+    """From whichever validation measured them, as most leave the NICs out."""
+    speeds = f"min by (node, nic) {queries.shown(metrics.NIC_BANDWIDTH, WHERE)}"
+    description = metrics.NIC_BANDWIDTH.help
+    return panels.graph("NIC bandwidth", description, "Bps", {"{{node}} {{nic}}": speeds})
 
 
 def _workloads() -> statetimeline.Panel:

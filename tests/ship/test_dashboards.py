@@ -8,9 +8,10 @@ from string import Template
 import pytest
 
 from lab.release import CHART
+from lab.simulated_network import SlowNic
 from lab.simulated_rack import Corrupts, SlowGpu
 from lab.waiting import wait_for
-from tests.ship.racks import Racks
+from tests.ship.racks import WORKLOADS, Racks
 from tests.ship.scraping import catch_up, start_prometheus
 
 pytestmark = pytest.mark.lab
@@ -78,8 +79,6 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     catch_up(lab)
 
     fleet, rack = Dashboard(lab, "fleet"), Dashboard(lab, "rack", group="bad")
-    check_every_panel_gets_data(fleet)
-    check_every_panel_gets_data(rack)
     assert rack.choices() == {
         "namespace": [lab.namespace],
         "group": ["bad", "good", "rehearsed", "untested"],
@@ -103,6 +102,17 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     assert rack.values("Trays", "node") == {"bad-tray-1": 1, "bad-tray-2": 0}
     assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 786e9, "bad-tray-2": 628.8e9}
 
+    racks.faults["bad"].append(SlowNic(rank=1))
+    with_nics = [*WORKLOADS, {"type": "network-bandwidth"}]
+    assert racks.validate("nightly-nics", "bad", workloads=with_nics) == "Failed"
+    catch_up(lab)
+    check_every_panel_gets_data(fleet)
+    check_every_panel_gets_data(rack)
+    suspects = fleet.ask(fleet.panels["Suspects"]["targets"][0])
+    assert {labels.get("nic") for labels, _ in suspects} == {None, "mlx5_1"}
+    speeds = rack.values("NIC bandwidth", "nic")
+    assert [nic for nic, speed in speeds.items() if speed < 30e9] == ["mlx5_1"]
+
     # The newest result counts, but no Inconclusive hides a failure.
     racks.silent = {"bad"}
     assert racks.validate("again", "bad", "untested") == "Inconclusive"
@@ -110,7 +120,7 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     verdicts["untested"] = PASSED
     assert fleet.values("Racks", "group") == verdicts
 
-    for name in ("nightly", "again"):
+    for name in ("nightly", "nightly-nics", "again"):
         racks.delete(name)
     results = 'commval_group_verdict{validation!="trial"}'
     wait_for(lambda: not lab.prometheus.query(results), "the results to go")

@@ -19,7 +19,7 @@
 {{- $operator := printf "job=\"%s-metrics\", namespace=%q" (include "commval.name" .) .Release.Namespace }}
 {{- $reconciled := printf "commval_operator_last_reconcile_timestamp_seconds{%s}" $operator }}
 {{- $result := "namespace, validation, group, backend" }}
-{{- $failure := "namespace, group, node, gpu, kind, scope, report" }}
+{{- $failure := "namespace, group, node, gpu, nic, kind, scope, report" }}
 {{- $history := "commval:comparable_bandwidth_bytes_per_second:min" }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -47,7 +47,7 @@ spec:
           annotations:
             summary: >-
               {{ `Rack {{ $labels.group }} failed: {{ $labels.kind }}` }}
-              {{ `{{ if $labels.node }}on {{ $labels.node }}{{ if $labels.gpu }} GPU {{ $labels.gpu }}{{ end }}{{ else }}across the group{{ end }}` }}
+              {{ `{{ if $labels.node }}on {{ $labels.node }}{{ if $labels.gpu }} GPU {{ $labels.gpu }}{{ end }}{{ if $labels.nic }} NIC {{ $labels.nic }}{{ end }}{{ else }}across the group{{ end }}` }}
             description: >-
               For the evidence and the next step, run:
               {{ `commval report {{ $labels.report }} -n {{ $labels.namespace }}` }}

@@ -87,6 +87,9 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
             yield table.WORKLOAD_PASSED, (*key, workload), passed
         for node, gbps in result.node_bandwidth_gbps.items():
             yield table.NODE_BANDWIDTH, (*key, node), gbps * _GIGA
+        for node, nics in result.nic_bandwidth_gbps.items():
+            for nic, gbps in nics.items():
+                yield table.NIC_BANDWIDTH, (*key, node, nic), gbps * _GIGA
         for line in result.headlines:
             case = (*key, line.workload, line.collective, str(line.size_bytes))
             if line.bandwidth_gbps is not None:
@@ -131,7 +134,8 @@ def _record_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sam
         for failure in entry.failures:
             named = failure.scope is not Scope.GROUP
             gpu = "" if failure.gpu is None else str(failure.gpu)
-            part = (failure.namespace, failure.group, entry.backend, node if named else "", gpu)
+            place = (failure.namespace, failure.group, entry.backend, node if named else "")
+            part = (*place, gpu, failure.nic or "")
             yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
             if named:
                 yield table.SUSPECT, (*part, failure.kind), 1

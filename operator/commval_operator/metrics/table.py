@@ -52,6 +52,11 @@ NODE_BANDWIDTH = Metric(
     (*_RESULT, "node"),
     "The median pair bandwidth of the node's slowest GPU, sending or receiving.",
 )
+NIC_BANDWIDTH = Metric(
+    "commval_nic_bandwidth_bytes_per_second",
+    (*_RESULT, "node", "nic"),
+    "A NIC's best transfer in network-bandwidth, in its slower direction.",
+)
 LAST_COMPLETION = Metric(
     "commval_last_completion_timestamp_seconds", _RESULT, "When the group was last judged."
 )
@@ -68,12 +73,13 @@ NODE_LAST_PASS = Metric(
 )
 SUSPECT = Metric(
     "commval_suspect",
-    (*_RECORD, "gpu", "kind"),
-    "1 for each part that a standing failure names. gpu is empty for a whole node.",
+    (*_RECORD, "gpu", "nic", "kind"),
+    "1 for each part that a standing failure names. gpu is empty for a whole node, and nic "
+    "unless the fault is that GPU's NIC's.",
 )
 FAILURE_INFO = Metric(
     "commval_failure_info",
-    (*_RECORD, "gpu", "kind", "scope", "report"),
+    (*_RECORD, "gpu", "nic", "kind", "scope", "report"),
     "1 for each standing failure; node is empty if it names no part. "
     "`commval report REPORT -n NAMESPACE` shows it.",
 )
@@ -130,6 +136,7 @@ RESULT_METRICS = (
     BANDWIDTH_THRESHOLD,
     LATENCY,
     NODE_BANDWIDTH,
+    NIC_BANDWIDTH,
     LAST_COMPLETION,
 )
 """From the newest stored result of each validation and group. They go when it is deleted."""

@@ -246,6 +246,8 @@ class Result(Stored):
     headlines: list[Headline] = []
     lowest_bandwidth_gbps: float | None = None
     node_bandwidth_gbps: dict[str, float] = {}
+    nic_bandwidth_gbps: dict[str, dict[str, float]] = {}
+    """By node and NIC."""
     speed: SpeedSummary | None = None
     proof: Proof | None = None
     provisional: bool = False

@@ -64,6 +64,7 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         headlines=headlines,
         lowest_bandwidth_gbps=_lowest_peak(headlines),
         node_bandwidth_gbps=_node_bandwidths(report),
+        nic_bandwidth_gbps=_nic_bandwidths(report),
         speed=speed_summary(report),
     )
 
@@ -169,3 +170,14 @@ def _node_bandwidths(report: GroupReport) -> dict[str, float]:
         if gbps := by_rank.get(info.rank):
             slowest[info.node] = min(slowest.get(info.node, gbps), gbps)
     return slowest
+
+
+def _nic_bandwidths(report: GroupReport) -> dict[str, dict[str, float]]:
+    """In the slower direction, at the largest size."""
+    shown = [m for workload in report.workloads for m in workload.measurements if m.nics]
+    largest = max(shown, key=lambda measurement: measurement.size_bytes, default=None)
+    slowest: dict[str, dict[str, float]] = defaultdict(dict)
+    for each in (largest and largest.nics) or []:
+        gbps = float(f"{min(each.send_gbps, each.receive_gbps):.4g}")
+        slowest[each.node][each.nic] = min(gbps, slowest[each.node].get(each.nic, gbps))
+    return dict(slowest)
