@@ -100,3 +100,14 @@ def test_a_value_from_the_spec_is_hidden_before_a_warning_is_cut():
         library.log("INIT", f"WARN {'.' * 990}correct-horse-battery")
         [proof] = witness.prove([CollectiveCall("allreduce", 64, torch.float32, int)], int)
     assert proof.excerpt.endswith(".${TOKEN}")
+
+
+@pytest.mark.parametrize("can_reload", [True, False])
+def test_nics_are_named_by_lines_that_only_the_net_log_has(can_reload):
+    library = FakeNccl()
+    with closing(nccl.NcclWitness(library.reload if can_reload else None)) as witness:
+        witness.watch_nics()
+        library.reload()  # as the first communicator does
+        library.log("NET", "INFO NET/Libfabric : GPU Direct RDMA Enabled for HCA 1 'rdmap80s0'")
+        library.log("INIT", "INFO Channel 00/1 : 1[1] -> 5[1] [send] via NET/Libfabric/1/GDRDMA")
+        assert witness.nic_path({5}).nics == ("rdmap80s0",)
