@@ -4,13 +4,17 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from pydantic import Field
+
 from commval.api.findings import FindingKind, Scope, Suspect
-from commval.api.model import Model
+from commval.api.model import Model, WorkloadType
 
 COMPLETE = "Complete"
 PASSED = "Passed"
 FAILED = "Failed"
 READY = "Ready"
+FINDINGS_IN_PROGRESS = 3
+"""And the suspects of each."""
 
 
 class Phase(StrEnum):
@@ -79,6 +83,22 @@ class Coverage(Model):
     """With onlyIdle, nodes left alone because they were in use."""
 
 
+class EarlyFinding(Model):
+    kind: FindingKind
+    """What has shown."""
+    suspects: list[Suspect] = Field(default=[], max_length=FINDINGS_IN_PROGRESS)
+    """The first parts that it points to."""
+
+
+class GroupProgress(Model):
+    workload: WorkloadType | None = None
+    """The workload that is running."""
+    round: int | None = Field(default=None, ge=1, le=2**31 - 1)
+    """In a burn-in, the round that is running, from 1."""
+    findings: list[EarlyFinding] = Field(default=[], max_length=FINDINGS_IN_PROGRESS)
+    """The first failures so far. The verdict may place them differently, so act only on that."""
+
+
 class GroupStatus(Model):
     name: str
     """The rack, clique or node."""
@@ -87,7 +107,9 @@ class GroupStatus(Model):
     nodes: int
     """How many nodes it tests."""
     message: str | None = None
-    """What it waits for, or its first finding."""
+    """What it waits for, how far it has come, or its first finding."""
+    progress: GroupProgress | None = None
+    """While it runs, how far it has come. It lags by seconds, or by minutes in a large fleet."""
     lowest_bandwidth_gbps: float | None = None
     """The lowest of its workloads' peak bus bandwidths, in GB/s."""
     queued_seconds: int | None = None

@@ -17,6 +17,7 @@ from commval import limits
 from commval.catalogue.plan import EVIDENCE_VERSION, Plan
 from commval.errors import InputError
 from commval.evidence.model import Evidence, Fault, FaultKind
+from commval.evidence.progress import PROGRESS_PREFIX
 from commval.units import KIB, format_size
 
 MARKER = "@@commval"
@@ -69,8 +70,9 @@ def read_evidence(log: bytes) -> Evidence:
 
 
 def log_excerpt(log: bytes, characters: int = 2000) -> str:
-    """The end of a log, without its evidence."""
-    lines = [line for line in log[-64 * KIB :].splitlines() if MARKER.encode() not in line]
+    """The end of a log, without its evidence and its progress."""
+    said = (line for line in log[-64 * KIB :].splitlines() if not line.startswith(PROGRESS_PREFIX))
+    lines = [line for line in said if MARKER.encode() not in line]
     return b"\n".join(lines).decode(errors="replace").strip()[-characters:]
 
 

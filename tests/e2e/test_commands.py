@@ -19,7 +19,6 @@ from tests.operator.stage import (
     add_gpu_pod,
     evidence_of,
     faulty,
-    held,
     until,
 )
 
@@ -72,10 +71,14 @@ def test_starting_following_and_cutting_a_report(lab, commval, tmp_path):
 
     add_gpu_pod(lab, "train", bad[0])
     lab.api.patch("Pod", "train", {"metadata": {"labels": {"job": "train"}}})
-    stage.scripts["night"] = held
+    so_far = {"workload": "mnnvl-bandwidth", "round": 2, "findings": [{"kind": "LinkErrors"}]}
+    stage.scripts["night"] = lambda plan: Script(f"[progress] {json.dumps(so_far)}\n", None)
     assert commval(0, "start", "--from=nightly", "--name=night", "--detach").startswith("night ")
     night = Validation(stage, lab.api.get("CommValidation", "night")).running()
+    night.says("So far")
+    assert night.status["groups"][0]["progress"]["round"] == 2
     shown = commval(3, "report", "night", "--timeout=1s")
+    assert "] good Running round 2, mnnvl-bandwidth. So far: LinkErrors" in shown
     assert shown.startswith("RUNNING night: 2 groups: 1 running, 1 skipped")
     assert "night did not end in 1s" in shown
     night.release()

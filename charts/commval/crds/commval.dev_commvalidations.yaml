@@ -1196,7 +1196,78 @@ spec:
                       type: integer
                     message:
                       type: string
-                      description: What it waits for, or its first finding.
+                      description: What it waits for, how far it has come, or its first finding.
+                    progress:
+                      properties:
+                        workload:
+                          enum:
+                          - fabric-health
+                          - mnnvl-memory
+                          - mnnvl-bandwidth
+                          - moe-alltoall
+                          - nvls-allreduce
+                          - custom-allreduce
+                          - allreduce
+                          - tp-cycle
+                          - network-bandwidth
+                          - host-bandwidth
+                          - heat
+                          - command
+                          type: string
+                          description: The workload that is running.
+                        round:
+                          maximum: 2147483647
+                          minimum: 1
+                          type: integer
+                          description: In a burn-in, the round that is running, from 1.
+                        findings:
+                          description: The first failures so far. The verdict may place them differently,
+                            so act only on that.
+                          items:
+                            properties:
+                              kind:
+                                enum:
+                                - DataCorruption
+                                - LowBandwidth
+                                - HighLatency
+                                - TransportFallback
+                                - GpuFault
+                                - LinkDown
+                                - LinkErrors
+                                - FabricUnhealthy
+                                - Hang
+                                - MissingNodes
+                                - SetupError
+                                - Crash
+                                - LibraryFault
+                                - NotTested
+                                type: string
+                                description: What has shown.
+                              suspects:
+                                description: The first parts that it points to.
+                                items:
+                                  properties:
+                                    node:
+                                      type: string
+                                    gpu:
+                                      type: integer
+                                    rank:
+                                      type: integer
+                                    nic:
+                                      type: string
+                                  required:
+                                  - node
+                                  type: object
+                                maxItems: 3
+                                type: array
+                            required:
+                            - kind
+                            type: object
+                          maxItems: 3
+                          type: array
+                      type: object
+                      description: While it runs, how far it has come. It lags by seconds, or by minutes
+                        in a large fleet.
                     lowestBandwidthGBps:
                       type: number
                       description: The lowest of its workloads' peak bus bandwidths, in GB/s.

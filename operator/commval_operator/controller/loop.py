@@ -10,6 +10,7 @@ from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.node_lister import NodeLister
 from commval_operator.controller.node_watch import keep_current
 from commval_operator.controller.observe import NamespaceObserver
+from commval_operator.controller.progress_reader import ProgressReader
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.model.actions import Step
 from commval_operator.model.snapshot import Node, Snapshot
@@ -49,6 +50,7 @@ class Controller:
         }
         self._nodes = NodeLister(client, settings, clock, self.wake)
         self.node_cache, self.slice_cache = self._nodes.cache, self._nodes.slices
+        self._progress = ProgressReader(client, self.wake, self._stopping.wait)
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
 
     @property
@@ -113,6 +115,7 @@ class Controller:
         if decision.wants_nodes:
             self._nodes.start(usage=decision.wants_usage)
         retry_times = [self._dispatcher.start(step, snapshot.now) for step in decision.steps]
+        self._progress.start(snapshot)
         self.passes += 1
         self._passed_at = now = self._clock()
         if snapshot.upkeep_is_due:
@@ -147,7 +150,11 @@ class Controller:
         snapshot = Snapshot(
             now=now,
             settings=self.settings,
-            validations=[v for each in observers for v in each.validations(now, *steps)],
+            validations=[
+                self._progress.added_to(v)
+                for each in observers
+                for v in each.validations(now, *steps)
+            ],
             schedules=[s for each in observers for s in each.schedules(*steps)],
             gates=[gate for each in observers for gate in each.gates(*steps)],
             records=[record for each in observers for record in each.records()],

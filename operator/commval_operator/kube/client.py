@@ -32,6 +32,8 @@ _CONFIG_MAP_PAGE = 50
 _TIMEOUT = urllib3.Timeout(connect=5, read=30)
 _LOG_TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LOG_SECONDS = 60
+_TAIL_TIMEOUT = urllib3.Timeout(total=3)
+_TAIL_BYTES = 1 << 18
 _RETRY = urllib3.Retry(
     3,
     allowed_methods=["GET"],
@@ -210,6 +212,11 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(0, f"the log broke off: {error}") from None
         return bytes(log)
+
+    def log_tail(self, namespace: str, pod: str, container: str, lines: int) -> bytes:
+        query = urlencode({"container": container, "tailLines": lines, "limitBytes": _TAIL_BYTES})
+        path = f"{PODS.path(namespace, pod)}/log?{query}"
+        return self._send("GET", path, {"Accept": "*/*"}, timeout=_TAIL_TIMEOUT, retries=False).data
 
     def _unless_absent(self, method: str, path: str, body: object = None) -> Json | None:
         try:

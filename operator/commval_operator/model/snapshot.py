@@ -9,7 +9,7 @@ from typing import NamedTuple
 from commval.api.gate import GateSpec, GateStatus
 from commval.api.schedule import ScheduleSpec
 from commval.api.spec import ValidationSpec
-from commval.api.status import ScheduleStatus, ValidationStatus
+from commval.api.status import GroupProgress, ScheduleStatus, ValidationStatus
 from commval_operator.model import names
 from commval_operator.model.holds import GateEntry, Hold, Machine
 from commval_operator.model.stored import NodeRecord, Quarantine, Result, Roster, Run
@@ -244,6 +244,8 @@ class Validation:
     roster: Roster | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)
     """By group name: all of the roster's, and any other that still has objects."""
+    progress: Mapping[str, GroupProgress] = field(default_factory=dict)
+    """By group, how far its launcher last said that it had come."""
     first_seen: datetime = NEVER
     """Only nodes that were listed after this, by the operator's clock, will do for it."""
     acting: bool = False

@@ -15,6 +15,7 @@ from commval.api.status import (
     FindingStatus,
     GroupCounts,
     GroupPhase,
+    GroupProgress,
     GroupStatus,
     Phase,
     ValidationStatus,
@@ -114,6 +115,7 @@ def summarise(
         for suspect in finding.suspects
     }
     lowest = min(filter(None, (result.lowest_bandwidth_gbps for result in results)), default=None)
+    shown = {group.name: group for group in validation.status.groups}
     body = ValidationStatus(
         start_time=roster.created_at.replace(microsecond=0),
         counts=counts,
@@ -126,7 +128,11 @@ def summarise(
         lowest_bandwidth=f"{lowest:.4g} GB/s" if lowest else None,
         suspects=some(list(suspects), 3) or None,
         groups=[
-            _group_status(group, sizes[group.name], progress[group.name])
+            _with_progress(
+                _group_status(group, sizes[group.name], progress[group.name]),
+                validation.progress.get(group.name),
+                shown.get(group.name),
+            )
             for group in groups[: limits.GROUPS_IN_STATUS]
         ],
         findings=[finding_status(*item) for item in findings[:_FINDINGS]],
@@ -148,6 +154,30 @@ def finding_status(group: str | None, finding: FindingSummary) -> FindingStatus:
         message=finding.message,
         next_step=finding.next_step,
     )
+
+
+def _in_words(so_far: GroupProgress) -> str:
+    step = ", ".join(
+        filter(None, [f"round {so_far.round}" if so_far.round else "", so_far.workload])
+    )
+    found = [
+        " in ".join(filter(None, [each.kind, some(list(map(str, each.suspects)))]))
+        for each in so_far.findings
+    ]
+    return ". ".join(filter(None, [step, f"So far: {'; '.join(found)}" if found else ""]))
+
+
+def _with_progress(
+    new: GroupStatus, so_far: GroupProgress | None, old: GroupStatus | None
+) -> GroupStatus:
+    # After a restart, it takes a sweep to know again.
+    so_far = so_far or (old.progress if old else None)
+    if new.phase is not GroupPhase.RUNNING or so_far is None:
+        return new
+    new.message = new.message or clipped(_in_words(so_far), _MESSAGE) or None
+    # A CRD that has not been upgraded drops the field, and each pass would write it again.
+    new.progress = None if new == old else so_far
+    return new
 
 
 def _group_status(group: Group, size: int, progress: Progress) -> GroupStatus:

@@ -11,11 +11,13 @@ from typing import BinaryIO
 from commval.errors import InputError
 from commval.evidence.framing import MARKER, plan_from_environment
 from commval.evidence.model import Evidence, Fault, FaultKind
+from commval.evidence.progress import progress_line
 from commval.units import MIB
 from commval_workloads.control.account import account_variables
 from commval_workloads.supervisor.mpi.config import RANK_COMMAND, LaunchConfig
 from commval_workloads.supervisor.mpi.hosts import read_hostfile
 from commval_workloads.supervisor.mpi.mpirun import find_mpirun
+from commval_workloads.supervisor.progress import ProgressReader, repeating
 from commval_workloads.supervisor.run import Supervisor
 from commval_workloads.supervisor.writer import EvidenceWriter
 
@@ -37,18 +39,28 @@ class Log:
         self._stream = stream
         self._lock = threading.RLock()
         self._room = {"output": _OUTPUT_BYTES, "note": _NOTE_BYTES}
+        self._last_line = b""
+        self.last_position = ""
 
     def write(self, data: bytes) -> None:
         with self._lock:
             for line in data.splitlines(keepends=True):
                 self._stream.write(line)
                 self._stream.flush()
+                self._last_line = line
+
+    def end_with(self, line: bytes) -> None:
+        """For the operator, which reads only the last lines of a running launcher's log."""
+        with self._lock:
+            if line != self._last_line:
+                self.write(line)
 
     def note(self, text: str) -> None:
         self._text("note", "commval", text)
 
     def position(self, text: str) -> None:
         """Too frequent for a log."""
+        self.last_position = text
 
     def output(self, source: str, text: str) -> None:
         self._text("output", source, text)
@@ -93,4 +105,11 @@ def main(rank_command: tuple[str, ...] = RANK_COMMAND) -> None:
         fault = Fault(kind=FaultKind.SETUP, message=message, next_step=next_step)
         writer.write(Evidence(faults=[fault], ended_at=datetime.now(UTC)))
         return
-    Supervisor(plan, config, writer).run()
+    supervisor, reader = Supervisor(plan, config, writer), ProgressReader(plan)
+
+    def tell() -> None:
+        progress = reader.read(log.last_position, supervisor.round, writer.evidence)
+        log.end_with(progress_line(progress))
+
+    with repeating(tell):
+        supervisor.run()

@@ -42,6 +42,7 @@ def _ended_by_signals(deadline: Deadline) -> Iterator[None]:
 
 class Supervisor:
     def __init__(self, plan: Plan, config: LaunchConfig, writer: EvidenceWriter) -> None:
+        self.round = 0
         self._plan = plan
         self._config = config
         self._writer = writer
@@ -106,7 +107,7 @@ class Supervisor:
             if current.aborted or share >= 1 or not self._settle_round(share):
                 self._write_held()
                 return not (current.aborted or self._writer.is_full)
-            number += 1
+            self.round = number = number + 1
             self._config.observer.note(f"burn-in: round {number} done, {share:.0%} of the time")
 
     def _take(self, part: Evidence) -> None:
