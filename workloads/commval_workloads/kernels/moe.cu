@@ -1,20 +1,20 @@
-// Token rows to the inboxes of their experts' ranks (dispatch) and back (combine), a warp a piece.
+// Token rows to the inboxes of their experts' ranks (dispatch) and back (combine), a warp a row.
 #include "team.cuh"
 
 constexpr u32 WARP = 32;
 constexpr u32 VECTORS_IN_FLIGHT = 8;
-constexpr u32 PIECE_VECTORS = WARP * VECTORS_IN_FLIGHT;  // kernels.py sizes the grid by it
 
-DEVICE void copy_piece(uint4* target, const uint4* source, u32 piece, u32 vectors) {
-  const u32 first = piece * PIECE_VECTORS + threadIdx.x % WARP;
-  uint4 held[VECTORS_IN_FLIGHT];
+DEVICE void copy_row(uint4* target, const uint4* source, u32 vectors) {
+  for (u32 first = threadIdx.x % WARP; first < vectors; first += VECTORS_IN_FLIGHT * WARP) {
+    uint4 held[VECTORS_IN_FLIGHT];
 #pragma unroll
-  for (u32 i = 0; i < VECTORS_IN_FLIGHT; i++) {
-    held[i] = first + i * WARP < vectors ? __ldcg(source + first + i * WARP) : uint4{};
-  }
+    for (u32 i = 0; i < VECTORS_IN_FLIGHT; i++) {
+      held[i] = first + i * WARP < vectors ? __ldcg(source + first + i * WARP) : uint4{};
+    }
 #pragma unroll
-  for (u32 i = 0; i < VECTORS_IN_FLIGHT; i++) {
-    if (first + i * WARP < vectors) __stcg(target + first + i * WARP, held[i]);
+    for (u32 i = 0; i < VECTORS_IN_FLIGHT; i++) {
+      if (first + i * WARP < vectors) __stcg(target + first + i * WARP, held[i]);
+    }
   }
 }
 
@@ -23,14 +23,13 @@ DEVICE void move_rows(const Team& team, uint4* inbox, uint4* tokens, u32 row_vec
                       const u32* send_ends, const u32* send_rows, const u32* inbox_starts) {
   const u32 slots = send_ends[team.size - 1], own_end = send_ends[team.rank];
   const u32 warp = (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
-  const u32 pieces = (row_vectors + PIECE_VECTORS - 1) / PIECE_VECTORS;
-  for (u32 step = warp; step < slots * pieces; step += gridDim.x * blockDim.x / WARP) {
-    const u32 slot = rotated(own_end, step / pieces, slots);
+  for (u32 step = warp; step < slots; step += gridDim.x * blockDim.x / WARP) {
+    const u32 slot = rotated(own_end, step, slots);
     const u32 peer = peer_of_slot(send_ends, team.size, slot);
     const u64 row = inbox_row(send_ends, inbox_starts, peer, slot);
     uint4* there = team.at(peer, inbox + row * row_vectors);
     uint4* here = tokens + u64(send_rows[slot]) * row_vectors;
-    copy_piece(DISPATCH ? there : here, DISPATCH ? here : there, step % pieces, row_vectors);
+    copy_row(DISPATCH ? there : here, DISPATCH ? here : there, row_vectors);
   }
 }
 
