@@ -85,6 +85,20 @@ def test_a_pass_that_moved_nothing_between_gpus_makes_no_node_fit(workload):
     assert {(entry.last_pass, len(entry.gate_passes)) for entry in entries} == {(None, 0)}
 
 
+def test_a_fault_of_a_heated_run_is_not_cleared_cold():
+    hot, cold = {"workloads": [PAIRS], "heat": True}, {"workloads": [PAIRS]}
+    failed = outcome(hot, Corrupts(1))
+    assert failing(failed, outcome(cold, at=2)) == ["a-00"]
+    assert failing(failed, outcome(hot, at=2)) == []
+
+
+def test_a_fault_that_a_library_showed_too_is_cleared_without_the_library():
+    own = {"type": "custom-allreduce"}
+    failed = outcome({"workloads": [PAIRS, own | {"library": "torch"}]}, Corrupts(1))
+    assert failing(failed) == ["a-00"]
+    assert failing(failed, outcome({"workloads": [PAIRS, own]}, at=2)) == []
+
+
 def held_to(gbps):
     return {"workloads": [SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": gbps}]}]}
 

@@ -201,6 +201,12 @@ class Batcher:
         target = {key: value for key, value in given if key not in ("expectedNodes", "withPeers")}
         target |= {"nodeNames": members, "groupBy": GroupBy.NODE if alone else GroupBy.CLIQUE}
         target |= {"withPeers": peers} if peers else {}
+        # A whole rack's baselines match nothing in a few trays, which would never pass.
+        node = self._nodes[members[0]]
+        gpus = self._template.gpus_per_node or node.installed_gpus
+        ranks = gpus * (1 if alone else len(members) + peers)
+        if "baselines" in spec:
+            spec["baselines"] = [b for b in spec["baselines"] if b.get("ranks") in (None, ranks)]
         waits = ((name, self._out.pending[name]) for name in members)
         attempt = (f"{name} {each.since} {each.attempts}" for name, each in waits)
         name = names.gated_name(self._gate.meta.name, members[0], *attempt)

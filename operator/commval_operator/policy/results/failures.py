@@ -71,9 +71,11 @@ def _cases_needed(workloads: Sequence[WorkloadType], proof: Proof) -> Cases:
     for name in proof.cases.keys() & workloads - shown.keys():
         if proof.cases[name]:
             shown[name] = list(proof.cases[name])[::-1]
+    # A GPU that was hot when it failed may pass cold.
+    heat = {name: list(cases) for name, cases in proof.cases.items() if name is WorkloadType.HEAT}
     return {
         name: {case: proof.cases.get(name, {}).get(case, 0) for case in cases[:_CASES_KEPT]}
-        for name, cases in (shown or proof.largest).items()
+        for name, cases in ((shown or proof.largest) | heat).items()
     }
 
 

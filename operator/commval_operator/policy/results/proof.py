@@ -27,7 +27,8 @@ def cases_of(plan: Plan) -> Cases:
         if workload.command:
             cases[workload.type][_command_case(workload.command)] = 1
         for case in workload.cases:
-            if not case.not_applicable:
+            # No library alone fails hardware, so none is needed to clear it.
+            if not (case.not_applicable or case.library):
                 known = cases[workload.type]
                 known[case.name] = max(case.iterations, known.get(case.name, 0))
     return dict(cases)
@@ -68,6 +69,7 @@ def proof_of(
     measured = (
         (m.size_bytes, each.type, commands.get(each.name or "", m.case))
         for each in traffic_in(report)
+        if not each.library
         for m in each.measurements
     )
     largest = max(measured, key=lambda each: each[0], default=None)
@@ -97,10 +99,10 @@ def proof_of(
 def failed_cases(report: GroupReport) -> dict[WorkloadType, list[str]]:
     """Each workload's cases that did not pass, the largest first. One that hung has no figure.
 
-    A command is one case as a whole, so it is left out.
+    A command is one case as a whole, so it is left out, as libraries are.
     """
     failed: dict[WorkloadType, list[str]] = defaultdict(list)
-    for workload in (each for each in report.workloads if each.type is not WorkloadType.COMMAND):
+    for workload in (each for each in report.workloads if not (each.name or each.library)):
         by_size = sorted(workload.measurements, key=lambda each: -each.size_bytes)
         failed[workload.type] += [each.case for each in workload.not_tested[:1]]
         failed[workload.type] += [m.case for m in by_size if m.verdict is not Verdict.PASSED]
