@@ -221,6 +221,14 @@ def test_idle_peers_make_a_batch_up_to_three(waiting, idle, peers):
     assert world.validations[0].spec.target.expected_nodes is None
 
 
+def test_a_batch_gets_only_the_baselines_of_its_size():
+    figure = {"gpu": "GB200", "workload": "allreduce", "size": "512Mi", "busBandwidthGBps": 600}
+    world = World(template={"spec": {"baselines": [figure | {"ranks": n} for n in (12, 72)]}})
+    world.change("a-00")
+    world.wait(WINDOW)
+    assert [each.ranks for each in world.validations[0].spec.baselines] == [12]
+
+
 def test_each_clique_has_its_own_batch_and_nodes_without_one_share_theirs():
     hgx = [node(name, None, product="NVIDIA-H100") for name in "xy"]
     world = rebooted("a-00", "b-00", "x", "y", nodes=rack("a") + rack("b") + hgx)
