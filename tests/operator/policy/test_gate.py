@@ -223,7 +223,8 @@ def test_idle_peers_make_a_batch_up_to_three(waiting, idle, peers):
 
 def test_a_batch_gets_only_the_baselines_of_its_size():
     figure = {"gpu": "GB200", "workload": "allreduce", "size": "512Mi", "busBandwidthGBps": 600}
-    world = World(template={"spec": {"baselines": [figure | {"ranks": n} for n in (12, 72)]}})
+    sizes = [figure | {"ranks": n, "source": "ours"} for n in (12, 72)]
+    world = World(template={"spec": {"baselines": sizes}})
     world.change("a-00")
     world.wait(WINDOW)
     assert [each.ranks for each in world.validations[0].spec.baselines] == [12]
