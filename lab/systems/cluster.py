@@ -1,4 +1,4 @@
-"""A cluster with no stand-in: real nodes that run the images, CoreDNS and mpi-operator."""
+"""A cluster of real nodes that run the images, CoreDNS and mpi-operator."""
 
 import shutil
 import tempfile
@@ -15,8 +15,8 @@ from lab.processes import LOOPBACK, Ports, Process
 from lab.systems import CACHE, network
 from lab.systems.kubelet import BRIDGE, GATEWAY, start_node
 
-NODES = ("tray-1", "tray-2")
-GPUS = 2
+_NODES = ("tray-1", "tray-2")
+_GPUS = 2
 _DNS = CACHE / "coredns"
 _COREFILE = """
 cluster.local {{
@@ -67,11 +67,11 @@ class RealCluster(Lab):
 
     def _start_nodes(self, stack: ExitStack) -> None:
         labels = {CLIQUE_LABEL: clique_of("rack"), PRODUCT_LABEL: LAB_PRODUCT}
-        for number, name in enumerate(NODES, start=1):
+        for number, name in enumerate(_NODES, start=1):
             node = start_node(name, number, labels, self.kubeconfig, self.folder / name)
             stack.callback(node.kill)
             node.wait_until(lambda name=name: self._is_ready(name), name)  # type: ignore[misc]
-            gpus = {"capacity": {GPU: str(GPUS)}, "allocatable": {GPU: str(GPUS)}}
+            gpus = {"capacity": {GPU: str(_GPUS)}, "allocatable": {GPU: str(_GPUS)}}
             self.api.patch("Node", name, {"status": gpus}, subresource="status")
 
     def _is_ready(self, name: str) -> bool:

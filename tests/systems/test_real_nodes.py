@@ -8,7 +8,7 @@ import pytest
 from lab.release import CHART, NAME
 from lab.standins.behaviours import ROLE_LABEL
 from lab.systems import images
-from lab.systems.cluster import NODES, RealCluster
+from lab.systems.cluster import RealCluster
 from lab.tidy import describe
 from lab.waiting import wait_for
 
@@ -47,13 +47,6 @@ def start(cluster, name, **fields):
     head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidation"}
     cluster.api.create(head | {"metadata": {"name": name}, "spec": spec})
 
-    def placed():
-        pods = cluster.api.list("Pod", labels=f"commval.dev/validation={name},{ROLE_LABEL}=worker")
-        workers = {pod["spec"].get("nodeName"): pod["metadata"]["name"] for pod in pods}
-        return workers if workers.keys() == set(NODES) else None
-
-    return wait_for(placed, "a worker on each node", timeout=180)
-
 
 def result(cluster, name):
     shown = cluster.run("commval", "report", name, "--wait", "--timeout=5m", "--output=json")
@@ -70,6 +63,37 @@ def test_two_workers_pass_over_sshd(cluster):
     assert (status, group["verdict"], group["findings"]) == (0, "Passed", [])
     assert [rank["node"] for rank in group["ranks"]] == ["tray-1", "tray-1", "tray-2", "tray-2"]
     wait_for(lambda: not cluster.api.list("Pod", labels=ROLE_LABEL), "the pods to go")
+
+
+def test_a_drill_is_traced_to_its_node_under_a_uid_that_the_image_lacks(cluster):
+    # Only one worker is to get the drill, so both are held until that one is annotated.
+    drill = {"fieldRef": {"fieldPath": "metadata.annotations['drill']"}}
+    overlay = {
+        "all": {"spec": {"securityContext": OPENSHIFT_USER}},
+        "worker": {"spec": {"schedulingGates": [{"name": "lab.commval.dev/drill"}]}},
+    }
+    env = [{"name": "COMMVAL_INJECT", "valueFrom": drill}]
+    start(cluster, "drill", env=env, podOverlay=overlay)
+    selector = f"commval.dev/validation=drill,{ROLE_LABEL}=worker"
+    wait_for(lambda: len(cluster.api.list("Pod", labels=selector)) == 2, "the workers", 180)
+    faulty, healthy = (pod["metadata"]["name"] for pod in cluster.api.list("Pod", labels=selector))
+    released = {"spec": {"schedulingGates": None}}
+    annotated = {"metadata": {"annotations": {"drill": "bitflip:rank=1"}}}
+    cluster.api.patch("Pod", faulty, annotated | released)
+    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=5m", "pod", faulty)
+    inside = cluster.kubectl("exec", faulty, "--", "sh", "-c", "id -u; printenv COMMVAL_INJECT")
+    assert inside.split() == ["1000680000", "bitflip:rank=1"]
+    node = cluster.api.get("Pod", faulty)["spec"]["nodeName"]
+    cluster.api.patch("Pod", healthy, released)
+
+    status, group = result(cluster, "drill")
+
+    blamed = [
+        (finding["kind"], suspect["node"], suspect["gpu"])
+        for finding in group["findings"]
+        for suspect in finding.get("suspects", [])
+    ]
+    assert (status, set(blamed)) == (1, {("DataCorruption", node, 1)})
 
 
 def test_nccl_would_load_the_current_rdma_core(cluster):
