@@ -99,7 +99,8 @@ def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
 def test_a_monitors_claim_makes_no_tray_busy():
     def claim(pool, **extra):
         device = {"driver": "gpu.nvidia.com", "pool": pool, "device": "gpu-0", **extra}
-        return {"status": {"allocation": {"devices": {"results": [device]}}}}
+        status = {"allocation": {"devices": {"results": [device]}}}
+        return {"metadata": {"name": pool, "namespace": "jobs"}, "status": status}
 
     claims = [claim("a-00"), claim("a-01", adminAccess=True)]
     assert listed(client_with(resourceclaims=claims)).fleet.busy == {"a-00"}
