@@ -12,7 +12,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.kube.kinds import NODES, WATCHED
+from commval_operator.kube.kinds import NODES, SLICES, WATCHED
 from lab import crds
 from lab.cluster import SYSTEM_NODE
 from lab.nodes import RACK_LABEL
@@ -143,7 +143,9 @@ def test_a_spell_of_401_replies_only_costs_time(lab):
     assert (good.launches, bad.launches) == (["good"], ["bad"])
     quarantined = lab.api.list("Node", labels="commval.dev/quarantined")
     assert [node["metadata"]["name"] for node in quarantined] == ["bad-tray-1"]
-    until(lambda: len(watched()) == len(WATCHED), "every kind to be watched again")
+    until(
+        lambda: len(watched()) == len([*WATCHED, NODES, SLICES]), "every kind to be watched again"
+    )
     assert lab.operator.pod().restarts == restarts
 
 

@@ -81,9 +81,10 @@ class Cache(Generic[_T]):
 
     def read_run(self, run: str, *, latest: bool = True) -> None:
         """The latest may cost a scan of the namespace. Else it is as new as anything heard."""
-        known = {name for name, entry in self._existing().items() if entry.run == run}
-        with self._lock:
-            heard = max(entry.version for entry in (self._absent, *self._entries.values()))
+        existing = self._existing()
+        known = {name for name, entry in existing.items() if entry.run == run}
+        # Only an object's version: the API server's cache may never reach that of a listing.
+        heard = max((entry.version for entry in existing.values()), default="")
         self._read(
             known, labels=f"{names.RUN_LABEL}={run}", not_before="" if latest else str(heard)
         )
