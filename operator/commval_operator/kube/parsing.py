@@ -3,6 +3,7 @@
 import re
 import sys
 from datetime import datetime
+from typing import TypeVar
 
 from commval.api.gate import GateStatus
 from commval.api.spec import ValidationSpec
@@ -35,6 +36,8 @@ from commval_operator.model.stored import Quarantine, from_text
 from commval_operator.model.taints import Taint
 
 _PROVIDER_CHARACTERS = len("azure://")
+_StatusT = TypeVar("_StatusT", ValidationStatus, ScheduleStatus, GateStatus)
+_MarkT = TypeVar("_MarkT", Quarantine, Hold)
 _EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
 
 
@@ -58,6 +61,13 @@ def _count(text: str | None) -> int:
     return int(text) if text and text.isdecimal() else 0
 
 
+def _status(model: type[_StatusT], item: Json) -> _StatusT:
+    try:
+        return model.model_validate(item.get("status") or {}, extra="ignore")
+    except ValueError:
+        return model()
+
+
 def parse_meta(item: Json) -> Meta:
     metadata = item["metadata"]
     return Meta(
@@ -79,10 +89,7 @@ def parse_validation(item: Json) -> Validation:
     except InputError as error:
         ttl = (item.get("spec") or {}).get("ttlSecondsAfterFinished")
         spec, problem = ValidationSpec(ttl_seconds_after_finished=ttl), str(error)
-    try:
-        status = ValidationStatus.model_validate(item.get("status") or {}, extra="ignore")
-    except ValueError:
-        status = ValidationStatus()
+    status = _status(ValidationStatus, item)
     owners = metadata.get("ownerReferences") or []
     schedule: Json = next((owner for owner in owners if owner["kind"] == SCHEDULE_KIND), {})
     gate = metadata.get("labels", {}).get(names.GATE_LABEL)
@@ -100,10 +107,7 @@ def parse_validation(item: Json) -> Validation:
 
 
 def parse_schedule(item: Json) -> Schedule:
-    try:
-        status = ScheduleStatus.model_validate(item.get("status") or {}, extra="ignore")
-    except ValueError:
-        status = ScheduleStatus()
+    status = _status(ScheduleStatus, item)
     try:
         return Schedule(parse_meta(item), parse_schedule_spec(item.get("spec")), status)
     except InputError as error:
@@ -111,10 +115,7 @@ def parse_schedule(item: Json) -> Schedule:
 
 
 def parse_gate(item: Json) -> Gate:
-    try:
-        status = GateStatus.model_validate(item.get("status") or {}, extra="ignore")
-    except ValueError:
-        status = GateStatus()
+    status = _status(GateStatus, item)
     try:
         return Gate(parse_meta(item), parse_gate_spec(item.get("spec")), status)
     except InputError as error:
@@ -130,6 +131,8 @@ def parse_node(item: Json) -> Node:
     conditions = _conditions(item)
     ours = conditions.get(names.VALIDATED_CONDITION, {})
     words = (ours.get(field, "") for field in NodeCondition._fields)
+    # A label without our annotation is not ours to remove.
+    labelled = names.QUARANTINE_KEY in labels
     return Node(
         name=metadata["name"],
         labels=labels,
@@ -141,8 +144,8 @@ def parse_node(item: Json) -> Node:
         ),
         allocatable_gpus=allocatable,
         installed_gpus=_count(labels.get(names.GPU_COUNT_LABEL)) or capacity or allocatable,
-        quarantine=_quarantine(metadata) if names.QUARANTINE_KEY in labels else None,
-        hold=_hold(metadata),
+        quarantine=_mark(Quarantine, metadata, names.QUARANTINE_ANNOTATION) if labelled else None,
+        hold=_mark(Hold, metadata, names.HOLD_ANNOTATION),
         machine=_machine(metadata, labels, status.get("nodeInfo", {})),
         created_at=_time(metadata.get("creationTimestamp")) or NEVER,
         condition=NodeCondition(*words) if ours else None,
@@ -169,17 +172,9 @@ def _machine(metadata: Json, labels: dict[str, str], info: Json) -> Machine:
     )
 
 
-def _hold(metadata: Json) -> Hold | None:
+def _mark(model: type[_MarkT], metadata: Json, annotation: str) -> _MarkT | None:
     try:
-        return from_text(Hold, metadata.get("annotations", {})[names.HOLD_ANNOTATION])
-    except (KeyError, ValueError):
-        return None
-
-
-def _quarantine(metadata: Json) -> Quarantine | None:
-    """A label without our annotation is not ours to remove."""
-    try:
-        return from_text(Quarantine, metadata.get("annotations", {})[names.QUARANTINE_ANNOTATION])
+        return from_text(model, metadata.get("annotations", {})[annotation])
     except (KeyError, ValueError):
         return None
 

@@ -26,7 +26,7 @@ from commval_operator.model.stored import Proof, Result, Run, StandingFailure
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.node_selection import select_nodes
 from commval_operator.policy.results.failures import still_standing, what_clears
-from commval_operator.policy.results.proof import cases_of, left_out, standard_cases
+from commval_operator.policy.results.proof import cases_of, standard_workloads
 
 _AFTER_ALL = datetime.max.replace(tzinfo=UTC)
 
@@ -157,10 +157,10 @@ def _left_by_a_pass(
     failures: Sequence[StandingFailure], node: str, plan: Plan, run: Run
 ) -> list[StandingFailure]:
     """Only the run itself can show whether a GPU is new, and which bounds judge its speed."""
-    cases, standard = cases_of(plan), standard_cases(plan)
+    cases = cases_of(plan)
     proof = Proof(
         cases=cases,
-        standard=[w for w in WorkloadType if not left_out(standard.get(w, {}), cases.get(w, {}))],
+        standard=standard_workloads(plan, cases),
         burn_in_seconds=plan.burn_in_seconds,
         started_at=run.started_at,
     )

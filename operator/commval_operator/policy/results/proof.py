@@ -48,17 +48,19 @@ def left_out(needed: Mapping[str, int], ran: Mapping[str, int]) -> dict[str, int
     return {name: times for name, times in needed.items() if ran.get(name, -1) < times}
 
 
-def standard_cases(plan: Plan) -> Cases:
+def standard_workloads(plan: Plan, cases: Cases) -> list[WorkloadType]:
+    """Those of which `cases` holds every standard case, for a group of the plan's shape."""
     spec = ValidationSpec(profile=Profile.STANDARD, backend=plan.backend)
     shape = {"group", "nodes", "ranks_per_node", "one_clique"}
-    return cases_of(build_plan(spec, **plan.model_dump(include=shape, by_alias=False)))
+    standard = cases_of(build_plan(spec, **plan.model_dump(include=shape, by_alias=False)))
+    return [w for w in WorkloadType if not left_out(standard.get(w, {}), cases.get(w, {}))]
 
 
 def proof_of(
     plan: Plan, report: GroupReport, validation: Validation, run: Run, now: Mapping[str, Machine]
 ) -> Proof:
     """`now` has the suspects as they are now: one may have rebooted after the group's turn."""
-    cases, standard = cases_of(plan), standard_cases(plan)
+    cases = cases_of(plan)
     commands = {
         each.command.name: _command_case(each.command) for each in plan.workloads if each.command
     }
@@ -81,11 +83,7 @@ def proof_of(
         cases=cases,
         failed=failed_cases(report),
         largest={largest[1]: [largest[2]]} if largest else {},
-        standard=[
-            name
-            for name in dict.fromkeys(each.type for each in plan.workloads)
-            if not left_out(standard.get(name, {}), cases.get(name, {}))
-        ],
+        standard=standard_workloads(plan, cases),
         burn_in_seconds=plan.burn_in_seconds,
         spec_digest=_digest(strength),
         unattended=validation.is_unattended,
