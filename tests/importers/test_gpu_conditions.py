@@ -133,6 +133,12 @@ DOUBTFUL = {
     "a job ended by one": "NVRM: Xid (PCI:0002:01:00): 45, pid=7, caused by previous Xid 199\n",
     "DCGM, an unknown Xid": health("Warning", "Detected XID 58 for GPU 2"),
     "an error for ECC": ROW.format(0, 0) + ROW.format(1, "ERR!"),
+    "errors in the next row": "|ERR!  ERR! ERR!    N/A  /  N/A  |   1MiB / 189471MiB |  N/A |\n",
+    "an error for power": "| N/A   35C    P0   ERR! /  700W |   1MiB / 81559MiB |  0%  Default |\n",
+    "an error for MIG": "|                     |              |          ERR! |\n",
+    "infoROM": "WARNING: infoROM is corrupted at gpu 0000:3B:00.0\n",
+    "the device plugin's Xid": "health.go:159] XidCriticalError: Xid=79 on Device=GPU-0a1b\n",
+    "dcgm-exporter's Xid": 'DCGM_FI_DEV_XID_ERRORS{gpu="3",Hostname="tray-03"} 149\n',
     **{
         f"{error} for {key}": query({2: {key: error}})
         for key in ("GPU Recovery Action", "DRAM Uncorrectable", "HW Slowdown", "Pending")
@@ -160,6 +166,9 @@ def test_what_may_be_a_fault_does_not_pass(analyze, text):
     "text",
     [
         old_ecc(0, 5),
+        'DCGM_FI_DEV_XID_ERRORS{gpu="0"} 0\nDCGM_FI_DEV_XID_ERRORS{gpu="1"} 31\n',
+        "+ grep -c 'XidCriticalError: Xid=79' plugin.log\n",
+        "web-1  | npm ERR! code ENOENT |\n",
         query() + health("Warning", "Detected XID 13 for GPU 2"),
         "Volatile\nDRAM Uncorrectable : 0\nDRAM Uncorrectable : 5\n",
         query({2: {"GPU Recovery Action": "N/A", "DRAM Uncorrectable": "N/A"}}),

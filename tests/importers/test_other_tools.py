@@ -23,7 +23,7 @@ def at(rate):
 def ibstat(*ports, layer="InfiniBand", model="MT4129", first=0, per_card=1):
     return "".join(
         f"CA 'mlx5_{number}'\n\tCA type: {model}\n\tNumber of ports: 1\n"
-        f"\tSystem image GUID: 0x0200c0de0000{number // per_card * per_card:04x}\n\tPort 1:\n"
+        f"\tSystem image GUID: 0x0200c0de00{number // per_card * per_card:04x}00\n\tPort 1:\n"
         f"\t\tState: {state}\n\t\tPhysical state: {physical}\n\t\tRate: {rate}\n"
         f"\t\tSM lid: 1\n\t\tLink layer: {layer}\n"
         for number, (state, physical, rate) in enumerate(ports, first)
@@ -109,6 +109,17 @@ def listing(*models):
     return "".join(status.nvlink(model=each, gpus=[n], links=0) for n, each in enumerate(models))
 
 
+def dcgm_counts(links, of=18):
+    return (
+        "| Health Monitor Report |\n| Overall Health | Failure |\n| -> GPU ID: 2 | Failure |\n"
+        f"|  | GPU 2: Only {links} NvLinks are up out of the expected {of} |\n"
+    )
+
+
+def dcgm_names(links):
+    return "".join(f"GPU 2's NvLink link {link} is currently down\n" for link in links)
+
+
 def a100s(*with_mig):
     text = status.query(dict.fromkeys(with_mig, MIG_ON)).replace("GB200", "A100-SXM4-80GB")
     return text.replace(status.CLUSTER, "N/A")
@@ -121,7 +132,9 @@ def links_off(*gpus, model="NVIDIA A100-SXM4-80GB", links=12):
 
 MIG_ON, MIG_DEVICE = {"Current": "Enabled"}, "  MIG 1g.10gb     Device  0: (UUID: MIG-1)\n"
 A100, TO_A_PEER = "NVIDIA A100-SXM4-80GB", {(0, link): "<inactive>" for link in range(4)}
+BRIDGE = ibstat(*[at(100)] * 4, first=8, per_card=4)
 FRONT_END = ibstat(*[UP] * 4, layer="Ethernet", first=4)
+MIG_TABLE = "| MIG devices:   |\n"
 P2P = "\tGPU0\tGPU1\tGPU2\n GPU0\tX\tOK\tNS\n GPU1\tOK\tX\tCNS\n GPU2\tNS\tCNS\tX\n"
 AMBER = "mlxlink -d mlx5_0 --amber_collect /tmp/a.csv"
 BAD_SIGNAL = {"Status Opcode": "15", "Recommendation": "Bad signal integrity."}
@@ -132,7 +145,12 @@ SOUND = {
     "second ports": ibstat(UP, POLLING, UP, POLLING, per_card=2),
     "slower storage": ibstat(*[UP] * 8) + ibstat(*[at(200), DISABLED] * 2, first=8, per_card=2),
     "unused adapter": ibstat(UP, UP) + ibstat(POLLING, model="MT4123", first=2),
-    "HGX B200": ibstat(*[UP] * 8, *[at(100)] * 4),
+    "HGX B200": ibstat(*[UP] * 8) + BRIDGE,
+    "a GUID for each function": re.sub(
+        r"(?<=000)([89ab])00", r"00\1", ibstat(*[UP] * 8, *[at(100)] * 4)
+    ),
+    "slower cards, half of them unused": ibstat(*[UP] * 4)
+    + ibstat(at(200), at(200), DISABLED, DISABLED, model="M", first=4),
     "RoCE": ibstat(*[UP, DISABLED] * 4, layer="Ethernet"),
     "ibstatus": ibstatus(UP, UP, at(200)),
     "RoCE's second ports": ibstat(UP, DISABLED, DISABLED, UP, layer="Ethernet", per_card=2),
@@ -169,7 +187,7 @@ SOUND = {
     "MIG on every GPU": a100s(*range(4)) + links_off(*range(4)),
     "HGX B200 with two rails": ibstatus(UP, UP, *[at(100)] * 4),
     "as many unused cards": ibstat(*[UP] * 4) + ibstat(*[DISABLED] * 4, model="M", first=4),
-    "HGX B200 on RoCE": ibstat(*[UP] * 8, layer="Ethernet") + ibstat(*[at(100)] * 4, first=8),
+    "HGX B200 on RoCE": ibstat(*[UP] * 8, layer="Ethernet") + BRIDGE,
     "a display card's links": links_off()
     + status.nvlink(model="NVIDIA T400 4GB", gpus=[4], links=0)
     + "NVML: Unable to retrieve NVLink information as all links are inActive\n",
@@ -191,7 +209,7 @@ TROUBLED = [
     (ibstat(UP, at(100), UP), "mlx5_1 port 1 runs at 100 Gb/s beside ports at 400", "cable"),
     (ibstat(*[UP] * 7, DISABLED), "mlx5_7 port 1 is Down (Disabled)", "cable"),
     (ibstat(*[UP] * 7, DISABLED, layer="Ethernet"), "mlx5_7", "cable"),
-    (ibstat(*[POLLING] * 8, *[at(100)] * 4), "mlx5_0 port 1 is Down", "cable"),
+    (ibstat(*[POLLING] * 8) + BRIDGE, "mlx5_0 port 1 is Down", "cable"),
     (ibstat(POLLING) + ibstat(UP, layer="Ethernet", first=1), "mlx5_0", "cable"),
     (ibstat(*[UP] * 7, *[DISABLED] * 3), "mlx5_7", "cable"),
     (ibstat(UP) + "ibpanic: [7] main: stat of IB device 'mlx5_1' failed\n", "mlx5_1", "PCI bus"),
@@ -209,15 +227,20 @@ TROUBLED = [
         "cable",
     ),
     (a100s(2) + a100s() + links_off(2), "MIG was turned", "after"),
-    (topo([18] * 7 + [0]) + "| MIG devices:   |\n", "whether MIG is the reason", "-q"),
+    (topo([18] * 7 + [0]) + MIG_TABLE, "whether MIG is the reason", "-q"),
     (listing(*["A100"] * 8) + MIG_DEVICE + topo([12] * 6 + [0] * 2), "GPU 6", "-q"),
     (status.query(dict.fromkeys((1, 2, 3), MIG_ON)) + topo(0, gpus=4), "GPU 0", "nvlink --status"),
     (listing("A100") + MIG_DEVICE + listing("A100") + links_off(0), "MIG was turned", "after"),
-    ("| MIG devices:   |\n" + links_off(3), "whether MIG is the reason", "-q"),
+    (MIG_TABLE + links_off(3), "whether MIG is the reason", "-q"),
     ("    MIG Mode\n        Current      : Enabled\n" + links_off(3), "GPU 3", "-q"),
     (a100s(3) + status.nvlink(TO_A_PEER, model=A100, links=12), "GPU 0", "turn MIG off"),
     (ibstat(*[at(100)] * 4, POLLING, POLLING), "mlx5_4", "cable"),
     (ibstat(*[UP] * 6, *[at(100)] * 4), "runs at 100", "cable"),
+    (ibstat(UP, UP, *[at(100)] * 4), "runs at 100", "cable"),
+    (ibstat(*[UP, at(100)] * 4) + ibstat(*[UP] * 4, first=8, per_card=2), "at 100", "cable"),
+    (ibstat(UP, UP, DISABLED, DISABLED) + ibstat(*[UP] * 4, model="M", first=4), "mlx5_2", "cable"),
+    (MIG_TABLE + status.link_status(*["U" * 12] * 7, "D" * 12), "GPU 7", "-q"),
+    (MIG_TABLE + dcgm_names(range(12)), "whether MIG is the reason", "-q"),
     (ibstat(*[UP, at(100)] * 4) + ibstat(*[UP] * 8, layer="Ethernet", first=8), "at 100", "cable"),
     (ibstat(*[("Initializing", "LinkUp", 100)] * 4) + FRONT_END, "No subnet manager", "opensm"),
     (ibstat(*[at(100)] * 3, ("Down", "Polling", 100)) + FRONT_END, "mlx5_3", "cable"),
@@ -325,6 +348,13 @@ def test_a_host_with_mig_on_every_gpu_is_not_blamed_beside_another(analyze):
     assert outline(analyze(text)) == ["NotTested group"]
 
 
+@pytest.mark.parametrize("links", [0, 8], ids=["in MIG mode", "its peer in a mesh"])
+def test_an_a100_that_dcgm_counts_short_is_not_blamed_beside_mig(analyze, links):
+    (finding,) = analyze(MIG_TABLE + dcgm_counts(links, of=12)).findings
+    assert (finding.kind, finding.suspects) == ("NotTested", [])
+    assert "whether MIG is the reason" in finding.message
+
+
 def test_tasks_that_print_one_mig_host_blame_nothing(analyze):
     text = listing(*["A100"] * 8) + MIG_DEVICE + topo([12] * 7 + [0])
     lines = (f"{task}: {line}\n" for task in range(2) for line in text.splitlines())
@@ -360,13 +390,6 @@ def test_perftests_figure_is_a_note(analyze, name, said):
     assert said in note
 
 
-def dcgm_counts(links):
-    return (
-        "| Health Monitor Report |\n| Overall Health | Failure |\n| -> GPU ID: 2 | Failure |\n"
-        f"|  | GPU 2: Only {links} NvLinks are up out of the expected 18 |\n"
-    )
-
-
 def short(gpu, links, full=18, gpus=8):
     return topo([links if each == gpu else full for each in range(gpus)])
 
@@ -390,9 +413,13 @@ def short(gpu, links, full=18, gpus=8):
         short(2, 0, gpus=5) + listing(*["H100"] * 5),
         listing(*["H100"] * 3) + MIG_DEVICE + dcgm_counts(0),
         dcgm_counts(16) + topo(18),
+        MIG_TABLE + dcgm_counts(0),
+        MIG_TABLE + dcgm_counts(11, of=12),
+        MIG_TABLE + dcgm_names(range(18)),
+        a100s(3) + dcgm_names(range(12)),
         short(2, 16, gpus=4) + status.nvlink({(2, 4): "<inactive>", (2, 5): "<inactive>"}),
     ],
-    ids=range(17),
+    ids=range(21),
 )
 def test_a_gpu_with_fewer_links_than_its_peers_is_named(analyze, text):
     assert outline(analyze(status.pdsh(n0=topo(18), n1=text))) == ["LinkDown gpu n1 GPU 2"]

@@ -40,8 +40,6 @@ def down(gpu, links):
 HEALTHY = {
     "links": nvlink(),
     "links asleep": nvlink(rate="<sleep>"),
-    "links cut off": nvlink().rpartition("\t Link 5:")[0],
-    "links elided": nvlink({(0, n): None for n in range(3, 18)}).replace("GPU 1", "...\nGPU 1"),
     "H800": nvlink(model="NVIDIA H800", rate="26.562 GB/s", links=8),
     "old errors": counters("CRC Errors", 90000),
     "corrected errors": counters("FEC Errors - 0", 1) + counters("FEC Errors - 0", 10**12),
@@ -74,6 +72,22 @@ HEALTHY = {
     "an application's Xid": "NVRM: Xid (PCI:0002:01:00): 31, pid=7, MMU Fault\n",
     "no recovery needed": "NVRM: Xid (PCI:0002:01:00): 154, changed from 0x1 to 0x0 (None)\n",
 }
+
+
+PARTLY_LISTED = {
+    "cut off": nvlink().rpartition("\t Link 5:")[0],
+    "elided": nvlink({(0, n): None for n in range(3, 18)}).replace("GPU 1", "...\nGPU 1"),
+    "of the last GPU": nvlink({(3, 6): None}),
+    "of every GPU": nvlink({(gpu, link): None for gpu in range(4) for link in (6, 7)}),
+    "the last of every GPU": nvlink(links=16),
+}
+
+
+@pytest.mark.parametrize("text", PARTLY_LISTED.values(), ids=PARTLY_LISTED)
+def test_links_that_are_left_out_neither_pass_nor_fail(analyze, text):
+    (finding,) = analyze(table() + text).findings
+    assert (finding.kind, finding.suspects) == ("NotTested", [])
+    assert "only some links" in finding.message
 
 
 @pytest.mark.parametrize("text", HEALTHY.values(), ids=HEALTHY)

@@ -10,6 +10,7 @@ from commval.importers.logs.routine import ROUTINES, match_routine
 from commval.judge import match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.advice.mentions import reported
 from commval.judge.advice.signatures import may_report_a_fault, signatures
+from commval.judge.advice.xids import relayed_xid
 from commval.judge.words import clipped
 from commval.report.model import FindingKind
 
@@ -38,7 +39,7 @@ _IN_DOUBT = (
 )
 _XID = "xid ("
 _ROUTINE = tuple(word for row in ROUTINES for word in row.keywords)
-_KEYWORDS = sorted({*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID})
+_KEYWORDS = sorted({*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID, "xid=", "_xid_errors"})
 _LONGEST_WORDS = {keyword: max(keyword.split(), key=len) for keyword in _KEYWORDS}
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 # A rank knows its host better than whatever collected its output.
@@ -106,6 +107,12 @@ class Failures:
             if routine.note:
                 # What a cut leaves of a Secret is found only at the start of a text.
                 self.note(routine.note, f"{routine.note}{'.' if is_cut else f': {line}'}")
+        elif number := relayed_xid(line):
+            self.add_gap(
+                f"A tool reports Xid {number}, and not the driver's line that says why.",
+                "Analyze the kernel log of that GPU's node.",
+                excerpt=line,
+            )
         elif may_report_a_fault(line, hits):
             self.add_gap(*_IN_DOUBT, excerpt=line)
         else:

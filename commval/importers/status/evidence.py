@@ -21,11 +21,12 @@ def all_show_the_fabric(machines: Sequence[Machine]) -> bool:
     return all(gpu.fabric for _, gpu in _gpus(machines))
 
 
+def partly_listed(machines: Sequence[Machine]) -> list[str]:
+    """The GPUs of whose links some are left out: by whoever pasted them, or as they are dead."""
+    return [f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if m.unlisted(g) - m.missing(g)]
+
+
 def notes(machines: Sequence[Machine]) -> Iterator[str]:
-    if cut := [
-        f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if m.unlisted(g) - m.missing(g)
-    ]:
-        yield f"The file shows only some links of {listed(cut)}, so the others were not checked."
     if mig := [f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if g.has_mig]:
         yield f"MIG is on for {listed(mig)}, which keeps a GPU from using NVLink."
     cliques: dict[object, list[str]] = defaultdict(list)

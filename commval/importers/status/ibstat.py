@@ -47,6 +47,12 @@ class _Port:
         return figure(self.rate) or 0
 
     @property
+    def guid(self) -> int | None:
+        """Its card's, unless someone blanked it out before sharing the file."""
+        digits = self.card.removeprefix("0x").replace(":", "")
+        return int(digits, 16) if re.fullmatch(r"[\da-f]+", digits) else None
+
+    @property
     def infiniband(self) -> bool:
         return self.layer != "Ethernet"
 
@@ -109,11 +115,13 @@ def _for_jobs(ports: list[_Port]) -> list[_Port]:
     """Without the four ports at 100 Gb/s by which an HGX B200 manages its NVSwitches."""
     working = (port for port in ports if port.infiniband and port.active)
     bridge = [port for port in working if port.gbps == 100 and port.model in ("MT4129", "")]
+    # They are of one chip, whose GUIDs are consecutive.
+    guids = [port.guid for port in bridge if port.guid is not None] or [0]
+    is_one_chip = len(bridge) == 4 and max(guids) - min(guids) < 4
     # Beside four to seven more, they may be slow ones of the eight rails.
-    has_bridge = len(bridge) == 4 and not 8 <= sum(port.infiniband for port in ports) < 12
+    has_bridge = is_one_chip and not 8 <= sum(port.infiniband for port in ports) < 12
     return [
-        # People blank out GUIDs before they share a file.
-        port if re.fullmatch(r"[\da-fx:]+[\da-f]", port.card) else replace(port, card=port.adapter)
+        replace(port, card=port.adapter) if port.guid is None else port
         for port in ports
         if not (has_bridge and port in bridge) and not port.adapter.startswith("smi")
     ]
@@ -141,7 +149,8 @@ def _lacks_rails(like: list[_Port], ports: list[_Port], best: float) -> bool:
     others = [each for each in ports if each.active and each not in like]
     rails = max((count for count in _RAILS if count <= len(like)), default=0)
     fast = sum(each.active and each.gbps == best for each in like)
-    return fast < rails and _claim(like) > _claim(others)
+    is_fastest = best > 0 and all(each.gbps <= best for each in others)
+    return fast < rails and (_claim(like), is_fastest) > (_claim(others), False)
 
 
 def _claim(ports: list[_Port]) -> tuple[int, bool]:

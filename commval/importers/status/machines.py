@@ -89,6 +89,11 @@ class GpuStatus:
         return min((n for n in (self.up_by_dcgm, self.up_in_matrix) if n is not None), default=None)
 
     @property
+    def down_by_dcgm(self) -> int:
+        counted = 0 if self.up_by_dcgm is None else self.links_fitted - self.up_by_dcgm
+        return max(counted, sum(not up for up in self.by_dcgm.values()))
+
+    @property
     def is_ampere(self) -> bool:
         return _AMPERE.search(self.name) is not None
 

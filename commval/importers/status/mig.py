@@ -22,6 +22,12 @@ def add_mig_mode(parser: Parser, gpu: GpuStatus, *, enabled: bool) -> None:
     gpu.has_mig = gpu.has_mig or enabled
 
 
+def _may_be_ampere(gpu: GpuStatus) -> bool:
+    """DCGM names no model, but shows a later one by its links."""
+    links = max(gpu.links_fitted, max(gpu.by_dcgm, default=0) + 1)
+    return gpu.is_ampere or (not gpu.name and links <= A100_LINKS)
+
+
 class Mig(Parser):
     opening = f"MIG Mode|{_DEVICES}"
 
@@ -56,11 +62,16 @@ class Mig(Parser):
                 if (all_down and gpu.has_mig is None) or rates.count(DOWN) == to_peers:
                     gpu.rates = []
                     self._doubt(gpu)
+            if _may_be_ampere(gpu) and not (gpu.has_mig and gpu.is_ampere):
+                down = gpu.down_by_dcgm
+                if (down == A100_LINKS and gpu.has_mig is not False) or down == to_peers:
+                    gpu.by_dcgm, gpu.up_by_dcgm = {}, None
+                    self._doubt(gpu)
 
     def _doubt(self, gpu: GpuStatus) -> None:
         if not gpu.has_mig:
             self.found.failures.add_gap(
-                f"nvidia-smi shows GPU {gpu.index} on {self.source.in_words} short of NVLinks, "
+                f"The file shows GPU {gpu.index} on {self.source.in_words} short of NVLinks, "
                 "and not whether MIG is the reason.",
                 "Analyze nvidia-smi -q and nvidia-smi nvlink --status from that host. If it has "
                 "no NVSwitch, turn MIG off first.",

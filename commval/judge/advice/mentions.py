@@ -71,7 +71,8 @@ _FOUND_ABSENT = re.compile(
 _FAILED_WITH = re.compile(
     r"""
     (?: error\b | exception\b | \bfail(?:ed|ure)\b | unable[ ]to | cannot | could[ ]not | returned
-      | (?<!\w) \[ (?!no[ ]) (?:[\w:. -]*[ ])? (?:error|exception|failed|failure) \]
+      | (?<!\w) \[ (?: (?: [\d:.TZ -]* | CUDA | NVML | GPU | check ) [ ] )?
+        (?:error|exception|failed|failure) \]
       | (?: NVML | NVMLError_\w+ | \bGPU[ ]?\d+ | assert
           | (?-i:\bcu(?:da)?[A-Z])\w+(?:\(\))? ) (?=:) )
     (?: .* (?: :[ ] | \b= | \bwith[ ] | results[ ]in[ ] | (?<!,)[ ](?=['"(]) | \d(?=\() )
@@ -108,8 +109,7 @@ def in_doubt(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
         before = _before(text, found.start())
         if supposed := _SUPPOSED_AFTER.search(before):
             is_pasted = supposed["raised"] or found[0].startswith(("NVRM: ", "SXid ("))
-            # In "no progress after ...", something else is denied.
-            if is_pasted or (supposed["denied"] and supposed["between"] and _shows_trouble(before)):
+            if is_pasted or _means_something_else(supposed):
                 yield found
         elif _UNCLEAR_AFTER.search(before) or _is_a_statement(found[0], before):
             yield found
@@ -122,8 +122,11 @@ def _is_a_statement(message: str, before: str) -> bool:
     return bool(_ALARM.search(before) or _LABEL.search(before))
 
 
-def _shows_trouble(before: str) -> bool:
-    return bool(_ALARM.search(before)) or before.endswith("error: ")
+def _means_something_else(supposed: re.Match[str]) -> bool:
+    """As in "ERROR: no progress after ..." and "check for GPUs failed ..."."""
+    before, words = supposed.string, (supposed["between"] or "").split()
+    is_alarmed = supposed["denied"] and _ALARM.search(before)
+    return bool(words and (is_alarmed or "failed" in words or before.endswith("error: ")))
 
 
 def _unquoted(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:

@@ -508,10 +508,10 @@
   nextStep: Run commval on the same nodes, which names the rank that falls behind.
 
 - name: smi-unread
-  keywords: [err! |, unknown error, ' not found', ': timeout']
-  pattern: '\.0 (?:Off| On) \| {1,30}ERR! \||(?:GPU Recovery Action|HW [\w ]{0,12}Slowdown|[SD]RAM Uncorrectable[\w -]{0,20}|Remapped Rows|Pending|Remapping Failure Occurred|Reset Required|Clocks (?:Event|Throttle) Reasons|ECC Errors) {1,60}: \[?(?:Unknown Error|(?:Function )?Not Found|Timeout)'
+  keywords: ['err! ', inforom is, unknown error, ' not found', ': timeout']
+  pattern: '\|(?: {0,30}(?:N/A|/|P\d\d?|\d{1,6}(?:[%CW]|MiB))){0,5} {0,40}ERR! [^|]{0,60}\||WARNING: infoROM is corrupted at gpu|(?:GPU Recovery Action|HW [\w ]{0,12}Slowdown|[SD]RAM Uncorrectable[\w -]{0,20}|Remapped Rows|Pending|Remapping Failure Occurred|Reset Required|Clocks (?:Event|Throttle) Reasons|ECC Errors) {1,60}: \[?(?:Unknown Error|(?:Function )?Not Found|Timeout)'
   kind: NotTested
-  message: nvidia-smi could not read a GPU's memory errors, slowdowns or need of a reset.
+  message: nvidia-smi could not read a GPU's state.
   nextStep: Look for Xids in the node's kernel log. Reset the GPU or reboot, and run nvidia-smi -q again.
 
 # The status readers take these lines first, so here they were not understood, and may hide a fault.

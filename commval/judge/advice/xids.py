@@ -16,6 +16,10 @@ from commval.report.model import FindingKind, Remedy, Verdict
 _LINE = re.compile(
     r"(?:NVRM: )?\bXid \((?:PCI:)?([\da-fA-F:.]{1,20})(?: [^)\n]{1,40})?\): (\d{1,4})\b.{0,400}"
 )
+# Kubernetes' device plugin and dcgm-exporter, which give only the number.
+_RELAYED = re.compile(
+    r"(?:XidCriticalError: Xid=|DCGM_FI_DEV_XID_ERRORS(?:\{[^{}]{0,900}\})? )([1-9]\d{0,3})\b"
+)
 _LINK = re.compile(r"\b[Ll]ink (\d\d?)\b")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,4})\b")
 _REGISTERS = re.compile(r"[Ll]ink -?\d\d? ?\(((?:0x[\da-fA-F]{1,8}\b,? ?)+)")
@@ -87,6 +91,12 @@ def may_hold_a_fatal_xid(text: str) -> bool:
     """Whether it has such a line, behind words that make it look like a mere mention."""
     lines = (found[0] for found in in_doubt(_LINE, text))
     return any(xid_rule(each).blames for line in lines for each in xids_in(line))
+
+
+def relayed_xid(text: str) -> int | None:
+    """An Xid that another tool reports by its number alone, unless that is harmless."""
+    numbers = (int(found[1]) for found in reported(_RELAYED, text))
+    return next((each for each in numbers if xid_rule(LoggedXid(xid=each)).kind), None)
 
 
 def previous_xid(line: str) -> int | None:
