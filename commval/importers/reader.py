@@ -18,7 +18,7 @@ from commval.importers.nvloom.text import NvloomText
 from commval.importers.parser import Found, Parser
 from commval.importers.status.bug_report import BugReport
 from commval.importers.status.dcgmi import Dcgmi
-from commval.importers.status.evidence import partly_listed
+from commval.importers.status.evidence import gaps
 from commval.importers.status.ibstat import Ibstat
 from commval.importers.status.imex import ImexCtl
 from commval.importers.status.mig import Mig
@@ -27,7 +27,6 @@ from commval.importers.status.perftest import Perftest
 from commval.importers.status.smi_nvlink import SmiNvlink
 from commval.importers.status.smi_query import SmiQuery
 from commval.importers.status.smi_topo import SmiTopo
-from commval.judge.words import listed
 
 PARSERS: tuple[type[Parser], ...] = (
     BugReport,
@@ -122,11 +121,6 @@ class _Reader:
         for parser in sorted(parsers, key=lambda each: PARSERS.index(type(each))):
             parser.finish()
         machines = found.machines.with_readings()
-        if cut := partly_listed(machines):
-            found.failures.add_gap(
-                f"The file shows only some links of {listed(cut)}, and the others may be down.",
-                "Give the whole output of nvidia-smi nvlink --status.",
-            )
         sweeps, copy_runs = found.runs.sweeps, found.runs.copy_runs
         runs = [*sweeps, *copy_runs]
         failures = found.failures.faults(
@@ -137,7 +131,7 @@ class _Reader:
         return Contents(
             sweeps,
             copy_runs,
-            failures=failures,
+            failures=[*failures, *gaps(machines)],
             log=found.log,
             xids=found.failures.xids,
             machines=machines,

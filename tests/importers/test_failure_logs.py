@@ -90,6 +90,8 @@ ECC = "uncorrectable ECC error encountered"
         (f"ERROR When initializing device CUDA error: {ECC}", "Inconclusive"),
         ("[retry on error] CUDA_ERROR_ECC_UNCORRECTABLE", "Inconclusive"),
         ("[ ERROR] GPU is lost", "Failed"),
+        (f"[rank3 ERROR] {ECC}", "Failed"),
+        ("[Runtime Exception] CUDA_ERROR_ECC_UNCORRECTABLE", "Failed"),
         ("[CUDA Error] GPU is lost", "Failed"),
         ("Will fail if NVML reports GPU is lost", "Passed"),
         (f"[expected failure] {ECC}", "Inconclusive"),

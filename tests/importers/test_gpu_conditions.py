@@ -120,6 +120,21 @@ def test_the_plain_table_shows_uncorrectable_errors(analyze):
     assert outline(analyze(table() + pdsh(tray_05=text))) == ["GpuFault gpu tray-05 GPU 2"]
 
 
+@pytest.mark.parametrize("before", [health(), diag()], ids=["health", "diag"])
+def test_the_plain_table_is_read_after_dcgms(analyze, before):
+    assert outline(analyze(before + ROW.format(2, 14))) == ["GpuFault group"]
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [ROW.format(1, "ERR!"), nvlink(links=16), 'DCGM_FI_DEV_XID_ERRORS{gpu="3"} 79\n'],
+    ids=["ERR!", "a short list", "a bare Xid"],
+)
+def test_a_state_in_doubt_hides_no_crash(analyze, doubt):
+    crash = "tray-01: Test CUDA failure common.cu:9 'unspecified launch failure'\n"
+    assert {each.kind for each in analyze(doubt + crash).findings} == {"Crash", "NotTested"}
+
+
 def test_a_dump_of_some_gpus_does_not_number_them(analyze):
     [found] = analyze(query({3: BRAKE}, gpus=[1, 3])).findings
     assert (found.scope, "00000003:01:00.0" in found.message) == ("node", True)
@@ -139,6 +154,13 @@ DOUBTFUL = {
     "infoROM": "WARNING: infoROM is corrupted at gpu 0000:3B:00.0\n",
     "the device plugin's Xid": "health.go:159] XidCriticalError: Xid=79 on Device=GPU-0a1b\n",
     "dcgm-exporter's Xid": 'DCGM_FI_DEV_XID_ERRORS{gpu="3",Hostname="tray-03"} 149\n',
+    "its count of an Xid": 'DCGM_EXP_XID_ERRORS_COUNT{gpu="3",xid="79"} 1\n',
+    "its long line": f'DCGM_FI_DEV_XID_ERRORS{{err_code="119",err_msg="",a="{"x" * 999}"}} 119\n',
+    "an Xid beside another node's": pdsh(
+        tray_00="NVRM: Xid (PCI:0002:01:00): 154, changed from 0x1 to 0x0 (None)\n",
+        tray_01='DCGM_FI_DEV_XID_ERRORS{gpu="2"} 154\n',
+    ),
+    "an error for ECC, after DCGM": health() + ROW.format(1, "ERR!"),
     **{
         f"{error} for {key}": query({2: {key: error}})
         for key in ("GPU Recovery Action", "DRAM Uncorrectable", "HW Slowdown", "Pending")
@@ -168,6 +190,9 @@ def test_what_may_be_a_fault_does_not_pass(analyze, text):
         old_ecc(0, 5),
         'DCGM_FI_DEV_XID_ERRORS{gpu="0"} 0\nDCGM_FI_DEV_XID_ERRORS{gpu="1"} 31\n',
         "+ grep -c 'XidCriticalError: Xid=79' plugin.log\n",
+        'DCGM_EXP_XID_ERRORS_COUNT{gpu="3",xid="79"} 0\n',
+        'DCGM_FI_DEV_XID_ERRORS{gpu="2"} 154\n'
+        "NVRM: Xid (PCI:0002:01:00): 154, changed from 0x1 to 0x0 (None)\n",
         "web-1  | npm ERR! code ENOENT |\n",
         query() + health("Warning", "Detected XID 13 for GPU 2"),
         "Volatile\nDRAM Uncorrectable : 0\nDRAM Uncorrectable : 5\n",

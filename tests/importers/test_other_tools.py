@@ -183,6 +183,10 @@ SOUND = {
     "MIG": topo([12] * 7 + [0]) + listing(*["A100"] * 8) + MIG_DEVICE,
     "MIG by its mode": status.query({3: MIG_ON}) + topo([18, 18, 18, 0]),
     "MIG and its links": a100s(3) + links_off(3),
+    "MIG and DCGM's links": a100s(2) + dcgm_names(range(12)),
+    "unused cards without rates": devinfo(*[UP] * 4)
+    + devinfo(*[POLLING] * 4).replace("4129", "4123").replace("mlx5_", "mlx5_1"),
+    "GUIDs partly blanked": ibstat(UP, POLLING, UP, POLLING, per_card=2).replace("c0de", "xxxx"),
     "MIG in the list": listing(*["A100"] * 4) + MIG_DEVICE + links_off(3),
     "MIG on every GPU": a100s(*range(4)) + links_off(*range(4)),
     "HGX B200 with two rails": ibstatus(UP, UP, *[at(100)] * 4),
@@ -240,6 +244,10 @@ TROUBLED = [
     (ibstat(*[UP, at(100)] * 4) + ibstat(*[UP] * 4, first=8, per_card=2), "at 100", "cable"),
     (ibstat(UP, UP, DISABLED, DISABLED) + ibstat(*[UP] * 4, model="M", first=4), "mlx5_2", "cable"),
     (MIG_TABLE + status.link_status(*["U" * 12] * 7, "D" * 12), "GPU 7", "-q"),
+    (MIG_TABLE + status.link_status(*["U" * 8] * 7, "D" * 8), "GPU 7", "-q"),
+    (status.health() + MIG_TABLE + dcgm_names(range(12)), "whether MIG is the reason", "-q"),
+    (listing(*["A100"] * 8) + MIG_DEVICE + dcgm_names(range(12)), "GPU 2", "-q"),
+    (re.sub(".*Product Name.*\n", "", a100s(2)) + dcgm_names(range(4)), "GPU 2", "-q"),
     (MIG_TABLE + dcgm_names(range(12)), "whether MIG is the reason", "-q"),
     (ibstat(*[UP, at(100)] * 4) + ibstat(*[UP] * 8, layer="Ethernet", first=8), "at 100", "cable"),
     (ibstat(*[("Initializing", "LinkUp", 100)] * 4) + FRONT_END, "No subnet manager", "opensm"),
@@ -414,12 +422,13 @@ def short(gpu, links, full=18, gpus=8):
         listing(*["H100"] * 3) + MIG_DEVICE + dcgm_counts(0),
         dcgm_counts(16) + topo(18),
         MIG_TABLE + dcgm_counts(0),
+        listing(*["H100"] * 4) + MIG_TABLE + dcgm_names(range(12)),
         MIG_TABLE + dcgm_counts(11, of=12),
         MIG_TABLE + dcgm_names(range(18)),
         a100s(3) + dcgm_names(range(12)),
         short(2, 16, gpus=4) + status.nvlink({(2, 4): "<inactive>", (2, 5): "<inactive>"}),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_gpu_with_fewer_links_than_its_peers_is_named(analyze, text):
     assert outline(analyze(status.pdsh(n0=topo(18), n1=text))) == ["LinkDown gpu n1 GPU 2"]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
 from commval.importers.input.host_labels import Source, SourceKind, quoted_source, unfolded
@@ -16,6 +16,7 @@ from commval.report.model import FindingKind
 
 NOT_READ = "status-not-read"
 """The cause for status that may show a fault, and could not be read."""
+_SMI_UNREAD = "smi-unread"
 _MOST_FAILURES = 1024
 _MOST_HOSTS = 4096
 _MOST_XIDS = 8192
@@ -39,7 +40,9 @@ _IN_DOUBT = (
 )
 _XID = "xid ("
 _ROUTINE = tuple(word for row in ROUTINES for word in row.keywords)
-_KEYWORDS = sorted({*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID, "xid=", "_xid_errors"})
+_KEYWORDS = sorted(
+    {*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID, "xid=", "_xid_errors", ",err_msg="}
+)
 _LONGEST_WORDS = {keyword: max(keyword.split(), key=len) for keyword in _KEYWORDS}
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 # A rank knows its host better than whatever collected its output.
@@ -76,6 +79,8 @@ class Failures:
         """Apart by what they mean, so that no flood of harmless ones hides a fault."""
         self._first_writers: dict[str, str] = {}
         self._gap: Fault | None = None
+        self._relayed: dict[tuple[int, str], str] = {}
+        """The lines that give an Xid by its number alone, by that number and host."""
         self._notes: dict[str, str] = {}
         self.recognised = False
         """Whether any line was the driver's or one of its services'."""
@@ -108,11 +113,8 @@ class Failures:
                 # What a cut leaves of a Secret is found only at the start of a text.
                 self.note(routine.note, f"{routine.note}{'.' if is_cut else f': {line}'}")
         elif number := relayed_xid(line):
-            self.add_gap(
-                f"A tool reports Xid {number}, and not the driver's line that says why.",
-                "Analyze the kernel log of that GPU's node.",
-                excerpt=line,
-            )
+            if len(self._relayed) < _MOST_XIDS:
+                self._relayed.setdefault((number, host), line)
         elif may_report_a_fault(line, hits):
             self.add_gap(*_IN_DOUBT, excerpt=line)
         else:
@@ -201,11 +203,28 @@ class Failures:
                 del self._known[key]
 
     def faults(self, *, runs_ended: bool, runs_failed: bool) -> list[Fault]:
-        """What has a known cause, or else the one line that says most.
+        """What went wrong, and then the GPUs' states that are in doubt, which explain nothing.
 
         `runs_failed`: a run's own result already accounts for its exit code.
         """
-        table, known = signatures(), self._known
+        unread = [fault for fault in self._known.values() if fault.cause == _SMI_UNREAD]
+        return [*self._failures(runs_ended, runs_failed), *unread, *islice(self._bare_xids(), 1)]
+
+    def _bare_xids(self) -> Iterator[Fault]:
+        logged = {(each.xid, node) for each in self.xids for node in (each.node, None)}
+        for (number, host), line in self._relayed.items():
+            if (number, host or None) not in logged:
+                yield Fault(
+                    kind=FaultKind.GAP,
+                    message=f"A tool reports Xid {number} without the driver's line that says why.",
+                    next_step="Analyze the kernel log of that GPU's node.",
+                    log_excerpt=line,
+                )
+
+    def _failures(self, runs_ended: bool, runs_failed: bool) -> list[Fault]:
+        """What has a known cause, or else the one line that says most."""
+        table = signatures()
+        known = {key: fault for key, fault in self._known.items() if key[0] != _SMI_UNREAD}
         if causes := [known[key] for key in known if table[key[0]].kind is not FindingKind.CRASH]:
             return causes
         # The rest is what bystanders say, of which the table lists the most telling first.

@@ -83,8 +83,11 @@ class Dcgmi(Parser):
             self._add_links_down(line)
             return True
         elif line.startswith("|"):
-            left, _, right = row.strip().strip("|").partition("|")
-            return self._add_row(left.strip(" ->"), right)
+            # Nothing marks a table's end. Its rows have two cells, and none of nvidia-smi's has.
+            left, *others = row.strip().strip("|").split("|")
+            name = left.strip(" ->")
+            is_read = len(others) < 2 and self._add_row(name, "".join(others))
+            return is_read and (bool(others) or name in _TABLES)
         elif line.startswith(("NvSwitches", "physicalId")):
             self._gpu = None
         return gpu is not None

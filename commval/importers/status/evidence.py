@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from commval.evidence.model import GpuHealth
+from commval.evidence.model import Fault, FaultKind, GpuHealth
 from commval.importers.status.machines import GpuStatus, Machine
 from commval.judge.words import listed
 
@@ -21,12 +21,24 @@ def all_show_the_fabric(machines: Sequence[Machine]) -> bool:
     return all(gpu.fabric for _, gpu in _gpus(machines))
 
 
-def partly_listed(machines: Sequence[Machine]) -> list[str]:
-    """The GPUs of whose links some are left out: by whoever pasted them, or as they are dead."""
-    return [f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if m.unlisted(g) - m.missing(g)]
+def _partly_listed(machines: Sequence[Machine], *, with_rates: bool) -> list[str]:
+    gpus = ((m, gpu) for m, gpu in _gpus(machines) if bool(gpu.rates) == with_rates)
+    return [f"{m.host} GPU {gpu.index}" for m, gpu in gpus if m.unlisted(gpu) - m.missing(gpu)]
+
+
+def gaps(machines: Sequence[Machine]) -> Iterator[Fault]:
+    """A link that `nvlink --status` does not list was cut from the paste, or is dead."""
+    if cut := _partly_listed(machines, with_rates=True):
+        yield Fault(
+            kind=FaultKind.GAP,
+            message=f"The file shows only some links of {listed(cut)}. The others may be down.",
+            next_step="Give the whole output of nvidia-smi nvlink --status.",
+        )
 
 
 def notes(machines: Sequence[Machine]) -> Iterator[str]:
+    if cut := _partly_listed(machines, with_rates=False):
+        yield f"The file shows only some links of {listed(cut)}, so the others were not checked."
     if mig := [f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if g.has_mig]:
         yield f"MIG is on for {listed(mig)}, which keeps a GPU from using NVLink."
     cliques: dict[object, list[str]] = defaultdict(list)

@@ -8,6 +8,7 @@ from commval.importers.status.machines import A100_LINKS, DOWN, GpuStatus
 
 MIG_DEVICE = re.compile(r"MIG \d+[cg]\.")
 _DEVICES = rf"{MIG_DEVICE.pattern}|\| MIG devices:|MIG Device\s*$"
+_A800_LINKS = 8
 _GPUS_OF_A_MESH = 4
 _LINKS_TO_A_PEER = A100_LINKS // (_GPUS_OF_A_MESH - 1)
 
@@ -55,7 +56,8 @@ class Mig(Parser):
             # In the matrix, a GPU in MIG mode reaches no peer, and its peers do not reach it.
             if gpu.up_in_matrix == 0 and not (gpu.has_mig is False and some_linked):
                 gpu.up_in_matrix = None
-                self._doubt(gpu)
+                if not gpu.has_mig:
+                    self._doubt(gpu)
             if gpu.is_ampere and gpu.rates and not gpu.has_mig:
                 rates = list(gpu.rates[-1].values())
                 all_down = all(rate == DOWN for rate in rates)
@@ -63,16 +65,16 @@ class Mig(Parser):
                     gpu.rates = []
                     self._doubt(gpu)
             if _may_be_ampere(gpu) and not (gpu.has_mig and gpu.is_ampere):
-                down = gpu.down_by_dcgm
-                if (down == A100_LINKS and gpu.has_mig is not False) or down == to_peers:
+                down, some_up = gpu.down_by_dcgm, gpu.up_by_dcgm or any(gpu.by_dcgm.values())
+                all_down = down in (_A800_LINKS, A100_LINKS) and not some_up
+                if (all_down and gpu.has_mig is not False) or down == to_peers:
                     gpu.by_dcgm, gpu.up_by_dcgm = {}, None
                     self._doubt(gpu)
 
     def _doubt(self, gpu: GpuStatus) -> None:
-        if not gpu.has_mig:
-            self.found.failures.add_gap(
-                f"The file shows GPU {gpu.index} on {self.source.in_words} short of NVLinks, "
-                "and not whether MIG is the reason.",
-                "Analyze nvidia-smi -q and nvidia-smi nvlink --status from that host. If it has "
-                "no NVSwitch, turn MIG off first.",
-            )
+        self.found.failures.add_gap(
+            f"The file shows GPU {gpu.index} on {self.source.in_words} short of NVLinks, "
+            "and not whether MIG is the reason.",
+            "Analyze nvidia-smi -q and nvidia-smi nvlink --status from that host. If it has "
+            "no NVSwitch, turn MIG off first.",
+        )

@@ -71,7 +71,7 @@ _FOUND_ABSENT = re.compile(
 _FAILED_WITH = re.compile(
     r"""
     (?: error\b | exception\b | \bfail(?:ed|ure)\b | unable[ ]to | cannot | could[ ]not | returned
-      | (?<!\w) \[ (?: (?: [\d:.TZ -]* | CUDA | NVML | GPU | check ) [ ] )?
+      | (?<!\w) \[ (?!no[ ]) (?:[\w:. -]*[ ])? (?<!\bon[ ]) (?<!ignore[ ]) (?<!\bexpected[ ])
         (?:error|exception|failed|failure) \]
       | (?: NVML | NVMLError_\w+ | \bGPU[ ]?\d+ | assert
           | (?-i:\bcu(?:da)?[A-Z])\w+(?:\(\))? ) (?=:) )
