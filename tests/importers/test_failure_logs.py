@@ -94,6 +94,7 @@ ECC = "uncorrectable ECC error encountered"
         ("[Runtime Exception] CUDA_ERROR_ECC_UNCORRECTABLE", "Failed"),
         ("[CUDA Error] GPU is lost", "Failed"),
         ("Will fail if NVML reports GPU is lost", "Passed"),
+        (f"[injected error] {ECC}", "Inconclusive"),
         (f"[expected failure] {ECC}", "Inconclusive"),
         (f"dmesg has `{LOST}`", "Inconclusive"),
         ("TASK [gpu : Check for error: GPU is lost]", "Inconclusive"),

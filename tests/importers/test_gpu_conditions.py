@@ -154,6 +154,7 @@ DOUBTFUL = {
     "infoROM": "WARNING: infoROM is corrupted at gpu 0000:3B:00.0\n",
     "the device plugin's Xid": "health.go:159] XidCriticalError: Xid=79 on Device=GPU-0a1b\n",
     "dcgm-exporter's Xid": 'DCGM_FI_DEV_XID_ERRORS{gpu="3",Hostname="tray-03"} 149\n',
+    "from Prometheus' table": 'DCGM_FI_DEV_XID_ERRORS{gpu="3", job="dcgm"}\t119\n',
     "its count of an Xid": 'DCGM_EXP_XID_ERRORS_COUNT{gpu="3",xid="79"} 1\n',
     "its long line": f'DCGM_FI_DEV_XID_ERRORS{{err_code="119",err_msg="",a="{"x" * 999}"}} 119\n',
     "an Xid beside another node's": pdsh(
@@ -191,8 +192,6 @@ def test_what_may_be_a_fault_does_not_pass(analyze, text):
         'DCGM_FI_DEV_XID_ERRORS{gpu="0"} 0\nDCGM_FI_DEV_XID_ERRORS{gpu="1"} 31\n',
         "+ grep -c 'XidCriticalError: Xid=79' plugin.log\n",
         'DCGM_EXP_XID_ERRORS_COUNT{gpu="3",xid="79"} 0\n',
-        'DCGM_FI_DEV_XID_ERRORS{gpu="2"} 154\n'
-        "NVRM: Xid (PCI:0002:01:00): 154, changed from 0x1 to 0x0 (None)\n",
         "web-1  | npm ERR! code ENOENT |\n",
         query() + health("Warning", "Detected XID 13 for GPU 2"),
         "Volatile\nDRAM Uncorrectable : 0\nDRAM Uncorrectable : 5\n",

@@ -186,7 +186,6 @@ SOUND = {
     "MIG and DCGM's links": a100s(2) + dcgm_names(range(12)),
     "unused cards without rates": devinfo(*[UP] * 4)
     + devinfo(*[POLLING] * 4).replace("4129", "4123").replace("mlx5_", "mlx5_1"),
-    "GUIDs partly blanked": ibstat(UP, POLLING, UP, POLLING, per_card=2).replace("c0de", "xxxx"),
     "MIG in the list": listing(*["A100"] * 4) + MIG_DEVICE + links_off(3),
     "MIG on every GPU": a100s(*range(4)) + links_off(*range(4)),
     "HGX B200 with two rails": ibstatus(UP, UP, *[at(100)] * 4),
@@ -240,6 +239,7 @@ TROUBLED = [
     (a100s(3) + status.nvlink(TO_A_PEER, model=A100, links=12), "GPU 0", "turn MIG off"),
     (ibstat(*[at(100)] * 4, POLLING, POLLING), "mlx5_4", "cable"),
     (ibstat(*[UP] * 6, *[at(100)] * 4), "runs at 100", "cable"),
+    (re.sub("0x\\w+", "0x946dxxxxxxxxxx5c", ibstat(UP, POLLING)), "mlx5_1", "cable"),
     (ibstat(UP, UP, *[at(100)] * 4), "runs at 100", "cable"),
     (ibstat(*[UP, at(100)] * 4) + ibstat(*[UP] * 4, first=8, per_card=2), "at 100", "cable"),
     (ibstat(UP, UP, DISABLED, DISABLED) + ibstat(*[UP] * 4, model="M", first=4), "mlx5_2", "cable"),

@@ -80,6 +80,7 @@ PARTLY_LISTED = {
     "of the last GPU": nvlink({(3, 6): None}),
     "of every GPU": nvlink({(gpu, link): None for gpu in range(4) for link in (6, 7)}),
     "the last of every GPU": nvlink(links=16),
+    "by DCGM": link_status(UP, "UU__" + UP[4:]),
 }
 
 

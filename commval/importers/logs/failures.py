@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import product
 
 from commval.evidence.model import Fault, FaultKind, LoggedXid
 from commval.importers.input.host_labels import Source, SourceKind, quoted_source, unfolded
@@ -70,6 +70,15 @@ def _around(keywords: Sequence[str], line: str) -> Iterator[str]:
         start = first + _LONGEST_EXCERPT - _CONTEXT_BEFORE
 
 
+def _bare_xid(number: int, line: str) -> Fault:
+    return Fault(
+        kind=FaultKind.GAP,
+        message=f"A tool reports Xid {number} by its number alone, and it may be a fault.",
+        next_step="Analyze the kernel log of that GPU's node, in place of this line.",
+        log_excerpt=line,
+    )
+
+
 class Failures:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Fault] = {}
@@ -79,8 +88,8 @@ class Failures:
         """Apart by what they mean, so that no flood of harmless ones hides a fault."""
         self._first_writers: dict[str, str] = {}
         self._gap: Fault | None = None
-        self._relayed: dict[tuple[int, str], str] = {}
-        """The lines that give an Xid by its number alone, by that number and host."""
+        self._relayed: list[Fault] = []
+        """The first Xid that is given by its number alone."""
         self._notes: dict[str, str] = {}
         self.recognised = False
         """Whether any line was the driver's or one of its services'."""
@@ -113,8 +122,7 @@ class Failures:
                 # What a cut leaves of a Secret is found only at the start of a text.
                 self.note(routine.note, f"{routine.note}{'.' if is_cut else f': {line}'}")
         elif number := relayed_xid(line):
-            if len(self._relayed) < _MOST_XIDS:
-                self._relayed.setdefault((number, host), line)
+            self._relayed = self._relayed or [_bare_xid(number, line)]
         elif may_report_a_fault(line, hits):
             self.add_gap(*_IN_DOUBT, excerpt=line)
         else:
@@ -208,18 +216,7 @@ class Failures:
         `runs_failed`: a run's own result already accounts for its exit code.
         """
         unread = [fault for fault in self._known.values() if fault.cause == _SMI_UNREAD]
-        return [*self._failures(runs_ended, runs_failed), *unread, *islice(self._bare_xids(), 1)]
-
-    def _bare_xids(self) -> Iterator[Fault]:
-        logged = {(each.xid, node) for each in self.xids for node in (each.node, None)}
-        for (number, host), line in self._relayed.items():
-            if (number, host or None) not in logged:
-                yield Fault(
-                    kind=FaultKind.GAP,
-                    message=f"A tool reports Xid {number} without the driver's line that says why.",
-                    next_step="Analyze the kernel log of that GPU's node.",
-                    log_excerpt=line,
-                )
+        return [*self._failures(runs_ended, runs_failed), *unread, *self._relayed]
 
     def _failures(self, runs_ended: bool, runs_failed: bool) -> list[Fault]:
         """What has a known cause, or else the one line that says most."""

@@ -21,14 +21,14 @@ def all_show_the_fabric(machines: Sequence[Machine]) -> bool:
     return all(gpu.fabric for _, gpu in _gpus(machines))
 
 
-def _partly_listed(machines: Sequence[Machine], *, with_rates: bool) -> list[str]:
-    gpus = ((m, gpu) for m, gpu in _gpus(machines) if bool(gpu.rates) == with_rates)
+def _partly_listed(machines: Sequence[Machine], *, by_state: bool) -> list[str]:
+    gpus = ((m, gpu) for m, gpu in _gpus(machines) if gpu.lists_states == by_state)
     return [f"{m.host} GPU {gpu.index}" for m, gpu in gpus if m.unlisted(gpu) - m.missing(gpu)]
 
 
 def gaps(machines: Sequence[Machine]) -> Iterator[Fault]:
-    """A link that `nvlink --status` does not list was cut from the paste, or is dead."""
-    if cut := _partly_listed(machines, with_rates=True):
+    """A link that a list of states lacks was cut from the paste, or is dead."""
+    if cut := _partly_listed(machines, by_state=True):
         yield Fault(
             kind=FaultKind.GAP,
             message=f"The file shows only some links of {listed(cut)}. The others may be down.",
@@ -37,7 +37,7 @@ def gaps(machines: Sequence[Machine]) -> Iterator[Fault]:
 
 
 def notes(machines: Sequence[Machine]) -> Iterator[str]:
-    if cut := _partly_listed(machines, with_rates=False):
+    if cut := _partly_listed(machines, by_state=False):
         yield f"The file shows only some links of {listed(cut)}, so the others were not checked."
     if mig := [f"{m.host} GPU {g.index}" for m, g in _gpus(machines) if g.has_mig]:
         yield f"MIG is on for {listed(mig)}, which keeps a GPU from using NVLink."

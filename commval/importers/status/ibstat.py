@@ -48,7 +48,7 @@ class _Port:
 
     @property
     def guid(self) -> int | None:
-        """Its card's, if that is whole."""
+        """Its card's, unless someone blanked it out before sharing the file."""
         digits = self.card.removeprefix("0x").replace(":", "")
         return int(digits, 16) if re.fullmatch(r"[\da-f]+", digits) else None
 
@@ -121,8 +121,7 @@ def _for_jobs(ports: list[_Port]) -> list[_Port]:
     # Beside four to seven more, they may be slow ones of the eight rails.
     has_bridge = is_one_chip and not 8 <= sum(port.infiniband for port in ports) < 12
     return [
-        # People blank out GUIDs before they share a file.
-        port if re.fullmatch(r"[\da-fx:]+[\da-f]", port.card) else replace(port, card=port.adapter)
+        replace(port, card=port.adapter) if port.guid is None else port
         for port in ports
         if not (has_bridge and port in bridge) and not port.adapter.startswith("smi")
     ]

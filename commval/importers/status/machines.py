@@ -94,6 +94,11 @@ class GpuStatus:
         return max(counted, sum(not up for up in self.by_dcgm.values()))
 
     @property
+    def lists_states(self) -> bool:
+        """Whether a tool set out to list every link as up or down."""
+        return bool(self.rates or (self.by_dcgm and not self.links_implied))
+
+    @property
     def is_ampere(self) -> bool:
         return _AMPERE.search(self.name) is not None
 

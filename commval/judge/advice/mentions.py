@@ -71,7 +71,9 @@ _FOUND_ABSENT = re.compile(
 _FAILED_WITH = re.compile(
     r"""
     (?: error\b | exception\b | \bfail(?:ed|ure)\b | unable[ ]to | cannot | could[ ]not | returned
-      | (?<!\w) \[ (?!no[ ]) (?:[\w:. -]*[ ])? (?<!\bon[ ]) (?<!ignore[ ]) (?<!\bexpected[ ])
+      | (?<!\w) \[ (?!no[ ]) (?:[\w:. -]*[ ])?
+        (?<!\bon[ ]) (?<!after[ ]) (?<!ignore[ ]) (?<!\bexpected[ ])
+        (?<!ignored[ ]) (?<!injected[ ]) (?<!simulated[ ])
         (?:error|exception|failed|failure) \]
       | (?: NVML | NVMLError_\w+ | \bGPU[ ]?\d+ | assert
           | (?-i:\bcu(?:da)?[A-Z])\w+(?:\(\))? ) (?=:) )

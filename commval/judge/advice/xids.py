@@ -18,8 +18,8 @@ _LINE = re.compile(
 )
 # Kubernetes' device plugin and dcgm-exporter, which give only the number.
 _RELAYED = re.compile(
-    r"(?:XidCriticalError: Xid=|DCGM_FI_DEV_XID_ERRORS(?:\{[^{}]{0,900}\})? "
-    r'|[{,]err_code="(?=\d+",err_msg=)|[{,]xid="(?=[^{}]{0,900}\} [1-9]))([1-9]\d{0,3})\b'
+    r"(?:XidCriticalError: Xid=|DCGM_FI_DEV_XID_ERRORS(?:\{[^{}]{0,900}\})?\s"
+    r'|[{,]err_code="(?=\d+",err_msg=)|[{,] ?xid="(?=[^{}]{0,900}\}\s[1-9]))([1-9]\d{0,3})\b'
 )
 _LINK = re.compile(r"\b[Ll]ink (\d\d?)\b")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,4})\b")
