@@ -10,7 +10,7 @@ from commval.importers.logs.routine import ROUTINES, match_routine
 from commval.judge import match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.advice.mentions import reported
 from commval.judge.advice.signatures import may_report_a_fault, signatures
-from commval.judge.advice.xids import relayed_xid
+from commval.judge.advice.xids import RELAYED_KEYWORDS, relayed_xid
 from commval.judge.words import clipped
 from commval.report.model import FindingKind
 
@@ -40,9 +40,7 @@ _IN_DOUBT = (
 )
 _XID = "xid ("
 _ROUTINE = tuple(word for row in ROUTINES for word in row.keywords)
-_KEYWORDS = sorted(
-    {*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID, "xid=", "_xid_errors", ",err_msg="}
-)
+_KEYWORDS = sorted({*signature_keywords(), *_SYMPTOMS, *_ROUTINE, _XID, *RELAYED_KEYWORDS})
 _LONGEST_WORDS = {keyword: max(keyword.split(), key=len) for keyword in _KEYWORDS}
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 # A rank knows its host better than whatever collected its output.
@@ -121,7 +119,7 @@ class Failures:
             if routine.note:
                 # What a cut leaves of a Secret is found only at the start of a text.
                 self.note(routine.note, f"{routine.note}{'.' if is_cut else f': {line}'}")
-        elif number := relayed_xid(line):
+        elif RELAYED_KEYWORDS.intersection(hits) and (number := relayed_xid(line)):
             self._relayed = self._relayed or [_bare_xid(number, line)]
         elif may_report_a_fault(line, hits):
             self.add_gap(*_IN_DOUBT, excerpt=line)

@@ -53,23 +53,34 @@ class Mig(Parser):
         # Without an NVSwitch, each GPU also loses its links to those in MIG mode.
         to_peers = _LINKS_TO_A_PEER * (with_mig or 1) if len(gpus) == _GPUS_OF_A_MESH else None
         for gpu in gpus:
-            # In the matrix, a GPU in MIG mode reaches no peer, and its peers do not reach it.
-            if gpu.up_in_matrix == 0 and not (gpu.has_mig is False and some_linked):
-                gpu.up_in_matrix = None
-                if not gpu.has_mig:
-                    self._doubt(gpu)
-            if gpu.is_ampere and gpu.rates and not gpu.has_mig:
-                rates = list(gpu.rates[-1].values())
-                all_down = all(rate == DOWN for rate in rates)
-                if (all_down and gpu.has_mig is None) or rates.count(DOWN) == to_peers:
-                    gpu.rates = []
-                    self._doubt(gpu)
-            if _may_be_ampere(gpu) and not (gpu.has_mig and gpu.is_ampere):
-                down, some_up = gpu.down_by_dcgm, gpu.up_by_dcgm or any(gpu.by_dcgm.values())
-                all_down = down in (_A800_LINKS, A100_LINKS) and not some_up
-                if (all_down and gpu.has_mig is not False) or down == to_peers:
-                    gpu.by_dcgm, gpu.up_by_dcgm = {}, None
-                    self._doubt(gpu)
+            self._excuse_matrix(gpu, some_linked=some_linked)
+            self._excuse_rates(gpu, to_peers)
+            self._excuse_dcgm(gpu, to_peers)
+
+    def _excuse_matrix(self, gpu: GpuStatus, *, some_linked: bool) -> None:
+        """In `topo -m`, a GPU in MIG mode reaches no peer, and its peers do not reach it."""
+        if gpu.up_in_matrix == 0 and not (gpu.has_mig is False and some_linked):
+            gpu.up_in_matrix = None
+            if not gpu.has_mig:
+                self._doubt(gpu)
+
+    def _excuse_rates(self, gpu: GpuStatus, to_peers: int | None) -> None:
+        if not (gpu.is_ampere and gpu.rates) or gpu.has_mig:
+            return
+        rates = list(gpu.rates[-1].values())
+        all_down = all(rate == DOWN for rate in rates)
+        if (all_down and gpu.has_mig is None) or rates.count(DOWN) == to_peers:
+            gpu.rates = []
+            self._doubt(gpu)
+
+    def _excuse_dcgm(self, gpu: GpuStatus, to_peers: int | None) -> None:
+        if not _may_be_ampere(gpu) or (gpu.has_mig and gpu.is_ampere):
+            return
+        down, some_up = gpu.down_by_dcgm, gpu.up_by_dcgm or any(gpu.by_dcgm.values())
+        all_down = down in (_A800_LINKS, A100_LINKS) and not some_up
+        if (all_down and gpu.has_mig is not False) or down == to_peers:
+            gpu.by_dcgm, gpu.up_by_dcgm = {}, None
+            self._doubt(gpu)
 
     def _doubt(self, gpu: GpuStatus) -> None:
         self.found.failures.add_gap(

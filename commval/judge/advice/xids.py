@@ -21,6 +21,8 @@ _RELAYED = re.compile(
     r"(?:XidCriticalError: Xid=|DCGM_FI_DEV_XID_ERRORS(?:\{[^{}]{0,900}\})?\s"
     r'|[{,]err_code="(?=\d+",err_msg=)|[{,] ?xid="(?=[^{}]{0,900}\}\s[1-9]))([1-9]\d{0,3})\b'
 )
+RELAYED_KEYWORDS = frozenset({"xid=", "_xid_errors", ",err_msg="})
+"""One of them is in the lower case of every such line."""
 _LINK = re.compile(r"\b[Ll]ink (\d\d?)\b")
 _CAUSE = re.compile(r"caused by previous Xid (\d{1,4})\b")
 _REGISTERS = re.compile(r"[Ll]ink -?\d\d? ?\(((?:0x[\da-fA-F]{1,8}\b,? ?)+)")
