@@ -7,6 +7,7 @@ from commval.evidence.nccl_log import NcclLog
 from commval.importers.input.host_labels import is_placeholder
 from commval.importers.model.runs import CopyRun, Device, Sweep, ToolRun
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
+from commval.importers.status.gpu_lists import GpuLists
 from commval.importers.status.machines import Machine
 
 
@@ -50,6 +51,8 @@ class Group:
 class Contents(Group):
     """A whole file, before it is divided into groups."""
 
+    gpu_lists: list[tuple[str, GpuLists]] = field(default_factory=list)
+    """Each with the label of its host."""
     has_status: bool = False
     """Whether it holds a status dump or a log that we know, even one that shows nothing."""
     has_report: bool = False

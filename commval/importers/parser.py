@@ -1,5 +1,6 @@
 """What every importer is, and where it puts what it reads. reader.py lists them."""
 
+from collections import defaultdict
 from typing import Any, TypeVar, cast
 
 from commval.errors import InputError
@@ -7,6 +8,7 @@ from commval.evidence.nccl_log import NcclLog
 from commval.importers.input.host_labels import Source
 from commval.importers.logs.failures import Failures
 from commval.importers.model.runs import Runs
+from commval.importers.status.gpu_lists import GpuLists
 from commval.importers.status.machines import Machines
 
 _MOST_PARSERS = 20_000
@@ -61,6 +63,7 @@ class Found:
         self.runs = Runs()
         self.failures = Failures()
         self.machines = Machines()
+        self.gpu_lists: dict[Source, GpuLists] = defaultdict(GpuLists)
         self.log: NcclLog | None = None
         self.has_report = False
         """Whether some of the file is a status tool's."""

@@ -1,15 +1,19 @@
 """Divides a file into groups: runs by their GPUs, and logs and dumps by their hosts."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from itertools import chain
 
 from commval.evidence.model import Fault
 from commval.importers import copies
 from commval.importers.groups import Contents, Group, is_nameless
+from commval.importers.input.host_labels import unfolded
 from commval.importers.logs.failures import NOT_READ
 from commval.importers.model import caveats
 from commval.importers.model.runs import ToolRun
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
+from commval.importers.status.gpu_lists import missing_gpus
 from commval.judge import recognised
 from commval.judge.advice.signatures import signatures
 
@@ -44,13 +48,24 @@ class Placement:
         self.rest.bystanders = list(self._ran_in) if contents.xids else []
         hosts = [*self.rest.nodes, *(xid.node or "" for xid in contents.xids)]
         self.homes = {host: self._homes(host) for host in hosts}
-        for failure in contents.failures:
+        for failure in (*contents.failures, *self._missing_gpus(contents)):
             self._place(recognised(failure))
         (tables[0] if tables else self.rest).log = contents.log
         for group in (*tables, self.rest):
             group.pods = contents.pods
         for group in tables or [self.rest]:
             group.notes += contents.notes
+
+    def _missing_gpus(self, contents: Contents) -> Iterator[Fault]:
+        tested: Counter[str] = Counter()
+        for table in self.tables:
+            tested |= Counter(host for host, _ in {(e.host, e.gpu) for e in table.devices})
+        lists = [
+            (self._name(host), each)
+            for label, each in contents.gpu_lists
+            for host in unfolded(label) or [UNNAMED_HOST]
+        ]
+        return missing_gpus(lists, tested)
 
     def _name(self, host: str) -> str:
         """As the tables spell it. A short name stands for a full one, but two full ones differ."""

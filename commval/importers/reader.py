@@ -135,6 +135,7 @@ class _Reader:
             log=found.log,
             xids=found.failures.xids,
             machines=machines,
+            gpu_lists=[(source.host, each) for source, each in found.gpu_lists.items()],
             notes=found.failures.notes,
             has_status=found.has_report or found.failures.recognised,
             has_report=found.has_report,

@@ -16,7 +16,6 @@ from commval.report.model import FindingKind
 
 NOT_READ = "status-not-read"
 """The cause for status that may show a fault, and could not be read."""
-_SMI_UNREAD = "smi-unread"
 _MOST_FAILURES = 1024
 _MOST_HOSTS = 4096
 _MOST_XIDS = 8192
@@ -45,6 +44,7 @@ _LONGEST_WORDS = {keyword: max(keyword.split(), key=len) for keyword in _KEYWORD
 _HOST = r"([A-Za-z0-9][\w.-]{0,252})"
 # A rank knows its host better than whatever collected its output.
 _RANKS_HOST = re.compile(rf"^{_HOST}(?:: Test |:\d+:\d+ \[)| on {_HOST}, rank = \d")
+_ABOUT_HOSTS = re.compile(r"(?:pdsh@\S{1,253}|clush): ([\w.,\[\]-]{1,1000})")
 
 
 def keywords_in(lines: list[str]) -> list[str]:
@@ -134,6 +134,8 @@ class Failures:
     def _host(self, line: str, source: Source, *, of_xid: bool) -> str:
         if found := _RANKS_HOST.search(line):
             return found[1] or found[2]
+        if found := _ABOUT_HOSTS.match(line):
+            return found[1]
         source = quoted_source(line, source)
         if source.kind is not SourceKind.TASK:
             return source.host
@@ -190,8 +192,9 @@ class Failures:
                 )
             fault = self._known[key]
             excerpt = f"{fault.log_excerpt}\n{line}"
-            # A parser's own lines each name another part.
-            is_new = any(each not in fault.gpus for each in named) or not signature.keywords
+            # A parser's own lines, and those of checks without an answer, each name another part.
+            stands_alone = not signature.keywords or signature.explains_nothing
+            is_new = stands_alone or any(each not in fault.gpus for each in named)
             if (
                 is_new
                 and line not in (fault.log_excerpt or "")
@@ -209,17 +212,19 @@ class Failures:
                 del self._known[key]
 
     def faults(self, *, runs_ended: bool, runs_failed: bool) -> list[Fault]:
-        """What went wrong, and then the GPUs' states that are in doubt, which explain nothing.
+        """What went wrong, and then the checks that left a doubt, which explain nothing.
 
         `runs_failed`: a run's own result already accounts for its exit code.
         """
-        unread = [fault for fault in self._known.values() if fault.cause == _SMI_UNREAD]
+        unread = [self._known[key] for key in self._known if signatures()[key[0]].explains_nothing]
         return [*self._failures(runs_ended, runs_failed), *unread, *self._relayed]
 
     def _failures(self, runs_ended: bool, runs_failed: bool) -> list[Fault]:
         """What has a known cause, or else the one line that says most."""
         table = signatures()
-        known = {key: fault for key, fault in self._known.items() if key[0] != _SMI_UNREAD}
+        known = {
+            key: fault for key, fault in self._known.items() if not table[key[0]].explains_nothing
+        }
         if causes := [known[key] for key in known if table[key[0]].kind is not FindingKind.CRASH]:
             return causes
         # The rest is what bystanders say, of which the table lists the most telling first.

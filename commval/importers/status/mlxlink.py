@@ -11,6 +11,7 @@ from commval.importers.status.bug_report import BugReport
 from commval.judge.words import listed
 
 _HEADING = "Operational Info"
+_NOT_OPENED = '-E- Failed to open device: "'
 _COMMAND = (
     r"(?:\S++ ){0,4}(?:[\w/.-]{0,80}/)?(?:mlx|mst)link "
     r"(?:\S++ ){0,8}?(?:-d|--device)[ =]([\w/:.-]{1,80})"
@@ -29,7 +30,7 @@ class Mlxlink(Parser):
     programs = "mlxlink"
     opening = (
         rf"{_HEADING}\s*$|(?:Status Opcode|(?:Effective|Raw) Physical BER|Symbol BER|{_DROPS}) +:"
-        rf"|Recommendation {{12,}}:|{_COMMAND}"
+        rf"|Recommendation {{12,}}:|{_COMMAND}|{_NOT_OPENED}"
     )
     json_keys = frozenset({"result"})
 
@@ -51,7 +52,10 @@ class Mlxlink(Parser):
             self.finish()
             self._device, self._may_be_spare = command[1], self._is_in_a_bug_report()
             return False
-        if self._device and line.startswith("-E- ") and not (self._shown or self._may_be_spare):
+        if line.startswith(_NOT_OPENED) and self._shown:
+            self.finish()
+        is_own_error = line.startswith("-E- " if self._device else _NOT_OPENED) and not self._shown
+        if is_own_error and not self._is_in_a_bug_report():
             self.found.failures.add_gap(
                 f"mlxlink could not read {self._link}: {line}",
                 "Run it as root, with a device that ibv_devices or mst status lists.",

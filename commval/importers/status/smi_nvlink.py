@@ -60,6 +60,7 @@ class SmiNvlink(Parser):
         if heading := _GPU.match(line):
             self.finish()
             gpu = self.found.machines.gpu(self.source, int(heading[1]), heading[3])
+            self.found.gpu_lists[self.source].add(gpu.index, heading[2])
             if self._gpu and self._rates:
                 self._gpu.listed_whole = not self._cut and gpu.index > self._gpu.index
             gpu.name, gpu.numbered = heading[2], True

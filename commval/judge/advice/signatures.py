@@ -35,6 +35,10 @@ class Signature(Model):
     """Whether a fault at the far end of its GPUs' links causes it too."""
     aftermath: bool = False
     """Whether a GPU or a link that has failed causes it too, in whatever starts afterwards."""
+    explains_nothing: bool = False
+    """Whether it only says that a check gave no answer, and so hides no other failure."""
+    keeps_links_down: bool = False
+    """Whether a healthy HGX node that reports it may have no link up."""
 
     def gpus_in(self, text: str) -> list[list[int]]:
         """For each of its messages in `text` that names GPUs, their numbers."""

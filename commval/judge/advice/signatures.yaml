@@ -215,6 +215,7 @@
   pattern: 'system not yet initialized|(?P<error>CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady)|Fabric State is (?:Not Started|In Progress)|Fabric Manager \(Cluster UUID.{0,120}\): training (?:not started|in progress)'
   kind: SetupError
   aftermath: true
+  keepsLinksDown: true
   message: The fabric manager is not running, or has not finished.
   nextStep: Start nvidia-fabricmanager, in the driver's version, or check the rack's NVLink management service. Then run again.
 
@@ -222,6 +223,7 @@
   keywords: [interface version]
   pattern: 'driver interface version \S{1,20} do(?:es)?n''t match'
   kind: SetupError
+  keepsLinksDown: true
   message: The fabric manager's version is not the driver's, so it does not start.
   nextStep: Install the fabric manager in exactly the loaded driver's version, or reboot if the driver was just updated.
 
@@ -229,6 +231,7 @@
   keywords: [nothing_to_do]
   pattern: 'NVSwitch.{0,120}NV_WARN_NOTHING_TO_DO'
   kind: SetupError
+  keepsLinksDown: true
   message: The fabric manager found no NVSwitch.
   nextStep: A machine without its own NVSwitch, such as a GB200 tray, needs no fabric manager, so disable it. Otherwise check that lspci shows the switches.
 
@@ -236,6 +239,7 @@
   keywords: [fabric manager, fabricmanager]
   pattern: 'Failed to start .{0,40}NVIDIA fabric manager|nvidia-fabricmanager.service: Failed with'
   kind: Crash
+  keepsLinksDown: true
   message: The fabric manager did not start.
   nextStep: Read the lines before this one, or /var/log/fabricmanager.log. The usual cause is a fabric manager of another version than the driver.
 
@@ -369,12 +373,20 @@
   nextStep: Stop whatever else uses the GPUs. If nothing does, look for Xid errors in the node's kernel log.
 
 - name: no-gpu
-  keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus, device ordinal, no devices were found]
-  pattern: 'no CUDA-capable device|(?P<error>CUDA_ERROR_NO_DEVICE)|Duplicate GPU detected|Invalid number of GPUs|invalid device ordinal|No devices were found'
+  keywords: [cuda-capable, no_device, duplicate gpu, invalid number of gpus, device ordinal]
+  pattern: 'no CUDA-capable device|(?P<error>CUDA_ERROR_NO_DEVICE)|Duplicate GPU detected|Invalid number of GPUs|invalid device ordinal'
   kind: SetupError
   aftermath: true
   message: A rank had no GPU of its own.
   nextStep: Give the job one GPU for each rank, and check that the container can see them. Where nvidia is not the default container runtime, set spec.runtimeClassName.
+
+- name: no-gpu-listed
+  keywords: [no devices were found]
+  pattern: 'No devices were found'
+  kind: SetupError
+  aftermath: true
+  message: nvidia-smi found no GPU.
+  nextStep: On a host, read the NVRM lines of the kernel log, and check that lspci shows the GPUs. In a container, request GPUs, and set spec.runtimeClassName where nvidia is not the default runtime.
 
 - name: out-of-memory
   keywords: [out_of_memory, out of memory, oomkilled]
@@ -511,8 +523,26 @@
   keywords: ['err! ', inforom is, unknown error, ' not found', ': timeout']
   pattern: '\|(?: {0,30}(?:N/A|/|P\d\d?|\d{1,6}(?:[%CW]|MiB))){0,5} {0,40}ERR! [^|]{0,60}\||WARNING: infoROM is corrupted at gpu|(?:GPU Recovery Action|HW [\w ]{0,12}Slowdown|[SD]RAM Uncorrectable[\w -]{0,20}|Remapped Rows|Pending|Remapping Failure Occurred|Reset Required|Clocks (?:Event|Throttle) Reasons|ECC Errors) {1,60}: \[?(?:Unknown Error|(?:Function )?Not Found|Timeout)'
   kind: NotTested
+  explainsNothing: true
   message: nvidia-smi could not read a GPU's state.
   nextStep: Look for Xids in the node's kernel log. Reset the GPU or reboot, and run nvidia-smi -q again.
+
+- name: dcgm-not-run
+  keywords: ['error: unable to', 'error: diagnostic c', health watches not, error updating the]
+  pattern: 'Error: (?:[Uu]nable to (?:connect to host engine|start an embedded host engine|initialize DCGM|complete diagnostic|(?:check|get) health watches|retrieve NvLink link|retreive latest value|add (?:a|watch for) nvlink|get chip architecture)|Diagnostic (?:could not be run|can only be performed)|Health watches not enabled)|Error Updating the nvlink error count'
+  kind: NotTested
+  explainsNothing: true
+  message: dcgmi could not run its check.
+  nextStep: Mend what it names, and run it again. It needs nv-hostengine, and health -c needs health -s a first.
+
+# Exit code 1 is left out, since grep gives it on every healthy host that is searched for Xids.
+- name: host-gave-no-answer
+  keywords: [pdsh@, 'clush: ']
+  pattern: '(?:pdsh@\S{1,253}|clush): \S{1,900}(?: \(\d{1,6}\))?: (?:command timeout|connect\b|(?:\w{1,16} )?(?:killed by signal \d+|exited with exit code (?!1\b)\d+))'
+  kind: NotTested
+  explainsNothing: true
+  message: A command did not succeed on every host, so the file may lack a host's fault.
+  nextStep: Run it again on the hosts named. If nvidia-smi hangs on one, analyze its kernel log.
 
 # The status readers take these lines first, so here they were not understood, and may hide a fault.
 - name: status-not-read

@@ -8,6 +8,7 @@ from statistics import median_high
 from commval.baselines.gpus import nvlink_of
 from commval.evidence.model import Aspect, GpuHealth
 from commval.judge.checks.fabric import started_late, still_starting
+from commval.judge.checks.faults import cause_of
 from commval.judge.checks.switch_side import blame_links
 from commval.judge.model.fact import Fact, Figures, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation
@@ -41,7 +42,10 @@ def check_links(run: GroupRun) -> Iterator[Observation]:
             yield fact("no-nvlink", run.health_keys).excusing(run.everything)
         return
     full = _fitted(run, readings)
-    yield from _links_down(run, readings, full)
+    untrained = _without_fabric_manager(run)
+    yield from _links_down(
+        run, {g: e for g, e in readings.items() if g.node not in untrained}, full
+    )
     yield from _slow_links(run, last)
     if unused := [gpu for gpu, e in last.items() if full[gpu] <= len(_active(e)) < len(e.links)]:
         yield Note(
@@ -57,6 +61,14 @@ def gpus_short_of_links(run: GroupRun) -> set[Part]:
 
 def _active(reading: GpuHealth) -> set[int]:
     return {link.link for link in reading.links if link.active}
+
+
+def _without_fabric_manager(run: GroupRun) -> set[str]:
+    """The HGX nodes that have no link up, and whose fabric manager is not there to bring one up."""
+    faults = (e for e in run.all_faults if (cause := cause_of(e)) and cause.keeps_links_down)
+    nodes = {node for each in faults for node in each.nodes or run.roster.nodes_of(each.ranks)}
+    linked = {gpu.node for gpu, pair in run.links.items() if any(map(_active, pair))}
+    return (nodes & run.hgx_nodes) - linked
 
 
 def _unlisted(run: GroupRun) -> Iterator[Observation]:
