@@ -15,6 +15,7 @@ from commval.importers.groups import Contents, Group
 from commval.importers.outputs import Expectations, tool_output
 from commval.importers.placement import Placement
 from commval.importers.reader import read_printed
+from commval.importers.status.gpu_lists import longest
 from commval.importers.status.machines import Machine
 
 
@@ -37,14 +38,15 @@ def read_command(plan: Plan, workload: WorkloadPlan, printed: Sequence[Printed])
     # Status reports are judged together: what all nodes show is no one tray's fault.
     rest = Group()
     names = _names(printed)
-    for job in jobs:
-        # The first process last: NCCL's log belongs to the table that follows it.
-        contents = read_printed(((each.node, each.text) for each in reversed(job)), names)
+    # The first process last: NCCL's log belongs to the table that follows it.
+    read = [read_printed(((each.node, each.text) for each in reversed(job)), names) for job in jobs]
+    most_gpus = longest(each for contents in read for _, each in contents.gpu_lists)
+    for job, contents in zip(jobs, read, strict=True):
         contents.log = None  # Without a table, NCCL's log shows no test.
         if too_few := _drop_partial_runs(contents, len(job)):
             rest.failures.append(too_few)
         _name_nodes(contents, job, names)
-        placed = Placement(contents)
+        placed = Placement(contents, most_gpus)
         tables += placed.tables
         rest.failures += placed.rest.failures
         rest.xids += placed.rest.xids

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from commval.evidence.model import Fault, LoggedXid
+from commval.evidence.model import Fault, FaultKind, LoggedXid
 from commval.evidence.nccl_log import NcclLog
 from commval.importers.input.host_labels import is_placeholder
 from commval.importers.model.runs import CopyRun, Device, Sweep, ToolRun
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
 from commval.importers.status.gpu_lists import GpuLists
 from commval.importers.status.machines import Machine
+from commval.judge.advice.signatures import signatures
 
 
 @dataclass
@@ -40,6 +41,12 @@ class Group:
     def nodes(self) -> list[str]:
         """The hosts of its dumps or of its GPUs."""
         return list(dict.fromkeys(each.host for each in self.machines or self.devices))
+
+    @property
+    def causes(self) -> list[Fault]:
+        """The failures that may say why a run ended or avoided NVLink."""
+        mute = {name for name, row in signatures().items() if row.explains_nothing}
+        return [e for e in self.failures if e.kind is not FaultKind.GAP and e.cause not in mute]
 
     @property
     def logged_hosts(self) -> list[str]:

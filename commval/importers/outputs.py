@@ -59,7 +59,7 @@ def tool_output(
         workload.faults += [each for each in handicaps if each not in workload.faults]
         if group.ran_alone:
             workload.faults.append(caveats.RAN_ALONE)
-        elif one_clique is None and not group.failures:
+        elif one_clique is None and not group.causes:
             workload.faults.append(caveats.UNEXPLAINED_PATH)
     plan = _plan(name, group, workloads, expected, one_clique=bool(one_clique))
     guessed = expected.one_clique is None and not any(s.log.clique_size for s in group.sweeps)
@@ -75,10 +75,10 @@ def tool_output(
 
 
 def _workloads(group: Group) -> list[Workload]:
-    workloads = [sweeps.sweep_workload(sweep, group.failures) for sweep in group.sweeps]
+    workloads = [sweeps.sweep_workload(sweep, group.causes) for sweep in group.sweeps]
     for run in group.copy_runs:
-        workloads += copies.copy_workloads(run, group.failures)
-    if group.log and not group.runs and not group.failures:
+        workloads += copies.copy_workloads(run, group.causes)
+    if group.log and not group.runs and not group.causes:
         workloads.append(sweeps.log_workload(group.log))
     return workloads
 
@@ -178,7 +178,7 @@ def _notes(group: Group) -> Iterator[str]:
         if log.mnnvl is not None:
             clique = f", a clique of {log.clique_size}" if log.mnnvl and log.clique_size else ""
             yield f"NCCL's log shows MNNVL {int(log.mnnvl)}{clique}."
-        if log.warnings and not group.failures:
+        if log.warnings and not group.causes:
             yield f"NCCL warned: {log.warnings[0]}"
     if caveats.share_a_gpu(group.devices):
         yield "Ranks shared a GPU, so this says little about NVLink."

@@ -13,7 +13,7 @@ from commval.importers.logs.failures import NOT_READ
 from commval.importers.model import caveats
 from commval.importers.model.runs import ToolRun
 from commval.importers.nvbandwidth.testcases import UNNAMED_HOST
-from commval.importers.status.gpu_lists import missing_gpus
+from commval.importers.status.gpu_lists import Longest, longest, missing_gpus
 from commval.judge import recognised
 from commval.judge.advice.signatures import signatures
 
@@ -22,7 +22,8 @@ _ADDRESS = re.compile(r"[\d.]+")
 
 
 class Placement:
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, most_gpus: Longest | None = None) -> None:
+        """`most_gpus`: what like hosts list, if some of them are not in `contents`."""
         self.tables = tables = _gather(contents)
         self._all_read = not any(each.cause == NOT_READ for each in contents.failures)
         self._ran_in: dict[str, list[int]] = {}
@@ -48,7 +49,7 @@ class Placement:
         self.rest.bystanders = list(self._ran_in) if contents.xids else []
         hosts = [*self.rest.nodes, *(xid.node or "" for xid in contents.xids)]
         self.homes = {host: self._homes(host) for host in hosts}
-        for failure in (*contents.failures, *self._missing_gpus(contents)):
+        for failure in (*contents.failures, *self._missing_gpus(contents, most_gpus)):
             self._place(recognised(failure))
         (tables[0] if tables else self.rest).log = contents.log
         for group in (*tables, self.rest):
@@ -56,7 +57,7 @@ class Placement:
         for group in tables or [self.rest]:
             group.notes += contents.notes
 
-    def _missing_gpus(self, contents: Contents) -> Iterator[Fault]:
+    def _missing_gpus(self, contents: Contents, most: Longest | None) -> Iterator[Fault]:
         tested: Counter[str] = Counter()
         for table in self.tables:
             tested |= Counter(host for host, _ in {(e.host, e.gpu) for e in table.devices})
@@ -65,7 +66,7 @@ class Placement:
             for label, each in contents.gpu_lists
             for host in unfolded(label) or [UNNAMED_HOST]
         ]
-        return missing_gpus(lists, tested)
+        return missing_gpus(lists, tested, most or longest(each for _, each in lists))
 
     def _name(self, host: str) -> str:
         """As the tables spell it. A short name stands for a full one, but two full ones differ."""

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.importers.outputs import table
-from tests.importers.status_outputs import nvlink, pdsh
+from tests.importers.status_outputs import diag, nvlink, pdsh
+from tests.importers.test_command_output import judged
 from tests.importers.test_other_tools import mlxlink
 from tests.judge.builders import outline
 
@@ -66,12 +67,30 @@ def test_fewer_by_design_pass(analyze, text):
     assert analyze(text).verdict == "Passed"
 
 
-def test_a_host_without_an_answer_hides_no_crash(analyze):
-    crash = "tray-03: Segmentation fault\npdsh@head: tray-03: ssh exited with exit code 139\n"
-    assert outline(analyze(crash)) == ["Crash group", "NotTested group"]
+@pytest.mark.parametrize(
+    "no_answer",
+    [
+        "pdsh@head: tray-03: ssh exited with exit code 139\n",
+        "Error: Health watches not enabled. Please enable watches.\n",
+        NOT_OPENED,
+        pdsh(other_1=tray(4), other_2=tray(3)),
+    ],
+    ids=["pdsh", "dcgmi", "mlxlink", "a short list"],
+)
+@pytest.mark.parametrize(
+    "trouble",
+    ["tray-03: Segmentation fault\n", diag("Memory", "Fail - All"), table().partition("# Out")[0]],
+    ids=["crash", "diag", "cut off"],
+)
+def test_it_hides_no_other_finding(analyze, trouble, no_answer):
+    alone, beside = (
+        {each.message for each in analyze(text).findings} for text in (trouble, trouble + no_answer)
+    )
+    assert alone < beside
 
 
-MISMATCH = "GPU driver interface version 550.1 don't match with driver version 550.2\n"
+MISMATCH = "GPU driver interface version 550.1 don\u2019t match with driver version 550.2\n"
+STARTED = "Started nvidia-fabricmanager.service - NVIDIA fabric manager service.\n"
 NOT_STARTED = "Failed to start NVIDIA fabric manager service.\n"
 
 
@@ -84,12 +103,14 @@ def without_links(model, gpus):
     [
         (without_links("NVIDIA B200", 8) + MISMATCH, "", []),
         (without_links("NVIDIA B200", 8) + NOT_STARTED, "", []),
+        (without_links("NVIDIA B200", 8) + NOT_STARTED, MISMATCH, []),
         (without_links("NVIDIA B200", 8), "", ["node-2"]),
         (without_links("NVIDIA B200", 8), MISMATCH, ["node-2"]),
+        (without_links("NVIDIA B200", 8) + NOT_STARTED + STARTED, "", ["node-2"]),
         (nvlink({(1, 3): "<inactive>"}, **B200) + MISMATCH, "", ["node-2"]),
         (without_links("NVIDIA GB200", 4) + NOT_STARTED, "", ["node-2"]),
     ],
-    ids=["mismatch", "not started", "no reason", "another's", "one link", "a tray needs none"],
+    ids=["mismatch", "failed", "both", "no reason", "another's", "mended", "one link", "a tray"],
 )
 def test_a_node_without_its_fabric_manager_is_not_blamed_for_having_no_link(
     analyze, second, third, blamed
@@ -98,3 +119,9 @@ def test_a_node_without_its_fabric_manager_is_not_blamed_for_having_no_link(
     group = analyze(pdsh(node_1=healthy, node_2=second, node_3=healthy + third))
     assert [suspect.node for each in group.findings for suspect in each.suspects] == blamed
     assert group.verdict == ("Failed" if blamed else "Inconclusive")
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(4, "Passed"), (3, "Inconclusive")])
+def test_the_nodes_of_a_command_are_compared(count, verdict):
+    printed = {0: nvlink(machine="a"), 1: nvlink(gpus=range(count), machine="b")}
+    assert judged(printed, "perNode", nodes=2).verdict == verdict

@@ -222,11 +222,12 @@ class Failures:
     def _failures(self, runs_ended: bool, runs_failed: bool) -> list[Fault]:
         """What has a known cause, or else the one line that says most."""
         table = signatures()
-        known = {
-            key: fault for key, fault in self._known.items() if not table[key[0]].explains_nothing
-        }
+        known = {key: e for key, e in self._known.items() if not table[key[0]].explains_nothing}
         if causes := [known[key] for key in known if table[key[0]].kind is not FindingKind.CRASH]:
-            return causes
+            # A fabric manager that did not start is no bystander, on a host that says no more.
+            named = {node for each in causes for node in each.nodes}
+            stopped = (known[key] for key in known if table[key[0]].keeps_links_down)
+            return causes + [each for each in stopped if not named.issuperset(each.nodes)]
         # The rest is what bystanders say, of which the table lists the most telling first.
         if known:
             return [known[min(known, key=lambda key: list(table).index(key[0]))]]

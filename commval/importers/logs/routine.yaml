@@ -18,6 +18,10 @@
   pattern: 'Successfully configured all the available'
   clears: [fabric-manager-version, fabric-manager-no-switch, fabric-manager-failed, switch-training]
 
+- keywords: [nvidia fabric manager service]
+  pattern: 'Started (?:\S{1,40} - )?NVIDIA fabric manager service'
+  clears: [fabric-manager-failed]
+
 - keywords: [connection established to]
   pattern: 'Connection established to (?:all nodes|node .{0,120}times connected: (?:[2-9]|\d\d))'
   clears: [imex-node-lost, imex-config]

@@ -1,7 +1,7 @@
 """How many GPUs nvidia-smi lists on each host. One that has dropped off is simply left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -28,12 +28,22 @@ class GpuLists:
         return {n for n in range(2, len(reaching)) if reaching[n - 1] > reaching[n]}
 
 
-def missing_gpus(lists: list[tuple[str, GpuLists]], tested: Mapping[str, int]) -> Iterator[Fault]:
+Longest = Mapping[frozenset[str], int]
+
+
+def longest(lists: Iterable[GpuLists]) -> Longest:
+    """The most GPUs that any host lists, by their models."""
+    most: dict[frozenset[str], int] = defaultdict(int)
+    for each in lists:
+        most[each.models] = max([most[each.models], *each.lengths()])
+    return most
+
+
+def missing_gpus(
+    lists: Iterable[tuple[str, GpuLists]], tested: Mapping[str, int], most: Longest
+) -> Iterator[Fault]:
     """Hosts that list fewer GPUs than ran there, or than they or their like list elsewhere."""
     boards = [(host, each) for host, each in lists if not any(map(lacks_switch, each.models))]
-    most: dict[frozenset[str], int] = defaultdict(int)
-    for _, each in boards:
-        most[each.models] = max([most[each.models], *each.lengths()])
     short: dict[tuple[int, int], list[str]] = defaultdict(list)
     for host, each in boards:
         ran = tested.get(host, 0)
@@ -45,7 +55,7 @@ def missing_gpus(lists: list[tuple[str, GpuLists]], tested: Mapping[str, int]) -
         yield Fault(
             kind=FaultKind.GAP,
             message=f"nvidia-smi lists only {length} GPUs on {listed(hosts)}, where the rest of "
-            f"the file shows {expected} a host.",
+            f"the output shows {expected} a host.",
             next_step="Run nvidia-smi -L there. If a GPU is missing, analyze the kernel log.",
             nodes=list(dict.fromkeys(hosts)),
         )

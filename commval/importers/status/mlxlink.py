@@ -56,10 +56,8 @@ class Mlxlink(Parser):
             self.finish()
         is_own_error = line.startswith("-E- " if self._device else _NOT_OPENED) and not self._shown
         if is_own_error and not self._is_in_a_bug_report():
-            self.found.failures.add_gap(
-                f"mlxlink could not read {self._link}: {line}",
-                "Run it as root, with a device that ibv_devices or mst status lists.",
-            )
+            said = f"mlxlink could not read {self._link}: {line}"
+            self.found.failures.add("nic-link-unread", said, self.source.host)
             return True
         # Other tools have a State and a Speed too.
         is_first = key in ("State", "Speed") and self._shown.keys() - {"State"} == {_HEADING}

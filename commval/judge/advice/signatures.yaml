@@ -96,7 +96,7 @@
 
 - name: switch-training
   keywords: [nvlink initialization failed, nvswitch failure detected, number of nvswitches]
-  pattern: 'NVLink initialization failed for(?= \w{1,12}: ?\d)|NVSwitch failure detected and degraded mode|detected number of NVSwitches don''t match'
+  pattern: 'NVLink initialization failed for(?= \w{1,12}: ?\d)|NVSwitch failure detected and degraded mode|detected number of NVSwitches don.t match'
   kind: LinkDown
   pointsAtReporter: true
   message: The fabric manager could not bring up every NVSwitch and link.
@@ -221,7 +221,7 @@
 
 - name: fabric-manager-version
   keywords: [interface version]
-  pattern: 'driver interface version \S{1,20} do(?:es)?n''t match'
+  pattern: 'driver interface version \S{1,20} do(?:es)?n.t match'
   kind: SetupError
   keepsLinksDown: true
   message: The fabric manager's version is not the driver's, so it does not start.
@@ -461,6 +461,12 @@
   message: A NIC's link is down or unsound.
   nextStep: Reseat and clean the cable and the transceivers at both ends, and check the switch port. Clear the counters with mlxlink --pc and read them again under load. If the fault returns, replace the cable or the transceiver. NVLink is not involved.
 
+- name: nic-link-unread
+  kind: NotTested
+  explainsNothing: true
+  message: A NIC's link was not checked.
+  nextStep: Run mlxlink as root, with a device that ibv_devices or mst status lists.
+
 - name: no-subnet-manager
   kind: NotTested
   message: No subnet manager has brought up the InfiniBand ports.
@@ -547,7 +553,7 @@
 # The status readers take these lines first, so here they were not understood, and may hide a fault.
 - name: status-not-read
   keywords: ['link ', '"nvbandwidth"', '"nccl_version"', '"connections"', nvlink error counts, '"dcgm ', 'state ', 'summary ', ': degraded', ': true', 'status ', incorrect configuration, partition assigned, <nvidia_smi_log>, fabric.state, nvsmi log, <inactive>, links are inactive, 'gpuid ', 'domain state: ', overall health, '| diagnostic', ': yes', ': active', recovery action, uncorrect, _recovery_action, _pending>, remapped_row, reset_, _reasons., _reason_hw_, retired_pages., ' x ', "ca '", 'state:', status opcode, physical ber, '#iterations', create ib resources, socket connection, completion with error]
-  pattern: '\b(?:State +: (?:Not Started|In Progress|Unknown Error)|Summary +: (?:Unhealthy|Limited Capacity)|Bandwidth +: Degraded|(?:Recovery(?: in progress)?|Route Unhealthy) +: True|Incorrect Configuration +: (?!None|False|N/A|Not Supp)|Partition Assigned +: False|Status +: (?:NVML_ERROR|Insufficient Res|Timeout|Unknown Error|(?:System is n|N)ot [Rr]eady|Not Found|In use by|Invalid |GPU is lost))|<nvidia_smi_log>|, fabric\.state|fabric\.state, |=NVSMI LOG=|Link \d\d?: (?:<inactive>|[\d.]+ GB/s|[\w ]{1,30} (?:Errors|BER): )|"(?:nvbandwidth|nccl_version|Overall Health|DCGM (?:GPU )?Diagnostic)" ?:|"connections" ?: ?\{\s*(?:$|"0")|"NVLINK Error Counts"|all links are inActive|gpuId \d{1,3}:$|Domain State: (?!UP)|\| (?:Overall Health|Diagnostic) {1,40}\||(?:Reset Re\w{6,9}|Pending|Page Blacklist|Failure Occurred|Unrepairable Memory|SRAM Threshold Exceeded) {1,60}: Yes|HW [\w ]{0,12}Slowdown {1,60}: Active|GPU Recovery Action {1,60}: (?!None|N/A)|[SD]RAM Uncorrectable[\w -]{1,60}: [1-9]|<(?:gpu_recovery_action>(?!None|N/A)|(?:\w{1,16}_pending|remapped_row_failure|reset_required|drain_and_reset_recommended)>Yes|clocks_\w{1,8}_reason_hw_\w{1,24}>Active|[sd]ram_uncorrectable\w{0,8}>[1-9])|(?:^|, ?|--query-[a-z-]{1,16}[= ])(?:gpu_recovery_action|ecc\.errors\.uncorrected\.volatile|reset_status\.|remapped_rows\.(?:pending|failure)|retired_pages\.pending|clocks_\w{1,8}_reasons\.(?:hw_|active))|\bGPU\d\d?(?:\s{1,9}(?:NV\d\d?|SYS|NODE|PHB|PXB|PIX)){0,32}\s{1,9}X\s{1,9}(?:NV\d\d?|SYS|NODE|PHB|PXB|PIX)\b|\bCA ''(?:mlx|ib|roce|bnxt|hfi)\w{1,32}''$|\b(?:Physical|phys) state:\s{1,9}(?!\s|(?:5: )?LinkUp)|(?:(?<![A-Za-z\]] )|(?<=[Pp]ort ))State(?:: (?:Down|Initializing)$| {10,60}: (?:Polling|Down|Disable|Physical LinkUp|Close port)\b)|\bstate:\s{1,24}PORT_(?!ACTIVE)|(?:Status Opcode|Physical BER) {1,60}: \d|#bytes\s{1,16}#iterations|Couldn''t create IB resources|Unable to init the socket connection|Completion with error at '
+  pattern: '\b(?:State +: (?:Not Started|In Progress|Unknown Error)|Summary +: (?:Unhealthy|Limited Capacity)|Bandwidth +: Degraded|(?:Recovery(?: in progress)?|Route Unhealthy) +: True|Incorrect Configuration +: (?!None|False|N/A|Not Supp)|Partition Assigned +: False|Status +: (?:NVML_ERROR|Insufficient Res|Timeout|Unknown Error|(?:System is n|N)ot [Rr]eady|Not Found|In use by|Invalid |GPU is lost))|<nvidia_smi_log>|, fabric\.state|fabric\.state, |=NVSMI LOG=|Link \d\d?: (?:<inactive>|[\d.]+ GB/s|[\w ]{1,30} (?:Errors|BER): )|"(?:nvbandwidth|nccl_version|Overall Health|DCGM (?:GPU )?Diagnostic)" ?:|"connections" ?: ?\{\s*(?:$|"0")|"NVLINK Error Counts"|all links are inActive|gpuId \d{1,3}:$|Domain State: (?!UP)|\| (?:Overall Health|Diagnostic) {1,40}\||(?:Reset Re\w{6,9}|Pending|Page Blacklist|Failure Occurred|Unrepairable Memory|SRAM Threshold Exceeded) {1,60}: Yes|HW [\w ]{0,12}Slowdown {1,60}: Active|GPU Recovery Action {1,60}: (?!None|N/A)|[SD]RAM Uncorrectable[\w -]{1,60}: [1-9]|<(?:gpu_recovery_action>(?!None|N/A)|(?:\w{1,16}_pending|remapped_row_failure|reset_required|drain_and_reset_recommended)>Yes|clocks_\w{1,8}_reason_hw_\w{1,24}>Active|[sd]ram_uncorrectable\w{0,8}>[1-9])|(?:^|, ?|--query-[a-z-]{1,16}[= ])(?:gpu_recovery_action|ecc\.errors\.uncorrected\.volatile|reset_status\.|remapped_rows\.(?:pending|failure)|retired_pages\.pending|clocks_\w{1,8}_reasons\.(?:hw_|active))|\bGPU\d\d?(?:\s{1,9}(?:NV\d\d?|SYS|NODE|PHB|PXB|PIX)){0,32}\s{1,9}X\s{1,9}(?:NV\d\d?|SYS|NODE|PHB|PXB|PIX)\b|\bCA ''(?:mlx|ib|roce|bnxt|hfi)\w{1,32}''$|\b(?:Physical|phys) state:\s{1,9}(?!\s|(?:5: )?LinkUp)|(?:(?<![A-Za-z\]] )|(?<=[Pp]ort ))State(?:: (?:Down|Initializing)$| {10,60}: (?:Polling|Down|Disable|Physical LinkUp|Close port)\b)|\bstate:\s{1,24}PORT_(?!ACTIVE)|(?:Status Opcode|Physical BER) {1,60}: \d|#bytes\s{1,16}#iterations|Couldn.t create IB resources|Unable to init the socket connection|Completion with error at '
   kind: NotTested
   message: The file holds status in a form that commval does not read.
   nextStep: Give the tool's whole text, without -x or --format, and with nothing before each line but its host's name and a colon.

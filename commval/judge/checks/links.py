@@ -14,6 +14,7 @@ from commval.judge.model.fact import Fact, Figures, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation
 from commval.judge.model.parts import Part
 from commval.judge.model.run import GroupRun
+from commval.judge.words import listed
 
 _MOST_LINKS = 128
 # Cards have links only where someone fitted a bridge.
@@ -42,10 +43,13 @@ def check_links(run: GroupRun) -> Iterator[Observation]:
             yield fact("no-nvlink", run.health_keys).excusing(run.everything)
         return
     full = _fitted(run, readings)
-    untrained = _without_fabric_manager(run)
-    yield from _links_down(
-        run, {g: e for g, e in readings.items() if g.node not in untrained}, full
-    )
+    if untrained := _without_fabric_manager(run):
+        yield Note(
+            f"No NVLink is up on {listed(sorted(untrained))}, as happens until the fabric manager "
+            "has started. If it runs and they stay down, analyze nvidia-smi nvlink --status alone."
+        )
+    trained = {gpu: pair for gpu, pair in readings.items() if gpu.node not in untrained}
+    yield from _links_down(run, trained, full)
     yield from _slow_links(run, last)
     if unused := [gpu for gpu, e in last.items() if full[gpu] <= len(_active(e)) < len(e.links)]:
         yield Note(
