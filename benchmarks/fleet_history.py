@@ -11,10 +11,14 @@ from commval.judge import judge_group
 from commval_operator.kube.storage import config_map
 from commval_operator.model import names
 from commval_operator.model.holds import Machine
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import Meta, Record, Validation
-from commval_operator.model.stored import Interconnect, NodeRecord, Result, Run, Stores, to_text
-from commval_operator.policy.results.proof import proof_of
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
+from commval_operator.model.stored import Result, Run, Stores, to_text
+from commval_operator.policy.health.commit import entry_after
+from commval_operator.policy.health.failures import failures_in
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.results.coverage import coverage_of
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import Corrupts, rack_evidence, rack_plan
 
@@ -29,21 +33,21 @@ def _night(validation: Validation, faulty_rank: int | None) -> Result:
     faults = [] if faulty_rank is None else [Corrupts(faulty_rank)]
     report = judge_group(plan, rack_evidence(plan, *faults))
     run = Run(nodes=plan.nodes, ranks_per_node=4, reach=Interconnect.CLIQUE, started_at=at)
-    proof = proof_of(plan, report, validation, run, {})
-    return summarise(report, run, at).model_copy(update={"proof": proof})
+    coverage = coverage_of(plan, report, validation, run, {}, any_size=False)
+    return summarise(report, run, at).model_copy(update={"coverage": coverage})
 
 
 def _with_gpus(result: Result, at: datetime, spares: dict[int, str]) -> Result:
-    assert result.proof is not None
+    assert result.coverage is not None
     gpus = {
         node: [
             each.model_copy(update={"id": spares.get(4 * tray + each.gpu, each.id)})
             for each in fitted
         ]
-        for tray, (node, fitted) in enumerate(result.proof.gpus.items())
+        for tray, (node, fitted) in enumerate(result.coverage.gpus.items())
     }
-    proof = result.proof.model_copy(update={"gpus": gpus})
-    return result.model_copy(update={"completed_at": at, "proof": proof})
+    coverage = result.coverage.model_copy(update={"gpus": gpus, "started_at": at})
+    return result.model_copy(update={"completed_at": at, "coverage": coverage})
 
 
 @cache
@@ -58,11 +62,12 @@ def _year() -> dict[str, str]:
     for night in range(NIGHTS):
         result = _night(nightly, faults[night]) if night in faults else passed
         result = _with_gpus(result, first + timedelta(days=night), doomed)
-        health = NodeHealthIndex([Record(NAMESPACE, _RACK, "", entries)])
-        entries = entries | updated_records(result, meta, health)
+        health = FleetHealth([Record(NAMESPACE, _RACK, "", entries)], {}, [NAMESPACE])
+        found = failures_in(result, meta)
+        entries = {n: entry_after(result, meta, n, found.get(n, []), health) for n in result.nodes}
         doomed.pop(faults.get(night, -1), None)
     # Without a machine on record, a Node object made today would count as one that just joined.
-    known = {"machine": Machine()}
+    known = {"machine": Machine(), "origins": ["0123456789"]}
     return {tray: to_text(entry.model_copy(update=known)) for tray, entry in entries.items()}
 
 

@@ -1,3 +1,5 @@
-from commval.cli import main
+"""`python -m commval` starts the command line, whose package the core does not depend on."""
 
-main()
+from pkgutil import resolve_name
+
+resolve_name("commval_cli:main")()

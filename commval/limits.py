@@ -18,6 +18,8 @@ BUNDLE_BYTES = 256 * MIB
 BUNDLE_MEMBERS = 2 * GROUPS + 100
 EVIDENCE_ENCODED_BYTES = 4 * MIB
 EVIDENCE_UNPACKED_BYTES = 64 * MIB
+# A run that times this much is a test of speed, and passes only if something judged it.
+LARGE_BYTES = 256 * MIB
 STORED_REPORT_BYTES = 900 * KIB
 WHOLE_MATRIX_RANKS = 144
 # Each takes three more copies, loaded and alone, so this bounds a sick rack's time and evidence.

@@ -16,9 +16,9 @@ from pydantic import BaseModel, ValidationError
 from commval import __version__, limits
 from commval.bundle.model import FORMAT_VERSION, Bundle, BundledGroup, Manifest
 from commval.errors import InputError
-from commval.judge.words import clipped
 from commval.loading.documents import read_bytes
 from commval.units import format_size
+from commval.words import clipped
 
 MANIFEST = "commval-bundle.json"
 

@@ -3,8 +3,8 @@
 from commval.api.model import Backend
 from commval.bundle.model import Bundle, BundledGroup
 from commval.judge import Peers, build_report, speed_summary, untested_group
-from commval.judge.words import listed
 from commval.report.model import Finding, FindingKind, GroupReport, Report, Verdict, worst
+from commval.words import listed
 
 
 def replay(bundle: Bundle) -> tuple[Report, list[str]]:

@@ -51,6 +51,8 @@ class Plan(Model):
     ranks_per_node: int
     one_clique: bool = True
     """Whether NVLink should join all ranks. If not, the network is the expected path."""
+    part_of_clique: bool | None = None
+    """Whether its clique has more nodes than these. Only the judge is told."""
     share_gpu: bool = False
     imported: bool = False
     """Whether it was made afterwards, to fit another tool's output."""

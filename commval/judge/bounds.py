@@ -11,9 +11,11 @@ from commval.baselines.gpus import nvlink_of
 from commval.catalogue.case import Case
 from commval.evidence.model import Aspect, CaseResult
 from commval.evidence.nccl_settings import LIMITING
+from commval.judge.model.fact import Fact, Role, fact
 from commval.judge.model.nics import Nics
-from commval.judge.model.run import LARGE_BYTES, GroupRun, PlannedCase
-from commval.judge.words import figure, listed
+from commval.judge.model.run import GroupRun, PlannedCase
+from commval.limits import LARGE_BYTES
+from commval.words import figure, listed
 
 # Clears the few percent by which healthy hosts and NCCL versions differ.
 HEALTHY_SHARE = 0.9
@@ -21,6 +23,8 @@ THRESHOLD = "the spec's threshold"
 _OLD_NCCL = "this NCCL is too old for NVLS on these GPUs"
 # Fewer GPUs than half a rack may be a few trays from each of two, which the network slows.
 _SURELY_A_RACK = 36
+# No call between GPUs is known to take less.
+_SHORTEST_US = 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class CaseBounds:
     """For the pairs of a loaded matrix that were also measured alone."""
     caveat: str | None = None
     """How the case was set up unlike the published figures."""
+    mistakes: tuple[Fact, ...] = ()
+    """About the user's bounds that cannot be met, and in whose place the next ones judge."""
 
 
 def thresholds_for(run: GroupRun, planned: PlannedCase) -> list[Threshold]:
@@ -88,20 +94,68 @@ class Bounds:
     def _of(self, planned: PlannedCase) -> CaseBounds:
         result, caveat = planned.worst, self._caveat(planned)
         loaded = result.matrix is not None and result.matrix.loaded
-        figures = [(each, True) for each in self.own_baselines(planned)]
+        mistakes: list[Fact] = []
+
+        def possible(bound: Bound | None, *, latency: bool = False) -> Bound | None:
+            if bound and (mistake := self._mistake(planned, bound, latency=latency)):
+                mistakes.append(mistake)
+                return None
+            return bound
+
+        figures = [
+            (each, True)
+            for each in self.own_baselines(planned)
+            if all(
+                possible(bound, latency=latency)
+                for latency in (False, True)
+                if (bound := _from_baseline([(each, True)], latency=latency))
+            )
+        ]
         if not (caveat or self._path_caveat):
             figures += [(each, False) for each in self._matching(self._published, planned)]
         # Published pair figures are for one pair at a time, and judge only such measurements.
         alike = [each for each in figures if not result.matrix or each[0].loaded == loaded]
         least, most = self._thresholds(planned)
-        least = least or _from_baseline(alike)
+        least, most = possible(least) or _from_baseline(alike), possible(most, latency=True)
         alone = None
         if loaded and not least:
             alone = _from_baseline([each for each in figures if not each[0].loaded])
             alone = alone or self._floor(planned, result, caveat, loaded=False)
         if not (least or (most and most.from_user) or (alone and alone.from_user)):
             least = self._floor(planned, result, caveat, loaded=loaded)
-        return CaseBounds(least, most or _from_baseline(alike, latency=True), alone, caveat)
+        most = most or _from_baseline(alike, latency=True)
+        return CaseBounds(least, most, alone, caveat, tuple(mistakes))
+
+    def _mistake(self, planned: PlannedCase, bound: Bound, *, latency: bool) -> Fact | None:
+        """Why a user's bound that was missed says nothing about the hardware, if it does not."""
+        run, result = self._run, planned.worst
+        gbps, time = result.bus_bandwidth_gbps or 0, result.time_us or 0
+        if not run.has_own_gpus or (time <= bound.value if latency else gbps >= bound.value):
+            return None
+        asked = f"{figure(bound.value)} {'µs' if latency else 'GB/s'}, from {bound.source}"
+        said = {"topic": bound.source, "title": planned.title, "asked": asked}
+        rate, needed = (
+            self._link_gbps(planned),
+            gbps * time / bound.value if latency else bound.value,
+        )
+        if latency and bound.value < _SHORTEST_US:
+            return fact("bound-too-short", [planned.key], **said)
+        if rate and needed > rate:
+            return fact("bound-over-link-rate", [planned.key], rate=figure(rate), **said)
+        # A collective's speed depends on the group's size, and a threshold names no size.
+        for_any_size = latency or result.matrix or result.rails or bound.source != THRESHOLD
+        if run.plan.part_of_clique and not for_any_size:
+            return fact(
+                "bound-of-a-rack", [planned.key], role=Role.DOUBT, gbps=figure(gbps), **said
+            )
+        return None
+
+    def _link_gbps(self, planned: PlannedCase) -> float | None:
+        """The nominal rate of the links that carry a case."""
+        if rails := planned.worst.rails:
+            return max(Nics(self._run.roster, rails).capacity_gbps.values(), default=None)
+        nvlink = nvlink_of(self._run.roster.gpu_model)
+        return nvlink.gbps * (2 if planned.case.both_ways else 1) if nvlink else None
 
     def _for_group(self, baselines: list[Baseline]) -> list[Baseline]:
         run = self._run

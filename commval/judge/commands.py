@@ -15,7 +15,7 @@ from commval.report.model import FindingKind, Measurement, Verdict
 
 _OF_ITS_NODE = (FindingKind.DATA_CORRUPTION, FindingKind.LOW_BANDWIDTH)
 _STATUS = "status report"
-_OF_THE_GROUP = ("baselines", "require_baseline", "switch_map")
+_OF_THE_GROUP = ("baselines", "require_baseline", "switch_map", "part_of_clique")
 
 
 class Command:
@@ -86,8 +86,11 @@ class Command:
     def _measurements(self) -> Iterator[Measured]:
         rounds: dict[str, list[Measurement]] = defaultdict(list)
         for output in self.outputs:
+            size = output.run.roster.size
+            partial = size if size < self._run.plan.world_size else None
             for shown in output.measurements.values():
-                rounds[self._case(output, shown.case)].append(shown)
+                spanned = shown.model_copy(update={"group_size": shown.group_size or partial})
+                rounds[self._case(output, shown.case)].append(spanned)
         if not rounds and any(result.status_of for result in self._results):
             rounds[_STATUS] = [Measurement(case=_STATUS, verdict=Verdict.PASSED)]
         for name, seen in rounds.items():

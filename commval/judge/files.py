@@ -12,8 +12,8 @@ from commval.judge.group import group_report
 from commval.judge.model.fact import Fact, fact
 from commval.judge.model.observation import Note, Observation
 from commval.judge.model.run import GroupRun, Origin
-from commval.judge.words import listed
 from commval.report.model import FindingKind, GroupReport
+from commval.words import listed
 
 
 class FileOutput(NamedTuple):

@@ -12,8 +12,8 @@ from commval.errors import InputError
 from commval.judge.bounds import HEALTHY_SHARE
 from commval.judge.model.roster import common_gpu_model
 from commval.judge.model.run import HEADLINE_BANDWIDTH_BYTES
-from commval.judge.words import clipped, counted, figure, listed
 from commval.report.model import GroupReport, Measurement, Verdict, WorkloadReport
+from commval.words import clipped, counted, figure, listed
 
 _MOST_IN_A_SPEC = 1024
 

@@ -15,7 +15,6 @@ from commval.judge.model.fact import Fact, fact, given
 from commval.judge.model.roster import common_gpu_model
 from commval.judge.model.run import BANDWIDTH_BOUND_BYTES
 from commval.judge.wording import worded
-from commval.judge.words import counted
 from commval.report.model import (
     Finding,
     FindingKind,
@@ -25,6 +24,7 @@ from commval.report.model import (
     WorkloadReport,
     worst,
 )
+from commval.words import counted
 
 # A small message's time is mostly the host's, and healthy hosts scatter by 30%.
 _LATENCY_FACTOR = 4.0

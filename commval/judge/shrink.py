@@ -6,8 +6,8 @@ from collections.abc import Callable
 from commval import limits
 from commval.api.model import Backend
 from commval.judge.stats.matrix import read_levels, summarised
-from commval.judge.words import clipped
 from commval.report.model import GroupReport, Measurement, Verdict
+from commval.words import clipped
 
 _SHORT_TEXT = 200
 

@@ -9,8 +9,8 @@ from typing import Any
 from commval.judge.model.fact import Fact, Phrase, phrase
 from commval.judge.model.parts import Blame, Part
 from commval.judge.model.problems import problems
-from commval.judge.words import clipped, counted, figure, listed
 from commval.report.model import Finding, SwitchSide
+from commval.words import clipped, counted, figure, listed
 
 _LONGEST_BEFORE_ALSO = 1200
 # A node's name keeps its case, even where a sentence begins with it.

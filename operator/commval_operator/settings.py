@@ -42,6 +42,10 @@ class Settings:
     draining: bool = False
     """Set while uninstalling: every validation and schedule is treated as suspended."""
 
+    def counts(self, *, rehearsal: bool) -> bool:
+        """Whether a result may enter the record, touch a node or raise an alert."""
+        return self.trust_rehearsals or not rehearsal
+
     def with_defaults(self, spec: ValidationSpec) -> ValidationSpec:
         given, target = self.defaults, spec.target
         picks_nodes = target.node_names or any(group.node_names for group in target.groups or ())

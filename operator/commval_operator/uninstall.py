@@ -1,14 +1,16 @@
-"""Run before the chart is removed: leaves results in place, no GPU held and no finalizer."""
+"""Run before the chart is removed. Results stay, and runs, finalizers and conditions go."""
 
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from commval_operator.controller.loop import Controller
 from commval_operator.handlers import start_watching
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.kube.kinds import DEPLOYMENTS, PODS, VALIDATIONS
-from commval_operator.kube.parsing import parse_meta
+from commval_operator.kube.kinds import DEPLOYMENTS, NODES, PODS, VALIDATIONS
+from commval_operator.kube.marks import remove_condition
+from commval_operator.kube.parsing import parse_meta, parse_node
 from commval_operator.kube.storage import set_finalizer
 from commval_operator.model import names
 from commval_operator.model.snapshot import Meta, Snapshot
@@ -18,6 +20,7 @@ _log = logging.getLogger(__name__)
 _STOP_SECONDS = 45
 _DRAIN_SECONDS = 150
 _RELEASE_SECONDS = 30
+_AT_ONCE = 16
 
 
 def uninstall(client: Client, settings: Settings, namespace: str, deployment: str) -> bool:
@@ -29,6 +32,8 @@ def uninstall(client: Client, settings: Settings, namespace: str, deployment: st
         controller = Controller(client, settings)
         start_watching(controller)
         controller.run(until=lambda snapshot: _is_drained(snapshot) or time.monotonic() > deadline)
+    if not _keep_trying(lambda: remove_conditions(client, settings), 0):
+        _log.warning("some nodes keep a condition that nothing will update")
     return _keep_trying(lambda: _release(client, settings), _RELEASE_SECONDS)
 
 
@@ -66,6 +71,16 @@ def _holders(client: Client, settings: Settings) -> list[Meta]:
     served = (name for name in settings.namespaces if client.serves(VALIDATIONS, name))
     found = (parse_meta(item) for name in served for item in client.items(VALIDATIONS, name))
     return [meta for meta in found if names.FINALIZER in meta.finalizers]
+
+
+def remove_conditions(client: Client, settings: Settings) -> bool:
+    """Takes ours off the nodes, where they would go on saying what was once true."""
+    nodes = map(parse_node, client.items(NODES))
+    ours = [n for n in nodes if n.condition and n.condition.namespace in settings.namespaces]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for removal in [pool.submit(remove_condition, client, node) for node in ours]:
+            removal.result()
+    return True
 
 
 def _release(client: Client, settings: Settings) -> bool:

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import pytest
 
-from commval.cli import report as command
+from commval_cli import report as command
 from commval.evidence.framing import encode_evidence
 from commval.evidence.model import (
     CommandResult,
@@ -16,7 +16,7 @@ from commval.evidence.model import (
     WorkloadEvidence,
 )
 from commval.judge import Peers
-from commval_operator.commands import installation, reports
+from commval_cli.cluster import installation, reports
 from commval_operator.kube import storage
 from commval_operator.kube.client import ApiError
 from commval_operator.kube.storage import store_roster

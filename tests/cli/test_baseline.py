@@ -4,7 +4,7 @@ import textwrap
 import pytest
 import yaml
 
-from commval.cli import main
+from commval_cli import main
 from commval.errors import InputError
 from commval.judge import build_report, load_baselines
 from commval.loading.loader import parse_spec

@@ -48,7 +48,7 @@ def test_version():
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, commval.cli; print(*{name.split('.')[0] for name in sys.modules})"
+    code = "import sys, commval_cli; print(*{name.split('.')[0] for name in sys.modules})"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "typer" in loaded
     assert not {"jinja2", "kopf", "kubernetes", "numpy", "pydantic", "torch"} & set(loaded)

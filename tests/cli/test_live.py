@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.live import Live
 
 from commval.api.status import GroupCounts, GroupStatus, ValidationStatus
-from commval.cli.live import LiveView
+from commval_cli.live import LiveView
 
 
 def status(**groups):
@@ -52,7 +52,7 @@ def test_a_terminal_keeps_the_verdicts_and_redraws_a_screenful_of_the_rest():
 
 def test_a_log_is_spared_each_worker_but_hears_what_scheduling_is_stuck_on(monkeypatch):
     clock = [0]
-    monkeypatch.setattr("commval.cli.live.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr("commval_cli.live.time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def each_second():
         for second in range(100):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from commval.api.model import Backend, HandleType, Profile
-from commval.cli.run import BackendChoice, HandleChoice, ProfileChoice
+from commval_cli.run import BackendChoice, HandleChoice, ProfileChoice
 from commval.errors import InputError
 from commval.loading.flags import load_with_flags
 from commval.loading.loader import load_resources

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from commval.loading.loader import Resource, parse_spec
-from commval_operator.commands.preview import preview
+from commval_cli.cluster.preview import preview
 from commval_operator.kube.client import Client
 from commval_operator.kube.kinds import PODS
 from commval_operator.model.names import HOLD_KEY

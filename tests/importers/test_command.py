@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from commval import limits
-from commval.cli import main
+from commval_cli import main
 from commval.errors import InputError
 from commval.importers.model import runs
 from tests.importers.outputs import GIB, HEALTHY, SAMPLES, SLOW, copies, pair_cells, table

@@ -13,6 +13,7 @@ from commval.loading.loader import parse_spec
 from commval.report.model import FindingKind, Scope, Suspect, Verdict
 from commval_operator.metrics.collector import OperatorCollector
 from commval_operator.model import names
+from commval_operator.model.requirement import ANY_FIGURE, STANDARD, Interconnect, RunCoverage
 from commval_operator.model.snapshot import (
     Children,
     ClusterCapabilities,
@@ -24,7 +25,7 @@ from commval_operator.model.snapshot import (
     Snapshot,
     Validation,
 )
-from commval_operator.model.stored import FindingSummary, Interconnect, Proof, Result, Roster, Run
+from commval_operator.model.stored import FindingSummary, Result, Roster, Run
 from commval_operator.model.taints import HOLD_TAINT
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.settings import Settings
@@ -87,20 +88,31 @@ def finding(*suspects, kind=FindingKind.LOW_BANDWIDTH, workloads=(BANDWIDTH,)):
     )
 
 
+def coverage(nodes=("a", "b"), at=0, **fields):
+    """That of a run of both workloads, which is enough to make its nodes fit."""
+    defaults = {
+        "started_at": after(at),
+        "nodes": list(nodes),
+        "reach": Interconnect.CLIQUE if len(nodes) > 1 else Interconnect.NODE,
+        "cases": {name: {"large": 3, STANDARD: 1} for name in (BANDWIDTH, ALLREDUCE)},
+        "speeds": {BANDWIDTH: {ANY_FIGURE: 1}},
+        "large": True,
+    }
+    return RunCoverage(**defaults | fields)
+
+
 def result(*findings, nodes=("a", "b"), at=0, **fields):
+    """Fields of RunCoverage go into its coverage."""
     verdicts = [Verdict.PASSED, *(each.kind.verdict for each in findings)]
-    failed = {name for each in findings for name in each.workloads}
+    covered = {key: fields.pop(key) for key in fields.keys() & RunCoverage.model_fields.keys()}
     defaults = {
         "group": "rack",
         "verdict": max(verdicts, key=lambda verdict: verdict.severity),
         "backend": Backend.CUDA,
         "completed_at": after(at),
         "nodes": list(nodes),
-        "reach": Interconnect.CLIQUE if len(nodes) > 1 else Interconnect.NODE,
         "findings": list(findings),
-        "proven": [name for name in (BANDWIDTH, ALLREDUCE) if name not in failed],
-        "thorough": True,
-        "proof": Proof(standard=list(WorkloadType), started_at=after(at)),
+        "coverage": coverage(nodes, at, **covered),
     }
     return Result(**defaults | fields)
 

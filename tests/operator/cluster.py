@@ -4,8 +4,8 @@ import itertools
 from dataclasses import replace
 
 from commval.catalogue.plan import Plan
-from commval_operator.commands.installation import Operator
-from commval_operator.commands.reports import load_report
+from commval_cli.cluster.installation import Operator
+from commval_cli.cluster.reports import load_report
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.parser import text_string_to_metric_families
 
 from commval.evidence.framing import encode_evidence, plan_from_environment
-from commval_operator.commands.installation import find_operator
-from commval_operator.commands.reports import find_validation, load_report
+from commval_cli.cluster.installation import find_operator
+from commval_cli.cluster.reports import find_validation, load_report
 from commval_operator.kube.client import Client
 from lab.api import ApiError, condition
 from lab.nodes import RACK_LABEL

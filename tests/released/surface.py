@@ -7,7 +7,7 @@ import typer.main
 
 from commval.api.status import COMPLETE, FAILED, PASSED, READY
 from commval.api.structural_schema import structural_schema
-from commval.cli import app
+from commval_cli import build_app
 from commval.report.model import Report
 from commval_operator.metrics.table import METRICS
 from commval_operator.model import names as keys
@@ -33,7 +33,7 @@ def names():
     yield from fields(json.loads((ROOT / "charts/commval/values.schema.json").read_text()), "chart")
     for metric in METRICS:
         yield from (metric.name, *(f"{metric.name}{{{label}}}" for label in metric.labels))
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(build_app()).commands.items():
         flags = (flag for option in command.params for flag in option.opts + option.secondary_opts)
         yield from (f"commval {name} {flag}" for flag in flags if flag.startswith("-"))
     conditions = COMPLETE, PASSED, FAILED, READY, keys.VALIDATED_CONDITION

@@ -13,7 +13,17 @@ from tests.released.surface import names
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-SOURCES = ["commval", "operator", "workloads", "charts", "examples", "lab", "monitoring", "scripts"]
+SOURCES = [
+    "cli",
+    "commval",
+    "operator",
+    "workloads",
+    "charts",
+    "examples",
+    "lab",
+    "monitoring",
+    "scripts",
+]
 # add-a-workload.md has its reader write these.
 TO_BE_WRITTEN = "ring_pass.py"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

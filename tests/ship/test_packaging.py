@@ -16,7 +16,12 @@ from tests.ship.installs import Install
 
 pytestmark = pytest.mark.slow
 
-PACKAGES = ("commval", "operator/commval_operator", "workloads/commval_workloads")
+PACKAGES = (
+    "commval",
+    "cli/commval_cli",
+    "operator/commval_operator",
+    "workloads/commval_workloads",
+)
 EXTRAS = ("operator", "cuda")
 SLOW_RACK = tools.REPOSITORY / "tests/importers/samples/written/table-slow-rack.txt"
 SPEC = """

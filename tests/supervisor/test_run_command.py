@@ -223,7 +223,7 @@ def test_bad_input_is_refused_before_anything_runs(arguments, words):
 
 def test_all_that_is_missing_is_named_at_once():
     without = "sys.modules['mpi4py'] = None; shutil.which = lambda *_, **__: None"
-    program = f"import shutil, sys; {without}; from commval.cli import main; main()"
+    program = f"import shutil, sys; {without}; from commval_cli import main; main()"
     result = run(command=[sys.executable, "-c", program, "run"], CUDA_VISIBLE_DEVICES="")
     packages, mpi, driver = result.stderr.splitlines()
     assert result.returncode == 2

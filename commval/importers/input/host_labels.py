@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from commval import limits
+from commval.errors import InputError
+from commval.hosts import expand_hosts
 
 _MOST_NAMES = 65_536
 BUG_REPORT_END = "End of NVIDIA bug report"
@@ -90,7 +92,6 @@ _RANDOM_END = re.compile(rf"(.+)-{_RANDOM}")
 _INDEX = re.compile(r"(?:-(?:0|[1-9]\d*))+$")
 # Sites name their nodes like workers too, but after what they are, or with padded numbers.
 _NO_JOB = re.compile(r"(?:gpu|[dh]gx|k8s|kube|slurm|compute)-\w+-\d+$|.*-0\d+(?:-\d+)*$")
-_FOLDED = re.compile(r"([^\[,]+)(?:\[([\d,-]+)\]([^,]*))?")
 
 
 class SourceKind(StrEnum):
@@ -294,13 +295,7 @@ def is_placeholder(host: str) -> bool:
 
 def unfolded(label: str) -> list[str]:
     """`dshbak -c` and `clush -b` write hosts with the same output as `tray-[01-03,07]`."""
-    hosts: list[str] = []
-    for stem, spans, suffix in _FOLDED.findall(label):
-        for span in spans.split(","):
-            first, _, last = span.partition("-")
-            if not (first.isdecimal() and last.isdecimal()):
-                hosts.append(f"{stem}{span}{suffix}")
-                continue
-            numbers = range(int(first), int(last) + 1)[: max(0, limits.GROUPS - len(hosts))]
-            hosts += [f"{stem}{number:0{len(first)}}{suffix}" for number in numbers]
-    return hosts
+    try:
+        return expand_hosts(label)
+    except InputError:
+        return [label]

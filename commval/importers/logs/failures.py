@@ -11,8 +11,8 @@ from commval.judge import match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.advice.mentions import reported
 from commval.judge.advice.signatures import may_report_a_fault, signatures
 from commval.judge.advice.xids import RELAYED_KEYWORDS, relayed_xid
-from commval.judge.words import clipped
 from commval.report.model import FindingKind
+from commval.words import clipped
 
 NOT_READ = "status-not-read"
 """The cause for status that may show a fault, and could not be read."""

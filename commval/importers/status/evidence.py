@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from commval.evidence.model import Fault, FaultKind, GpuHealth
 from commval.importers.status.machines import GpuStatus, Machine
-from commval.judge.words import listed
+from commval.words import listed
 
 
 def _gpus(machines: Sequence[Machine]) -> Iterator[tuple[Machine, GpuStatus]]:

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from commval.baselines.gpus import GPUS_OF_A_TRAY, lacks_switch
 from commval.evidence.model import Fault, FaultKind
-from commval.judge.words import listed
+from commval.words import listed
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from commval.importers.input.fields import figure, squeezed
 from commval.importers.model import grouped
 from commval.importers.parser import Parser
-from commval.judge.words import listed
+from commval.words import listed
 
 _ADAPTER = re.compile(r"(?:CA:? '|Infiniband device '|hca_id:\s+)([\w.-]{1,64})(?:' port (\d+))?")
 _PORT = re.compile(r"Port (\d{1,3}):|port: (\d{1,3})")

@@ -6,7 +6,7 @@ from typing import Any
 from commval.importers.input.fields import squeezed
 from commval.importers.input.json_stream import members
 from commval.importers.parser import Parser
-from commval.judge.words import listed
+from commval.words import listed
 
 _NODE = re.compile(
     r"Node #(\d{1,4}) [-*] (\S{1,253}) (?:[-*] ){1,2}([A-Z_]{1,32})(?:.*Hostname: (\S{1,253}))?"

@@ -8,7 +8,7 @@ from commval.importers.input.fields import figure, squeezed
 from commval.importers.input.json_stream import members
 from commval.importers.parser import Parser
 from commval.importers.status.bug_report import BugReport
-from commval.judge.words import listed
+from commval.words import listed
 
 _HEADING = "Operational Info"
 _NOT_OPENED = '-E- Failed to open device: "'

@@ -9,8 +9,8 @@ from commval.judge.checks.faults import known_cause
 from commval.judge.model.fact import CaseKey, Fact, fact, phrase
 from commval.judge.model.observation import Note, Observation, Untested
 from commval.judge.model.run import GroupRun, Origin
-from commval.judge.words import sentence
 from commval.report.model import Verdict
+from commval.words import sentence
 
 
 def untrustworthy(run: GroupRun) -> Fact | None:

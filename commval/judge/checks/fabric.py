@@ -13,7 +13,7 @@ from commval.judge.model.fact import Fact, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation, Untested
 from commval.judge.model.parts import Part
 from commval.judge.model.run import GroupRun
-from commval.judge.words import listed, sentence
+from commval.words import listed, sentence
 
 _UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
 _COMPLETED = 3

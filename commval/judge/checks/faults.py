@@ -10,8 +10,8 @@ from commval.judge.advice.signatures import Signature, signatures
 from commval.judge.model.fact import OUTSIDE_WORKLOADS, CaseKey, Fact, Phrase, Role, fact, phrase
 from commval.judge.model.parts import NOBODY, UNNUMBERED, Blame, Part
 from commval.judge.model.run import GroupRun, Origin
-from commval.judge.words import sentence
 from commval.report.model import FindingKind, Verdict
+from commval.words import sentence
 
 _BREAKDOWNS = (FaultKind.ERROR, FaultKind.EXIT, FaultKind.STALL)
 _EACH_ITS_OWN = (FaultKind.SETUP, FaultKind.GAP, FaultKind.WORKER_LOST, FaultKind.STALL)

@@ -18,7 +18,7 @@ from commval.judge.model.fact import Fact, Figures, Path, Role, fact
 from commval.judge.model.measurement import measurement
 from commval.judge.model.observation import Measured, Observation, Untested
 from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
-from commval.judge.words import figure
+from commval.words import figure
 
 # A link that loses a step of width or speed loses half. One C2C link is a fifth of a GB200's.
 _PEER_SHARE = 0.85

@@ -10,7 +10,7 @@ from commval.judge.model.fact import Fact, Role, fact
 from commval.judge.model.observation import Note, Observation
 from commval.judge.model.parts import Part
 from commval.judge.model.run import GroupRun
-from commval.judge.words import counted, figure, listed
+from commval.words import counted, figure, listed
 
 # DCGM's limit, over all links of a GPU. It allows none of any other error that it watches.
 _CRC_PER_SECOND = 100

@@ -14,7 +14,7 @@ from commval.judge.model.fact import Fact, Figures, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation
 from commval.judge.model.parts import Part
 from commval.judge.model.run import GroupRun
-from commval.judge.words import listed
+from commval.words import listed
 
 _MOST_LINKS = 128
 # Cards have links only where someone fitted a bridge.

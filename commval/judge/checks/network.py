@@ -10,8 +10,9 @@ from commval.judge.checks.nic_speed import SlowNics
 from commval.judge.model.fact import Fact, Path, Role, fact, phrase
 from commval.judge.model.nics import Nics
 from commval.judge.model.observation import Compared, Note, Observation, Untested
-from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, LARGE_BYTES, GroupRun, PlannedCase
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
 from commval.judge.stats.alone import Side
+from commval.limits import LARGE_BYTES
 from commval.report.model import NicSpeed
 
 

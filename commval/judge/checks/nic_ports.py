@@ -9,8 +9,8 @@ from commval.judge.model.fact import CaseKey, Figures, fact, phrase
 from commval.judge.model.nics import Nics
 from commval.judge.model.observation import Note, Observation, Untested
 from commval.judge.model.run import GroupRun
-from commval.judge.words import listed
 from commval.report.model import FindingKind
+from commval.words import listed
 
 # The link was lost or retrained. The other counters also grow a little on healthy links.
 _FAILING = {

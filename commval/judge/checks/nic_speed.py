@@ -11,8 +11,8 @@ from commval.judge.model.parts import NOBODY, Blame, Part
 from commval.judge.stats.alone import Side
 from commval.judge.stats.endpoints import Pair, trace
 from commval.judge.stats.rails import RailLevels, best_speeds, healthy_of, read_rail
-from commval.judge.words import counted, listed
 from commval.report.model import FindingKind
+from commval.words import counted, listed
 
 _SLOW = FindingKind.LOW_BANDWIDTH
 _OWN_RAIL, _OTHER_RAILS = "the fast NICs of its rail", "the other rails"

@@ -13,7 +13,7 @@ from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
 from commval.judge.stats.endpoints import Endpoints, Pair, trace
 from commval.judge.stats.localise import Shortfall, Slowness, localise
 from commval.judge.stats.matrix import read_levels
-from commval.judge.words import counted
+from commval.words import counted
 
 _OTHER_GPUS = "the fast GPUs of the group"
 _ONE_LINK_RATIO = 17 / 18

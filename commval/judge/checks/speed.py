@@ -21,14 +21,14 @@ from commval.judge.model.observation import Measured, Note, Observation, Unteste
 from commval.judge.model.run import (
     BANDWIDTH_BOUND_BYTES,
     HEADLINE_BANDWIDTH_BYTES,
-    LARGE_BYTES,
     GroupRun,
     Origin,
     PlannedCase,
 )
-from commval.judge.words import listed
+from commval.limits import LARGE_BYTES
 from commval.report.model import Measurement
 from commval.units import format_size
+from commval.words import listed
 
 
 def check_speed(run: GroupRun) -> Iterator[Observation]:
@@ -65,9 +65,9 @@ class _Judged:
     def __init__(self, run: GroupRun, planned: PlannedCase, bounds: CaseBounds) -> None:
         self._run, self.planned = run, planned
         self.shown: Measurement = measurement(planned)
-        self.seen: list[Observation] = []
+        self.seen: list[Observation] = list(bounds.mistakes)
         self.applied: list[Bound] = []
-        self.has_unmet_threshold = False
+        self.has_unmet_threshold = bool(bounds.mistakes)
         self.tentative_misses: list[tuple[str, Fact]] = []
         shown = self.shown
         if was_cut(run, planned):

@@ -11,7 +11,7 @@ from commval.judge.checks.faults import cause_of, known_cause
 from commval.judge.model.fact import CaseKey, Fact, Phrase, fact, phrase
 from commval.judge.model.observation import Observation, Untested
 from commval.judge.model.run import GroupRun, Origin, PlannedCase
-from commval.judge.words import listed
+from commval.words import listed
 
 _OFF_NVLINK = ("NET", "COLLNET", "SHM")
 _FIRST_WITH_MNNVL = (2, 21)

@@ -9,7 +9,8 @@ from commval.judge.checks.speed import shortfall
 from commval.judge.model.fact import Fact, Role, fact
 from commval.judge.model.measurement import first_and_last_gbps
 from commval.judge.model.observation import Observation
-from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, LARGE_BYTES, GroupRun, PlannedCase
+from commval.judge.model.run import BANDWIDTH_BOUND_BYTES, GroupRun, PlannedCase
+from commval.limits import LARGE_BYTES
 from commval.units import format_size
 
 # Drift sets the last third of the rounds against the first, which says little of fewer.

@@ -16,8 +16,8 @@ from commval.judge.model.fact import Fact, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation
 from commval.judge.model.parts import UNNUMBERED, Blame, Part
 from commval.judge.model.run import GroupRun
-from commval.judge.words import listed
 from commval.report.model import FindingKind
+from commval.words import listed
 
 _RECOVERY_ACTION = 154
 _CONSEQUENCE = 45

@@ -127,6 +127,15 @@ MissingNodes:
     nextStep: Check that the node is up and that its worker started, and run again.
 
 SetupError:
+  bound-over-link-rate:
+    message: "{title} is held to {asked}, which links of {rate} GB/s cannot meet."
+    nextStep: &correct-it Correct that bound, and run again. Bandwidth is in GB/s, one way, and time in µs.
+  bound-too-short:
+    message: "{title} is held to {asked}, which no call between GPUs can meet."
+    nextStep: *correct-it
+  bound-of-a-rack:
+    message: "{title} reached {gbps} GB/s on a part of its rack, and is held to {asked}, which may be a whole rack's figure."
+    nextStep: Test the whole rack, or give the figure as a baseline, which names its number of ranks.
   other-version:
     message: The evidence has version {found}, not {wanted}.
     nextStep: Use the same commval release for the operator and the workloads image.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from commval.catalogue.plan import Plan
 from commval.evidence.model import Aspect, Evidence, GpuHealth, RankInfo
 from commval.judge.model.parts import NOBODY, UNNUMBERED, Blame, Part
-from commval.judge.words import listed
+from commval.words import listed
 
 # Fewer may well be broken each by itself, even if they are most of a small group.
 _FEWEST_NODES_IN_A_PATTERN = 4

@@ -29,8 +29,6 @@ HEADLINE_BANDWIDTH_BYTES = 1 * MIB
 """From here up, a headline case is about bandwidth, and `requireBaseline` wants it judged."""
 BANDWIDTH_BOUND_BYTES = 16 * MIB
 """Below this, a transfer's time says as much about the host as about the link."""
-LARGE_BYTES = 256 * MIB
-"""A run that times this much is a test of speed, and passes only if something judged it."""
 _LARGEST_BOARD_WITHOUT_SWITCH = 4
 _XID_BEFORE_BLACKWELL = 74
 

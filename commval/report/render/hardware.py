@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from commval.evidence.model import Conditions, XidEvent
 from commval.report.model import GroupReport
 from commval.report.render.gpus import Gpu, gpus_of
-from commval.report.render.wording import some
+from commval.words import some
 
 _NAMES = {"nccl": "NCCL", "cuda": "CUDA", "mpi": "MPI"}
 

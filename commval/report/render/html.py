@@ -13,6 +13,7 @@ from commval.report.render.gpus import gpus_of
 from commval.report.render.link_grid import link_grid
 from commval.report.render.links import links_of
 from commval.units import format_duration
+from commval.words import counted, printable, some
 
 _MOST_DETAILED = 12
 _FEW_GROUPS = 4
@@ -50,6 +51,8 @@ def _environment() -> Environment:
     )
     environment.globals.update(
         wording=wording,
+        counted=counted,
+        some=some,
         suspects=suspects,
         hardware=hardware,
         gpus_of=gpus_of,
@@ -71,7 +74,7 @@ def _environment() -> Environment:
 def _as_text(value: object) -> object:
     """Autoescaping handles markup; this handles control characters."""
     if isinstance(value, str) and not isinstance(value, Markup):
-        return wording.printable(value)
+        return printable(value)
     return "" if value is None else value
 
 

@@ -13,7 +13,7 @@ from commval.report.model import (
     WorkloadReport,
 )
 from commval.report.render import suspects, wording
-from commval.report.render.wording import one_line, printable
+from commval.words import one_line, printable
 
 # Inconclusive is an error, never a skip: a pipeline must not go green on what was not tested.
 _OUTCOMES = {Verdict.FAILED: "failure", Verdict.INCONCLUSIVE: "error"}

@@ -13,7 +13,8 @@ from commval.report.model import (
     Verdict,
 )
 from commval.report.render.gpus import Gpu, named_gpus
-from commval.report.render.wording import count, is_rehearsal, lone_group, outcome, some
+from commval.report.render.wording import is_rehearsal, lone_group, outcome
+from commval.words import counted, some
 
 _MOST_LINKS = 18
 
@@ -99,7 +100,7 @@ def describe_switch_side(side: SwitchSide, group: GroupReport, *, name_group: bo
     what = _side_name(side) + (f" in {group.name}" if name_group else "")
     numbers = some([str(link) for link in side.links], _MOST_LINKS, last=" and ")
     links = numbers and f"{'links' if side.links[1:] else 'link'} {numbers}"
-    trays = f"on {count(len(side.nodes), 'tray')}" if side.nodes else ""
+    trays = f"on {counted(len(side.nodes), 'tray')}" if side.nodes else ""
     extent = ", ".join(filter(None, [links, trays]))
     # Beside a line that says to pull a tray for another fault, it must not read as a denial.
     advice = "Pull no compute tray for this." if parts_of(group) else "Pull no compute tray."

@@ -8,8 +8,9 @@ from commval.report.model import Finding, GroupReport, Measurement, Report, Verd
 from commval.report.render import suspects, wording
 from commval.report.render.gpus import named_gpus
 from commval.report.render.hardware import vendor_details
-from commval.report.render.wording import count, figure, one_line, printable, prominence, some
+from commval.report.render.wording import figure, prominence
 from commval.units import MIB
+from commval.words import counted, one_line, printable, some
 
 _FEW_GROUPS = 4
 """Up to this many groups are all shown with their workloads."""
@@ -102,13 +103,13 @@ def _opening(page: _Page, report: Report) -> None:
 
 def _left_out(page: _Page, items: Sequence[object], noun: str) -> None:
     if rest := items[_MOST_PARTS:]:
-        page.say(f"and {count(len(rest), f'more {noun}')}; -o json lists them all")
+        page.say(f"and {counted(len(rest), f'more {noun}')}; -o json lists them all")
 
 
 def _skipped(page: _Page, report: Report) -> None:
     if len(report.skipped) > _MOST_GROUPS:
         names = ", ".join(group.name for group in report.skipped)
-        lines = [f"{count(len(report.skipped), 'group')} with too few idle nodes: {names}"]
+        lines = [f"{counted(len(report.skipped), 'group')} with too few idle nodes: {names}"]
     else:
         lines = [f"{group.name}: {group.reason}" for group in report.skipped]
     if lines:
@@ -129,15 +130,17 @@ def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
         alike.setdefault((group.verdict, kinds), []).append(group.name)
     for (verdict, kinds), names in alike.items():
         page.gap()
-        summary = f"{count(len(names), 'more group')}{kinds and ' with ' + kinds}: {some(names, 8)}"
+        summary = (
+            f"{counted(len(names), 'more group')}{kinds and ' with ' + kinds}: {some(names, 8)}"
+        )
         page.say(summary, lead=f"{verdict}  ", style=_STYLES[verdict])
     if running:
         page.gap()
-        summary = f"{count(len(running), 'group')}: {some([group.name for group in running], 8)}"
+        summary = f"{counted(len(running), 'group')}: {some([group.name for group in running], 8)}"
         page.say(summary, lead=f"{wording.RUNNING}  ", style=_STYLES[wording.RUNNING])
     if passed:
         page.gap()
-        summary = f"{count(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
+        summary = f"{counted(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
         page.say(summary, lead="Passed  ", style=_STYLES[Verdict.PASSED])
         _bandwidth_ranges(page, passed)
     for note in wording.shared_notes([*others[_MOST_GROUPS:], *passed], _MOST_FINDINGS):
@@ -198,7 +201,7 @@ def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
     for line in log[:_MOST_LOG_LINES]:
         page.say(_shortened(line.strip(), 3 * page.width), 4, lead="| ", style=_DIM)
     if len(log) > _MOST_LOG_LINES:
-        page.say(f"({count(len(log) - _MOST_LOG_LINES, 'more line')})", 4, lead="| ", style=_DIM)
+        page.say(f"({counted(len(log) - _MOST_LOG_LINES, 'more line')})", 4, lead="| ", style=_DIM)
 
 
 def _workloads(page: _Page, group: GroupReport) -> None:
@@ -220,7 +223,7 @@ def _workloads(page: _Page, group: GroupReport) -> None:
         )
         _case_table(page, cases)
     if left_out:
-        page.say(f"and {count(left_out, 'more workload')}, none worse", 2, style=_DIM)
+        page.say(f"and {counted(left_out, 'more workload')}, none worse", 2, style=_DIM)
 
 
 def _has_news(workload: WorkloadReport) -> bool:
@@ -232,9 +235,9 @@ def _workload_summary(workload: WorkloadReport, shown: int) -> str:
     parts = []
     if workload.measurements:
         hidden = 0 < shown < len(workload.measurements)
-        parts.append(count(len(workload.measurements), "case") + hidden * f" ({shown} shown)")
+        parts.append(counted(len(workload.measurements), "case") + hidden * f" ({shown} shown)")
     if workload.rounds > 1:
-        parts.append(count(workload.rounds, "round"))
+        parts.append(counted(workload.rounds, "round"))
     if workload.not_tested:
         parts.append(f"{len(workload.not_tested)} not tested")
     if workload.not_applicable:

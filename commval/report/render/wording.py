@@ -1,6 +1,5 @@
 """The sentences and figures that every format shares."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -17,33 +16,10 @@ from commval.report.model import (
     WorkloadReport,
 )
 from commval.report.render.gpus import gpus_of
+from commval.words import counted, some
 
 NOT_JUDGED = "not judged"
 RUNNING, SKIPPED = "Running", "Skipped"
-# Control codes, what XML forbids, and the marks that reorder or break the text around them.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that text from a node or a log is only ever text."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n").replace("\t", " ")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Sequence[str], most: int, *, last: str = ", ") -> str:
-    """`a, b, c`, or `a, b and 5 more`. `last` goes before the last name of a whole list."""
-    if len(names) > most:
-        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
-    return last.join([", ".join(names[:-1]), names[-1]]) if names[1:] else "".join(names)
 
 
 def short_name(node: str, most: int) -> str:
@@ -103,7 +79,7 @@ def headline(report: Report) -> str:
         return f"all {tally.total():,} groups passed"
     order = [*reversed(Verdict), RUNNING, SKIPPED]
     parts = [f"{tally[each]:,} {each.lower()}" for each in order if tally[each]]
-    return f"{count(tally.total(), 'group')}: {', '.join(parts)}"
+    return f"{counted(tally.total(), 'group')}: {', '.join(parts)}"
 
 
 def standing_failure(failure: EarlierFailure) -> str:
@@ -121,14 +97,14 @@ def describe_group(group: GroupReport) -> str:
 
 
 def group_size(group: GroupReport) -> str:
-    parts = [count(len(group.nodes), "node")] if group.nodes else []
+    parts = [counted(len(group.nodes), "node")] if group.nodes else []
     gpus = [gpu for gpu in gpus_of(group) if gpu.rank is not None or not group.ranks]
     models = {gpu.info.name for gpu in gpus if gpu.info}
     model = models.pop() if len(models) == 1 and not is_rehearsal(group) else ""
     if group.ranks:
-        parts.append(count(len(gpus), "rank") + (model and f" on {model}"))
+        parts.append(counted(len(gpus), "rank") + (model and f" on {model}"))
     elif gpus:
-        parts.append(count(len(gpus), "GPU") + (model and f", {model}"))
+        parts.append(counted(len(gpus), "GPU") + (model and f", {model}"))
     return ", ".join(parts)
 
 
@@ -154,7 +130,7 @@ def shared_notes(groups: Iterable[GroupReport], most: int) -> list[str]:
         for note in group.notes:
             holders.setdefault(note, []).append(group.name)
     notes = [f"{some(names, 2)}: {note}" for note, names in holders.items()]
-    more = [f"and {count(len(notes) - most, 'more note')}"] if len(notes) > most else []
+    more = [f"and {counted(len(notes) - most, 'more note')}"] if len(notes) > most else []
     return notes[:most] + more
 
 
@@ -203,7 +179,7 @@ def speed_coverage(groups: Sequence[GroupReport]) -> str | None:
         return None
     if unjudged == len(timed):
         return "Speed was not judged: no threshold, baseline or floor applies."
-    return f"Speed was judged in {len(timed) - unjudged:,} of {count(len(timed), 'timed case')}."
+    return f"Speed was judged in {len(timed) - unjudged:,} of {counted(len(timed), 'timed case')}."
 
 
 def path_taken(measurements: Iterable[Measurement]) -> str:

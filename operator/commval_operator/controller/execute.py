@@ -8,12 +8,11 @@ from datetime import datetime
 from commval.catalogue.plan import Plan
 from commval.errors import InputError
 from commval.evidence.framing import plan_environment
-from commval.judge.words import clipped
 from commval.report.model import Verdict
+from commval.words import clipped
 from commval_operator.controller.judging import Judging
-from commval_operator.controller.node_actions import act_on_nodes, update_node
 from commval_operator.kube import manifests, storage
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.kinds import (
     CLAIM_TEMPLATES,
     DOMAINS,
@@ -24,12 +23,12 @@ from commval_operator.kube.kinds import (
     VALIDATIONS,
     Kind,
 )
+from commval_operator.kube.marks import mark_node, set_condition
 from commval_operator.kube.storage import GroupStore
 from commval_operator.model import actions as do
 from commval_operator.model.snapshot import Gate, Group, Node, Record, Schedule, Validation
 from commval_operator.model.stored import Result, Run
 from commval_operator.model.wording import setup_error
-from commval_operator.policy.results.quarantine import NodeChanges
 from commval_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -47,8 +46,6 @@ class StepExecutor:
     ) -> None:
         self.step = step
         self.reached: do.Action = step.actions[0]
-        self.node: Json | None = None
-        """What a step on a node left it as."""
         self._client, self._settings, self._clock = client, settings, clock
         self._abandoned = False
         self._plan: Plan | None = None
@@ -62,14 +59,15 @@ class StepExecutor:
     def _apply(self, action: do.Action) -> None:
         client, owner, group = self._client, self.step.owner, self.step.group
         match action, owner:
-            case do.PruneRecord(nodes), Record() as record:
-                storage.prune_record(client, record, nodes)
-            case do.AmendRecord(entries), Record() as record:
-                storage.amend_record(client, record, entries)
-            case do.MarkNode() | do.SetNodeCondition(), Node() as node:
-                self.node = update_node(client, node, action, self._clock())
-            case do.WriteLedger(changes), Gate(meta):
-                storage.store_ledger(client, meta, changes)
+            case do.WriteRecords(writes), Record():
+                storage.write_records(client, writes)
+            case do.MarkNode(quarantine, _, held) as marks, Node() as node:
+                mark_node(client, node, marks)
+                _log.info("node %s: quarantined %s, held %s", node.name, bool(quarantine), held)
+            case do.SetNodeCondition(condition), Node() as node:
+                set_condition(client, node, condition, self._clock())
+            case do.WriteLedger(changes), Gate() as gate_now:
+                storage.write_ledger(client, gate_now, changes)
             case do.CreateGated(name, gated), Gate(meta, gate) if gate:
                 client.ensure(
                     VALIDATIONS, manifests.gated_validation(meta, gate.template, name, gated)
@@ -88,6 +86,8 @@ class StepExecutor:
                 self._post_event("Created", f"Created validation {body['metadata']['name']}")
             case do.SetFinalizer(held), Validation(meta):
                 storage.set_finalizer(client, meta, held=held)
+            case do.SetOwned(owned), Validation() as validation:
+                storage.set_owned(client, validation, owned=owned)
             case do.StoreRoster(roster), Validation(meta):
                 storage.store_roster(client, meta, roster)
             case _, Validation() as validation if group:
@@ -126,7 +126,7 @@ class StepExecutor:
                 if not all(finding.acted_on for finding in result.findings):
                     self._tell(result)
             case do.CommitResult() if group.result:
-                self._commit(action, validation, group.result, store)
+                self._commit(action, group.result, store)
             case do.DeleteJob():
                 client.delete(MPI_JOBS, meta.namespace, group.object_name)
             case do.DeleteDomain():
@@ -148,10 +148,7 @@ class StepExecutor:
             self._client.ensure(CLAIM_TEMPLATES, template)
         self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
 
-    def _commit(
-        self, action: do.CommitResult, validation: Validation, result: Result, store: GroupStore
-    ) -> None:
-        client, namespace = self._client, validation.meta.namespace
+    def _commit(self, action: do.CommitResult, result: Result, store: GroupStore) -> None:
         refusals: list[str] = []
 
         @contextmanager
@@ -163,14 +160,13 @@ class StepExecutor:
                     raise
                 refusals.append(clipped(f"{result.group}: {what}: {error}", _NOTE_CHARACTERS))
 
-        if action.records:
-            with noting_refusal("the record was not updated"):
-                storage.store_records(client, namespace, action.records)
-        changes = NodeChanges()
+        with noting_refusal("the record was not updated"):
+            storage.write_records(self._client, action.writes)
+        done: list[str] = []
         with noting_refusal("not every node was quarantined or released"):
-            changes = act_on_nodes(client, validation, result, action.records, self._settings)
-            storage.store_records(client, namespace, changes.records)
-        done = changes.notes
+            for node, marks in action.marks:
+                mark_node(self._client, node, marks)
+            done += action.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         store.save_result(result.as_settled().model_copy(update={"node_actions": notes}))
         warning = bool(refusals) or result.verdict is not Verdict.PASSED

@@ -24,8 +24,7 @@ from commval_operator.policy.results.comparison import (
     awaits_comparison,
     not_compared,
 )
-from commval_operator.policy.results.proof import MOST_NODES_TRACKED, proof_of
-from commval_operator.policy.results.records import counts
+from commval_operator.policy.results.coverage import MOST_NODES_TRACKED, coverage_of
 from commval_operator.policy.results.summary import summarise
 from commval_operator.policy.results.thinning import packed_evidence
 from commval_operator.policy.runs.losses import lost_nodes
@@ -78,8 +77,9 @@ class Judging:
             provisional = awaits_comparison(result, self.validation)
             result = result.model_copy(update={"provisional": provisional})
             kept = "" if result.is_final_pass else packed_evidence(given, report)
-        proof = proof_of(plan, report, self.validation, run, self._suspects(report))
-        return self._save(result.model_copy(update={"proof": proof}), report, kept)
+        suspects, any_size = self._suspects(report), self.settings.trust_rehearsals
+        coverage = coverage_of(plan, report, self.validation, run, suspects, any_size=any_size)
+        return self._save(result.model_copy(update={"coverage": coverage}), report, kept)
 
     def abort(self, action: Abort) -> Result:
         run, name, backend = self.group.run, self.group.name, self.validation.spec.backend
@@ -104,7 +104,9 @@ class Judging:
             # Whether it is damage or a fault of ours, another try would end the same way.
             _log.warning("cannot compare %s", self.group.object_name, exc_info=error)
             return self._save(not_compared(old, self.group.object_name), None)
-        result = after_comparison(old, report, action.vouched)
+        result = after_comparison(
+            old, report, action.vouched, any_size=self.settings.trust_rehearsals
+        )
         return self._save(result, report, self.store.evidence())
 
     def _suspects(self, report: GroupReport) -> dict[str, Machine]:
@@ -119,9 +121,8 @@ class Judging:
         return lost_nodes(nodes, read_nodes(self.client, nodes))
 
     def _save(self, result: Result, report: GroupReport | None, evidence: str = "") -> Result:
-        # A comparison that is Inconclusive still has an earlier pass to take back.
-        has_effect = result.verdict is Verdict.FAILED or result.thorough or result.compared
-        if has_effect and counts(result, self.settings):
+        has_effect = result.verdict is Verdict.FAILED or (result.nodes and not result.provisional)
+        if has_effect and self.settings.counts(rehearsal=result.is_rehearsal):
             result = result.model_copy(update={"settled": False})
         else:
             result = result.as_settled()

@@ -11,9 +11,10 @@ from commval_operator.controller.node_lister import NodeLister
 from commval_operator.controller.node_watch import keep_current
 from commval_operator.controller.observe import NamespaceObserver
 from commval_operator.controller.progress_reader import ProgressReader
-from commval_operator.kube.client import ApiError, Client
-from commval_operator.model.actions import Step
-from commval_operator.model.snapshot import Node, Snapshot
+from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.kinds import EVENTS, NODES, WATCHED, Kind
+from commval_operator.model.actions import CommitResult, MarkNode, Step
+from commval_operator.model.snapshot import Node, Snapshot, Validation
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.settings import Settings
 
@@ -52,6 +53,7 @@ class Controller:
         self.node_cache, self.slice_cache = self._nodes.cache, self._nodes.slices
         self._progress = ProgressReader(client, self.wake, self._stopping.wait)
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
+        client.on_write = self._written
 
     @property
     def errors(self) -> int:
@@ -133,7 +135,7 @@ class Controller:
     def _observe(self) -> Snapshot:
         # First, so that the caches hold the writes of every step that is no longer under way.
         for step in self._dispatcher.collect(self._clock()):
-            if self.settings.node_actions and step.may_change_nodes:
+            if any(isinstance(each, CommitResult) and each.marks for each in step.actions):
                 self._nodes.invalidate()
         capabilities = {}
         for namespace, observer in self.observers.items():
@@ -171,26 +173,23 @@ class Controller:
     def _carry_out(self, step: Step) -> Failure | None:
         """On the step's own thread."""
         executor = StepExecutor(step, self.client, self.settings, self._clock)
-        if isinstance(step.owner, Node):
-            return self._change_node(executor, step.owner.name)
-        observer = self.observers[step.namespace]
         try:
-            # The launcher may have ended unseen. If anything has, the next pass decides anew.
-            if not (step.group and step.ends_run) or observer.confirms(step.group):
+            if self._still_holds(step):
                 executor.run()
         except Exception as error:
             return type(executor.reached), error
-        finally:
-            observer.read_back(step)
         return None
 
-    def _change_node(self, executor: StepExecutor, name: str) -> Failure | None:
-        try:
-            executor.run()
-            if executor.node:
-                self.node_cache.on_event(executor.node, deleted=False)
-            else:
-                self.node_cache.read(name)
-        except Exception as error:
-            return type(executor.reached), error
-        return None
+    def _still_holds(self, step: Step) -> bool:
+        """Whether nothing has changed unseen that the step rests on. If not, it is decided anew."""
+        if isinstance(marks := step.actions[0], MarkNode) and marks.source:
+            return self.observers[marks.source.namespace].is_current(marks.source)
+        if step.group and step.ends_run and isinstance(step.owner, Validation):
+            return self.observers[step.owner.meta.namespace].confirms(step.group)
+        return True
+
+    def _written(self, kind: Kind, namespace: str | None, name: str, item: Json | None) -> None:
+        if kind is NODES:
+            self.node_cache.on_event(item, deleted=False) if item else self.node_cache.read(name)
+        elif namespace in self.observers and kind in WATCHED and kind is not EVENTS:
+            self.observers[namespace].read_back(kind, name, item)

@@ -1,7 +1,7 @@
 """One namespace as the policies see it, from caches that kopf's watches feed.
 
 A watch can lag or fall silent, so the API server is also asked directly: for everything at a
-fixed interval, for what a step wrote, and for a run's pods before the run is ended.
+fixed interval, for a write that failed, and for a run's pods before the run is ended.
 """
 
 import threading
@@ -15,16 +15,14 @@ from commval_operator.kube import kinds, kueue, networks, parsing
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.fleet import labelled_domains
+from commval_operator.kube.kinds import Kind
 from commval_operator.kube.storage import (
     StoredGroup,
-    StoredLedger,
     StoredRoster,
     parse_config_map,
-    record_name_of,
+    with_ledger,
 )
 from commval_operator.model import actions as do
-from commval_operator.model import names
-from commval_operator.model.holds import GateEntry
 from commval_operator.model.snapshot import (
     Children,
     ClusterCapabilities,
@@ -114,48 +112,25 @@ class NamespaceObserver:
         job, domain = self._jobs.objects().get(name), self._domains.objects().get(name)
         return replace(group.children, job=job, domain=domain, pods=pods).is_like(group.children)
 
-    def read_back(self, step: do.Step) -> None:
-        """Reads what a step may have written, so that the next snapshot has it."""
+    def read_back(self, kind: Kind, name: str, item: Json | None) -> None:
+        """Takes in a write of ours, so that the next snapshot has it."""
+        cache = self.caches[kind]
         try:
-            for action in step.actions:
-                self._read_back(action, step)
-            if step.group:
-                self._stored.read(step.group.object_name)
-            elif isinstance(step.owner, Validation):
-                self._validations.read(step.owner.meta.name)
+            # Without its last finalizer, it has gone.
+            if item and "deletionTimestamp" not in item["metadata"]:
+                return cache.on_event(item, deleted=False)
+            cache.read(name)
+            # Teardown waits for the pods that it knows, so it must not know of none.
+            if cache is self._jobs and all(run != name for run, *_ in self._pods.by_run()):
+                self._pods.read_run(name)
         except Exception:
             self._behind.set()  # The resync that follows says why, should it fail too.
 
-    def _read_back(self, action: do.Action, step: do.Step) -> None:
-        name = step.group.object_name if step.group else ""
-        match action, step.owner:
-            case _, Record() as record:
-                self._stored.read(record.name)
-            case _, Schedule(meta):
-                self._schedules.read(meta.name)
-                self._validations.resync()
-            case do.WriteLedger(entries), Gate(meta):
-                for shard in {names.ledger_name(meta.name, meta.uid, node) for node in entries}:
-                    self._stored.read(shard)
-            case do.CreateGated(created), _:
-                self._validations.read(created)
-            case do.DeleteValidation(deleted), Gate():
-                self._validations.read(deleted.name)
-            case do.WriteStatus(), Gate(meta):
-                self._gates.read(meta.name)
-            case do.StoreRoster(), Validation(meta):
-                self._stored.read(names.roster_name(meta.name, meta.uid))
-            case do.CommitResult(records), _:
-                for written in {record_name_of(*item) for item in records.items()}:
-                    self._stored.read(written)
-            case do.Launch() | do.DeleteDomain(), _:
-                self._jobs.read(name)
-                self._domains.read(name)
-            case do.DeleteJob(), _:
-                self._jobs.read(name)
-                # Teardown waits for the pods that it knows, so it must not know of none.
-                if step.group and not step.group.children.pods:
-                    self._pods.read_run(name)
+    def is_current(self, record: Record) -> bool:
+        """Whether the API server still has this version of the record."""
+        self._stored.read(record.name)
+        current = self._stored.get(record.name)
+        return isinstance(current, Record) and current.version == record.version
 
     def records(self) -> list[Record]:
         return [entry for entry in self._stored.objects().values() if isinstance(entry, Record)]
@@ -171,12 +146,9 @@ class NamespaceObserver:
     def gates(
         self, under_way: Mapping[str, do.Step], retries: Mapping[str, RetryState]
     ) -> list[Gate]:
-        ledgers: dict[str, dict[str, GateEntry]] = defaultdict(dict)
-        for shard in self._stored.objects().values():
-            if isinstance(shard, StoredLedger):
-                ledgers[shard.owner_uid] |= shard.entries
+        stored = self._stored.objects().values()
         return [
-            replace(each, ledger=ledgers[uid], acting=uid in under_way, retry=retries.get(uid))
+            replace(with_ledger(each, stored), acting=uid in under_way, retry=retries.get(uid))
             for each in self._gates.objects().values()
             if (uid := each.meta.uid)
         ]

@@ -8,7 +8,7 @@ import json
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -63,6 +63,8 @@ class Client:
         self._pool = RESTClientObject(configuration).pool_manager
         self._requests: Counter[tuple[str, int]] = Counter()
         self._lock = threading.Lock()
+        self.on_write: Callable[[Kind, str | None, str, Json | None], None] = lambda *_: None
+        """Is told of each write: the object as it now is, or None if it must be read."""
 
     @classmethod
     def in_cluster(cls) -> Self:
@@ -147,9 +149,8 @@ class Client:
     def create(self, kind: Kind, body: Json, *, dry_run: bool = False) -> Json:
         # Strict, or a misspelt key in a user's volume would be dropped without a word.
         query = "?fieldValidation=Strict" + ("&dryRun=All" if dry_run else "")
-        return self._json(
-            "POST", kind.path(body.get("metadata", {}).get("namespace")) + query, body
-        )
+        namespace, name = map(body.get("metadata", {}).get, ("namespace", "name"))
+        return self._write(kind, namespace, name, "POST", kind.path(namespace) + query, body)
 
     def ensure(self, kind: Kind, body: Json) -> bool:
         """Creates the object unless it exists, and says whether it did."""
@@ -175,7 +176,9 @@ class Client:
         """A merge patch. With metadata.resourceVersion, it fails if the object has changed."""
         path = f"{kind.path(namespace, name)}/{subresource}".rstrip("/")
         style = "strategic-merge" if strategic else "merge"
-        return self._json("PATCH", path, changes, f"application/{style}-patch+json")
+        return self._write(
+            kind, namespace, name, "PATCH", path, changes, f"application/{style}-patch+json"
+        )
 
     def replace_status(self, kind: Kind, namespace: str, name: str, uid: str, status: Json) -> None:
         operations = [
@@ -183,12 +186,15 @@ class Client:
             {"op": "add", "path": "/status", "value": status},
         ]
         path = f"{kind.path(namespace, name)}/status"
-        self._json("PATCH", path, operations, "application/json-patch+json")
+        self._write(kind, namespace, name, "PATCH", path, operations, "application/json-patch+json")
 
     def delete(self, kind: Kind, namespace: str | None, name: str, **preconditions: str) -> None:
         """Deletes the object, and in the background what it owns. Gone already is fine."""
         options = {"propagationPolicy": "Background", "preconditions": preconditions}
-        self._unless_absent("DELETE", kind.path(namespace, name), options)
+        try:
+            self._unless_absent("DELETE", kind.path(namespace, name), options)
+        finally:
+            self.on_write(kind, namespace, name, None)
 
     def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
         """The log's last `max_bytes`."""
@@ -217,6 +223,13 @@ class Client:
         query = urlencode({"container": container, "tailLines": lines, "limitBytes": _TAIL_BYTES})
         path = f"{PODS.path(namespace, pod)}/log?{query}"
         return self._send("GET", path, {"Accept": "*/*"}, timeout=_TAIL_TIMEOUT, retries=False).data
+
+    def _write(self, kind: Kind, namespace: str | None, name: str, *request: Any) -> Json:
+        reply = None
+        try:
+            return (reply := self._json(*request))
+        finally:
+            self.on_write(kind, namespace, name, reply)
 
     def _unless_absent(self, method: str, path: str, body: object = None) -> Json | None:
         try:

@@ -5,7 +5,7 @@ from datetime import datetime
 from commval.api.schedule import ScheduleSpec, ValidationTemplate
 from commval.api.spec import ValidationSpec
 from commval.catalogue.plan import Plan, build_plan
-from commval.judge.words import clipped
+from commval.words import clipped
 from commval_operator.kube import pods
 from commval_operator.kube.client import Json
 from commval_operator.kube.kinds import (
@@ -18,8 +18,9 @@ from commval_operator.kube.kinds import (
     Kind,
 )
 from commval_operator.model import names
+from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import Meta
-from commval_operator.model.stored import Interconnect, Run
+from commval_operator.model.stored import Run
 from commval_operator.settings import Settings
 
 _DEFAULT_SCHEDULER = "default-scheduler"

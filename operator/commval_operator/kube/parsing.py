@@ -1,5 +1,6 @@
 """From the API's JSON to the snapshot's small objects. Only what a policy asks about is kept."""
 
+import json
 import re
 import sys
 from datetime import datetime
@@ -19,6 +20,7 @@ from commval.loading.loader import (
 from commval_operator.kube.client import Json
 from commval_operator.model import names
 from commval_operator.model.holds import Hold, Machine
+from commval_operator.model.records import Quarantine
 from commval_operator.model.snapshot import (
     NEVER,
     Domain,
@@ -32,7 +34,7 @@ from commval_operator.model.snapshot import (
     Validation,
     WarningEvent,
 )
-from commval_operator.model.stored import Quarantine, from_text
+from commval_operator.model.stored import from_text
 from commval_operator.model.taints import Taint
 
 _PROVIDER_CHARACTERS = len("azure://")
@@ -98,7 +100,8 @@ def parse_validation(item: Json) -> Validation:
         ttl = (item.get("spec") or {}).get("ttlSecondsAfterFinished")
         spec, problem = ValidationSpec(ttl_seconds_after_finished=ttl), str(error)
     status = _status(ValidationStatus, item)
-    owners = metadata.get("ownerReferences") or []
+    kept = _former_owners(metadata)
+    owners = metadata.get("ownerReferences") or kept
     schedule: Json = next((owner for owner in owners if owner["kind"] == SCHEDULE_KIND), {})
     gate = metadata.get("labels", {}).get(names.GATE_LABEL)
     return Validation(
@@ -110,8 +113,20 @@ def parse_validation(item: Json) -> Validation:
         schedule_uid=schedule.get("uid"),
         gate=names.gate_key(meta.namespace, gate) if gate else None,
         gate_uid=next((owner["uid"] for owner in owners if owner["kind"] == GATE_KIND), None),
+        owners=json.dumps(owners)
+        if any(o["kind"] in (SCHEDULE_KIND, GATE_KIND) for o in owners)
+        else None,
+        disowned=owners is kept,
         scheduled_at=_time(metadata.get("annotations", {}).get(names.SCHEDULED_AT_ANNOTATION)),
     )
+
+
+def _former_owners(metadata: Json) -> list[Json]:
+    try:
+        owners = json.loads(metadata["annotations"][names.OWNERS_ANNOTATION])
+        return [owner for owner in owners if owner["kind"] and owner["name"] and owner["uid"]]
+    except (LookupError, TypeError, ValueError):
+        return []
 
 
 def parse_schedule(item: Json) -> Schedule:
@@ -177,6 +192,7 @@ def _machine(metadata: Json, labels: dict[str, str], info: Json) -> Machine:
         gpus=f"{count} {product}" if product and count else None,
         driver=labels.get(names.DRIVER_LABEL) or None,
         boot_id=info.get("bootID") or None,
+        clique=labels.get(names.CLIQUE_LABEL) or None,
     )
 
 

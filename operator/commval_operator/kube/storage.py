@@ -1,27 +1,30 @@
 """The operator's state: ConfigMaps of rosters, runs, reports and records, and its finalizer."""
 
+import json
 import logging
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 from commval import limits
 from commval.api.model import Backend
 from commval.catalogue.plan import Plan
 from commval.judge import shrink_report
-from commval.judge.words import clipped
 from commval.report.model import GroupReport, Verdict
 from commval.units import KIB
+from commval.words import clipped
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import CONFIG_MAPS, GATES, VALIDATIONS
 from commval_operator.kube.manifests import child_metadata, owned_metadata
 from commval_operator.kube.parsing import parse_meta
 from commval_operator.model import names, stored
+from commval_operator.model.actions import RecordWrite
 from commval_operator.model.holds import GateEntry
-from commval_operator.model.snapshot import Group, Meta, Record
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.requirement import Interconnect
+from commval_operator.model.snapshot import Gate, Group, Meta, Record, Validation
 from commval_operator.model.stored import (
-    Interconnect,
-    NodeRecord,
     Result,
     Roster,
     Run,
@@ -36,7 +39,7 @@ from commval_operator.model.stored import (
 from commval_operator.model.wording import unreadable
 
 _log = logging.getLogger(__name__)
-_EntryT = TypeVar("_EntryT", NodeRecord, GateEntry)
+_Entries = Mapping[str, NodeRecord | GateEntry | None]
 _GROUP_KEY = "group"
 _SLACK_BYTES = 16 * 1024
 """For what is added to a result later, and for the version around a report."""
@@ -69,6 +72,8 @@ class StoredLedger:
     """One shard of a gate's."""
 
     owner_uid: str
+    name: str
+    version: str
     entries: dict[str, GateEntry]
 
 
@@ -77,10 +82,11 @@ def parse_config_map(item: Json) -> StoredRoster | StoredGroup | StoredLedger | 
     data, owner = item.get("data") or {}, labels.get(names.VALIDATION_UID_LABEL, "")
     match labels.get(names.STORES_LABEL):
         case Stores.RECORD:
-            return Record(meta.namespace, meta.name, meta.version, _by_node(NodeRecord, meta, data))
+            entries = {node: _entry(meta, node, text) for node, text in data.items()}
+            return Record(meta.namespace, meta.name, meta.version, entries)
         case Stores.GATE:
             owners = item["metadata"].get("ownerReferences") or [{"uid": ""}]
-            return StoredLedger(owners[0]["uid"], _by_node(GateEntry, meta, data))
+            return StoredLedger(owners[0]["uid"], meta.name, meta.version, _ledger(meta, data))
         case Stores.REPORT:
             group = data.get(_GROUP_KEY, meta.name)
             run, result = _run(meta, data), _result(meta, group, data)
@@ -97,14 +103,31 @@ def parse_config_map(item: Json) -> StoredRoster | StoredGroup | StoredLedger | 
     return None
 
 
-def _by_node(model: type[_EntryT], meta: Meta, data: dict[str, str]) -> dict[str, _EntryT]:
-    records = {}
+def _entry(meta: Meta, node: str, text: str) -> NodeRecord:
+    """One that cannot be read is kept as it is, in an entry that no pass can make fit."""
+    try:
+        return from_text(NodeRecord, text)
+    except ValueError:
+        _log.warning("the record of %s in ConfigMap %s cannot be read", node, meta)
+        return NodeRecord(group="", origins=[names.digest(text)], unreadable=text)
+
+
+def _ledger(meta: Meta, data: dict[str, str]) -> dict[str, GateEntry]:
+    """Without an entry that cannot be read, for which the gate goes by the node's record."""
+    entries = {}
     for node, text in data.items():
         try:
-            records[node] = from_text(model, text)
+            entries[node] = from_text(GateEntry, text)
         except ValueError:
-            _log.warning("the record of %s in ConfigMap %s cannot be read", node, meta)
-    return records
+            _log.warning("the entry of %s in ConfigMap %s cannot be read", node, meta)
+    return entries
+
+
+def with_ledger(gate: Gate, stored: Iterable[object]) -> Gate:
+    """The gate with those of the parsed ConfigMaps that are its ledger."""
+    shards = [e for e in stored if isinstance(e, StoredLedger) and e.owner_uid == gate.meta.uid]
+    ledger = {node: entry for shard in shards for node, entry in shard.entries.items()}
+    return replace(gate, ledger=ledger, ledger_versions={s.name: s.version for s in shards})
 
 
 def _run(meta: Meta, data: dict[str, str]) -> Run | None:
@@ -138,16 +161,21 @@ def config_map(metadata: Json, stores: Stores, content: Json) -> Json:
     } | content
 
 
-def _upsert(client: Client, body: Json) -> None:
-    if not client.ensure(CONFIG_MAPS, body):
-        client.patch(CONFIG_MAPS, body["metadata"]["namespace"], body["metadata"]["name"], body)
-
-
 def set_finalizer(client: Client, validation: Meta, *, held: bool) -> None:
     others = [name for name in validation.finalizers if name != names.FINALIZER]
     finalizers = [*others, names.FINALIZER] if held else others
     changes = {"metadata": {"resourceVersion": validation.version, "finalizers": finalizers}}
     client.patch(VALIDATIONS, validation.namespace, validation.name, changes)
+
+
+def set_owned(client: Client, validation: Validation, *, owned: bool) -> None:
+    meta, owners = validation.meta, validation.owners or "[]"
+    metadata = {
+        "uid": meta.uid,
+        "ownerReferences": json.loads(owners) if owned else None,
+        "annotations": {names.OWNERS_ANNOTATION: None if owned else owners},
+    }
+    client.patch(VALIDATIONS, meta.namespace, meta.name, {"metadata": metadata})
 
 
 def store_roster(client: Client, validation: Meta, roster: Roster) -> None:
@@ -158,55 +186,52 @@ def store_roster(client: Client, validation: Meta, roster: Roster) -> None:
         names.VALIDATION_UID_LABEL: validation.uid,
     }
     content = {"binaryData": {stored.ROSTER_KEY: to_binary(roster)}}
-    _upsert(client, config_map(metadata, Stores.ROSTER, content))
+    if not client.ensure(CONFIG_MAPS, body := config_map(metadata, Stores.ROSTER, content)):
+        client.patch(CONFIG_MAPS, validation.namespace, name, body)
 
 
-def record_name_of(node: str, record: NodeRecord) -> str:
-    """A group over the network can be a whole fleet, whose history no one ConfigMap holds."""
-    spread = record.reach is Interconnect.NETWORK
-    return names.record_name(f"{record.group} {names.shard_of(node)}" if spread else record.group)
+def _write_entries(
+    client: Client, metadata: Json, stores: Stores, version: str | None, entries: _Entries
+) -> Json:
+    """Raises ApiError 409 if the ConfigMap has changed, or appeared, since it was read."""
+    data = {node: to_text(entry) if entry else None for node, entry in entries.items()}
+    where = CONFIG_MAPS, metadata["namespace"], metadata["name"]
+    if version is not None:
+        return client.patch(*where, {"metadata": {"resourceVersion": version}, "data": data})
+    body = config_map(metadata, stores, {"data": {node: t for node, t in data.items() if t}})
+    try:
+        return client.create(CONFIG_MAPS, body)
+    except ApiError as error:
+        if error.code == 409 and "already exists" in str(error):
+            # Without its label, it would never be read.
+            client.patch(*where, {"metadata": {"labels": {names.STORES_LABEL: stores}}})
+        raise
 
 
-def store_records(client: Client, namespace: str, records: dict[str, NodeRecord]) -> None:
-    """One key a node, so that validations of different trays of a rack never conflict."""
-    by_name: dict[tuple[str, str], dict[str, str]] = {}
-    for node, record in records.items():
-        by_name.setdefault((record_name_of(node, record), record.group), {})[node] = to_text(record)
-    for (name, group), data in by_name.items():
-        labels = {names.GROUP_LABEL: names.label_value(group)}
-        metadata = {"name": name, "namespace": namespace, "labels": labels}
-        _upsert(client, config_map(metadata, Stores.RECORD, {"data": data}))
+def write_records(client: Client, writes: Iterable[RecordWrite]) -> None:
+    """In order, until one fails. A record that is left empty is deleted."""
+    versions: dict[tuple[str, str], str] = {}
+    for namespace, name, version, entries in writes:
+        groups = (names.label_value(entry.group) for entry in entries.values() if entry)
+        metadata = {
+            "name": name,
+            "namespace": namespace,
+            "labels": {names.GROUP_LABEL: next(groups, "")},
+        }
+        version = versions.get((namespace, name), version)
+        item = _write_entries(client, metadata, Stores.RECORD, version, entries)
+        version = versions[namespace, name] = item["metadata"]["resourceVersion"]
+        if not item.get("data"):
+            client.delete(CONFIG_MAPS, namespace, name, resourceVersion=str(version))
 
 
-def amend_record(client: Client, record: Record, entries: dict[str, NodeRecord]) -> None:
-    """Raises ApiError 409 if the record has changed since it was read."""
-    data = {node: to_text(entry) for node, entry in entries.items()}
-    changes = {"metadata": {"resourceVersion": record.version}, "data": data}
-    client.patch(CONFIG_MAPS, record.namespace, record.name, changes)
-
-
-def store_ledger(client: Client, gate: Meta, entries: dict[str, GateEntry | None]) -> None:
-    shards: dict[str, dict[str, str | None]] = {}
+def write_ledger(client: Client, gate: Gate, entries: dict[str, GateEntry | None]) -> None:
+    shards: dict[str, dict[str, GateEntry | None]] = defaultdict(dict)
     for node, entry in entries.items():
-        shard = shards.setdefault(names.ledger_name(gate.name, gate.uid, node), {})
-        shard[node] = to_text(entry) if entry else None
-    for name, data in shards.items():
-        try:
-            client.patch(CONFIG_MAPS, gate.namespace, name, {"data": data})
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            content = {"data": {node: text for node, text in data.items() if text}}
-            metadata = owned_metadata(name, gate, GATES)
-            client.create(CONFIG_MAPS, config_map(metadata, Stores.GATE, content))
-
-
-def prune_record(client: Client, record: Record, nodes: tuple[str, ...]) -> None:
-    if len(nodes) == len(record.nodes):
-        client.delete(CONFIG_MAPS, record.namespace, record.name, resourceVersion=record.version)
-        return
-    changes = {"metadata": {"resourceVersion": record.version}, "data": dict.fromkeys(nodes)}
-    client.patch(CONFIG_MAPS, record.namespace, record.name, changes)
+        shards[names.ledger_name(gate.meta.name, gate.meta.uid, node)][node] = entry
+    for name, shard in shards.items():
+        metadata = owned_metadata(name, gate.meta, GATES)
+        _write_entries(client, metadata, Stores.GATE, gate.ledger_versions.get(name), shard)
 
 
 class GroupStore:

@@ -17,11 +17,12 @@ from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
 from commval_operator.metrics.table import Metric
 from commval_operator.model import names
-from commval_operator.model.snapshot import NEVER, Snapshot, Validation
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.snapshot import Snapshot, Validation
 from commval_operator.model.stored import Result, Roster
 from commval_operator.model.wording import setup_error
-from commval_operator.policy.nodes.standing import standing_of, waits_by_node
-from commval_operator.policy.results.records import NodeHealthIndex, counts
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.state import NodeState
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
@@ -79,7 +80,11 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
     for key, (report, result) in _newest_results(snapshot).items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
-        yield table.GROUP_REHEARSAL, key, not counts(result, snapshot.settings)
+        yield (
+            table.GROUP_REHEARSAL,
+            key,
+            not snapshot.settings.counts(rehearsal=result.is_rehearsal),
+        )
         kind = result.findings[0].kind if result.findings else ""
         yield table.GROUP_INFO, (*key, report, kind, str(result.ranks)), 1
         yield table.LAST_COMPLETION, key, result.completed_at.timestamp()
@@ -100,45 +105,48 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-def _node_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sample]:
-    waits, rack_label = waits_by_node(snapshot.gates), snapshot.settings.defaults.rack_label
-    for name, node in (snapshot.nodes or {}).items():
-        entry, own = health.newest.get(name), waits.get(name, [])
-        if not (node.has_gpus or entry or own):
+def _node_samples(health: FleetHealth) -> Iterator[Sample]:
+    """A departed node's record waits for it, but nobody can act on an alert about it."""
+    for name, node in health.nodes.items():
+        entry, waits = health.entries.get(name), health.waits.get(name, [])
+        if not (node.has_gpus or entry or waits):
             continue
-        rack = entry.group if entry else node.labels.get(rack_label or "") or node.clique or name
-        yield table.NODE_STATE, (rack, name, standing_of(node, entry, own).state), 1
-        for gate, pending in own:
+        rack, state = health.rack_of(name), health.of(name).state
+        yield table.NODE_STATE, (rack, name, state), 1
+        for gate, pending in waits:
             key = (gate.meta.namespace, gate.meta.name, rack, name)
             yield table.GATE_WAIT, key, pending.since.timestamp()
             yield table.GATE_ATTEMPTS, key, pending.attempts
-        for part in entry.parts if entry else ():
-            if not part.removed and (times := health.failed_at.get(part.id)):
-                yield table.GPU_FAILURES, (rack, name, str(part.gpu), part.serial or ""), len(times)
-    for gate in snapshot.gates:
+        if entry:
+            home = health.homes[name].namespace if name in health.homes else health.namespaces[0]
+            yield from _record_samples(
+                (home, entry.group or rack, entry.backend, name), entry, state
+            )
+            for part in (each for each in entry.parts if each.failed_at and not each.removed):
+                yield (
+                    table.GPU_FAILURES,
+                    (rack, name, str(part.gpu), part.serial or ""),
+                    len(part.failed_at),
+                )
+    for gate in health.gates:
         for each in gate.status.conditions:
             key_of_gate = (gate.meta.namespace, gate.meta.name, each.reason)
             yield table.GATE_READY, key_of_gate, each.status == "True"
 
 
-def _record_samples(snapshot: Snapshot, health: NodeHealthIndex) -> Iterator[Sample]:
-    for node, entry in health.newest.items():
-        # Its record waits for it, but nobody can act on an alert about a node that is not there.
-        if node not in (snapshot.nodes or ()):
-            continue
-        key = (health.homes[node].namespace, entry.group, entry.backend, node)
-        if entry.failures or (entry.last_pass and entry.last_pass > (entry.released_at or NEVER)):
-            yield table.NODE_PASSED, key, not entry.failures
-        if entry.last_pass:
-            yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
-        for failure in entry.failures:
-            named = failure.scope is not Scope.GROUP
-            gpu = "" if failure.gpu is None else str(failure.gpu)
-            place = (failure.namespace, failure.group, entry.backend, node if named else "")
-            part = (*place, gpu, failure.nic or "")
-            yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
-            if named:
-                yield table.SUSPECT, (*part, failure.kind), 1
+def _record_samples(key: tuple[str, ...], entry: NodeRecord, state: NodeState) -> Iterator[Sample]:
+    if state in (NodeState.FIT, NodeState.FAILED):
+        yield table.NODE_PASSED, key, state is NodeState.FIT
+    if entry.last_pass:
+        yield table.NODE_LAST_PASS, key, entry.last_pass.timestamp()
+    for failure in entry.failures:
+        named = failure.scope is not Scope.GROUP
+        gpu = "" if failure.gpu is None else str(failure.gpu)
+        place = (failure.namespace, failure.group, entry.backend, key[-1] if named else "")
+        part = (*place, gpu, failure.nic or "")
+        yield table.FAILURE_INFO, (*part, failure.kind, failure.scope, failure.validation), 1
+        if named:
+            yield table.SUSPECT, (*part, failure.kind), 1
 
 
 def _samples(controller: Controller) -> Iterator[Sample]:
@@ -154,9 +162,7 @@ def _samples(controller: Controller) -> Iterator[Sample]:
         for key in product(snapshot.settings.namespaces, Phase):
             yield table.VALIDATIONS, key, phases[key]
         yield from _result_samples(snapshot)
-        health = NodeHealthIndex(snapshot.records)
-        yield from _record_samples(snapshot, health)
-        yield from _node_samples(snapshot, health)
+        yield from _node_samples(FleetHealth.in_snapshot(snapshot))
 
 
 class OperatorCollector(Collector):

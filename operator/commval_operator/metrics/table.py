@@ -64,12 +64,12 @@ LAST_COMPLETION = Metric(
 NODE_PASSED = Metric(
     "commval_node_passed",
     _RECORD,
-    "1 if the node's latest conclusive result is a pass, 0 while a failure stands.",
+    "1 while the node is fit, 0 while a failure stands, and absent in its other states.",
 )
 NODE_LAST_PASS = Metric(
     "commval_node_last_pass_timestamp_seconds",
     _RECORD,
-    "When the node last passed. Absent if it never has.",
+    "When the node last passed a run that made it fit. Absent if it never has.",
 )
 SUSPECT = Metric(
     "commval_suspect",
@@ -95,7 +95,7 @@ NODE_STATE = Metric(
 GPU_FAILURES = Metric(
     "commval_gpu_failures",
     ("group", "node", "gpu", "serial"),
-    "Runs in which a fitted GPU has failed, in any node, up to the last 5. Absent if none.",
+    "A fitted GPU's last 5 failures at most, in any node. Runs that show one fault count once.",
 )
 GATE_WAIT = Metric(
     "commval_gate_waiting_since_timestamp_seconds",

@@ -1,7 +1,9 @@
 """What the policies may ask for. Each action can be cut short or repeated without harm."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from commval.api.gate import GateStatus
 from commval.api.model import WorkloadType
@@ -10,6 +12,7 @@ from commval.api.status import ScheduleStatus, ValidationStatus
 from commval.judge import Peers
 from commval.report.model import Finding
 from commval_operator.model.holds import GateEntry, Hold
+from commval_operator.model.records import NodeRecord, Quarantine
 from commval_operator.model.snapshot import (
     Gate,
     Group,
@@ -20,11 +23,12 @@ from commval_operator.model.snapshot import (
     Schedule,
     Validation,
 )
-from commval_operator.model.stored import NodeRecord, Quarantine, Roster, Run
+from commval_operator.model.stored import Roster, Run
+from commval_operator.model.taints import QUARANTINE_TAINT
 
 
 class Action:
-    """`controller.execute` carries it out, and `controller.observe` reads back what it wrote."""
+    """`controller.execute` carries it out."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,13 @@ class PostEvent(Action):
 @dataclass(frozen=True)
 class SetFinalizer(Action):
     held: bool
+
+
+@dataclass(frozen=True)
+class SetOwned(Action):
+    """Takes a validation from its gate or schedule, whose deletion it then outlives, or back."""
+
+    owned: bool
 
 
 @dataclass(frozen=True)
@@ -109,11 +120,27 @@ class Compare(Action):
     """The workloads in which it kept up with groups that neither failed nor were too slow."""
 
 
+class RecordWrite(NamedTuple):
+    """Sets or removes entries of one ConfigMap, unless it has changed since it was read."""
+
+    namespace: str
+    name: str
+    version: str | None
+    """None if it did not exist."""
+    entries: Mapping[str, NodeRecord | None]
+
+
 @dataclass(frozen=True)
-class CommitResult(Action):
+class WriteRecords(Action):
+    writes: tuple[RecordWrite, ...]
+
+
+@dataclass(frozen=True)
+class CommitResult(WriteRecords):
     """Writes the nodes' records, quarantines or releases nodes, and marks the result settled."""
 
-    records: dict[str, NodeRecord]
+    marks: tuple[tuple[Node, "MarkNode"], ...] = ()
+    notes: tuple[str, ...] = ()
     last_try: bool = False
     """If the record or a node is refused, say so in the result instead of trying again."""
 
@@ -131,18 +158,6 @@ class DeleteDomain(Action):
 @dataclass(frozen=True)
 class EndRun(Action):
     """Removes the run, which frees its nodes. A stored result stays."""
-
-
-@dataclass(frozen=True)
-class PruneRecord(Action):
-    nodes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class AmendRecord(Action):
-    """Rewrites entries where they are, unless the record has changed meanwhile."""
-
-    entries: dict[str, NodeRecord]
 
 
 @dataclass(frozen=True)
@@ -165,6 +180,15 @@ class MarkNode(Action):
     quarantine: Quarantine | None
     hold: Hold | None
     held: bool
+    source: Record | None = field(default=None, compare=False, repr=False)
+    """The record that they are derived from, which must not have changed either."""
+
+    def changes(self, node: Node) -> bool:
+        shown = self.quarantine is None or (
+            self.quarantine.tainted <= (QUARANTINE_TAINT in node.taints)
+            and self.quarantine.cordoned <= node.cordoned
+        )
+        return not shown or self != MarkNode(node.quarantine, node.hold, node.is_held)
 
 
 @dataclass(frozen=True)
@@ -194,20 +218,9 @@ class Step:
         return self.group.object_name if self.group else self.owner_key
 
     @property
-    def namespace(self) -> str:
-        assert not isinstance(self.owner, Node)
-        return self.owner.namespace if isinstance(self.owner, Record) else self.owner.meta.namespace
-
-    @property
     def ends_run(self) -> bool:
         """Whether it settles, or throws away, a run that has no result yet."""
         unjudged = self.group is not None and self.group.run and not self.group.result
         return bool(unjudged) and any(
             isinstance(a, Judge | Abort | DeleteJob) for a in self.actions
         )
-
-    @property
-    def may_change_nodes(self) -> bool:
-        result = self.group.result if self.group else None
-        settles = any(isinstance(action, CommitResult) for action in self.actions)
-        return settles and result is not None and result.may_change_nodes

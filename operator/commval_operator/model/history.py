@@ -6,6 +6,7 @@ from typing import Self
 
 from commval.api.findings import FindingKind
 from commval_operator.model.base import Stored
+from commval_operator.model.failure import Failure
 
 EVENTS_KEPT = 20
 FORMER_PARTS_KEPT = 8
@@ -26,7 +27,11 @@ class Part(Stored):
     last_seen: datetime
     removed: bool = False
     failed_at: list[datetime] = []
-    """Its latest failures, in any node."""
+    """When its latest failures began, in any node."""
+    cleared: bool = False
+    """Whether a pass has ever cleared a failure of it."""
+    failures: list[Failure] = []
+    """Those that stood when it was taken out, and that go with it."""
     bandwidth: str = ""
     """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""
 

@@ -1,5 +1,6 @@
 """What is stored about gates and holds: a node's identity, a gate's ledger, a hold's annotation."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Literal, Self
 
@@ -23,6 +24,7 @@ class Machine(Stored):
     gpus: str | None = None
     driver: str | None = None
     boot_id: str | None = None
+    clique: str | None = None
 
     def changes_to(self, later: "Machine") -> list[Trigger]:
         """The weightiest first. Labels vanish while a driver restarts, which is no change."""
@@ -59,6 +61,8 @@ class GateEntry(Stored):
     version: Literal[1] = 1
     machine: Machine
     pending: Pending | None = None
+    outside: str | None = None
+    """For a node that the gate has never guarded, a digest of the selector that left it out."""
 
 
 class Hold(Stored):
@@ -68,5 +72,13 @@ class Hold(Stored):
     since: datetime
     reason: str
     gate: str | None = None
-    """As NAMESPACE/NAME. None for a hold by hand."""
+    """As NAMESPACE/NAME. None for a hold by hand, or for a failure."""
     by: str | None = None
+    for_failure: bool = False
+    namespace: str | None = None
+    """Of the record that asks for it."""
+
+    def is_of(self, served: Container[str]) -> bool:
+        """Whether it is up to the operator of these namespaces."""
+        namespace = self.gate.partition("/")[0] if self.gate else self.namespace
+        return namespace is None or namespace in served

@@ -18,6 +18,8 @@ ROLE_LABEL = f"{API_GROUP}/role"
 STORES_LABEL = f"{API_GROUP}/stores"
 SCHEDULED_AT_ANNOTATION = f"{API_GROUP}/scheduled-at"
 
+OWNERS_ANNOTATION = f"{API_GROUP}/owners"
+"""The ownerReferences of a validation that must outlive its gate or schedule for now."""
 QUARANTINE_KEY = f"{API_GROUP}/quarantined"
 """A node's label under every action, and its taint under Taint."""
 QUARANTINE_ANNOTATION = f"{API_GROUP}/quarantine"
@@ -53,7 +55,7 @@ _SHARDS = 16
 """ConfigMaps over which entries for a whole fleet are spread."""
 
 
-def _digest(*parts: str) -> str:
+def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:10]
 
 
@@ -69,28 +71,33 @@ def _join(*parts: str) -> str:
 def run_name(validation: str, uid: str, group: str) -> str:
     """Names a group's MPIJob. `NAME-worker-4095` must still be a DNS-1035 label."""
     # Racks differ at the end of their names.
-    return _join(_slug(validation, 20), _slug(group[-18:], 18), _digest(uid, group))
+    return _join(_slug(validation, 20), _slug(group[-18:], 18), digest(uid, group))
 
 
 def claim_template_name(run: str, requests: str) -> str:
     """A template cannot change, and a group that starts over may ask for other devices."""
-    return _join(run, _digest(requests))
+    return _join(run, digest(requests))
 
 
 def roster_name(validation: str, uid: str) -> str:
-    return _join(_slug(validation, 40), _digest(uid), "roster")
+    return _join(_slug(validation, 40), digest(uid), "roster")
 
 
 def record_name(group: str) -> str:
-    return _join(RECORD_PREFIX, _slug(group, 40), _digest(group))
+    return _join(RECORD_PREFIX, _slug(group, 40), digest(group))
 
 
 def shard_of(node: str) -> int:
-    return int(_digest(node), 16) % _SHARDS
+    return int(digest(node), 16) % _SHARDS
 
 
 def ledger_name(gate: str, uid: str, node: str) -> str:
-    return _join(_slug(gate, 40), _digest(uid), f"gate-{shard_of(node)}")
+    return _join(_slug(gate, 40), digest(uid), f"gate-{shard_of(node)}")
+
+
+def prefix(text: str) -> str:
+    """For generateName."""
+    return f"{_join(_slug(text, 40) or 'commval')}-"
 
 
 def gate_key(namespace: str, gate: str) -> str:
@@ -99,18 +106,18 @@ def gate_key(namespace: str, gate: str) -> str:
 
 def gated_name(gate: str, first_node: str, *attempt: str) -> str:
     """The same attempt gets the same name, so that it cannot be made twice."""
-    return _join(_slug(gate, 30), _slug(first_node[-20:], 20), _digest(gate, *attempt))
+    return _join(_slug(gate, 30), _slug(first_node[-20:], 20), digest(gate, *attempt))
 
 
 def scheduled_name(schedule: str, minute: int) -> str:
     suffix = f"-{minute}"
     if len(schedule) + len(suffix) <= _MAX_NAME:
         return schedule + suffix
-    return _join(_slug(schedule, 200), _digest(schedule)) + suffix
+    return _join(_slug(schedule, 200), digest(schedule)) + suffix
 
 
 def label_value(text: str) -> str:
     """The text itself where a label can hold it."""
     if len(text) <= _MAX_LABEL and re.fullmatch(r"[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?", text, re.A):
         return text
-    return _join(_slug(text, 50), _digest(text))
+    return _join(_slug(text, 50), digest(text))

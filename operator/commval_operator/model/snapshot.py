@@ -12,7 +12,8 @@ from commval.api.spec import ValidationSpec
 from commval.api.status import GroupProgress, ScheduleStatus, ValidationStatus
 from commval_operator.model import names
 from commval_operator.model.holds import GateEntry, Hold, Machine
-from commval_operator.model.stored import NodeRecord, Quarantine, Result, Roster, Run
+from commval_operator.model.records import NodeRecord, Quarantine
+from commval_operator.model.stored import Result, Roster, Run
 from commval_operator.model.taints import Taint
 from commval_operator.settings import Settings
 
@@ -23,6 +24,11 @@ class NodeCondition(NamedTuple):
     status: str
     reason: str
     message: str
+
+    @property
+    def namespace(self) -> str:
+        """That of the command which ends the message, and so of the operator that wrote it."""
+        return self.message.rpartition(" ")[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +63,7 @@ class Node:
 
     @property
     def is_held_by_hand(self) -> bool:
-        return self.hold is not None and self.hold.gate is None and self.is_held
+        return bool(self.hold and not (self.hold.gate or self.hold.for_failure) and self.is_held)
 
     @property
     def key(self) -> str:
@@ -241,6 +247,9 @@ class Validation:
     """The key of the gate that its pass counts for. A retest by hand can have one too."""
     gate_uid: str | None = None
     """Of the gate that made it."""
+    owners: str | None = None
+    """Its ownerReferences as JSON, if a schedule or a gate made it."""
+    disowned: bool = False
     roster: Roster | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)
     """By group name: all of the roster's, and any other that still has objects."""
@@ -278,12 +287,20 @@ class Gate:
     problem: str | None = None
     ledger: Mapping[str, GateEntry] = field(default_factory=dict)
     """By node."""
+    ledger_versions: Mapping[str, str] = field(default_factory=dict)
+    """By the name of each ConfigMap of the ledger."""
     acting: bool = False
     retry: RetryState | None = None
 
     @cached_property
     def key(self) -> str:
         return names.gate_key(self.meta.namespace, self.meta.name)
+
+    def guards(self, node: Node) -> bool:
+        """Whether it selects the node. One that registers with the taint has no GPU labels yet."""
+        selector = self.spec.node_selector if self.spec else None
+        selected = selector is None or selector.matches(node.labels)
+        return selected and (node.has_gpus or (node.is_held and not node.is_held_by_hand))
 
 
 @dataclass(frozen=True)
@@ -298,6 +315,14 @@ class Record:
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @cached_property
+    def with_failed_parts(self) -> list[str]:
+        return [n for n, entry in self.nodes.items() if any(p.failed_at for p in entry.parts)]
+
+
+ALL_RECORDS = Record("", "records", "", {})
+"""The subject of the step that tidies them."""
 
 
 @dataclass(frozen=True)
@@ -345,4 +370,4 @@ class Snapshot:
         metas = [v.meta for v in self.validations] + [s.meta for s in self.schedules]
         owners = (meta.uid for meta in metas + [gate.meta for gate in self.gates])
         nodes = (node.key for node in (self.nodes or {}).values())
-        return {*groups, *owners, *nodes, *(record.key for record in self.records)}
+        return {*groups, *owners, *nodes, ALL_RECORDS.key}

@@ -1,11 +1,12 @@
 """What the operator keeps in ConfigMaps. Every later release must still open these.
 
 So a field is only ever added, with a default, and unknown fields are ignored. Any other change
-needs a new `version`, with the old one still read.
+needs a new `version`, and a conversion in `migrations`.
 """
 
 import base64
 import gzip
+import json
 import zlib
 from datetime import datetime
 from enum import StrEnum
@@ -17,13 +18,13 @@ from pydantic import BaseModel, Field
 from commval.api.kubernetes import PassThrough
 from commval.api.model import Backend, WorkloadType
 from commval.bundle.judge_input import JudgeInput
-from commval.catalogue import WORKLOADS
 from commval.judge import SpeedSummary
-from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind, GroupReport, Scope, Suspect, Verdict
+from commval.words import clipped
 from commval_operator.model.base import Stored
-from commval_operator.model.history import HistoryEvent, Part
-from commval_operator.model.holds import Hold, Machine
+from commval_operator.model.holds import Machine
+from commval_operator.model.migrations import FROM_VERSION_1
+from commval_operator.model.requirement import Interconnect, RunCoverage, TopologySnapshot
 
 ROSTER_KEY = "roster.json.gz"
 RUN_KEY = "run.json"
@@ -46,18 +47,6 @@ class Stores(StrEnum):
     REPORT = "report"
     RECORD = "record"
     GATE = "gate"
-
-
-class Interconnect(StrEnum):
-    """The path that a test used, and so what its pass proves."""
-
-    NODE = "node"
-    CLIQUE = "clique"
-    NETWORK = "network"
-
-
-Cases = dict[WorkloadType, dict[str, int]]
-"""Each workload's cases by name, with their iterations."""
 
 
 class RosterGroup(Stored):
@@ -85,20 +74,6 @@ class Roster(Stored):
     @cached_property
     def by_name(self) -> dict[str, RosterGroup]:
         return {group.name: group for group in self.groups}
-
-
-class TopologySnapshot(Stored):
-    """What was known of a group's nodes at its turn, which decides what its pass can clear."""
-
-    read_at: datetime | None = None
-    """When the labels were read."""
-    rack_is_whole: bool = False
-    """Looked into only if a split or a pair's failure stood then."""
-    rack_is_split: bool = False
-    """Without a rack label, a clique of fewer than 18 trays is neither."""
-    departed: list[str] = []
-    """Nodes that one of them failed with as a pair, and that have left its clique for good."""
-    any_in_quarantine: bool = True
 
 
 class Nics(Stored):
@@ -131,6 +106,7 @@ class Run(Stored):
     reach: Interconnect
     compute_domain: bool = False
     cordoned: bool = False
+    part_of_clique: bool = False
     spares_gpus: bool = False
     """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
     topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
@@ -190,36 +166,10 @@ class Headline(Stored):
     time_us: float | None = None
 
 
-class GpuSighting(Stored):
-    id: str
-    serial: str | None = None
-    gpu: int
-    gbps: float | None = None
-
-
-class Proof(Stored):
-    """What a run tried, and on what. It is large, so it is dropped once the records have it."""
-
-    cases: Cases = {}
-    failed: dict[WorkloadType, list[str]] = {}
-    largest: dict[WorkloadType, list[str]] = {}
-    """The one case that moved most."""
-    standard: list[WorkloadType] = []
-    """The workloads that ran all of their standard cases."""
-    burn_in_seconds: int = 0
-    spec_digest: str | None = None
-    """The same for specs that ask for the same cases."""
-    unattended: bool = False
-    gate: str | None = None
-    started_at: datetime
-    machines: dict[str, Machine] = {}
-    gpus: dict[str, list[GpuSighting]] = {}
-
-
 class Result(Stored):
     """All that status, metrics and the record need of a report."""
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     group: str
     verdict: Verdict | None = None
     """None for a group that onlyIdle skipped."""
@@ -230,32 +180,18 @@ class Result(Stored):
     """The nodes that ran workloads."""
     ranks: int = 0
     busy_nodes: int = 0
-    reach: Interconnect = Interconnect.NODE
-    topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")
     queued_seconds: int = 0
     findings: list[FindingSummary] = []
     workloads: dict[WorkloadType, bool] = {}
-    proven: list[WorkloadType] = []
-    """The workloads that really ran, on every GPU, and passed."""
-    moved_data: bool = True
-    """Between GPUs, over the path that `reach` names. If not, its pass is no node's pass."""
-    speed_judged: list[WorkloadType] = []
-    """The workloads that a threshold, a baseline or the other groups held to a figure."""
-    floor_judged: dict[WorkloadType, list[str]] = {}
-    """The figures that only a floor judged."""
-    missed: dict[WorkloadType, list[str]] = {}
-    """The figures that missed a bound other than a floor."""
-    thorough: bool = False
-    """Everything ran to its end, so a node that no finding names has passed."""
     headlines: list[Headline] = []
     lowest_bandwidth_gbps: float | None = None
     node_bandwidth_gbps: dict[str, float] = {}
     nic_bandwidth_gbps: dict[str, dict[str, float]] = {}
     """By node and NIC."""
     speed: SpeedSummary | None = None
-    proof: Proof | None = None
+    coverage: RunCoverage | None = None
     provisional: bool = False
-    """The validation's other groups could still fail it, so its pass clears nothing yet."""
+    """The validation's other groups could still fail it, so its pass counts for nothing yet."""
     compared: bool = False
     """It was judged again, against the validation's other groups."""
     settled: bool = False
@@ -275,20 +211,12 @@ class Result(Stored):
         )
 
     def as_settled(self) -> Self:
-        proof = self.proof if self.provisional else None
-        return self.model_copy(update={"settled": True, "proof": proof})
-
-    @property
-    def is_provisional_pass(self) -> bool:
-        return self.provisional and self.verdict is Verdict.PASSED
+        coverage = self.coverage if self.provisional else None
+        return self.model_copy(update={"settled": True, "coverage": coverage})
 
     @property
     def is_final_pass(self) -> bool:
         return not self.provisional and self.verdict is Verdict.PASSED
-
-    @property
-    def may_change_nodes(self) -> bool:
-        return self.verdict is Verdict.FAILED or self.topology.any_in_quarantine
 
     @property
     def is_rehearsal(self) -> bool:
@@ -307,108 +235,25 @@ class StoredEvidence(Stored):
     input: JudgeInput
 
 
-class StandingFailure(Stored):
-    kind: FindingKind
-    scope: Scope
-    gpu: int | None = None
-    nic: str | None = None
-    workloads: list[WorkloadType] = []
-    """Those that have yet to pass again."""
-    cases: Cases | None = None
-    """Those of their cases that have yet to. None asks for the standard ones."""
-    burn_in_seconds: int = 0
-    spec_digest: str | None = None
-    boot_id: str | None = None
-    parts: list[str] = []
-    """The IDs of the GPU that it names, or of all the node's."""
-    repeated: bool = False
-    """Whether the part has failed in two runs."""
-    too_slow: list[WorkloadType] = []
-    """Those whose pass counts only if a threshold, a baseline or other groups judge its speed."""
-    missed: list[str] = []
-    """Their figures that were too slow. A floor is looser, and so answers for none of these."""
-    under_floor: list[WorkloadType] = []
-    """Those that a floor found too slow, and so a floor can clear."""
-    reach: Interconnect
-    partners: list[str] = []
-    """The other end of a pair, without which a pass does not try the path again."""
-    is_split: bool = False
-    """Its rack was in too many cliques."""
-    found_at: datetime | None = None
-    """When it last showed. Passes are not always settled in the order in which they ran."""
-    namespace: str
-    validation: str
-    group: str
-
-    @property
-    def blames_a_part(self) -> bool:
-        return self.scope is not Scope.GROUP and not self.is_split
-
-    @property
-    def blames_a_gpu(self) -> bool:
-        """A NIC's failure is none of its GPU's, which need not be replaced for it."""
-        on_network = [WORKLOADS[name].needs_nics for name in self.workloads]
-        return self.blames_a_part and not (self.nic or (on_network and all(on_network)))
-
-    @property
-    def lacks_its_load(self) -> bool:
-        """No workload showed it, and the traffic that did was not stored."""
-        return self.cases is None and set(self.workloads) <= {WorkloadType.FABRIC_HEALTH}
-
-
-class Marks(Stored):
-    """A copy of commval's marks on a Node object, which go when that object is deleted."""
-
-    node_uid: str
-    quarantined: bool = False
-    tainted: bool = False
-    cordoned: bool = False
-    hold: Hold | None = None
-    """Only one by hand. A gate takes a new object for a node that joins."""
-
-
-class NodeRecord(Stored):
-    """A node's whole standing. Where several records have the node, the newest counts."""
-
-    version: Literal[1] = 1
-    group: str
-    reach: Interconnect | None = None
-    """The best path that `group` has tested, and so what the passes stand for."""
-    backend: Backend
-    tested_at: datetime
-    last_pass: datetime | None = None
-    pass_before: datetime | None = None
-    """The pass before the last, should comparison with other groups take the last one back."""
-    failures: list[StandingFailure] = []
-    unread: list[str] = []
-    """Namespaces that could not be read when this was written. Their failures still count."""
-    machine: Machine | None = None
-    """What the last pass was of."""
-    gate_passes: dict[str, datetime] = {}
-    """By gate, when the latest run that it may release the node on began."""
-    released_at: datetime | None = None
-    """When a person last waived its failures or lifted its hold, which is no pass."""
-    marks: Marks | None = None
-    parts: list[Part] = []
-    events: list[HistoryEvent] = []
-
-
-class Quarantine(Stored):
-    """A node's annotation: what commval did to it, and what must pass to undo that."""
-
-    version: Literal[1] = 1
-    tainted: bool = False
-    cordoned: bool = False
-    failures: list[StandingFailure] = []
-
-
 def to_text(model: BaseModel) -> str:
     return model.model_dump_json(exclude_none=True)
 
 
 def from_text(model: type[_ModelT], text: str | bytes) -> _ModelT:
     """Raises ValueError for damage and for a version from the future."""
-    return model.model_validate_json(text, extra="ignore")
+    try:
+        return model.model_validate_json(text, extra="ignore")
+    except ValueError:
+        if model.__name__ not in FROM_VERSION_1:
+            raise
+    try:
+        if (old := json.loads(text))["version"] != 1:
+            raise ValueError(f"version {old['version']} is damaged or unknown")
+        return model.model_validate(
+            FROM_VERSION_1[model.__name__](old) | {"version": 2}, extra="ignore"
+        )
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(repr(error)) from error
 
 
 def to_binary(model: BaseModel) -> str:

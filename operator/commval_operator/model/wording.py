@@ -1,14 +1,7 @@
 """Small helpers for the operator's messages."""
 
-from collections.abc import Sequence
-
-from commval.judge.words import clipped
 from commval.report.model import Finding, FindingKind
-
-
-def some(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return separator.join(items[:most]) + rest
+from commval.words import clipped
 
 
 def sentence(text: str) -> str:

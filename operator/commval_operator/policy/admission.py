@@ -9,9 +9,9 @@ from commval_operator.model import names
 from commval_operator.model.actions import Abort, BeginRun, Launch
 from commval_operator.model.snapshot import Fleet, RetryState, Snapshot, Validation
 from commval_operator.model.stored import RosterGroup
+from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.node_selection import needs_usage, select_nodes
 from commval_operator.policy.placement.reservations import Reservations
-from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.runs.progress import Progress
 
 _BLIP = timedelta(seconds=5)
@@ -22,7 +22,7 @@ class Context(NamedTuple):
 
     snapshot: Snapshot
     reservations: Reservations
-    health: NodeHealthIndex
+    health: FleetHealth
 
 
 @dataclass

@@ -8,14 +8,15 @@ from commval_operator.model.actions import Step
 from commval_operator.model.snapshot import Group, Meta, Snapshot
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.gate import reconcile_gate
-from commval_operator.policy.nodes.marks import node_steps, record_steps
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.marks import node_steps
+from commval_operator.policy.health.upkeep import record_steps
 from commval_operator.policy.placement.node_selection import needs_usage
 from commval_operator.policy.placement.reservations import (
     Reservations,
     in_order_of_arrival,
     in_order_of_service,
 )
-from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
 
@@ -39,7 +40,7 @@ class Decision:
 def reconcile(snapshot: Snapshot) -> Decision:
     decision = Decision()
     validations = in_order_of_arrival(snapshot.validations)
-    health = NodeHealthIndex(snapshot.records, snapshot.unread)
+    health = FleetHealth.in_snapshot(snapshot)
     context = Context(snapshot, Reservations(validations), health)
     by_schedule = defaultdict(list)
     for validation in validations:

@@ -8,7 +8,7 @@ from cronsim import CronSim
 
 from commval.api.schedule import ScheduleSpec
 from commval.api.status import READY, Phase, ScheduleStatus
-from commval.judge.words import clipped
+from commval.words import clipped
 from commval_operator.model.actions import (
     Action,
     CreateValidation,

@@ -20,11 +20,11 @@ from commval.api.status import (
     Phase,
     ValidationStatus,
 )
-from commval.judge.words import clipped, counted
 from commval.report.model import Verdict, worst
+from commval.words import clipped, counted, some
 from commval_operator.model.snapshot import Group, Meta, Validation
 from commval_operator.model.stored import FindingSummary, Result
-from commval_operator.model.wording import sentence, some
+from commval_operator.model.wording import sentence
 from commval_operator.policy.runs.progress import Progress
 
 _FINDINGS = 20

@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 from commval.api.secrets import secret_leaks
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase, Phase, ValidationStatus
-from commval.judge.words import counted
+from commval.hosts import fold_hosts
 from commval.report.model import Finding
+from commval.words import counted
 from commval_operator.model import names
 from commval_operator.model.actions import (
     Abort,
@@ -16,19 +17,20 @@ from commval_operator.model.actions import (
     DeleteValidation,
     PostEvent,
     SetFinalizer,
+    SetOwned,
     Step,
     StoreRoster,
     WriteStatus,
 )
 from commval_operator.model.snapshot import Fleet, Group, RetryState, Snapshot, Validation
 from commval_operator.model.stored import FindingSummary, Result, Roster
-from commval_operator.model.wording import setup_error, some
+from commval_operator.model.wording import setup_error
 from commval_operator.policy import status
 from commval_operator.policy.admission import Context, admit, usable_fleet
+from commval_operator.policy.health.commit import commit
+from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
-from commval_operator.policy.results import records
 from commval_operator.policy.results.comparison import comparisons
-from commval_operator.policy.results.records import NodeHealthIndex
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
@@ -67,6 +69,15 @@ def _own_step(validation: Validation, actions: list[Action]) -> Outcome:
 
 def _finalizer(validation: Validation, *, held: bool) -> list[Action]:
     return [SetFinalizer(held)] if held != (names.FINALIZER in validation.meta.finalizers) else []
+
+
+def _ownership(validation: Validation, context: Context) -> list[Action]:
+    """Keeps the report that a failure cites, even if its gate or schedule is deleted."""
+    meta = validation.meta
+    if not validation.owners or meta.deleting_since or context.snapshot.unread:
+        return []
+    is_cited = (meta.namespace, meta.name) in context.health.cited
+    return [SetOwned(not is_cited)] if is_cited != validation.disowned else []
 
 
 def _status_actions(validation: Validation, new: ValidationStatus) -> list[Action]:
@@ -117,19 +128,17 @@ def _begin(validation: Validation, context: Context) -> Outcome:
 
 
 def _departures(
-    spec: ValidationSpec, fleet: Fleet, health: NodeHealthIndex, now: datetime
+    spec: ValidationSpec, fleet: Fleet, health: FleetHealth, now: datetime
 ) -> str | None:
     """A deleted Node leaves no label to select it by, and may have been retired on purpose."""
     if spec.target.node_names or spec.target.groups:
         return None
-    gone = sorted(
-        name
-        for name in health.newest.keys() - fleet.nodes.keys()
-        if now - health.tested_at(name) < timedelta(days=_DEPARTURE_DAYS)
+    since = now - timedelta(days=_DEPARTURE_DAYS)
+    gone = fold_hosts(
+        n for n in health.entries.keys() - fleet.nodes.keys() if health.tested_at(n) > since
     )
-    if not gone:
-        return None
-    return f"Tested in the last {_DEPARTURE_DAYS} days, and no longer in the cluster: {some(gone)}"
+    note = f"Tested in the last {_DEPARTURE_DAYS} days, and no longer in the cluster: {gone}"
+    return note if gone else None
 
 
 def _with_unstorable_results(validation: Validation, snapshot: Snapshot) -> Validation:
@@ -156,16 +165,14 @@ def _aftermath(validation: Validation, group: Group, context: Context) -> tuple[
         return tear_down(validation.spec, group)
     retry = group.retry
     resting = retry is not None and retry.is_resting(snapshot.now)
-    if group.acting or not (resting or reservations.claim_records(validation, result)):
+    if group.acting or snapshot.nodes is None or not (resting or reservations.may_commit(result)):
         return ()
-    entry = validation.roster.by_name.get(group.name) if validation.roster else None
-    members = entry.nodes if entry else []
-    commit = CommitResult(records.updated_records(result, validation.meta, health, members))
+    action = commit(result, validation, health, snapshot.settings)
     if retry and retry.action is CommitResult:
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
-        commit = replace(commit, last_try=_has_lasted(retry, validation, snapshot))
-        return (*tear_down(validation.spec, replace(group, run=None)), commit)
-    return (commit,)
+        action = replace(action, last_try=_has_lasted(retry, validation, snapshot))
+        return (*tear_down(validation.spec, replace(group, run=None)), action)
+    return (action,)
 
 
 def _is_paused(spec: ValidationSpec, group: Group) -> bool:
@@ -208,7 +215,7 @@ def _advance(validation: Validation, context: Context) -> Outcome:
     groups = validation.groups.values()
     results = {name: result for name in entries if (result := validation.groups[name].result)}
     if len(results) == len(entries):
-        for name, compare in comparisons(results, context.health).items():
+        for name, compare in comparisons(results, context.health.failures_of).items():
             progress[name] = replace(progress[name], actions=(compare,))
     steps = [
         Step(progress[group.name].actions, validation, group)
@@ -226,6 +233,7 @@ def _advance(validation: Validation, context: Context) -> Outcome:
         *_finalizer(
             validation, held=not clear or admission.needs_finalizer or admission.needs_fleet
         ),
+        *_ownership(validation, context),
         *_status_actions(
             validation, status.summarise(validation, progress, done=done, now=snapshot.now)
         ),
@@ -243,7 +251,7 @@ def _wind_up(validation: Validation, context: Context) -> Outcome:
     ]
     if steps or not all(map(is_clear, validation.groups.values())):
         return Outcome(steps)
-    actions, expiry = _finalizer(validation, held=False), None
+    actions, expiry = _finalizer(validation, held=False) + _ownership(validation, context), None
     if meta.deleting_since is None:
         ttl = validation.spec.ttl_seconds_after_finished
         is_cited = (meta.namespace, meta.name) in context.health.cited

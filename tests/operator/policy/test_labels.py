@@ -6,14 +6,14 @@ import pytest
 
 from commval.api.gate import GateSpec
 from commval.loading.loader import Resource
-from commval_operator.commands.doctor import examine
-from commval_operator.commands.fleet_status import node_status
-from commval_operator.commands.fleet_view import FleetView
-from commval_operator.commands.preview import preview
+from commval_cli.cluster.doctor import examine
+from commval_cli.cluster.fleet_status import node_status
+from commval_cli.cluster.fleet_view import FleetView
+from commval_cli.cluster.preview import preview
 from commval_operator.kube import kinds
 from commval_operator.model import names
 from commval_operator.model.snapshot import NEVER
-from commval_operator.policy.placement.racks import is_tray
+from commval_operator.policy.racks import is_tray
 from tests.operator.builders import by_name, node, rack
 from tests.operator.policy.test_grouping import outline, selections
 

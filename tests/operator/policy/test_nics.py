@@ -8,7 +8,7 @@ import pytest
 from commval.api.network import NetworkPreset
 from commval.evidence.variables import ADDRESS_VARIABLE, EXTEND_PREFIX, SCRIPT_VARIABLE
 from commval.loading.loader import parse_spec
-from commval_operator.commands.pools import pool_taints
+from commval_cli.cluster.pools import pool_taints
 from commval_operator.kube import manifests
 from commval_operator.kube.parsing import parse_node
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet

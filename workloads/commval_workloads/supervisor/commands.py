@@ -19,11 +19,12 @@ from commval.evidence.framing import to_environment
 from commval.evidence.model import CommandResult, Fault, FaultKind, WorkloadEvidence
 from commval.judge import signature_keywords
 from commval.units import format_duration
+from commval.words import some
 from commval_workloads.control import program
 from commval_workloads.control.output import Lines
 from commval_workloads.control.wire import Decoder, Message
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
-from commval_workloads.supervisor.mpi.diagnosis import EXCERPT_CHARACTERS, some
+from commval_workloads.supervisor.mpi.diagnosis import EXCERPT_CHARACTERS
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.mpi.launch import time_fault
 from commval_workloads.supervisor.mpi.process import SWEEP_SECONDS, MpiProcess, default_environment

@@ -11,8 +11,8 @@ from commval.drill import Drill
 from commval.evidence.model import Evidence, GpuHealth, IsolationTrial
 from commval.judge import compare_groups, judge_group
 from commval.report.model import FindingKind, GroupReport, Verdict
+from commval.words import some
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
-from commval_workloads.supervisor.mpi.diagnosis import some
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.passes import Pass
 from commval_workloads.supervisor.subsets import next_subsets

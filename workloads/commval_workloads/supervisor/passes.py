@@ -18,12 +18,13 @@ from commval.evidence.model import (
     RankInfo,
     WorkloadEvidence,
 )
+from commval.words import some
 from commval_workloads.control.job import Job
 from commval_workloads.control.position import NO_WORKLOAD
 from commval_workloads.control.wire import Message
 from commval_workloads.supervisor.commands import run_command
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
-from commval_workloads.supervisor.mpi.diagnosis import Diagnosis, some
+from commval_workloads.supervisor.mpi.diagnosis import Diagnosis
 from commval_workloads.supervisor.mpi.hosts import Host
 from commval_workloads.supervisor.mpi.launch import Launch, time_fault
 

@@ -6,8 +6,8 @@ from collections import Counter
 from commval import __version__
 from commval.catalogue.plan import Plan
 from commval.evidence.model import Fault, FaultKind
+from commval.words import some
 from commval_workloads.supervisor.mpi.config import Deadline, LaunchConfig
-from commval_workloads.supervisor.mpi.diagnosis import some
 from commval_workloads.supervisor.mpi.hosts import Answer, Host, Unreachable, ask_agents
 from commval_workloads.supervisor.mpi.launch import time_fault
 from commval_workloads.supervisor.mpi.secrecy import learn_from_workers

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from commval.errors import InputError
+from commval.hosts import expand_hosts
 from commval_workloads.control.step_shell import KEY_CHARACTERS, KEY_VARIABLE
-from commval_workloads.supervisor.mpi.host_ranges import expand_hosts
 from commval_workloads.supervisor.mpi.hosts import is_this_machine
 from commval_workloads.supervisor.slurm_step import join_copies
 

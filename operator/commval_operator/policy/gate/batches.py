@@ -8,20 +8,23 @@ from functools import cached_property
 
 from commval.api.gate import GateSpec
 from commval.api.kubernetes import Toleration
-from commval.api.spec import GroupBy, ValidationSpec
+from commval.api.spec import GroupBy
 from commval.api.status import Phase
-from commval.judge.words import clipped
+from commval.hosts import natural
+from commval.words import clipped
 from commval_operator.model import names
 from commval_operator.model.actions import CreateGated
 from commval_operator.model.holds import Pending
 from commval_operator.model.snapshot import Gate, Node, Validation
 from commval_operator.model.taints import tolerations
 from commval_operator.policy.admission import Context
-from commval_operator.policy.nodes.standing import has_passed
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.state import FIT_IN_CLIQUE, Wait
 from commval_operator.policy.placement.eligibility import Ineligible, why_ineligible
 from commval_operator.policy.placement.labels import CliqueLabels
-from commval_operator.policy.placement.node_selection import may_serve
-from commval_operator.policy.placement.racks import TRAYS_IN_RACK, bucketed, domain_of, is_tray
+from commval_operator.policy.placement.node_selection import choose_peers
+from commval_operator.policy.placement.subset import fit_to_subset
+from commval_operator.policy.racks import TRAYS_IN_RACK, domain_of, is_tray
 
 _MOST_WINDOWS = 10
 """A clique whose nodes keep coming is tested after this many windows."""
@@ -53,7 +56,7 @@ class Batcher:
         self, gate: Gate, spec: GateSpec, nodes: Mapping[str, Node], context: Context
     ) -> None:
         self._gate, self._nodes, self._context = gate, nodes, context
-        self._template = spec.template.spec
+        self._template, self._health = spec.template.spec, context.health
         self._spec = context.snapshot.settings.with_defaults(spec.template.spec)
         self._window, self._now = timedelta(seconds=spec.batch_window), context.snapshot.now
         self._pause = max(self._window, _FIRST_RETRY)
@@ -62,20 +65,16 @@ class Batcher:
         """`latest` has each node's latest validation for this gate."""
         self._out = out = Batching(dict(pending))
         ready = defaultdict(list)
-        for name in sorted(pending):
+        for name in sorted(pending, key=natural):
             if message := self._obstacle(name, latest.get(name)):
                 out.messages[name] = message
             else:
                 node = self._nodes[name]
                 ready[node.clique if self._needs_mates(node) else None].append(name)
         for clique, members in ready.items():
-            self._start(members, self._cliques[clique] if clique else [])
+            self._start(members, self._health.cliques[clique] if clique else [])
             out.messages |= {name: _what_for(out.pending[name]) for name in members}
         return out
-
-    @cached_property
-    def _cliques(self) -> dict[str | None, list[Node]]:
-        return bucketed(lambda node: node.clique, self._nodes.values())
 
     @cached_property
     def _labels(self) -> CliqueLabels:
@@ -85,7 +84,7 @@ class Batcher:
     def _strays(self) -> set[str]:
         """The cliques that have split off their rack. Their trays pass among themselves."""
         racks: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for clique, members in sorted((c, m) for c, m in self._cliques.items() if c):
+        for clique, members in sorted((c, m) for c, m in self._health.cliques.items() if c):
             racks[domain_of(members[0])][clique] = sum(map(is_tray, members))
         allowed = self._spec.target.partitions
         return {c for rack in racks.values() for c, trays in rack.most_common()[allowed:] if trays}
@@ -95,8 +94,7 @@ class Batcher:
         return tolerations(self._spec, cordoned=True)
 
     def _needs_mates(self, node: Node) -> bool:
-        has_mates = node.clique is not None and len(self._cliques[node.clique]) > 1
-        return self._spec.target.group_by is GroupBy.CLIQUE and (has_mates or is_tray(node))
+        return self._health.fit_requirement(node) is FIT_IN_CLIQUE
 
     def _change(self, name: str, **changes: object) -> None:
         pending = self._out.pending[name]
@@ -105,8 +103,8 @@ class Batcher:
 
     def _obstacle(self, name: str, latest: Validation | None) -> str | None:
         """Why the node is not up for a test."""
-        pending, record = self._out.pending[name], self._context.health.newest.get(name)
-        if has_passed(record, self._gate, pending):
+        pending, record = self._out.pending[name], self._health.entry(name)
+        if Wait(self._gate, pending).is_over(record):
             if self._context.snapshot.settings.node_actions:
                 return "Passed"
             return "Passed, but lifting the taint needs the chart's nodeActions"
@@ -114,12 +112,14 @@ class Batcher:
             return f"In validation {latest.meta.name}"
         if latest and latest.meta.name != pending.validation:
             self._back_off(name, latest)
-        # Another unattended run would clear nothing more, and would count against the part.
-        if record and record.failures:
-            times = [record.gate_passes.get(self._gate.key), *(f.found_at for f in record.failures)]
-            if any(at and at >= pending.since for at in times):
+        # Another unattended run would clear nothing more.
+        tried = (record.gate_passes.get(self._gate.key), *(f.found_at for f in record.failures))
+        if any(at and at >= pending.since for at in tried):
+            if record.failures:
                 kind = record.failures[0].kind
                 return f"{kind} stands. After the repair, run `commval retest {name}`"
+            if record.unreadable is not None:
+                return f"Its record cannot be read. See `commval status {name}`"
         if unfit := self._ineligible(self._nodes[name]):
             self._change(name, ready_at=None)
             return f"It {unfit.reason}. {unfit.remedy}"
@@ -129,7 +129,7 @@ class Batcher:
     def _back_off(self, name: str, tried: Validation) -> None:
         attempts = self._out.pending[name].attempts + 1
         retry_at = self._now + min(self._pause * 2 ** min(attempts, 12), _LAST_RETRY)
-        why = clipped(_why_not(tried, name), _WHY)
+        why = clipped(_why_not(tried, self._nodes[name], self._health), _WHY)
         self._change(
             name, attempts=attempts, retry_at=retry_at, why=why, validation=tried.meta.name
         )
@@ -137,7 +137,7 @@ class Batcher:
     def _ineligible(self, node: Node) -> Ineligible | None:
         """One that its validation would miss must stay out, or no clique-mate could ever pass."""
         together = self._needs_mates(node)
-        mates = self._cliques[node.clique] if together and node.clique else [node]
+        mates = self._health.cliques[node.clique] if together and node.clique else [node]
         gpus = self._spec.gpus_per_node or max(mate.installed_gpus for mate in mates)
         labels = self._labels if together else None
         if unfit := why_ineligible(self._spec, node, self._tolerated, gpus, node.clique, labels):
@@ -146,6 +146,11 @@ class Batcher:
             return Ineligible(
                 f"is in clique {node.clique}, apart from the rest of its rack",
                 "Check the rack's NVLink partitions. If that is meant, set target.partitions.",
+            )
+        if 0 < gpus < node.installed_gpus:
+            return Ineligible(
+                f"has {node.installed_gpus} GPUs, and the gate's template tests {gpus}",
+                "Take gpusPerNode out of the template.",
             )
         # Until then, nothing shows that it has a fabric to test.
         return None if node.product else _UNLABELLED
@@ -196,27 +201,20 @@ class Batcher:
         _, reservations, health = self._context
         if len(members) >= _ENOUGH_NODES:
             return 0
-        others = (mate for mate in mates if mate.name not in members)
-        free = (mate for mate in others if not (mate.name in busy or mate.name in reservations))
-        fit = sum(may_serve(mate, members, health) and not self._ineligible(mate) for mate in free)
+        free = (mate for mate in mates if not (mate.name in busy or mate.name in reservations))
+        fit = len(choose_peers(members, (m for m in free if not self._ineligible(m)), health))
         return min(fit, _ENOUGH_NODES - len(members))
 
     def _creation(self, members: list[str], peers: int, *, alone: bool) -> CreateGated:
-        spec = self._template.model_dump(mode="json", exclude_none=True, exclude_unset=True)
-        given = spec.get("target", {}).items()
-        target = {key: value for key, value in given if key not in ("expectedNodes", "withPeers")}
-        target |= {"nodeNames": members, "groupBy": GroupBy.NODE if alone else GroupBy.CLIQUE}
-        target |= {"withPeers": peers} if peers else {}
-        # A whole rack's baselines match nothing in a few trays, which would never pass.
-        node = self._nodes[members[0]]
-        gpus = self._template.gpus_per_node or node.installed_gpus
-        ranks = gpus * (1 if alone else len(members) + peers)
-        if "baselines" in spec:
-            spec["baselines"] = [b for b in spec["baselines"] if b.get("ranks") in (None, ranks)]
+        nodes = [self._nodes[name] for name in members]
+        group_by = GroupBy.NODE if alone else GroupBy.CLIQUE
+        spec = fit_to_subset(
+            self._template, nodes, peers, group_by, self._health, keep_thresholds=True
+        )
         waits = ((name, self._out.pending[name]) for name in members)
         attempt = (f"{name} {each.since} {each.attempts}" for name, each in waits)
         name = names.gated_name(self._gate.meta.name, members[0], *attempt)
-        return CreateGated(name, ValidationSpec.model_validate(spec | {"target": target}))
+        return CreateGated(name, spec)
 
 
 def _what_for(pending: Pending) -> str:
@@ -225,11 +223,11 @@ def _what_for(pending: Pending) -> str:
     return pending.why or "Waiting for others to be tested with"
 
 
-def _why_not(validation: Validation, node: str) -> str:
+def _why_not(validation: Validation, node: Node, health: FleetHealth) -> str:
     name, status = validation.meta.name, validation.status
     if status.phase is Phase.PASSED:
-        return f"{name} passed, but only a pass on GPUs whose speed was judged releases a node"
+        return f"{name} passed, but it is held until {health.fit_requirement(node).describe()}"
     # Where each node is a group, the first finding may be another's.
-    findings = [each for each in status.findings if each.group == node] or status.findings
+    findings = [each for each in status.findings if each.group == node.name] or status.findings
     said = findings[0].message if findings else status.message
     return f"{name} was {status.phase}: {said}".rstrip(".")

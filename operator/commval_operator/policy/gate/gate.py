@@ -6,7 +6,9 @@ from datetime import datetime
 
 from commval.api.gate import GateStatus, WaitingNode
 from commval.api.status import READY
-from commval.judge.words import clipped, counted
+from commval.catalogue.fitness import why_never_fit
+from commval.hosts import fold_hosts, natural
+from commval.words import clipped, counted
 from commval_operator.model.actions import (
     Action,
     DeleteValidation,
@@ -15,12 +17,10 @@ from commval_operator.model.actions import (
     WriteStatus,
 )
 from commval_operator.model.holds import GateEntry
-from commval_operator.model.snapshot import Gate, Node, Snapshot, Validation
-from commval_operator.model.wording import some
+from commval_operator.model.snapshot import NEVER, Gate, Node, Validation
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.batches import Batcher, Batching
 from commval_operator.policy.gate.triggers import observed_ledger
-from commval_operator.policy.nodes.standing import guards
 from commval_operator.policy.status import condition
 
 _VALIDATIONS_KEPT = 20
@@ -54,21 +54,21 @@ def reconcile_gate(gate: Gate, validations: list[Validation], context: Context) 
 
     # The ledger goes first: a validation must not be older than the wait that it ends.
     actions: list[Action] = [WriteLedger(changes)] if changes else []
-    guarded = sum(guards(spec, node) for node in nodes.values())
+    guarded = sum(map(gate.guards, nodes.values()))
     actions += _write(
-        gate, _status(guarded, batching, nodes), _trouble(gate, batching, snapshot), now
+        gate, _status(guarded, batching, nodes), _trouble(gate, batching, context), now
     )
     actions += _trim(
         gate, validations, {latest[n].meta.uid for n in waiting if n in latest}, context
     )
     for creation in batching.creations:
-        tested = some(creation.spec.target.node_names or [])
+        tested = fold_hosts(creation.spec.target.node_names or [])
         actions += [creation, PostEvent("Created", f"Created {creation.name} for {tested}")]
     return GateOutcome(actions, batching.wake_times, batching.wants_usage)
 
 
 def _status(guarded: int, batching: Batching, nodes: Mapping[str, Node]) -> GateStatus:
-    longest = sorted(batching.pending.items(), key=lambda item: (item[1].since, item[0]))
+    longest = sorted(batching.pending.items(), key=lambda item: (item[1].since, natural(item[0])))
     return GateStatus(
         guarded_nodes=guarded,
         waiting_nodes=len(longest),
@@ -86,19 +86,24 @@ def _status(guarded: int, batching: Batching, nodes: Mapping[str, Node]) -> Gate
     )
 
 
-def _trouble(gate: Gate, batching: Batching, snapshot: Snapshot) -> tuple[str, str] | None:
-    settings, nodes = snapshot.settings, snapshot.nodes or {}
+def _trouble(gate: Gate, batching: Batching, context: Context) -> tuple[str, str] | None:
+    settings, health, nodes = context.snapshot.settings, context.health, context.health.nodes
     if gate.retry and gate.retry.action is not WriteStatus:
         return "Refused", gate.retry.message
+    if gate.spec and (
+        why := why_never_fit(gate.spec.template.spec, any_size=settings.trust_rehearsals)
+    ):
+        return "InvalidSpec", f"Its template can release no node: {why}."
     if not settings.node_actions:
         return (
             "NodeActionsOff",
             "Nodes are tested but not held, as the chart's nodeActions are off.",
         )
-    exposed = [n for n in batching.pending if not (nodes[n].is_held or nodes[n].hold)]
+    since = ((n, each.since) for n, each in batching.pending.items() if not nodes[n].is_held)
+    exposed = [name for name, began in since if began > (health.entry(name).lifted or NEVER)]
     if exposed and sum(node.is_held for node in nodes.values()) >= settings.max_held_nodes:
         cap = counted(settings.max_held_nodes, "node")
-        return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {some(exposed)}."
+        return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {fold_hosts(exposed)}."
     return None
 
 

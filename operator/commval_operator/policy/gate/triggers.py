@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from commval.api.gate import GateSpec, Trigger
-from commval_operator.model.holds import GateEntry, Pending
+from commval_operator.model.holds import GateEntry, Machine, Pending
+from commval_operator.model.names import digest
+from commval_operator.model.records import NodeRecord
 from commval_operator.model.snapshot import Gate, Node, Validation
-from commval_operator.policy.nodes.standing import guards, has_passed
-from commval_operator.policy.results.records import NodeHealthIndex
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.state import Wait
 
 
 def observed_ledger(
@@ -15,26 +17,31 @@ def observed_ledger(
     spec: GateSpec,
     nodes: Mapping[str, Node],
     latest: Mapping[str, Validation],
-    health: NodeHealthIndex,
+    health: FleetHealth,
     now: datetime,
 ) -> dict[str, GateEntry]:
     """`latest` has each node's latest validation for this gate."""
     ledger: dict[str, GateEntry] = {}
+    selector = digest(spec.node_selector.model_dump_json()) if spec.node_selector else ""
     for name, node in nodes.items():
-        entry = gate.ledger.get(name)
+        entry, record = gate.ledger.get(name), health.entries.get(name)
         # Labels vanish while a node reboots, so one that waits stays with its gate.
-        if not (guards(spec, node) or (entry and entry.pending)):
+        if not (gate.guards(node) or (entry and entry.pending)):
+            if node.has_gpus and (entry is None or entry.outside not in (None, selector)):
+                entry = GateEntry(machine=Machine(), outside=selector)
             ledger |= {name: entry} if entry else {}
             continue
+        # A node that gets the selector's labels is new to the gate. One that it widens to is not.
+        entry = None if entry and entry.outside == selector else entry
         pending = entry.pending if entry else None
         before = latest[name].meta.name if name in latest else None
-        if trigger := _trigger(gate, spec, node, entry):
+        if trigger := _trigger(gate, spec, node, entry, record):
             pending = Pending(trigger=trigger, since=now, validation=before)
         elif not pending and _is_held_for(gate, node):
             # A kubelet's taint, or one of ours that was written late and has had its pass.
             since = node.hold.since if node.hold else now
             pending = Pending(trigger=Trigger.JOIN, since=since, validation=before)
-        elif pending and has_passed(health.newest.get(name), gate, pending):
+        elif pending and Wait(gate, pending).is_over(record):
             # The taint goes first. Without a wait on record, it would be taken for a new one.
             pending = pending if _is_held_for(gate, node) else None
         same = entry and entry.machine.uid == node.machine.uid
@@ -50,19 +57,23 @@ def _is_held_for(gate: Gate, node: Node) -> bool:
     return node.is_held and (node.hold is None or node.hold.gate == gate.key)
 
 
-def _trigger(gate: Gate, spec: GateSpec, node: Node, entry: GateEntry | None) -> Trigger | None:
-    changes = entry.machine.changes_to(node.machine) if entry else _on_first_sight(gate, node)
+def _trigger(
+    gate: Gate, spec: GateSpec, node: Node, entry: GateEntry | None, record: NodeRecord | None
+) -> Trigger | None:
+    changes = (
+        entry.machine.changes_to(node.machine) if entry else _on_first_sight(gate, node, record)
+    )
     waits = entry is not None and entry.pending is not None
     # Whatever a held node has passed so far, after any change it is not the same machine.
     wanted = (each for each in changes if each in spec.triggers or (waits and node.is_held))
     return next(wanted, None)
 
 
-def _on_first_sight(gate: Gate, node: Node) -> list[Trigger]:
-    """Neither a new gate nor a wider selector holds the nodes that were there."""
-    meta = gate.meta
-    if gate.status.observed_generation == meta.generation:
-        joined = node.created_at >= meta.created_at
-    else:
-        joined = meta.generation == 1 and node.created_at > meta.created_at
-    return [Trigger.JOIN] if joined else []
+def _on_first_sight(gate: Gate, node: Node, record: NodeRecord | None) -> list[Trigger]:
+    """What has happened to a node since the gate was made, as far as its record shows."""
+    since = gate.meta.created_at
+    if record and record.machine and record.last_pass and record.last_pass >= since:
+        return record.machine.changes_to(node.machine)
+    # Both times are whole seconds. In the gate's own, it is the first look that tells.
+    is_new = node.created_at > since or (node.created_at == since and gate.status.conditions)
+    return [Trigger.JOIN] if is_new else []

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from commval.api.kubernetes import Toleration
 from commval.api.model import Backend
 from commval.api.spec import ValidationSpec
-from commval.judge.words import counted
+from commval.words import counted
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Mapping
 from commval import limits
 from commval.api.model import Backend
 from commval.api.spec import GroupBy, ValidationSpec
-from commval.judge.words import counted
+from commval.hosts import fold_hosts, natural
 from commval.report.model import Finding, FindingKind, Scope, Suspect
+from commval.words import counted, some
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
 from commval_operator.model.stored import RosterGroup
-from commval_operator.model.wording import setup_error, some
-from commval_operator.policy.placement.racks import (
+from commval_operator.model.wording import setup_error
+from commval_operator.policy.racks import (
     TRAYS_IN_RACK,
     Racks,
     bucketed,
     full_size,
+    in_order,
     is_tray,
 )
 
@@ -80,7 +82,7 @@ class _Grouping:
         rehearses_anywhere = spec.backend is Backend.CPU and spec.gpus_per_node
         gpu_nodes = self._racks.gpu_nodes
         everywhere = rehearses_anywhere and (self._target.node_selector or not gpu_nodes)
-        self._eligible = [node for _, node in sorted(nodes.items())] if everywhere else gpu_nodes
+        self._eligible = in_order(nodes) if everywhere else gpu_nodes
         self._usual_gpus = {
             kind: _commonest(node.installed_gpus for node in alike)
             for kind, alike in bucketed(_machine_type, gpu_nodes).items()
@@ -133,7 +135,7 @@ class _Grouping:
             whole = self._is_whole(nodes, self._racks.by_clique[clique])
             expected = self._racks.trays_due(str(clique)) if whole else None
             groups.append(self._clique(str(clique), nodes, expected))
-        groups.sort(key=lambda group: group.name)
+        groups.sort(key=lambda group: natural(group.name))
         if homeless:
             members = [node.name for node in homeless]
             groups.append(RosterGroup(name="no-clique", nodes=members, needs_clique=True))
@@ -229,7 +231,7 @@ def _not_a_rack(rack: str, parts: list[tuple[str | None, list[Node]]], allowed: 
     strays = [node.name for _, members in parts[allowed:] for node in members]
     return setup_error(
         f"More trays than the {TRAYS_IN_RACK} of a rack are labelled {rack}, in {len(parts)} "
-        f"cliques. Not tested: {some(strays, TRAYS_IN_RACK)}",
+        f"cliques. Not tested: {fold_hosts(strays, TRAYS_IN_RACK)}",
         "Set target.rackLabel to a label that has one value for each rack, or mend the labels.",
     )
 
@@ -244,7 +246,7 @@ def _split_finding(rack: str, parts: list[tuple[str | None, list[Node]]], allowe
         scope=Scope.NODE if few else Scope.GROUP,
         suspects=[Suspect(node=name) for name in strays] if few else [],
         message=f"Rack {rack} is split into {len(parts)} NVLink cliques, and the spec allows "
-        f"{allowed}: {sizes}. Not tested: {some(strays, TRAYS_IN_RACK)}.",
+        f"{allowed}: {sizes}. Not tested: {fold_hosts(strays, TRAYS_IN_RACK)}.",
         next_step="Check the rack's NVLink partitions and switch trays in the fabric manager. "
         "If the split is meant, set target.partitions.",
     )

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
-from commval_operator.policy.placement.racks import bucketed, domain_of, full_size, is_tray
+from commval_operator.policy.racks import bucketed, domain_of, full_size, is_tray
 
 SET_UP_CLIQUES = (
     "Run NVIDIA's GPU feature discovery, or set "

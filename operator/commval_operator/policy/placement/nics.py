@@ -11,11 +11,14 @@ from commval.api.model import Backend
 from commval.api.network import Network, NetworkPreset
 from commval.api.spec import GroupBy, ValidationSpec
 from commval.catalogue.workloads import WORKLOADS
+from commval.hosts import fold_hosts
 from commval.report.model import Finding
+from commval.words import some
 from commval_operator.model import names
+from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import ClusterCapabilities, Node
-from commval_operator.model.stored import Interconnect, Nics
-from commval_operator.model.wording import setup_error, some
+from commval_operator.model.stored import Nics
+from commval_operator.model.wording import setup_error
 from commval_operator.network.presets import Preset, presets
 from commval_operator.policy.placement.eligibility import Ineligible
 
@@ -150,7 +153,7 @@ def _fabric_obstacle(
         )
     if others := [node.name for node in nodes if _signs(preset, [node]) is None]:
         return setup_error(
-            f"The group's nodes share no RDMA fabric: all but {some(others)} are on "
+            f"The group's nodes share no RDMA fabric: all but {fold_hosts(others)} are on "
             f"{preset.fabric}",
             f"Test each fabric by itself, with a nodeSelector on {names.FABRIC_LABEL}.",
         )

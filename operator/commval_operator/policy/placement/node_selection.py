@@ -7,22 +7,18 @@ from datetime import datetime
 
 from commval.api.model import Backend
 from commval.api.spec import GroupBy, ValidationSpec
-from commval.judge.words import counted
+from commval.hosts import fold_hosts
 from commval.report.model import Finding, FindingKind, Scope, Suspect
+from commval.words import counted, some
+from commval_operator.model.requirement import Interconnect, TopologySnapshot
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Node
-from commval_operator.model.stored import (
-    Interconnect,
-    RosterGroup,
-    Run,
-    StandingFailure,
-    TopologySnapshot,
-)
-from commval_operator.model.wording import setup_error, some
+from commval_operator.model.stored import RosterGroup, Run
+from commval_operator.model.wording import setup_error
+from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
 from commval_operator.policy.placement.nics import NicChoice, choose_nics, is_over_network
-from commval_operator.policy.placement.racks import Racks
-from commval_operator.policy.results.proof import MOST_NODES_TRACKED
-from commval_operator.policy.results.records import NodeHealthIndex
+from commval_operator.policy.racks import Racks, domain_of
+from commval_operator.policy.results.coverage import MOST_NODES_TRACKED
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ def select_nodes(
     group: RosterGroup,
     fleet: Fleet,
     capabilities: ClusterCapabilities,
-    health: NodeHealthIndex,
+    health: FleetHealth,
     taken: Container[str],
     now: datetime,
 ) -> NodeSelection:
@@ -64,10 +60,8 @@ def select_nodes(
 
     peers, wanted = [], (target.with_peers or 0) if members else 0
     if wanted:
-        idle = [name for name in group.peers if name not in ineligible and name not in in_use]
-        partners = _partners([fleet.nodes[name] for name in members], health)
-        peers = [name for name in idle if may_serve(fleet.nodes[name], members, health)]
-        peers = sorted(peers, key=lambda name: name not in partners)[:wanted]
+        idle = (fleet.nodes[n] for n in group.peers if n not in ineligible and n not in in_use)
+        peers = choose_peers(members, idle, health)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))
     if missing := _missing(group, len(peers), ineligible, health):
@@ -89,8 +83,9 @@ def select_nodes(
                 reach=_interconnect(spec, nodes),
                 compute_domain=domain,
                 cordoned=any(node.cordoned for node in nodes),
-                spares_gpus=spec.backend is Backend.CUDA
-                and any(node.installed_gpus > group.gpus_per_node for node in nodes),
+                part_of_clique=_is_clique(spec, nodes)
+                and len(nodes) < len(health.cliques.get(nodes[0].clique, ())),
+                spares_gpus=any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
                 gpus_by_dra=spec.backend is Backend.CUDA and nodes[0].gpus_by_dra,
@@ -119,12 +114,9 @@ def _shared(nodes: list[Node], keys: Iterable[str]) -> dict[str, str]:
     return {key: value for key, value in pairs if all(each.get(key) == value for each in others)}
 
 
-def _failures(node: Node, health: NodeHealthIndex) -> list[StandingFailure]:
-    return health.failures_of(node.name) + (node.quarantine.failures if node.quarantine else [])
-
-
-def _partners(nodes: list[Node], health: NodeHealthIndex) -> set[str]:
-    return {name for node in nodes for each in _failures(node, health) for name in each.partners}
+def _partners(names: Iterable[str], health: FleetHealth) -> set[str]:
+    failures = (each for name in names for each in health.failures_of(name))
+    return {partner for each in failures for partner in each.requirement.partners}
 
 
 def _topology(
@@ -132,35 +124,47 @@ def _topology(
     group: RosterGroup,
     nodes: list[Node],
     fleet: Fleet,
-    health: NodeHealthIndex,
+    health: FleetHealth,
 ) -> TopologySnapshot:
     """The labels may have changed while the group waited for its turn."""
-    partners = _partners(nodes, health)
-    departed = {name for name in partners if name not in fleet.nodes}
-    is_whole = False
+    # A tray without a clique may be off for repair, and one of this domain may have split off.
+    here = {None, *map(domain_of, nodes)} if _is_clique(spec, nodes) else None
+    departed = [
+        name
+        for name in _partners((node.name for node in nodes), health)
+        if name not in fleet.nodes or (here and domain_of(fleet.nodes[name]) not in here)
+    ]
+    names = [node.name for node in nodes]
     # Placing the whole fleet in racks at every turn would take quadratic time.
-    if partners or any(each.is_split for node in nodes for each in _failures(node, health)):
-        racks = Racks(spec.target, fleet.nodes)
-        is_whole = group.rack_is_whole and racks.is_in_whole_rack([node.name for node in nodes])
-        if is_whole and _is_clique(spec, nodes):
-            present = (fleet.nodes[name] for name in partners - departed)
-            departed |= {each.name for each in present if racks.is_fitted_elsewhere(each, nodes[0])}
+    was_split = any(f.requirement.whole_rack for name in names for f in health.failures_of(name))
+    is_whole = (
+        was_split
+        and group.rack_is_whole
+        and Racks(spec.target, fleet.nodes).is_in_whole_rack(names)
+    )
     return TopologySnapshot(
         read_at=fleet.read_at,
         rack_is_whole=is_whole,
         rack_is_split=any(each.kind is FindingKind.FABRIC_UNHEALTHY for each in group.findings),
         departed=sorted(departed),
-        any_in_quarantine=any(node.quarantine for node in nodes),
     )
 
 
-def may_serve(peer: Node, members: list[str], health: NodeHealthIndex) -> bool:
-    """It must be above suspicion, except as the other end of a pair that is being retested."""
-    if peer.is_held_by_hand:
-        return False
-    if failures := _failures(peer, health):
-        return all(set(failure.partners) & set(members) for failure in failures)
-    return peer.quarantine is None
+def choose_peers(members: list[str], idle: Iterable[Node], health: FleetHealth) -> list[str]:
+    """Those of the idle nodes that may be tested beside the members, the best first.
+
+    A peer is above suspicion, except as the other end of a pair that is being retested.
+    """
+
+    def may_serve(peer: Node) -> bool:
+        entry, failures = health.entries.get(peer.name), health.failures_of(peer.name)
+        if peer.name in members or (entry and (entry.hold or entry.unreadable is not None)):
+            return False
+        paired = all(set(each.requirement.partners) & set(members) for each in failures)
+        return paired if failures else peer.quarantine is None
+
+    partners = _partners(members, health)
+    return sorted((n.name for n in idle if may_serve(n)), key=lambda name: name not in partners)
 
 
 def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:
@@ -211,7 +215,7 @@ def _too_few_peers(found: int, wanted: int, mates: int) -> Finding:
 
 
 def _missing(
-    group: RosterGroup, peers: int, ineligible: Mapping[str, Ineligible], health: NodeHealthIndex
+    group: RosterGroup, peers: int, ineligible: Mapping[str, Ineligible], health: FleetHealth
 ) -> Finding | None:
     by_cause: dict[Ineligible, list[str]] = defaultdict(list)
     for name in group.nodes:
@@ -223,13 +227,16 @@ def _missing(
     named = [name for nodes in by_cause.values() for name in nodes]
     suspects = [name for name in named if ineligible[name].is_suspect]
     causes = [
-        f"{nodes[0]} {why.reason}" if len(nodes) == 1 else f"each of {some(nodes)} {why.reason}"
+        f"{nodes[0]} {why.reason}"
+        if len(nodes) == 1
+        else f"each of {fold_hosts(nodes)} {why.reason}"
         for why, nodes in by_cause.items()
     ]
     remedies = list(dict.fromkeys(why.remedy for why in by_cause))
     if absent:
-        known = sorted(set(health.nodes_of(group.name)) - {*group.nodes, *group.peers})
-        last_seen = f" (last tested here: {some(known)})" if known else ""
+        known = {name for name, entry in health.entries.items() if entry.group == group.name}
+        known -= {*group.nodes, *group.peers}
+        last_seen = f" (last tested here: {fold_hosts(known)})" if known else ""
         causes.append(f"{absent} did not appear in the group{last_seen}")
         remedies.append(
             "Look for trays that left the cluster or lost their clique label; target.rackLabel "

@@ -8,6 +8,7 @@ Those with a queue come last, as they may have to wait for days, and make way wh
 
 from collections.abc import Iterable
 
+from commval.api.findings import Verdict
 from commval_operator.model.snapshot import Meta, Validation
 from commval_operator.model.stored import Result
 
@@ -20,11 +21,6 @@ def in_order_of_service(arrived: Iterable[Validation]) -> list[Validation]:
     return sorted(arrived, key=lambda validation: bool(validation.spec.queue_name))
 
 
-def _concerned(validation: Validation, result: Result) -> set[str]:
-    suspects = (suspect.node for finding in result.findings for suspect in finding.suspects)
-    return {*(result.nodes or validation.members_of(result.group)), *suspects}
-
-
 class Reservations:
     """Who has, or is next for, each node. It fills up as one pass goes down the line."""
 
@@ -33,13 +29,13 @@ class Reservations:
         self._next: dict[str, Meta] = {}
         self.closed_by: Meta | None = None
         """An earlier validation that has yet to say which nodes it wants."""
-        self._settling: set[str] = set()
+        self._failure_in_commit = False
         for validation in validations:
             for group in validation.groups.values():
                 if group.run:
                     self.keep(group.run.nodes, validation.meta)
                 if group.acting and group.result and not group.result.settled:
-                    self._settling |= _concerned(validation, group.result)
+                    self.may_commit(group.result)
 
     def __contains__(self, node: object) -> bool:
         return node in self._owners
@@ -53,15 +49,12 @@ class Reservations:
         """A validation further up the line that waits for one of these nodes."""
         return next((self._next[node] for node in nodes if node in self._next), None)
 
-    def claim_records(self, validation: Validation, result: Result) -> bool:
-        """Whether this result may be settled now.
-
-        One that was compared holds no turn, and two writes of a node's record would lose one.
-        """
-        nodes = _concerned(validation, result)
-        if free := self._settling.isdisjoint(nodes):
-            self._settling |= nodes
-        return free
+    def may_commit(self, result: Result) -> bool:
+        """Whether it is this result's turn. Two failures could both take a cap's last place."""
+        if result.verdict is not Verdict.FAILED:
+            return True
+        is_free, self._failure_in_commit = not self._failure_in_commit, True
+        return is_free
 
     def wait_for(self, nodes: Iterable[str]) -> str | None:
         """Why a group that needs these nodes must wait, if it must."""

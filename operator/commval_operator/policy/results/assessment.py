@@ -9,8 +9,8 @@ from commval.evidence.framing import read_evidence
 from commval.evidence.model import Evidence
 from commval.evidence.nccl_settings import REPORTED
 from commval.evidence.redaction import Hidden, Redactor
-from commval.judge.words import counted
 from commval.report.model import Finding
+from commval.words import counted
 from commval_operator.model.stored import Run
 
 
@@ -35,10 +35,11 @@ def judge_input(plan: Plan, evidence: Evidence, causes: list[Finding], run: Run)
     if run.spares_gpus:
         notes.append(
             f"Only {counted(run.ranks_per_node, 'GPU')} of each node ran, and some nodes have "
-            "more, so a pass clears no earlier failure."
+            "more, so a pass makes no node fit and clears no failure."
         )
     if run.busy_nodes:
         notes.append(f"Not tested, as in use: {counted(run.busy_nodes, 'node')}.")
+    plan = plan.model_copy(update={"part_of_clique": run.part_of_clique or None})
     return JudgeInput(
         plan=plan, evidence=evidence, causes=causes, findings=run.findings, notes=notes
     )

@@ -1,19 +1,20 @@
 """Once every group of a validation has a result, each is judged again against the others.
 
-That can only make a verdict worse, so until then a pass is provisional and releases no node.
+That can only make a verdict worse, so until then a pass is provisional and counts for nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from commval.api.model import WorkloadType
 from commval.judge import Peers
 from commval.report.model import GroupReport, Verdict, worst
 from commval_operator.model.actions import Compare
+from commval_operator.model.failure import Failure
+from commval_operator.model.requirement import Strictness
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import FindingSummary, Result
 from commval_operator.model.wording import unreadable
-from commval_operator.policy.results.proof import failed_cases
-from commval_operator.policy.results.records import NodeHealthIndex
+from commval_operator.policy.results.coverage import failed_cases, passed_large, speeds_in
 from commval_operator.policy.results.summary import summarise
 
 
@@ -24,7 +25,9 @@ def awaits_comparison(result: Result, validation: Validation) -> bool:
     return (has_peers and any(speed.figures())) or Peers([speed]).worsens(speed)
 
 
-def comparisons(results: Mapping[str, Result], health: NodeHealthIndex) -> dict[str, Compare]:
+def comparisons(
+    results: Mapping[str, Result], failures_of: Callable[[str], list[Failure]]
+) -> dict[str, Compare]:
     """By group, for those that have yet to be compared."""
     speeds = {name: result.speed for name, result in results.items() if result.speed}
     peers = Peers(speeds.values())
@@ -35,43 +38,42 @@ def comparisons(results: Mapping[str, Result], health: NodeHealthIndex) -> dict[
     ]
     if not wanted:
         return {}
-    in_good_standing = (
+    sound = (
         speed
         for name, speed in speeds.items()
         if results[name].verdict is not Verdict.FAILED
-        and not any(map(health.awaits_judged_speed, results[name].nodes))
+        and not any(f.requirement.speeds for n in results[name].nodes for f in failures_of(n))
     )
-    witnesses = Peers(in_good_standing, fewest=1)
-    return {name: Compare(peers, tuple(witnesses.vouch_for(speeds[name]))) for name in wanted}
+    control_group = Peers(sound, fewest=1)
+    return {name: Compare(peers, tuple(control_group.vouch_for(speeds[name]))) for name in wanted}
 
 
-def after_comparison(old: Result, report: GroupReport, vouched: Sequence[WorkloadType]) -> Result:
+def after_comparison(
+    old: Result, report: GroupReport, vouched: Sequence[WorkloadType], *, any_size: bool
+) -> Result:
     """`old`, with what the other groups have shown in `report`."""
-    new = summarise(report, None, old.completed_at)
-    passed = new.verdict is Verdict.PASSED
-    return _compared(
-        old,
-        new.findings,
-        verdict=new.verdict,
-        workloads=new.workloads,
-        proven=[name for name in old.proven if name in new.proven],
-        # Two slow racks keep up with each other.
-        speed_judged=sorted({*old.speed_judged, *vouched}) if passed else new.speed_judged,
-        floor_judged={
-            name: v for name, v in old.floor_judged.items() if not (passed and name in vouched)
-        },
-        missed=new.missed,
-        thorough=old.thorough and new.thorough,
-        headlines=new.headlines,
-        proof=old.proof and old.proof.model_copy(update={"failed": failed_cases(report)}),
-    )
+    new, coverage = summarise(report, None, old.completed_at), old.coverage
+    if coverage:
+        speeds = speeds_in(report)
+        # Two slow racks keep up with each other, so only sound ones make a bound any stricter.
+        strict = {w: dict.fromkeys(speeds.get(w, ()), Strictness.FIGURE) for w in vouched}
+        changes = {
+            "speeds": coverage.speeds | strict if new.verdict is Verdict.PASSED else speeds,
+            "large": coverage.large and passed_large(report, any_size=any_size),
+            "failed": failed_cases(report, coverage.cases),
+            "missed": speeds_in(report, only_missed=True),
+        }
+        coverage = coverage.model_copy(update=changes)
+    shown = {"verdict": new.verdict, "workloads": new.workloads, "headlines": new.headlines}
+    return _compared(old, new.findings, coverage=coverage, **shown)
 
 
 def not_compared(old: Result, config_map: str) -> Result:
     """For a group whose report cannot be read. Its failures stand, and its pass does not."""
     findings = [*old.findings, FindingSummary.of(unreadable("report", config_map))]
+    coverage = old.coverage and old.coverage.model_copy(update={"large": False})
     verdict = worst(finding.kind.verdict for finding in findings)
-    return _compared(old, findings, verdict=verdict, proven=[], thorough=False)
+    return _compared(old, findings, verdict=verdict, coverage=coverage)
 
 
 def _compared(old: Result, findings: list[FindingSummary], **changes: object) -> Result:

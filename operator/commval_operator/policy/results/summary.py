@@ -9,15 +9,8 @@ from commval.api.model import WorkloadType
 from commval.catalogue import WORKLOADS
 from commval.evidence.model import PairMatrix
 from commval.judge import speed_summary
-from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
-from commval_operator.model.stored import (
-    FindingSummary,
-    Headline,
-    Interconnect,
-    Result,
-    Run,
-    TopologySnapshot,
-)
+from commval.report.model import GroupReport, Measurement, Verdict
+from commval_operator.model.stored import FindingSummary, Headline, Result, Run
 
 _WORDED_FINDINGS = 20
 
@@ -30,13 +23,6 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         passed[workload.type] = (
             passed.get(workload.type, True) and workload.verdict is Verdict.PASSED
         )
-    ran = set() if run and run.spares_gpus else _exercised(report)
-    absent = set(report.nodes) - {info.node for info in report.ranks}
-    cut_short = any(workload.not_tested for workload in report.workloads) or any(
-        finding.kind.verdict is Verdict.INCONCLUSIVE
-        and finding.kind is not FindingKind.MISSING_NODES
-        for finding in report.findings
-    )
     headlines = _headlines(report)
     return Result(
         group=report.name,
@@ -47,58 +33,18 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         nodes=report.nodes if report.ranks else [],
         ranks=len(report.ranks),
         busy_nodes=run.busy_nodes if run else 0,
-        reach=run.reach if run else Interconnect.NODE,
-        topology=run.topology if run else TopologySnapshot(),
         queued_seconds=run.queued_seconds if run else 0,
         findings=[
             FindingSummary.of(finding, worded=place < _WORDED_FINDINGS)
             for place, finding in enumerate(report.findings)
         ],
         workloads=passed,
-        proven=[name for name, good in passed.items() if good and name in ran],
-        moved_data=bool(traffic_in(report)),
-        speed_judged=list(_figures(report, floor=False)),
-        floor_judged=_figures(report, floor=True),
-        missed=_figures(report, floor=False, only_missed=True),
-        thorough=bool(report.ranks) and not cut_short and not absent,
         headlines=headlines,
         lowest_bandwidth_gbps=_lowest_peak(headlines),
         node_bandwidth_gbps=_node_bandwidths(report),
         nic_bandwidth_gbps=_nic_bandwidths(report),
         speed=speed_summary(report),
     )
-
-
-def _exercised(report: GroupReport) -> set[WorkloadType]:
-    """Cases that do not apply prove nothing, and nor do error counters without traffic."""
-    ran = {workload.type for workload in report.workloads if workload.measurements}
-    return ran | {WorkloadType.FABRIC_HEALTH} if traffic_in(report) else ran
-
-
-def traffic_in(report: GroupReport) -> list[WorkloadReport]:
-    """The workloads that used the group's own interconnect. In a clique, NICs are not that."""
-    return [
-        workload
-        for workload in report.workloads
-        if workload.moved_data and not (report.one_clique and WORKLOADS[workload.type].needs_nics)
-    ]
-
-
-def _figures(
-    report: GroupReport, *, floor: bool, only_missed: bool = False
-) -> dict[WorkloadType, list[str]]:
-    """The names of the figures that a floor judged, or that another bound did."""
-    found = defaultdict(list)
-    for name, m in ((each.type, m) for each in report.workloads for m in each.measurements):
-        for figure, is_floor, less, more in (
-            ("bandwidth", m.is_floor, m.min_bus_bandwidth_gbps, m.bus_bandwidth_gbps),
-            ("alone", m.alone_is_floor, m.min_alone_bandwidth_gbps, m.alone_bandwidth_gbps),
-            ("latency", False, m.time_us, m.max_latency_us),
-        ):
-            judged = less is not None and more is not None and is_floor == floor
-            if judged and (not only_missed or (less or 0) > (more or 0)):
-                found[name].append(f"{name}/{m.case}/{figure}")
-    return dict(found)
 
 
 def _margin(measurement: Measurement) -> tuple[bool, float, float]:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from commval.judge.words import clipped
+from commval.words import clipped
 from commval_operator.model import names
 from commval_operator.model.actions import Launch
 from commval_operator.model.snapshot import Children, Group, Pod

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from commval.judge.words import clipped
 from commval.report.model import Finding
+from commval.words import clipped, some
 from commval_operator.model.snapshot import Children, Node, Pod
 from commval_operator.model.stored import Run
-from commval_operator.model.wording import setup_error, some
+from commval_operator.model.wording import setup_error
 
 _RUN_AGAIN = "Find out what removed it (a drain, a preemption, a person), and run it again."
 

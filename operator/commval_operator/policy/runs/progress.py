@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase
-from commval.judge.words import counted
 from commval.report.model import Finding
 from commval.units import format_duration
+from commval.words import counted
 from commval_operator.model.actions import Abort, Action, Judge, Launch, PostEvent, SaveRun
 from commval_operator.model.snapshot import Fleet, Group, Pod
 from commval_operator.model.stored import Run

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from commval.api.spec import ValidationSpec
-from commval.judge.words import clipped
+from commval.hosts import fold_hosts
 from commval.report.model import Finding
 from commval.units import format_duration
+from commval.words import clipped
 from commval_operator.model import names
 from commval_operator.model.snapshot import Group, Node, QueueReason
 from commval_operator.model.stored import Run
-from commval_operator.model.wording import setup_error, some
+from commval_operator.model.wording import setup_error
 
 _MAKES_WAY_AFTER = timedelta(minutes=2)
 """Kueue admits in seconds what it has room for."""
@@ -87,7 +88,8 @@ def misplaced(run: Run, group: Group, nodes: Mapping[str, Node]) -> Finding | No
         if free and not any(all(pair in each for pair in pod.node_selector) for each in labels):
             selector = ",".join(f"{key}={value}" for key, value in pod.node_selector)
             return setup_error(
-                f"Kueue sent a {pod.role} to nodes with {selector}, and it is for {some(free)}",
+                f"Kueue sent a {pod.role} to nodes with {selector}, "
+                f"and it is for {fold_hosts(free)}",
                 "Use a queue with a flavor that covers all of the group's nodes. A Topology must "
                 "end at kubernetes.io/hostname, and suits only workers that fill their nodes.",
             )

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from commval.evidence.model import Fault, FaultKind
 from commval.judge import match_signature
 from commval.report.model import Verdict
+from commval.words import some
 from commval_workloads.control.position import Phase, Position
 from commval_workloads.supervisor.mpi.watch import Watch
 
 EXCERPT_CHARACTERS = 4000
-_NAMED_IN_TEXT = 8
 _KILLED_RANK = re.compile(r"process\s+rank\s+(\d+)\s+with\s+PID.*?signal\s+(\d+)", re.DOTALL)
 
 
@@ -23,12 +23,6 @@ class Diagnosis:
     """The index of the workload that it happened in, or NO_WORKLOAD."""
     traced: bool = False
     """Whether it is a hang or a GPU's failure whose source is known, so not worth meeting again."""
-
-
-def some(names: Sequence[object]) -> str:
-    shown = ", ".join(map(str, names[:_NAMED_IN_TEXT]))
-    rest = len(names) - _NAMED_IN_TEXT
-    return f"{shown} and {rest} more" if rest > 0 else shown
 
 
 def diagnose(watch: Watch, lost: Mapping[str, str], mpirun_said: str | None) -> Diagnosis:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from commval import limits
 from commval.errors import InputError
+from commval.hosts import expand_hosts
 from commval_workloads.agent import ANSWER_PREFIX
-from commval_workloads.supervisor.mpi.host_ranges import expand_hosts
 
 _HOST_LINE = re.compile(r"([^\s:]+)(?::([0-9]{1,6}))?((?:\s+[\w-]+\s*=\s*\S+)*)", re.ASCII)
 _HOST = re.compile(r"\w[\w.@-]*", re.ASCII)

@@ -1,0 +1,160 @@
+"""Holds and releases by a person. They use that person's rights, and need no operator."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
+
+from commval.errors import InputError
+from commval.words import printable
+from commval_cli.cluster.installation import Operator, read_health, read_records
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.kinds import NODES, Kind
+from commval_operator.kube.marks import marks_patch
+from commval_operator.kube.parsing import parse_node
+from commval_operator.kube.storage import write_records
+from commval_operator.model.actions import MarkNode
+from commval_operator.model.history import REASON_CHARACTERS, Happening, HistoryEvent
+from commval_operator.model.holds import Hold
+from commval_operator.model.records import NodeRecord
+from commval_operator.policy.health import entries
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.marks import gates_hold, lasting_hold, with_quarantine
+
+_WHO_AM_I = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
+_MAY_I = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+_TRIES = 10
+_AT_ONCE = 8
+
+
+def _checked(reason: str) -> str:
+    if not 0 < len(reason := " ".join(reason.split())) <= REASON_CHARACTERS:
+        raise InputError(
+            f"--reason needs 1 to {REASON_CHARACTERS} characters; it has {len(reason)}"
+        )
+    if printable(reason) != reason:
+        raise InputError(f"--reason has a control character, or is not UTF-8: {printable(reason)}")
+    return reason
+
+
+class ByHand:
+    """The record is written first, and the node's marks then follow from it."""
+
+    def __init__(self, client: Client, operator: Operator, reason: str) -> None:
+        self._client, self._operator, self._reason = client, operator, _checked(reason)
+        self.health = read_health(client, operator)
+        """As it was before the change, and then as it is after it."""
+        self._by, self._now = _user(client), datetime.now(UTC)
+
+    def hold(self, nodes: list[str]) -> None:
+        namespace = self._operator.namespace
+        hold = Hold(since=self._now, reason=self._reason, by=self._by, namespace=namespace)
+        self._change(nodes, nodes, lambda name: entries.held(self.health.entry(name), hold))
+
+    def release(self, nodes: list[str]) -> dict[str, list[str]]:
+        """Waives their failures, and takes all our marks off. Returns what went, by node."""
+        gone = {name: self._what_keeps_out(name) for name in nodes}
+
+        def released(name: str) -> NodeRecord:
+            gone[name] = self._what_keeps_out(name)
+            return entries.waived(self._lifted(name))
+
+        changed = [name for name in nodes if gone[name]]
+        self._change(changed, list(filter(self._is_marked, changed)), released)
+        return gone
+
+    def lift_holds(self, nodes: Iterable[str]) -> list[str]:
+        """Returns those that had one. Failures stay, and keep out the nodes that they took out."""
+        held = [name for name in nodes if self._is_held(name)]
+        # Those that the cap kept out would take the places that come free.
+        next_up = [name for name in nodes if name not in held and gates_hold(name, self.health)]
+        self._change(held + next_up, [n for n in held if n in self.health.nodes], self._lifted)
+        return held
+
+    def _is_held(self, name: str) -> bool:
+        node = self.health.nodes.get(name)
+        return bool((node and node.is_held) or self.health.entry(name).hold)
+
+    def _is_marked(self, name: str) -> bool:
+        node = self.health.nodes.get(name)
+        return bool(node and (node.quarantine or node.is_held))
+
+    def _what_keeps_out(self, name: str) -> list[str]:
+        node, failures = self.health.nodes.get(name), self.health.failures_of(name)
+        # From the wrong namespace, its marks would go and its failure would stay.
+        for namespace in {each.namespace for each in failures} - {*self._operator.namespaces}:
+            raise InputError(f"{name} failed in namespace {namespace}; pass -n {namespace}")
+        causes = dict.fromkeys((f"{each.kind} failure" for each in failures), True) | {
+            "unreadable record": self.health.entry(name).unreadable is not None,
+            "quarantine": bool(node and node.quarantine),
+            "hold": self._is_held(name),
+        }
+        return [cause for cause, applies in causes.items() if applies]
+
+    def _lifted(self, name: str) -> NodeRecord:
+        node = self.health.nodes.get(name)
+        holds = filter(None, [node.hold if node else None, gates_hold(name, self.health)])
+        event = HistoryEvent(
+            at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by
+        )
+        return entries.lifted(self.health.entry(name), [each.since for each in holds], event)
+
+    def _change(
+        self, nodes: list[str], marked: list[str], change: Callable[[str], NodeRecord]
+    ) -> None:
+        self._require_right_to_mark(marked)
+        left = dict.fromkeys(nodes)
+
+        def record() -> None:
+            try:
+                for write in self.health.writes({name: change(name) for name in left}):
+                    write_records(self._client, [write])
+                    for name in write.entries:
+                        del left[name]
+            finally:
+                old, records = self.health, read_records(self._client, self._operator)
+                self.health = FleetHealth(
+                    records, old.nodes, old.namespaces, old.gates, old.rack_label
+                )
+
+        _despite_conflicts(record)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            list(pool.map(_despite_conflicts, (partial(self._mark, name) for name in marked)))
+
+    def _mark(self, name: str) -> None:
+        if item := self._client.get(NODES, None, name):
+            entry = self.health.entry(name)
+            marks = with_quarantine(parse_node(item), entry, self._operator.namespaces)
+            hold = lasting_hold(entry)
+            patch = marks_patch(item, MarkNode(marks.quarantine, hold, hold is not None))
+            self._client.patch(NODES, None, name, patch)
+
+    def _require_right_to_mark(self, nodes: list[str]) -> None:
+        """Asked before the record is written, so that a refusal leaves nothing half done."""
+
+        def may(name: str) -> bool:
+            asked = {"resourceAttributes": {"verb": "patch", "resource": "nodes", "name": name}}
+            return bool(self._client.create(_MAY_I, {"spec": asked})["status"]["allowed"])
+
+        if nodes and not (may("") or all(map(may, nodes))):
+            raise ApiError(403, f"{self._by or 'you'} may not patch nodes; nothing was changed")
+
+
+def _despite_conflicts(attempt: Callable[[], None]) -> None:
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            attempt()
+            return
+        except ApiError as error:
+            # A record that has gone was moved or emptied meanwhile.
+            if error.code not in (404, 409) or not tries_left:
+                raise
+
+
+def _user(client: Client) -> str | None:
+    try:
+        return str(client.create(_WHO_AM_I, {})["status"]["userInfo"]["username"])
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return None

@@ -1,0 +1,43 @@
+"""Validations that a command makes. They have no owner, and so count as a person's runs."""
+
+import typer
+import yaml
+
+from commval.api.spec import ValidationSpec
+from commval.errors import InputError
+from commval_cli.output import tell
+from commval_operator.kube.client import Client, Json
+from commval_operator.kube.kinds import VALIDATIONS
+from commval_operator.kube.parsing import parse_validation
+from commval_operator.model import names
+from commval_operator.model.snapshot import Validation
+
+PEERS = 3
+"""For a tray that would otherwise run alone, and so prove nothing about the fabric."""
+
+
+def given(spec: ValidationSpec) -> Json:
+    return spec.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+
+
+def manifest_of(spec: ValidationSpec, namespace: str, prefix: str, metadata: Json) -> Json:
+    """Its name is made from `prefix`, unless `metadata` has one."""
+    identity = {} if "name" in metadata else {"generateName": names.prefix(prefix)}
+    return {
+        "apiVersion": VALIDATIONS.api_version,
+        "kind": VALIDATIONS.name,
+        "metadata": identity | {"namespace": namespace} | metadata,
+        "spec": given(spec),
+    }
+
+
+def submit(client: Client, manifest: Json, *, dry_run: bool) -> Validation:
+    """Creates it. A dry run prints it, and exits."""
+    if dry_run:
+        typer.echo(yaml.safe_dump(manifest, sort_keys=False), nl=False)
+        raise typer.Exit
+    if not client.serves(VALIDATIONS, manifest["metadata"]["namespace"]):
+        raise InputError("the cluster has no CommValidation CRD; install commval's chart")
+    validation = parse_validation(client.create(VALIDATIONS, manifest))
+    tell(f"Started {validation.meta.name} in namespace {validation.meta.namespace}.")
+    return validation

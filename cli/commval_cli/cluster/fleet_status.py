@@ -1,0 +1,164 @@
+"""Whether jobs may go on each rack and tray, and what the others still need."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from pydantic import Field
+
+from commval.api.findings import FindingKind, Verdict
+from commval.api.model import Model
+from commval.hosts import natural
+from commval_operator.model import names
+from commval_operator.model.holds import Pending
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.requirement import Interconnect
+from commval_operator.model.snapshot import NEVER, Gate, Node
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.state import NodeHealth, NodeState
+from commval_operator.policy.placement.labels import may_be_tray
+
+ANY_NODE = "NODE"
+_WORST_FIRST = {state: place for place, state in enumerate(NodeState)}
+
+
+class FailureStatus(Model):
+    kind: FindingKind
+    gpu: int | None
+    nic: str | None
+    found_at: datetime | None
+    namespace: str
+    validation: str
+    repeated: bool
+    until: str
+
+
+class NodeStatus(Model):
+    name: str
+    rack: str
+    state: NodeState
+    reason: str
+    needs: list[str]
+    advice: str = Field(exclude=True)
+    """What it needs, with ANY_NODE for its name."""
+    gates: dict[str, str]
+    """By gate that it has yet to pass, what it waits for."""
+    last_pass: datetime | None
+    quarantined: bool
+    held: bool
+    failures: list[FailureStatus]
+
+
+class RackStatus(Model):
+    name: str
+    state: NodeState
+    """Its worst node's."""
+    nodes: dict[NodeState, int]
+    last_pass: datetime | None
+    """When all its nodes had passed."""
+
+
+class FleetStatus(Model):
+    racks: list[RackStatus]
+    nodes: list[NodeStatus]
+    departed: list[NodeStatus]
+    """Nodes that have a failure on record and are not in the cluster. No job can land on them."""
+
+    @property
+    def verdict(self) -> Verdict:
+        states = {rack.state for rack in self.racks}
+        if NodeState.FAILED in states:
+            return Verdict.FAILED
+        return Verdict.PASSED if states == {NodeState.FIT} else Verdict.INCONCLUSIVE
+
+    def only(self, states: Collection[str]) -> "FleetStatus":
+        nodes = [node for node in self.nodes if node.state in states]
+        racks = [rack for rack in self.racks if not rack.nodes.keys().isdisjoint(states)]
+        departed = [node for node in self.departed if node.state in states]
+        return FleetStatus(racks=racks, nodes=nodes, departed=departed)
+
+
+def fleet_status(
+    health: FleetHealth, chosen: Iterable[str], stale_before: datetime, named: Collection[str] = ()
+) -> FleetStatus:
+    """A node that has left the cluster counts only if it was asked for by name."""
+    present = {name: name in health.nodes or name in named for name in chosen}
+    departed = [name for name in present if not present[name] and health.failures_of(name)]
+    nodes = [node_status(health, name, stale_before) for name in present if present[name]]
+    nodes.sort(key=lambda each: (_WORST_FIRST[each.state], natural(each.rack), natural(each.name)))
+    by_rack = defaultdict(list)
+    for each in nodes:
+        by_rack[each.rack].append(each)
+    return FleetStatus(
+        racks=[_rack_status(name, members) for name, members in by_rack.items()],
+        nodes=nodes,
+        departed=[
+            node_status(health, name, stale_before) for name in sorted(departed, key=natural)
+        ],
+    )
+
+
+def _rack_status(name: str, members: list[NodeStatus]) -> RackStatus:
+    passes = [each.last_pass for each in members if each.last_pass]
+    return RackStatus(
+        name=name,
+        state=members[0].state,
+        nodes=Counter(each.state for each in members),
+        last_pass=min(passes) if len(passes) == len(members) else None,
+    )
+
+
+def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) -> NodeStatus:
+    node, entry, own = health.nodes.get(name), health.entry(name), health.of(name)
+    state, reason = own.state, own.reason
+    if state is NodeState.FIT and entry.last_pass and entry.last_pass < stale_before:
+        state, reason = NodeState.STALE, f"last passed on {entry.last_pass:%Y-%m-%d}"
+    advice = "" if state is NodeState.FIT else _advice(node, entry, own)
+    shown = set(FailureStatus.model_fields)
+    return NodeStatus(
+        name=name,
+        rack=health.rack_of(name),
+        state=state,
+        reason=reason if node or own.failures else "is not in the cluster",
+        needs=[advice.replace(ANY_NODE, name)] if advice else [],
+        advice=advice,
+        gates={gate.meta.name: _gate_says(name, gate, pending) for gate, pending in own.waits},
+        last_pass=entry.last_pass,
+        quarantined=bool(node and node.quarantine),
+        held=bool(node and node.is_held),
+        failures=[
+            FailureStatus(**f.model_dump(include=shown), until=f.until) for f in own.failures
+        ],
+    )
+
+
+def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth) -> str:
+    """The next thing to do for a node that is not fit, as one sentence."""
+    retest, release = f"`commval retest {ANY_NODE}`", f"`commval release {ANY_NODE} --reason TEXT`"
+    if again := next((each for each in own.failures if each.repeated), None):
+        if again.nic:
+            return f"Replace {again.part}, then run {release}."
+        return f"Replace {again.part} and run {retest}, or waive the failure with {release}."
+    if own.failures:
+        return f"Repair it, then run {retest}."
+    if entry.unreadable is not None:
+        return f"Upgrade commval, or give up what the record held with {release}."
+    if entry.hold or (node and node.is_held and (node.is_held_by_hand or not own.waits)):
+        return f"Lift the hold with `commval release --hold {ANY_NODE} --reason TEXT`."
+    if node is None:
+        return f"Let it join the cluster again, then run `commval start --node {ANY_NODE}`."
+    if node.quarantine:
+        return f"Lift its quarantine with {release}."
+    if not node.ready or node.allocatable_gpus < node.installed_gpus:
+        return f"Find out why with `kubectl describe node {ANY_NODE}`."
+    if not node.clique and (may_be_tray(node) or entry.reach is Interconnect.CLIQUE):
+        return f"Give it the label {names.CLIQUE_LABEL}, as `commval doctor` explains."
+    if own.waits:
+        return f"Wait for the gate to test it, or run {retest}."
+    return f"Test it with `commval start --node {ANY_NODE}`."
+
+
+def _gate_says(name: str, gate: Gate, pending: Pending) -> str:
+    # A gate's status has only the nodes that have waited longest.
+    said = next((each.message for each in gate.status.nodes if each.name == name), pending.why)
+    return said or "Waiting for its turn"

@@ -1,0 +1,118 @@
+"""Joins the nodes' records by GPU, so that a history follows a GPU from slot to slot."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date, datetime
+
+from commval.api.model import Model
+from commval.errors import InputError
+from commval_operator.model.history import HistoryEvent, Part
+from commval_operator.policy.health.fleet import FleetHealth
+
+
+class Stay(Model):
+    node: str
+    gpu: int
+    first_seen: datetime
+    last_seen: datetime
+    fitted: bool
+    """Whether it is still there, as far as runs have shown."""
+
+
+class Reading(Model):
+    day: date
+    node: str
+    bandwidth_gbps: float
+
+
+class GpuHistory(Model):
+    id: str
+    serial: str | None
+    stays: list[Stay]
+    failed_at: list[datetime]
+    readings: list[Reading]
+
+
+class NodeEvent(HistoryEvent):
+    node: str
+
+
+class History(Model):
+    gpus: list[GpuHistory]
+    events: list[NodeEvent]
+
+
+class Histories:
+    def __init__(self, health: FleetHealth) -> None:
+        self._health = health
+        self._stays: dict[str, list[tuple[str, Part]]] = defaultdict(list)
+        for node, record in health.entries.items():
+            for part in record.parts:
+                self._stays[part.id].append((node, part))
+        for stays in self._stays.values():
+            stays.sort(key=lambda stay: stay[1].last_seen)
+
+    def of_node(self, node: str) -> History:
+        """With what its GPUs went through in other nodes."""
+        record = self._health.entries.get(node)
+        own = [(node, event) for event in record.events] if record else []
+        return self._history([part.id for part in record.parts] if record else [], own)
+
+    def of_serial(self, serial: str) -> History:
+        """Or of a UUID. A board's serial can stand for two GPUs."""
+        by_name = defaultdict(list)
+        for part_id, stays in self._stays.items():
+            for name in {part_id, *filter(None, (part.serial for _, part in stays))}:
+                by_name[name.lower()].append(part_id)
+        if serial.lower() not in by_name:
+            raise InputError(f"no GPU on record has the serial number or UUID {serial}")
+        return self._history(by_name[serial.lower()])
+
+    def of_repeats(self) -> History:
+        """The GPUs that have failed more than once, the worst first."""
+        failed = {part_id: stays[-1][1].failed_at for part_id, stays in self._stays.items()}
+        repeats = (part_id for part_id, times in failed.items() if len(times) > 1)
+        return self._history(sorted(repeats, key=lambda part_id: -len(failed[part_id])))
+
+    def _history(self, ids: list[str], own: Iterable[tuple[str, HistoryEvent]] = ()) -> History:
+        events = dict.fromkeys(own)
+        for node, part in (stay for part_id in ids for stay in self._stays[part_id]):
+            found = self._health.entries[node].events
+            events |= {(node, event): None for event in found if _concerns(event, part)}
+        return History(
+            gpus=list(map(self._gpu, ids)),
+            events=[
+                NodeEvent(node=node, **event.model_dump())
+                for node, event in sorted(events, key=lambda each: each[1].at)
+            ],
+        )
+
+    def _gpu(self, part_id: str) -> GpuHistory:
+        stays = self._stays[part_id]
+        readings = (
+            Reading(day=day, node=node, bandwidth_gbps=gbps)
+            for node, part in stays
+            for day, gbps in part.readings.items()
+        )
+        return GpuHistory(
+            id=part_id,
+            serial=next((part.serial for _, part in stays if part.serial), None),
+            stays=[
+                Stay(
+                    node=node,
+                    **part.model_dump(include={"gpu", "first_seen", "last_seen"}),
+                    fitted=not part.removed and part is stays[-1][1],
+                )
+                for node, part in stays
+            ],
+            failed_at=stays[-1][1].failed_at,
+            readings=sorted(readings, key=lambda each: each.day),
+        )
+
+
+def _concerns(event: HistoryEvent, part: Part) -> bool:
+    """What happened to its whole node while it was there concerns it too."""
+    if event.part or event.nic:
+        return event.part == part.id
+    was_there = part.first_seen <= event.at and (not part.removed or event.at <= part.last_seen)
+    return was_there and event.gpu in (None, part.gpu)

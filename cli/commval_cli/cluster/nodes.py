@@ -1,0 +1,45 @@
+"""Finds the nodes that a user means: by name, rack or label, or by the pods on them."""
+
+from collections.abc import Collection, Iterable
+
+from commval.errors import InputError
+from commval.hosts import natural
+from commval.loading.problems import did_you_mean
+from commval.words import some
+from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.kinds import PODS
+
+
+def require_known(what: str, asked: Iterable[str], known: Collection[str], hint: str = "") -> None:
+    for name in asked:
+        if name not in known:
+            guess = did_you_mean(name, known)
+            raise InputError(f"the cluster has no {what} named {name}{guess}{hint}")
+
+
+def nodes_of_pods(
+    client: Client, selector: str, namespace: str | None, gpu_nodes: Collection[str]
+) -> list[str]:
+    """Pods that have ended count too, as a troubled job's often have."""
+    if not selector.strip():
+        raise InputError("--pods needs a label selector, such as job-name=train")
+    try:
+        pods = [
+            (pod["metadata"]["namespace"], pod["spec"].get("nodeName"))
+            for pod in client.items(PODS, namespace, labels=selector)
+        ]
+    except ApiError as error:
+        if error.code == 403 and namespace is None:
+            raise InputError(f"{error}; name the job's namespace with --pods-namespace") from None
+        if error.code == 400:
+            raise InputError(f"--pods: {error}") from None
+        raise
+    if not pods:
+        raise InputError(f"no pod in {namespace or 'any namespace'} matches {selector}")
+    if len(namespaces := sorted({each for each, _ in pods})) > 1:
+        raise InputError(
+            f"{selector} matches pods in {some(namespaces)}; choose one with --pods-namespace"
+        )
+    if not (found := sorted({node for _, node in pods if node in gpu_nodes}, key=natural)):
+        raise InputError(f"none of the pods that match {selector} is on a GPU node")
+    return found

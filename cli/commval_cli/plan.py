@@ -1,0 +1,120 @@
+"""`commval plan`."""
+
+import json
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+import yaml
+
+from commval.api.findings import Verdict
+from commval.errors import InputError
+from commval.hosts import fold_hosts
+from commval.loading.loader import load_resources
+from commval.words import counted, one_line
+from commval_cli.cluster.installation import connection
+from commval_cli.cluster.preview import Preview, preview
+from commval_cli.options import (
+    ContextOption,
+    KubeconfigOption,
+    NamespaceOption,
+)
+
+
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    YAML = "yaml"
+    JSON = "json"
+
+
+def plan(
+    file: Annotated[Path, typer.Argument(help="Validations, schedules or gates.")],
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: Annotated[
+        PlanFormat,
+        typer.Option("--output", "-o", help="text: the groups; yaml: the manifests; json: both."),
+    ] = PlanFormat.TEXT,
+) -> None:
+    """Show what a file would do on the cluster. Exits with 3 if it would test nothing."""
+
+    resources = load_resources(file)
+    for resource in resources:
+        if namespace and resource.namespace not in (None, namespace):
+            raise InputError(
+                f"{file}: {resource.name} is in namespace {resource.namespace}, not {namespace}"
+            )
+    with connection(kubeconfig, context) as client:
+        fallback = namespace or client.default_namespace
+        previews = [preview(client, each, each.namespace or fallback) for each in resources]
+    _show(previews, output)
+    if not all(any(group.nodes for group in each.groups) for each in previews):
+        raise typer.Exit(Verdict.INCONCLUSIVE.exit_code)
+
+
+def _show(previews: list[Preview], output: PlanFormat) -> None:
+
+    if output is PlanFormat.JSON:
+        typer.echo(json.dumps({"validations": list(map(_as_data, previews))}, indent=2))
+        return
+    for line in (line for each in previews for line in _describe(each)):
+        typer.echo(one_line(line), err=output is PlanFormat.YAML)
+    if output is PlanFormat.YAML:
+        manifests = [m for each in previews for group in each.groups for m in group.manifests]
+        # Through JSON, so that shared parts do not come out as YAML aliases.
+        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(manifests)), sort_keys=False), nl=False)
+
+
+def _describe(preview: Preview) -> Iterator[str]:
+
+    groups = preview.groups
+    nodes = counted(sum(len(group.nodes) for group in groups), "node")
+    title = f"{preview.namespace}/{preview.name}"
+    yield f"{title} would test {nodes} in {counted(len(groups), 'group')}"
+    for group in groups:
+        work = ", ".join(
+            [
+                counted(len(group.nodes), "node"),
+                counted(group.ranks, "rank"),
+                counted(group.cases, "case"),
+            ]
+        )
+        yield f"  {group.name}: {work if group.nodes else 'nothing to run'}"
+        if group.nodes:
+            yield f"    nodes: {fold_hosts(group.nodes, 18)}"
+        if group.nics:
+            yield from (f"    network: {line}" for line in (group.nics.summary, *group.nics.notes))
+        for name, reason in group.left_out.items():
+            yield f"    left out: {name} {reason}"
+        for finding in group.findings:
+            yield f"    {finding.kind}: {finding.message}"
+            yield f"      {finding.next_step}"
+    if preview.not_selected:
+        yield f"  not selected: {fold_hosts(preview.not_selected)}"
+    for warning in preview.warnings:
+        yield f"  warning: {warning}"
+
+
+def _as_data(preview: Preview) -> dict[str, Any]:
+    return {
+        "name": preview.name,
+        "namespace": preview.namespace,
+        "groups": [
+            {
+                "name": group.name,
+                "nodes": group.nodes,
+                "ranks": group.ranks,
+                "cases": group.cases,
+                "network": group.nics and group.nics.model_dump(exclude_defaults=True),
+                "leftOut": group.left_out,
+                "findings": [f.model_dump(mode="json", exclude_none=True) for f in group.findings],
+                "manifests": group.manifests,
+            }
+            for group in preview.groups
+        ],
+        "notSelected": preview.not_selected,
+        "warnings": preview.warnings,
+    }

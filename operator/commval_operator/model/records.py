@@ -1,0 +1,80 @@
+"""A node's record, which owns its health, and the quarantine that shows it on the Node."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal, Self
+
+from commval.api.model import Backend
+from commval_operator.model import names
+from commval_operator.model.base import Stored
+from commval_operator.model.failure import Failure, Mark
+from commval_operator.model.history import HistoryEvent, Part
+from commval_operator.model.holds import Hold, Machine
+from commval_operator.model.requirement import Interconnect
+
+UNTESTED = datetime.fromtimestamp(0, UTC)
+
+
+class NodeRecord(Stored):
+    version: Literal[2] = 2
+    origins: list[str] = []
+    """Where it and its ancestors were begun. Of two entries with the same, the newer counts."""
+    group: str
+    reach: Interconnect | None = None
+    """The path that `group` tested."""
+    backend: Backend = Backend.CUDA
+    tested_at: datetime = UNTESTED
+    """Of the latest result. Every other change moves it on a little, so it orders the copies."""
+    last_result: str | None = None
+    """Tells a commit that is repeated from a new one."""
+    system_uuid: str | None = None
+    """By which its machine is known under another name."""
+    last_pass: datetime | None = None
+    machine: Machine | None = None
+    """What the last pass was of."""
+    failed_at: datetime | None = None
+    """When a failure last showed, whether or not it still stands."""
+    failures: list[Failure] = []
+    gate_passes: dict[str, datetime] = {}
+    """By gate, when its latest run began that was enough to make the node fit."""
+    hold: Hold | None = None
+    """A person's."""
+    lifted: datetime | None = None
+    """A person has lifted the holds that began up to then."""
+    may_uncordon: bool = False
+    """A cordon has no owner, so only a person's run or release lifts ours."""
+    parts: list[Part] = []
+    events: list[HistoryEvent] = []
+    unreadable: str | None = None
+    """The entry that was here and could not be read. It may have held a failure."""
+
+    @property
+    def marks(self) -> set[Mark]:
+        return {mark for failure in self.failures for mark in failure.marks}
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it has passed, and nothing has been held against it since."""
+        in_doubt = self.failures or self.unreadable is not None
+        return not in_doubt and (self.last_pass or UNTESTED) > (self.failed_at or UNTESTED)
+
+    def succeeds(self, other: Self) -> bool:
+        """Whether it is a later copy, and so has all that the other knew."""
+        return self.tested_at >= other.tested_at and set(other.origins) <= set(self.origins)
+
+    def changed(self, **changes: object) -> Self:
+        later = self.tested_at + timedelta.resolution
+        return self.model_copy(update={"tested_at": later, **changes})
+
+    def config_map_name(self, node: str) -> str:
+        """Its group's. One over the network can be a whole fleet, and so is spread."""
+        spread = self.reach is Interconnect.NETWORK
+        return names.record_name(f"{self.group} {names.shard_of(node)}" if spread else self.group)
+
+
+class Quarantine(Stored):
+    """A node's annotation: what commval did to it, and why. It is read back if a record is lost."""
+
+    version: Literal[2] = 2
+    tainted: bool = False
+    cordoned: bool = False
+    failures: list[Failure] = []

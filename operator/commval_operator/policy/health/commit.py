@@ -1,0 +1,188 @@
+"""What a result changes in the records of its nodes, and which of them it takes out."""
+
+from collections.abc import Sequence
+
+from commval.api.spec import FailureAction, OnFailure
+from commval.report.model import Scope
+from commval_operator.model.actions import CommitResult, MarkNode
+from commval_operator.model.failure import Failure, Mark
+from commval_operator.model.history import Happening
+from commval_operator.model.records import UNTESTED, NodeRecord
+from commval_operator.model.requirement import Interconnect, RunCoverage
+from commval_operator.model.snapshot import Meta, Node, Validation
+from commval_operator.model.stored import Result
+from commval_operator.policy.health import history
+from commval_operator.policy.health.entries import read_back
+from commval_operator.policy.health.failures import (
+    after_pass,
+    combined,
+    failures_in,
+    is_swapped,
+    with_marks,
+)
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.marks import with_quarantine
+from commval_operator.settings import Settings
+
+_BY_NVLINK_TESTED = (None, Interconnect.NETWORK, Interconnect.NODE, Interconnect.CLIQUE)
+
+
+def commit(
+    result: Result, validation: Validation, health: FleetHealth, settings: Settings
+) -> CommitResult:
+    """The new entries of a result's nodes, with the quarantines that follow from them."""
+    meta, members = validation.meta, validation.members_of(result.group)
+    group = validation.roster.by_name.get(result.group) if validation.roster else None
+    found = failures_in(result, meta, group.nodes if group else ())
+    named = (n for n in result.nodes if any(f.scope is not Scope.GROUP for f in found.get(n, ())))
+    on_failure = validation.spec.on_failure
+    suspects = [] if on_failure.action is FailureAction.NONE else list(named)
+    refusals = _refusals(suspects, members, on_failure, health, settings)
+    entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
+    for name in dict.fromkeys([*found, *result.nodes]):
+        failures = found.get(name, [])
+        if name in suspects and name not in refusals:
+            failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
+        entry = entries[name] = entry_after(result, meta, name, failures, health)
+        node = health.nodes.get(name)
+        if name in refusals:
+            notes.append(f"{name}: not quarantined, as {refusals[name]}")
+        elif node and settings.node_actions:
+            mark = with_quarantine(node, entry, health.namespaces)
+            marks += [(node, mark)] if mark.changes(node) else []
+            if name in suspects and mark.quarantine:
+                notes.append(f"{name}: quarantined ({on_failure.action}) for {failures[0].kind}")
+            elif node.quarantine or mark.quarantine:
+                notes.append(f"{name}: {_review(name, entry, mark.quarantine is not None)}")
+    return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
+
+
+def _refusals(
+    suspects: list[str],
+    members: list[str],
+    on_failure: OnFailure,
+    health: FleetHealth,
+    settings: Settings,
+) -> dict[str, str]:
+    """Why some of the suspects are not put in quarantine. Nodes that are switched off count."""
+    if not (suspects and settings.node_actions):
+        return dict.fromkeys(suspects, "the chart's nodeActions are off")
+    out = {n for n, entry in health.entries.items() if entry.failures and Mark.LABEL in entry.marks}
+    out = {name for name, node in health.nodes.items() if node.quarantine or name in out}
+    refusals = {}
+    for name in (each for each in suspects if each not in out):
+        if len(out.intersection(members)) >= on_failure.max_nodes_per_group:
+            refusals[name] = f"the group is at its cap of {on_failure.max_nodes_per_group}"
+        elif len(out) >= settings.max_quarantined_nodes:
+            refusals[name] = f"the fleet is at its cap of {settings.max_quarantined_nodes}"
+        else:
+            out.add(name)
+    return refusals
+
+
+def _review(name: str, entry: NodeRecord, stays: bool) -> str:
+    if stays and entry.failures:
+        worst = max(entry.failures, key=lambda each: each.repeated)
+        return f"stays in quarantine until {worst.until}"
+    return f"passed, and stays out until `commval release {name}`" if stays else "released"
+
+
+def entry_after(
+    result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
+) -> NodeRecord:
+    """A node's entry with this result, in which `found` are the failures against the node."""
+    old, at = health.entry(name), result.completed_at
+    # A person may have released the node since the first try.
+    if old.last_result == (identity := f"{at.isoformat()} {result.compared:d}"):
+        return old
+    coverage = result.coverage if name in result.nodes else None
+    # A result that awaited its comparison may be older than the entry.
+    is_latest = all(part.last_seen <= at for part in old.parts)
+    seen = coverage.gpus.get(name, []) if coverage and is_latest else []
+    stays = {each.id: stay for each in seen if (stay := health.latest_stay(each.id))}
+    parts, events = history.with_sightings(old.parts, seen, at, stays)
+    before = combined(old.failures, _carried_in(name, stays, health))
+    places = {each.id: each.gpu for each in seen}
+    before = [_in_place(each, places) for each in before]
+    standing = before
+    if coverage and result.is_final_pass:
+        left = [after_pass(each, coverage, name) for each in before]
+        standing = list(filter(None, left))
+        ended = [each for each, rest in zip(before, left, strict=True) if rest is None]
+        swapped = [each for each in ended if is_swapped(each, coverage, name)]
+        parts = history.with_cleared(parts, ended, swapped, standing)
+        kinds = {(each.kind, each.gpu, each.nic) for each in standing}
+        cleared = [each for each in ended if (each.kind, each.gpu, each.nic) not in kinds]
+        events += history.events_of(Happening.CLEARED, cleared, at, validation)
+    found = [history.with_past(each, parts, old.events) for each in found]
+    parts = history.with_failures(parts, found, standing)
+    events += history.events_of(Happening.FAILED, found, at, validation)
+    # A node that is out stays out for as long as any failure stands.
+    marks = {mark for each in (*before, *found) for mark in each.marks}
+    node = health.nodes.get(name) or Node(name)
+    marks |= {Mark.HOLD} if node.is_held and health.of(name).waits else set()
+    failures = with_marks(combined(standing, found), marks)
+    times = [old.failed_at, *(each.found_at for each in (*before, *found))]
+    new = old.changed(
+        tested_at=max(at, old.changed().tested_at),
+        last_result=identity,
+        backend=result.backend,
+        failures=failures,
+        failed_at=max(filter(None, times), default=None),
+        may_uncordon=bool(coverage and result.is_final_pass and not coverage.unattended),
+        parts=parts,
+        events=history.with_events(old.events, events),
+    )
+    new = _with_pass(new, result, coverage, node, health)
+    return read_back(new, node, health.namespaces) if failures else new
+
+
+def _carried_in(name: str, stays: dict[str, history.Stay], health: FleetHealth) -> list[Failure]:
+    """The failures that GPUs bring with them from where they were last."""
+    return [
+        failure.model_copy(
+            update={
+                "parts": [part.id],
+                "requirement": failure.requirement.model_copy(update={"partners": []}),
+            }
+        )
+        for node, part in stays.values()
+        for failure in (*part.failures, *(health.entry(node).failures if node != name else ()))
+        if part.id in failure.parts
+    ]
+
+
+def _in_place(failure: Failure, places: dict[str, int]) -> Failure:
+    """The failure, with the index that its one GPU has now."""
+    place = places.get(failure.parts[0], failure.gpu) if len(failure.parts) == 1 else failure.gpu
+    return failure if place == failure.gpu else failure.model_copy(update={"gpu": place})
+
+
+def _with_pass(
+    entry: NodeRecord, result: Result, coverage: RunCoverage | None, node: Node, health: FleetHealth
+) -> NodeRecord:
+    """Notes the node's group and, if the run was enough to make it fit, its pass."""
+    machine = (coverage.machines.get(node.name) if coverage else None) or node.machine
+    reach = coverage.reach if coverage else Interconnect.CLIQUE
+    known = entry.reach if entry.system_uuid in (None, machine.system_uuid) else None
+    changes: dict[str, object] = {
+        "system_uuid": machine.system_uuid or entry.system_uuid,
+        "reach": known,
+    }
+    passed = False
+    if coverage and not (
+        result.provisional or health.fit_requirement(node).unmet(coverage, node.name)
+    ):
+        # A failed tray slows every collective, so a gate wants a run in which none failed.
+        if coverage.gate and result.is_final_pass:
+            changes["gate_passes"] = entry.gate_passes | {coverage.gate: coverage.started_at}
+        is_news = coverage.started_at >= (entry.failed_at or UNTESTED) and not entry.failures
+        if passed := is_news and result.completed_at > (entry.last_pass or UNTESTED):
+            changes |= {"last_pass": result.completed_at, "machine": machine}
+    # A run alone or across racks leaves a tray under its own rack's name.
+    if _BY_NVLINK_TESTED.index(reach) >= _BY_NVLINK_TESTED.index(known):
+        changes |= {
+            "group": result.group,
+            "reach": known if entry.last_pass and not passed else reach,
+        }
+    return entry.model_copy(update=changes)

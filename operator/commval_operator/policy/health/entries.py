@@ -1,0 +1,74 @@
+"""Changes to a node's entry that are no test: a person's, and what is read back from the Node."""
+
+from collections.abc import Container, Iterable
+from datetime import datetime, timedelta
+
+from commval_operator.model.failure import Mark
+from commval_operator.model.history import Happening, HistoryEvent
+from commval_operator.model.holds import Hold
+from commval_operator.model.records import UNTESTED, NodeRecord
+from commval_operator.model.snapshot import Node
+from commval_operator.policy.health.failures import combined, with_marks
+from commval_operator.policy.health.history import with_events
+
+
+def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
+    """Two entries that were begun without sight of each other, as one that forgets nothing."""
+    parts = {part.id: part for part in (*older.parts, *newer.parts)}
+    return newer.changed(
+        origins=sorted({*older.origins, *newer.origins}),
+        failures=combined(older.failures, newer.failures),
+        failed_at=max(filter(None, [older.failed_at, newer.failed_at]), default=None),
+        hold=newer.hold or older.hold,
+        parts=list(parts.values()),
+        events=with_events([e for e in older.events if e not in newer.events], newer.events),
+        unreadable=older.unreadable if newer.unreadable is None else newer.unreadable,
+    )
+
+
+def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeRecord:
+    """The entry with what only the Node knows. It is the same object if that is nothing."""
+    quarantine, hold, changes = node.quarantine, node.hold, dict[str, object]()
+    shown = [f for f in quarantine.failures if f.namespace in served] if quarantine else []
+    failures, marks = entry.failures, set[Mark]()
+    if lost := [each for each in shown if each.found_at > entry.tested_at]:
+        failures, latest = combined(failures, lost), max(each.found_at for each in lost)
+        changes |= {"tested_at": latest, "failed_at": latest, "may_uncordon": False}
+    if quarantine and shown:
+        marks |= {Mark.LABEL, *[Mark.TAINT] * quarantine.tainted}
+        marks |= {Mark.CORDON} if quarantine.cordoned else set()
+    if hold and hold.is_of(served) and hold.since > (entry.lifted or UNTESTED):
+        if not node.is_held and not hold.for_failure:
+            # A person took the taint off with kubectl.
+            later = entry.hold if entry.hold and entry.hold.since > hold.since else None
+            changes |= {"lifted": hold.since, "hold": later}
+        elif node.is_held_by_hand:
+            changes |= {} if entry.hold else {"hold": hold}
+        elif node.is_held:
+            marks.add(Mark.HOLD)
+    if (failures := with_marks(failures, marks)) != entry.failures:
+        changes["failures"] = failures
+    return entry.changed(**changes) if changes else entry
+
+
+def held(entry: NodeRecord, hold: Hold) -> NodeRecord:
+    """The entry of a node that a person holds."""
+    # People's clocks differ, and this hold comes after all that were lifted.
+    since = max(hold.since, (entry.lifted or UNTESTED) + timedelta.resolution)
+    event = HistoryEvent(at=hold.since, what=Happening.HELD, reason=hold.reason, by=hold.by)
+    return entry.changed(
+        hold=hold.model_copy(update={"since": since}), events=with_events(entry.events, [event])
+    )
+
+
+def lifted(entry: NodeRecord, began: Iterable[datetime], event: HistoryEvent) -> NodeRecord:
+    """The entry without its hold, nor the others that began at these times. Failures stay."""
+    times = [*began, entry.lifted, entry.hold.since if entry.hold else None]
+    latest = max(filter(None, times), default=None)
+    return entry.changed(hold=None, lifted=latest, events=with_events(entry.events, [event]))
+
+
+def waived(entry: NodeRecord) -> NodeRecord:
+    """The entry without its failures. That is no pass, and does not count as clearing a part."""
+    failed_at = entry.failed_at if entry.unreadable is None else entry.tested_at
+    return entry.changed(failures=[], failed_at=failed_at, may_uncordon=True, unreadable=None)

@@ -1,0 +1,207 @@
+"""The health of every node, from one reading of the records, the Nodes and the gates."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+
+from commval.api.spec import Target
+from commval_operator.model.actions import RecordWrite
+from commval_operator.model.failure import Failure
+from commval_operator.model.names import digest
+from commval_operator.model.records import UNTESTED, NodeRecord
+from commval_operator.model.requirement import Interconnect, Requirement
+from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
+from commval_operator.policy.health.entries import joined, read_back
+from commval_operator.policy.health.history import Stay
+from commval_operator.policy.health.state import (
+    FIT_ALONE,
+    FIT_IN_CLIQUE,
+    NodeHealth,
+    Wait,
+    node_health,
+)
+from commval_operator.policy.racks import Racks, bucketed, is_tray
+
+NO_RACK = "no-clique"
+_Entries = dict[str, NodeRecord | None]
+
+
+class FleetHealth:
+    def __init__(
+        self,
+        records: Sequence[Record],
+        nodes: Mapping[str, Node],
+        namespaces: Sequence[str],
+        gates: Sequence[Gate] = (),
+        rack_label: str | None = None,
+        unread: Collection[str] = (),
+    ) -> None:
+        self.records, self.nodes, self.namespaces, self.gates = records, nodes, namespaces, gates
+        self.rack_label, self._unread = rack_label, unread
+        self.homes: dict[str, Record] = {}
+        """Where each node's newest entry is stored."""
+        self.entries: dict[str, NodeRecord] = {}
+        self.unsaved: dict[str, NodeRecord | None] = {}
+        """The entries that differ from what is stored. None is for a machine's former name."""
+        self.copied: set[str] = set()
+        """The nodes that have an entry in several records."""
+        self._read_records()
+        self._follow_renamed()
+        for node in (each for each in nodes.values() if each.quarantine or each.hold):
+            entry = self.entry(node.name)
+            if (current := read_back(entry, node, namespaces)) is not entry:
+                self.entries[node.name] = self.unsaved[node.name] = current
+
+    @classmethod
+    def in_snapshot(cls, snapshot: Snapshot) -> "FleetHealth":
+        settings, nodes = snapshot.settings, snapshot.nodes or {}
+        rest = snapshot.gates, settings.defaults.rack_label, snapshot.unread
+        return cls(snapshot.records, nodes, settings.namespaces, *rest)
+
+    def _read_records(self) -> None:
+        entries, homes = self.entries, self.homes
+        for record in self.records:
+            self.copied.update(record.nodes.keys() & entries.keys())
+            entries.update(record.nodes)
+            homes.update(dict.fromkeys(record.nodes, record))
+        for name in self.copied:
+            having = (record for record in self.records if name in record.nodes)
+            *others, home = sorted(having, key=lambda each: (each.nodes[name].tested_at, each.key))
+            homes[name], entries[name] = home, home.nodes[name]
+            for older in (record.nodes[name] for record in reversed(others)):
+                if not entries[name].succeeds(older):
+                    entries[name] = self.unsaved[name] = joined(older, entries[name])
+
+    def _follow_renamed(self) -> None:
+        """Gives a machine that has registered under another name the entry of its former one."""
+        gone = sorted(self.entries.keys() - self.nodes.keys(), key=self.tested_at)
+        former = {self.entries[name].system_uuid: name for name in gone}
+        nodes = [n for n in self.nodes.values() if n.machine.system_uuid in former] if gone else []
+        # Some firmware gives every machine the same UUID.
+        sharing = Counter(node.machine.system_uuid for node in nodes)
+        for node in nodes:
+            if (uuid := node.machine.system_uuid) and sharing[uuid] == 1:
+                entry, own = self.entries.pop(former[uuid]), self.entries.get(node.name)
+                if not (own and own.last_result and own.succeeds(entry)):
+                    own = joined(*sorted([own, entry], key=lambda e: e.tested_at)) if own else entry
+                self.entries[node.name] = self.unsaved[node.name] = own
+                self.unsaved[former[uuid]] = None
+
+    def of(self, name: str) -> NodeHealth:
+        node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
+        waits, fit = self.waits.get(name, ()), self.fit_requirement(node)
+        return node_health(node, entry, self.failures_of(name), waits, fit)
+
+    def entry(self, name: str) -> NodeRecord:
+        """The node's entry, or an empty one."""
+        return self.entries.get(name) or NodeRecord(group="")
+
+    def tested_at(self, name: str) -> datetime:
+        return self.entries[name].tested_at if name in self.entries else UNTESTED
+
+    def failures_of(self, name: str) -> list[Failure]:
+        """The standing ones. An operator of other namespaces shows its own on the node alone."""
+        node, own = (
+            self.nodes.get(name),
+            self.entries[name].failures if name in self.entries else [],
+        )
+        shown = node.quarantine.failures if node and node.quarantine else ()
+        return own + [each for each in shown if each.namespace not in self.namespaces]
+
+    def fit_requirement(self, node: Node) -> Requirement:
+        """What makes the node fit. One that has lost its labels still has a clique."""
+        entry = self.entries.get(node.name)
+        same = entry and entry.system_uuid in (None, node.machine.system_uuid)
+        had_one = entry and same and entry.reach is Interconnect.CLIQUE
+        has_one = had_one or is_tray(node) or len(self.cliques.get(node.clique, ())) > 1
+        return FIT_IN_CLIQUE if has_one else FIT_ALONE
+
+    def rack_of(self, name: str) -> str:
+        """The node's rack, by the chart's label, or else as reports have called its clique."""
+        node, entry = self.nodes.get(name), self.entries.get(name)
+        if node and (rack := self._racks.rack_of(node)):
+            return rack
+        if node and node.clique:
+            return self._clique_names.get(node.clique, node.clique)
+        return entry.group if entry and entry.reach is Interconnect.CLIQUE else NO_RACK
+
+    def latest_stay(self, gpu: str) -> Stay | None:
+        """Where a GPU that has ever failed was last seen."""
+        stays = (s for s in self._stays.get(gpu, ()) if s[0] in self.entries)
+        return max(stays, key=lambda stay: stay[1].last_seen, default=None)
+
+    def writes(
+        self, changes: Mapping[str, NodeRecord | None], namespace: str | None = None
+    ) -> tuple[RecordWrite, ...]:
+        """How to store entries. With `namespace`, each also moves to its group's record there.
+
+        An entry is first changed where it is, so that of two writers one meets a conflict.
+        """
+        in_place, arriving, leaving = (defaultdict[tuple[str, str], _Entries](dict) for _ in "123")
+        for name, entry in changes.items():
+            home = self.homes.get(name)
+            place = (
+                (home.namespace, home.name) if home and home.namespace not in self._unread else None
+            )
+            if entry is None:
+                leaving[self.homes[name].namespace, self.homes[name].name][name] = None
+                continue
+            entry = entry if entry.group else entry.changed(group=self.rack_of(name))
+            target = namespace or self.namespaces[0], entry.config_map_name(name)
+            if not entry.origins:
+                entry = entry.model_copy(
+                    update={"origins": [digest(*target, str(entry.tested_at))]}
+                )
+            in_place[place or target][name] = entry
+            if namespace and place and place != target:
+                arriving[target][name], leaving[place][name] = entry, None
+        return tuple(
+            RecordWrite(*place, self._versions.get(place), entries)
+            for phase in (in_place, arriving, leaving)
+            for place, entries in phase.items()
+        )
+
+    @cached_property
+    def waits(self) -> dict[str, list[Wait]]:
+        waits: dict[str, list[Wait]] = {}
+        for gate in self.gates:
+            for name, entry in gate.ledger.items():
+                if entry.pending:
+                    waits.setdefault(name, []).append(Wait(gate, entry.pending))
+        return waits
+
+    @cached_property
+    def cited(self) -> set[tuple[str, str]]:
+        """The namespaces and names of the validations whose reports show a standing failure."""
+        failures = (each for entry in self.entries.values() for each in entry.failures)
+        return {(each.namespace, each.validation) for each in failures}
+
+    @cached_property
+    def cliques(self) -> dict[str | None, list[Node]]:
+        return bucketed(lambda node: node.clique, (n for n in self.nodes.values() if n.clique))
+
+    @cached_property
+    def _versions(self) -> dict[tuple[str, str], str]:
+        return {(record.namespace, record.name): record.version for record in self.records}
+
+    @cached_property
+    def _stays(self) -> dict[str, list[Stay]]:
+        stays = defaultdict(list)
+        for name in {*self.unsaved, *(n for r in self.records for n in r.with_failed_parts)}:
+            for part in (each for each in self.entry(name).parts if each.failed_at):
+                stays[part.id].append((name, part))
+        return stays
+
+    @cached_property
+    def _racks(self) -> Racks:
+        return Racks(Target(rack_label=self.rack_label), self.nodes)
+
+    @cached_property
+    def _clique_names(self) -> dict[str, str]:
+        votes: dict[str, Counter[str]] = defaultdict(Counter)
+        for name, entry in self.entries.items():
+            node = self.nodes.get(name)
+            if node and node.clique and entry.reach is Interconnect.CLIQUE:
+                votes[node.clique][entry.group] += 1
+        return {clique: each.most_common(1)[0][0] for clique, each in votes.items()}

@@ -1,1 +1,0 @@
-"""Decisions about single nodes, outside any validation: their standing, marks and condition."""
