@@ -16,7 +16,8 @@ from commval.judge import build_report, compare_groups, load_baselines
 from commval.loading.problems import validate
 from commval.loading.switch_map import load_switch_map
 from commval.words import counted
-from commval_cli.options import OutputFormat, OutputOption
+from commval_cli import options
+from commval_cli.options import OutputFormat
 from commval_cli.output import finish, tell
 
 _BOUND = "[COLLECTIVE:]SIZE="
@@ -29,7 +30,7 @@ def analyze(
             help="Text, JSON, logs or a bundle; - is standard input.", metavar="FILE..."
         ),
     ],
-    output: OutputOption = OutputFormat.TEXT,
+    output: options.Output = OutputFormat.TEXT,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Baselines that outrank the shipped ones.")
     ] = None,

@@ -1,31 +1,14 @@
 """What `--bundle` does in every command that takes it."""
 
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
-
-from commval.bundle.archive import check_writable, write_bundle
+from commval.bundle.archive import write_bundle
 from commval.bundle.model import Bundle
 from commval.errors import InputError
 from commval.words import counted
 from commval_cli.options import OutputFormat
 from commval_cli.output import finish, tell
-
-BundleOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--bundle",
-        metavar="FILE",
-        readable=False,
-        help="Also write the evidence to this zip archive, which `commval analyze` judges again.",
-    ),
-]
-
-
-def check_destination(path: Path | None) -> None:
-    if path:
-        check_writable(path)
 
 
 def finish_with_bundle(bundle: Bundle, path: Path | None, output: OutputFormat) -> NoReturn:

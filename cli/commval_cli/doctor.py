@@ -6,23 +6,18 @@ from dataclasses import asdict
 import typer
 
 from commval.words import one_line
+from commval_cli import options
 from commval_cli.cluster.answers import Health
 from commval_cli.cluster.doctor import examine
 from commval_cli.cluster.installation import connection
-from commval_cli.options import (
-    ContextOption,
-    DataFormat,
-    DataOption,
-    KubeconfigOption,
-    NamespaceOption,
-)
+from commval_cli.options import DataFormat
 
 
 def doctor(
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: DataOption = DataFormat.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Check the cluster's prerequisites. Exits with 1 if a check fails."""
 

@@ -7,16 +7,11 @@ import typer
 
 from commval.errors import InputError
 from commval.report.render import write_document
+from commval_cli import options
 from commval_cli.cluster.history import GpuHistory, Histories, History, NodeEvent
 from commval_cli.cluster.installation import connection, read_records, serving_operator
 from commval_cli.cluster.nodes import require_known
-from commval_cli.options import (
-    ContextOption,
-    DataFormat,
-    DataOption,
-    KubeconfigOption,
-    NamespaceOption,
-)
+from commval_cli.options import DataFormat
 from commval_cli.tables import table, write
 from commval_operator.kube.fleet import read_nodes
 from commval_operator.policy.health.fleet import FleetHealth
@@ -32,10 +27,10 @@ def history(
     repeats: Annotated[
         bool, typer.Option("--repeats", help="The GPUs that have failed more than once.")
     ] = False,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: DataOption = DataFormat.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Show what has happened to a node or a GPU, and its bandwidth over time."""
 

@@ -5,23 +5,18 @@ from typing import Annotated
 import typer
 
 from commval.hosts import expand_all, fold_hosts
+from commval_cli import options
 from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, serving_operator
 from commval_cli.cluster.nodes import require_known
-from commval_cli.options import (
-    ContextOption,
-    KubeconfigOption,
-    NamespaceOption,
-    ReasonOption,
-)
 
 
 def hold(
     nodes: Annotated[list[str], typer.Argument(metavar="NODE...")],
-    reason: ReasonOption,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    reason: options.Reason,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
 ) -> None:
     """Keep new jobs off nodes until `commval release`."""
     with connection(kubeconfig, context) as client:

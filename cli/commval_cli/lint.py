@@ -10,9 +10,7 @@ from commval.api.secrets import secret_leaks
 from commval.catalogue.fitness import why_never_fit
 from commval.errors import InputError
 from commval.loading.loader import Resource, load_resources
-from commval_cli.options import (
-    DataFormat,
-)
+from commval_cli.options import DataFormat
 
 
 def lint(

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,28 +22,37 @@ class DataFormat(StrEnum):
     JSON = "json"
 
 
-OutputOption = Annotated[OutputFormat, typer.Option("--output", "-o", help="The report's format.")]
-DataOption = Annotated[DataFormat, typer.Option("--output", "-o", help="The format.")]
-ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the node's history.")]
-DryRunOption = Annotated[
+Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="The report's format.")]
+Data = Annotated[DataFormat, typer.Option("--output", "-o", help="The format.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the node's history.")]
+DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the validation as YAML, and start nothing.")
 ]
-NamespaceOption = Annotated[
+Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The namespace that the operator serves.")
 ]
-ContextOption = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
-KubeconfigOption = Annotated[str | None, typer.Option(help="The kubeconfig file.")]
-PodsOption = Annotated[
+Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
+Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file.")]
+Pods = Annotated[
     str | None,
     typer.Option(metavar="SELECTOR", help="The nodes of the pods that have these labels."),
 ]
-PodsNamespaceOption = Annotated[
+PodsNamespace = Annotated[
     str | None, typer.Option(metavar="NAMESPACE", help="Where those pods are; any if left out.")
 ]
-TimeoutOption = Annotated[
+Timeout = Annotated[
     str | None,
     typer.Option(
         metavar="DURATION", help="Wait no longer than this, such as 30m. The run goes on."
+    ),
+]
+Bundle = Annotated[
+    Path | None,
+    typer.Option(
+        "--bundle",
+        metavar="FILE",
+        readable=False,
+        help="Also write the evidence to this zip archive, which `commval analyze` judges again.",
     ),
 ]
 

@@ -14,13 +14,9 @@ from commval.errors import InputError
 from commval.hosts import fold_hosts
 from commval.loading.loader import load_resources
 from commval.words import counted, one_line
+from commval_cli import options
 from commval_cli.cluster.installation import connection
 from commval_cli.cluster.preview import Preview, preview
-from commval_cli.options import (
-    ContextOption,
-    KubeconfigOption,
-    NamespaceOption,
-)
 
 
 class PlanFormat(StrEnum):
@@ -31,9 +27,9 @@ class PlanFormat(StrEnum):
 
 def plan(
     file: Annotated[Path, typer.Argument(help="Validations, schedules or gates.")],
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
     output: Annotated[
         PlanFormat,
         typer.Option("--output", "-o", help="text: the groups; yaml: the manifests; json: both."),
@@ -75,18 +71,15 @@ def _describe(preview: Preview) -> Iterator[str]:
     title = f"{preview.namespace}/{preview.name}"
     yield f"{title} would test {nodes} in {counted(len(groups), 'group')}"
     for group in groups:
-        work = ", ".join(
-            [
-                counted(len(group.nodes), "node"),
-                counted(group.ranks, "rank"),
-                counted(group.cases, "case"),
-            ]
-        )
+        sizes = {"node": len(group.nodes), "rank": group.ranks, "case": group.cases}
+        work = ", ".join(counted(count, noun) for noun, count in sizes.items())
         yield f"  {group.name}: {work if group.nodes else 'nothing to run'}"
         if group.nodes:
             yield f"    nodes: {fold_hosts(group.nodes, 18)}"
-        if group.nics:
-            yield from (f"    network: {line}" for line in (group.nics.summary, *group.nics.notes))
+        if group.network:
+            yield from (
+                f"    network: {line}" for line in (group.network.summary, *group.network.notes)
+            )
         for name, reason in group.left_out.items():
             yield f"    left out: {name} {reason}"
         for finding in group.findings:
@@ -99,22 +92,10 @@ def _describe(preview: Preview) -> Iterator[str]:
 
 
 def _as_data(preview: Preview) -> dict[str, Any]:
-    return {
-        "name": preview.name,
-        "namespace": preview.namespace,
-        "groups": [
-            {
-                "name": group.name,
-                "nodes": group.nodes,
-                "ranks": group.ranks,
-                "cases": group.cases,
-                "network": group.nics and group.nics.model_dump(exclude_defaults=True),
-                "leftOut": group.left_out,
-                "findings": [f.model_dump(mode="json", exclude_none=True) for f in group.findings],
-                "manifests": group.manifests,
-            }
-            for group in preview.groups
-        ],
-        "notSelected": preview.not_selected,
-        "warnings": preview.warnings,
-    }
+    """A group has all its keys, and what is inside them only those that say something."""
+    groups = [
+        group.model_dump(mode="json", exclude_none=True)
+        | {"network": group.network and group.network.model_dump(exclude_defaults=True)}
+        for group in preview.groups
+    ]
+    return preview.model_dump(mode="json", exclude={"groups"}) | {"groups": groups}

@@ -5,20 +5,14 @@ from typing import Annotated
 
 import typer
 
+from commval.bundle.archive import check_writable
 from commval.bundle.recognition import is_archive
 from commval.errors import InputError
 from commval.report.excerpt import excerpt
 from commval.report.file import read_report
-from commval_cli.bundles import BundleOption, check_destination, finish_with_bundle
-from commval_cli.options import (
-    ContextOption,
-    KubeconfigOption,
-    NamespaceOption,
-    OutputFormat,
-    OutputOption,
-    TimeoutOption,
-    seconds,
-)
+from commval_cli import options
+from commval_cli.bundles import finish_with_bundle
+from commval_cli.options import OutputFormat, seconds
 from commval_cli.output import finish
 
 
@@ -37,12 +31,12 @@ def report(
         typer.Option("--node", metavar="NODE", help="Only this node's ticket. May be repeated."),
     ] = None,
     wait: Annotated[bool, typer.Option("--wait", help="Follow it until it ends.")] = False,
-    timeout: TimeoutOption = None,
-    bundle: BundleOption = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = OutputFormat.TEXT,
+    timeout: options.Timeout = None,
+    bundle: options.Bundle = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Show a validation's result."""
 
@@ -56,7 +50,8 @@ def report(
             )
         whole = read_report(Path(name))
     else:
-        check_destination(bundle)
+        if bundle:
+            check_writable(bundle)
         # A saved report needs no `operator` extra.
         from commval_cli.cluster.bundles import load_bundle
         from commval_cli.cluster.installation import connection, find_operator

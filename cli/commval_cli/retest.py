@@ -10,6 +10,7 @@ from commval.errors import InputError
 from commval.report.model import Report
 from commval.report.render import write_report
 from commval.words import one_line
+from commval_cli import options
 from commval_cli.cluster.drafts import submit
 from commval_cli.cluster.fleet_status import node_status
 from commval_cli.cluster.installation import Operator, connection, read_health, serving_operator
@@ -18,16 +19,7 @@ from commval_cli.cluster.reports import load_report
 from commval_cli.cluster.retest.planning import Need, needs_of, plan_retest
 from commval_cli.cluster.waiting import polled
 from commval_cli.live import watch
-from commval_cli.options import (
-    ContextOption,
-    DryRunOption,
-    KubeconfigOption,
-    NamespaceOption,
-    OutputFormat,
-    OutputOption,
-    TimeoutOption,
-    seconds,
-)
+from commval_cli.options import OutputFormat, seconds
 from commval_operator.kube.client import Client
 from commval_operator.kube.fleet import read_nodes
 from commval_operator.policy.health.fleet import FleetHealth
@@ -38,12 +30,12 @@ _LIFT_SECONDS = 60
 
 def retest(
     node: Annotated[str, typer.Argument(metavar="NODE", help="The node that was repaired.")],
-    dry_run: DryRunOption = False,
-    timeout: TimeoutOption = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = OutputFormat.TEXT,
+    dry_run: options.DryRun = False,
+    timeout: options.Timeout = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Rerun what a node failed, with idle peers. Exits with 0 only if it is released."""
 
@@ -67,11 +59,10 @@ def retest(
         conclusion = f"{node} has not passed."
     write_report(report, output.value)
     typer.echo(one_line(conclusion), err=True)
-    if objection and report.verdict is Verdict.PASSED:
-        raise typer.Exit(
-            (Verdict.FAILED if health.failures_of(node) else Verdict.INCONCLUSIVE).exit_code
-        )
-    raise typer.Exit(report.verdict.exit_code)
+    verdict = report.verdict
+    if objection and verdict is Verdict.PASSED:
+        verdict = Verdict.FAILED if health.failures_of(node) else Verdict.INCONCLUSIVE
+    raise typer.Exit(verdict.exit_code)
 
 
 def _run(

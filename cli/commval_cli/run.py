@@ -6,16 +6,15 @@ from typing import Annotated
 import typer
 
 from commval.api.model import Backend, HandleType, Profile
+from commval.bundle.archive import check_writable
 from commval.drill import parse_drill
 from commval.errors import InputError
 from commval.judge import load_baselines
 from commval.loading.flags import load_with_flags
 from commval.loading.switch_map import load_switch_map
-from commval_cli.bundles import BundleOption, check_destination, finish_with_bundle
-from commval_cli.options import (
-    OutputFormat,
-    OutputOption,
-)
+from commval_cli import options
+from commval_cli.bundles import finish_with_bundle
+from commval_cli.options import OutputFormat
 from commval_cli.run_progress import RunProgress
 from commval_workloads.supervisor.local import Layout
 from commval_workloads.supervisor.local_run import run_resources
@@ -72,11 +71,11 @@ def run(
     handle_type: Annotated[
         HandleType | None, typer.Option(help="Replaces the spec's way to share GPU memory.")
     ] = None,
-    bundle: BundleOption = None,
+    bundle: options.Bundle = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also show what the ranks and mpirun print.")
     ] = False,
-    output: OutputOption = OutputFormat.TEXT,
+    output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Run a validation without a cluster: on this machine, on hosts over ssh, or in a Slurm job."""
 
@@ -94,7 +93,8 @@ def run(
         resource.spec.baselines = baselines + resource.spec.baselines
         if trays:
             resource.spec.switch_map = trays
-    check_destination(bundle)
+    if bundle:
+        check_writable(bundle)
     with RunProgress(verbose=verbose) as progress:
         layout = Layout(ranks, ranks_per_node, hostfile, share_gpu, allocation)
         outcome = run_resources(resources, layout, drill, progress)

@@ -11,23 +11,13 @@ from commval.errors import InputError
 from commval.hosts import expand_all
 from commval.loading.loader import parse_spec
 from commval.loading.problems import did_you_mean
+from commval_cli import options
 from commval_cli.cluster.drafts import PEERS, given, manifest_of, submit
 from commval_cli.cluster.installation import Operator, connection, serving_operator
 from commval_cli.cluster.nodes import nodes_of_pods, require_known
 from commval_cli.cluster.reports import load_report
 from commval_cli.live import watch
-from commval_cli.options import (
-    ContextOption,
-    DryRunOption,
-    KubeconfigOption,
-    NamespaceOption,
-    OutputFormat,
-    OutputOption,
-    PodsNamespaceOption,
-    PodsOption,
-    TimeoutOption,
-    seconds,
-)
+from commval_cli.options import OutputFormat, seconds
 from commval_cli.output import finish
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.fleet import read_all_nodes
@@ -51,8 +41,8 @@ def start(
         list[str] | None,
         typer.Option("--node", metavar="NODE", help="Test this node. May be repeated."),
     ] = None,
-    pods: PodsOption = None,
-    pods_namespace: PodsNamespaceOption = None,
+    pods: options.Pods = None,
+    pods_namespace: options.PodsNamespace = None,
     everything: Annotated[bool, typer.Option("--all", help="Test every rack.")] = False,
     schedule: Annotated[
         str | None,
@@ -84,12 +74,12 @@ def start(
     ] = None,
     name: Annotated[str | None, typer.Option(help="Its name; one is made up if left out.")] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print its name, and exit.")] = False,
-    dry_run: DryRunOption = False,
-    timeout: TimeoutOption = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = OutputFormat.TEXT,
+    dry_run: options.DryRun = False,
+    timeout: options.Timeout = None,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Validate racks, nodes or a job's nodes now, and show the result."""
     choices = sum(map(bool, (rack, node, pods is not None, everything)))

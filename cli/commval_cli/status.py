@@ -9,25 +9,18 @@ import typer
 from commval.errors import InputError
 from commval.hosts import expand_all, fold_hosts
 from commval.report.render import write_document
+from commval_cli import options
 from commval_cli.cluster.fleet_status import FleetStatus, NodeStatus, fleet_status
 from commval_cli.cluster.installation import connection, read_health, serving_operator
 from commval_cli.cluster.nodes import nodes_of_pods, require_known
-from commval_cli.options import (
-    ContextOption,
-    DataFormat,
-    DataOption,
-    KubeconfigOption,
-    NamespaceOption,
-    PodsNamespaceOption,
-    PodsOption,
-    seconds,
-)
+from commval_cli.options import DataFormat, seconds
 from commval_cli.tables import age, paragraph, table, write
 from commval_operator.kube.kinds import NODES
 from commval_operator.model.snapshot import NEVER
 from commval_operator.policy.health.state import NodeState
 
 _MOST_NAMES = 18
+_COLUMNS = ("RACK", "STATE", "NODES", "LAST PASS")
 
 
 def status(
@@ -39,18 +32,18 @@ def status(
         str | None,
         typer.Option("--selector", "-l", metavar="SELECTOR", help="Nodes with these labels."),
     ] = None,
-    pods: PodsOption = None,
-    pods_namespace: PodsNamespaceOption = None,
+    pods: options.Pods = None,
+    pods_namespace: options.PodsNamespace = None,
     state: Annotated[
         list[NodeState] | None, typer.Option(help="List only these. The exit code stays the same.")
     ] = None,
     stale_after: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Also call an older pass stale.")
     ] = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: DataOption = DataFormat.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Show which racks and trays are fit. Exits with 1 if any has failed, else 3 if any is not."""
 
@@ -89,18 +82,11 @@ def status(
 
 
 def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str]:
-    rows = [
-        (
-            rack.name,
-            rack.state,
-            ", ".join(f"{count} {state}" for state, count in rack.nodes.items()),
-            age(rack.last_pass, now),
-        )
-        for rack in found.racks
-    ]
-    yield from (
-        table(("RACK", "STATE", "NODES", "LAST PASS"), rows) if rows else ["No node matches."]
-    )
+    rows = []
+    for rack in found.racks:
+        counts = ", ".join(f"{count} {state}" for state, count in rack.nodes.items())
+        rows.append((rack.name, rack.state, counts, age(rack.last_pass, now)))
+    yield from table(_COLUMNS, rows) if rows else ["No node matches."]
     alike: dict[object, list[NodeStatus]] = {}
     for node in found.nodes:
         if with_fit or node.state is not NodeState.FIT:
@@ -123,15 +109,13 @@ def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
     marks += ", held" if node.held and node.state is not NodeState.HELD else ""
     yield from paragraph(f"{names} in {node.rack}: {node.state}{marks}")
     if not node.failures:
-        last = (
-            f" Last pass: {age(node.last_pass, now)}." if node.last_pass and not nodes[1:] else ""
-        )
+        last = f" Last pass: {age(node.last_pass, now)}." * bool(node.last_pass and not nodes[1:])
         yield from paragraph(f"{'Each' if nodes[1:] else 'It'} {node.reason}.{last}", 2)
     for failure in node.failures:
         where = "" if failure.gpu is None else f" on GPU {failure.gpu}"
         where += f" (NIC {failure.nic})" if failure.nic else ""
-        when = f" {age(failure.found_at, now)}" if failure.found_at else ""
-        yield from paragraph(f"{failure.kind}{where}, found by {failure.validation}{when}.", 2)
+        found = f"found by {failure.validation} {age(failure.found_at, now)}"
+        yield from paragraph(f"{failure.kind}{where}, {found}.", 2)
         yield from paragraph(f"It stands until {failure.until}.", 2)
     for gate, message in () if node.failures else node.gates.items():
         yield from paragraph(f"Gate {gate}: {message.rstrip('.')}.", 2)

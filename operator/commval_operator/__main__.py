@@ -1,6 +1,7 @@
 """`python -m commval_operator`: wires the parts together, and runs until it is told to stop."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -12,6 +13,7 @@ from commval_operator.arguments import parser, settings_from
 from commval_operator.logs import configure_logging
 
 _log = logging.getLogger("commval_operator")
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
 
 def _main(arguments: argparse.Namespace) -> int:
@@ -36,6 +38,9 @@ def _main(arguments: argparse.Namespace) -> int:
         # On a thread, as the handler may interrupt the loop while it holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=controller.stop).start())
     _log.info("commval %s serves %s", __version__, ", ".join(settings.namespaces))
+    # A fleet is millions of long-lived objects, which the default would go through again and again.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     start_watching(controller)
     controller.run()
     _log.info("stopped")

@@ -1,12 +1,12 @@
 """What a validation would do now, by the operator's own policies. It changes nothing."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
+from commval.api.model import Model
 from commval.api.spec import FailureAction, ValidationSpec
 from commval.errors import InputError
-from commval.hosts import fold_hosts, natural
+from commval.hosts import fold_hosts
 from commval.loading.loader import Resource
 from commval.report.model import Finding
 from commval_cli.cluster.installation import Operator, find_installations, readable_records
@@ -16,7 +16,7 @@ from commval_operator.kube.fleet import read_fleet, with_usage
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, PODS
 from commval_operator.kube.kueue import read_flavor_labels, read_queues
 from commval_operator.kube.networks import with_networks
-from commval_operator.model.snapshot import ClusterCapabilities, Meta, Node
+from commval_operator.model.snapshot import ClusterCapabilities, Meta
 from commval_operator.model.stored import Nics, RosterGroup
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.health.fleet import FleetHealth
@@ -28,23 +28,22 @@ from commval_operator.policy.placement.node_selection import (
     needs_usage,
     select_nodes,
 )
+from commval_operator.policy.racks import in_order
 from commval_operator.settings import Settings
 
 
-@dataclass
-class GroupPreview:
+class GroupPreview(Model):
     name: str
     nodes: list[str]
-    left_out: dict[str, str]
-    findings: list[Finding]
     ranks: int = 0
     cases: int = 0
-    nics: Nics | None = None
-    manifests: list[Json] = field(default_factory=list)
+    network: Nics | None = None
+    left_out: dict[str, str]
+    findings: list[Finding]
+    manifests: list[Json] = []
 
 
-@dataclass
-class Preview:
+class Preview(Model):
     name: str
     namespace: str
     groups: list[GroupPreview]
@@ -85,23 +84,19 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
     records = readable_records(client, Operator(namespace, settings))
     health = FleetHealth(records, fleet.nodes, settings.namespaces)
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
-    groups = [
-        _group(
-            meta,
-            spec,
-            entry,
-            select_nodes(spec, entry, fleet, capabilities, health, (), now),
-            settings,
-        )
-        for entry in form_groups(spec, fleet.nodes)
-    ]
+    groups = []
+    for entry in form_groups(spec, fleet.nodes):
+        selection = select_nodes(spec, entry, fleet, capabilities, health, (), now)
+        groups.append(_group(meta, spec, entry, selection, settings))
     planned = (fleet.nodes[name] for group in groups for name in (*group.nodes, *group.left_out))
     if resource.gate and (unknown := [node.name for node in planned if not node.product]):
         warnings.append(f"{SET_UP_PRODUCTS} It is missing on {fold_hosts(unknown)}.")
     if job := next((group.manifests[-1] for group in groups if group.manifests), None):
         warnings += _admission_warnings(client, job)
+    covered = {name for group in groups for name in (*group.nodes, *group.left_out)}
+    rest = [n.name for n in in_order(fleet.nodes) if n.has_gpus and n.name not in covered]
     return Preview(
-        meta.name, namespace, groups, _unselected(fleet.nodes.values(), groups), warnings
+        name=meta.name, namespace=namespace, groups=groups, not_selected=rest, warnings=warnings
     )
 
 
@@ -134,7 +129,9 @@ def _group(
     nodes = run.nodes if run else []
     otherwise = "is in a group that cannot run" if selection.findings else "has too few idle mates"
     left_out = {name: reasons.get(name, otherwise) for name in entry.nodes if name not in nodes}
-    group = GroupPreview(entry.name, nodes, left_out, list(selection.findings))
+    group = GroupPreview(
+        name=entry.name, nodes=nodes, left_out=left_out, findings=selection.findings
+    )
     if run is None:
         return group
     try:
@@ -144,7 +141,7 @@ def _group(
         group.findings.append(setup_error(f"It cannot run: {error}", "Change the target."))
         group.nodes = []
         return group
-    group.ranks, group.nics = plan.world_size, run.nics
+    group.ranks, group.network = plan.world_size, run.nics
     group.cases = sum(not case.not_applicable for each in plan.workloads for case in each.cases)
     domain = manifests.compute_domain(meta, plan) if run.compute_domain else None
     group.manifests = [
@@ -154,11 +151,6 @@ def _group(
     for manifest in group.manifests:
         del manifest["metadata"]["ownerReferences"]
     return group
-
-
-def _unselected(nodes: Iterable[Node], groups: list[GroupPreview]) -> list[str]:
-    covered = {name for group in groups for name in (*group.nodes, *group.left_out)}
-    return sorted((n.name for n in nodes if n.has_gpus and n.name not in covered), key=natural)
 
 
 def _admission_warnings(client: Client, job: Json) -> list[str]:

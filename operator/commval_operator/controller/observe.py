@@ -16,12 +16,7 @@ from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.fleet import labelled_domains
 from commval_operator.kube.kinds import Kind
-from commval_operator.kube.storage import (
-    StoredGroup,
-    StoredRoster,
-    parse_config_map,
-    with_ledger,
-)
+from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map, with_ledger
 from commval_operator.model import actions as do
 from commval_operator.model.snapshot import (
     Children,

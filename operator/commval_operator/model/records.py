@@ -20,7 +20,7 @@ class NodeRecord(Stored):
     """Where it and its ancestors were begun. Of two entries with the same, the newer counts."""
     group: str
     reach: Interconnect | None = None
-    """The path that `group` tested."""
+    """The path of its last pass, or without one, the best that has been tested."""
     backend: Backend = Backend.CUDA
     tested_at: datetime = UNTESTED
     """Of the latest result. Every other change moves it on a little, so it orders the copies."""

@@ -139,17 +139,13 @@ def entry_after(
 
 def _carried_in(name: str, stays: dict[str, history.Stay], health: FleetHealth) -> list[Failure]:
     """The failures that GPUs bring with them from where they were last."""
-    return [
-        failure.model_copy(
-            update={
-                "parts": [part.id],
-                "requirement": failure.requirement.model_copy(update={"partners": []}),
-            }
-        )
-        for node, part in stays.values()
-        for failure in (*part.failures, *(health.entry(node).failures if node != name else ()))
-        if part.id in failure.parts
-    ]
+    carried = []
+    for node, part in stays.values():
+        standing = health.entry(node).failures if node != name else []
+        for failure in (each for each in part.failures + standing if part.id in each.parts):
+            needed = failure.requirement.model_copy(update={"partners": []})
+            carried.append(failure.model_copy(update={"parts": [part.id], "requirement": needed}))
+    return carried
 
 
 def _in_place(failure: Failure, places: dict[str, int]) -> Failure:
@@ -165,14 +161,10 @@ def _with_pass(
     machine = (coverage.machines.get(node.name) if coverage else None) or node.machine
     reach = coverage.reach if coverage else Interconnect.CLIQUE
     known = entry.reach if entry.system_uuid in (None, machine.system_uuid) else None
-    changes: dict[str, object] = {
-        "system_uuid": machine.system_uuid or entry.system_uuid,
-        "reach": known,
-    }
-    passed = False
-    if coverage and not (
-        result.provisional or health.fit_requirement(node).unmet(coverage, node.name)
-    ):
+    uuid, passed = machine.system_uuid or entry.system_uuid, False
+    changes: dict[str, object] = {"system_uuid": uuid, "reach": known}
+    fit = health.fit_requirement(node)
+    if coverage and not result.provisional and fit.unmet(coverage, node.name) is None:
         # A failed tray slows every collective, so a gate wants a run in which none failed.
         if coverage.gate and result.is_final_pass:
             changes["gate_passes"] = entry.gate_passes | {coverage.gate: coverage.started_at}
@@ -181,8 +173,6 @@ def _with_pass(
             changes |= {"last_pass": result.completed_at, "machine": machine}
     # A run alone or across racks leaves a tray under its own rack's name.
     if _BY_NVLINK_TESTED.index(reach) >= _BY_NVLINK_TESTED.index(known):
-        changes |= {
-            "group": result.group,
-            "reach": known if entry.last_pass and not passed else reach,
-        }
+        of_last_pass = known if entry.last_pass and not passed else reach
+        changes |= {"group": result.group, "reach": of_last_pass}
     return entry.model_copy(update=changes)

@@ -24,6 +24,7 @@ from commval_operator.policy.health.state import (
 from commval_operator.policy.racks import Racks, bucketed, is_tray
 
 NO_RACK = "no-clique"
+_Place = tuple[str, str]
 _Entries = dict[str, NodeRecord | None]
 
 
@@ -102,10 +103,8 @@ class FleetHealth:
 
     def failures_of(self, name: str) -> list[Failure]:
         """The standing ones. An operator of other namespaces shows its own on the node alone."""
-        node, own = (
-            self.nodes.get(name),
-            self.entries[name].failures if name in self.entries else [],
-        )
+        node, entry = self.nodes.get(name), self.entries.get(name)
+        own = entry.failures if entry else []
         shown = node.quarantine.failures if node and node.quarantine else ()
         return own + [each for each in shown if each.namespace not in self.namespaces]
 
@@ -138,27 +137,26 @@ class FleetHealth:
 
         An entry is first changed where it is, so that of two writers one meets a conflict.
         """
-        in_place, arriving, leaving = (defaultdict[tuple[str, str], _Entries](dict) for _ in "123")
+        phases: list[dict[_Place, _Entries]] = [defaultdict(dict) for _ in range(3)]
+        in_place, arriving, leaving = phases
         for name, entry in changes.items():
             home = self.homes.get(name)
-            place = (
-                (home.namespace, home.name) if home and home.namespace not in self._unread else None
-            )
-            if entry is None:
-                leaving[self.homes[name].namespace, self.homes[name].name][name] = None
-                continue
-            entry = entry if entry.group else entry.changed(group=self.rack_of(name))
-            target = namespace or self.namespaces[0], entry.config_map_name(name)
-            if not entry.origins:
-                entry = entry.model_copy(
-                    update={"origins": [digest(*target, str(entry.tested_at))]}
-                )
-            in_place[place or target][name] = entry
-            if namespace and place and place != target:
-                arriving[target][name], leaving[place][name] = entry, None
+            place = (home.namespace, home.name) if home else None
+            if entry:
+                entry = entry if entry.group else entry.changed(group=self.rack_of(name))
+                target = namespace or self.namespaces[0], entry.config_map_name(name)
+                origins = entry.origins or [digest(*target, str(entry.tested_at))]
+                entry = entry.model_copy(update={"origins": origins})
+                place = place if place and place[0] not in self._unread else target
+                in_place[place][name] = entry
+                if not namespace or place == target:
+                    continue
+                arriving[target][name] = entry
+            if place:
+                leaving[place][name] = None
         return tuple(
             RecordWrite(*place, self._versions.get(place), entries)
-            for phase in (in_place, arriving, leaving)
+            for phase in phases
             for place, entries in phase.items()
         )
 
@@ -182,7 +180,7 @@ class FleetHealth:
         return bucketed(lambda node: node.clique, (n for n in self.nodes.values() if n.clique))
 
     @cached_property
-    def _versions(self) -> dict[tuple[str, str], str]:
+    def _versions(self) -> dict[_Place, str]:
         return {(record.namespace, record.name): record.version for record in self.records}
 
     @cached_property
