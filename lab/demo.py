@@ -25,7 +25,8 @@ CHART_VALUES = {
     "defaults": {"rackLabel": RACK_LABEL},
     "trustRehearsals": True,
 }
-START = f"commval start --all --name {VALIDATION} --profile quick --backend cpu --on-failure Taint"
+START = "kubectl apply -f lab/demo.yaml"
+REPORT = f"commval report {VALIDATION} --wait"
 QUARANTINED = f"kubectl get nodes -l {QUARANTINE_KEY}"
 REPAIR = f"kubectl annotate node {FAULTY_NODE} {FAULT_ANNOTATION}-"
 RETEST = f"commval retest {FAULTY_NODE}"
@@ -42,7 +43,8 @@ This was a CPU rehearsal: no GPU and no NVLink was tested.
 def run_demo() -> None:
     with _two_racks() as lab:
         _heading("Validating both racks")
-        _show(lab, START, exits=1)
+        _show(lab, START)
+        _show(lab, REPORT, exits=1)
         _show(lab, "kubectl get cv")
         _heading("The faulty tray is in quarantine")
         _show(lab, QUARANTINED)
@@ -68,7 +70,8 @@ def stay_up() -> None:
         search = f"{tools.BIN}:{tools.REPOSITORY / '.venv' / 'bin'}"
         _say(f"export KUBECONFIG={shlex.quote(str(lab.kubeconfig))}")
         _say(f"export PATH={shlex.quote(search)}:$PATH")
-        for command in (START, "commval status", f"{REPAIR}   # repairs it", RETEST):
+        _say(f"cd {shlex.quote(str(tools.REPOSITORY))}")
+        for command in (START, REPORT, "commval status", f"{REPAIR}   # repairs it", RETEST):
             _say(command)
         _say(f"\nPrometheus: {lab.prometheus.url}\nLogs:       {lab.folder}")
         while True:

@@ -59,7 +59,8 @@ def test_the_demo_fails_quarantines_retests_and_releases_a_tray(tmp_path):
         assert demo.wait() == 0
     output = output_of(tmp_path)
     expected_in_order = [
-        r"\$ commval start --all",
+        r"\$ kubectl apply -f lab/demo.yaml",
+        r"\$ commval report rehearsal --wait",
         r"FAILED  rehearsal: 2 groups: 1 failed, 1 passed",
         r"\$ kubectl get cv\n.*\nrehearsal +Failed +1/2 .*rack-b-tray-2 GPU 1",
         r"\$ commval status\n.*\nrack-b +failed +1 failed, 1 fit",
