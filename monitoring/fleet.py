@@ -38,7 +38,7 @@ def build() -> dashboard.Dashboard:
         .with_panel(
             panels.figure(
                 "Longest without a pass",
-                "Of the trays that have ever passed.",
+                "Of the trays that have ever been fit. Only a pass that makes a tray fit counts.",
                 f"time() - min({last_passes})",
             )
             .unit("s")
@@ -98,7 +98,7 @@ def _unvalidated() -> table.Panel:
     states = series(metrics.NODE_STATE, 'state=~"held|stale|never-tested"')
     return panels.listing(
         "Held and untested trays",
-        "Held by a gate or by hand, changed since their last pass (stale), or never tested. "
+        "Held by a gate or by hand, changed since their last pass (stale), or never yet fit. "
         "For what each needs, run `commval status NODE`.",
         ["group", "node", "state"],
         [Column("Now", f"max by (group, node, state) ({states})", {"custom.hidden": True})],
@@ -110,13 +110,13 @@ def _repeats() -> table.Panel:
     return (
         panels.listing(
             "GPUs that have failed repeatedly",
-            "Where each is now, and its failed runs in any tray, up to five. For its past, run "
-            "`commval history --serial SERIAL`.",
+            "Where each is now, and its failures in any tray, up to five. Runs that show one "
+            "fault count once. For its past, run `commval history --serial SERIAL`.",
             ["group", "node", "gpu", "serial"],
-            [Column("Failed runs", f"{failures} > 1")],
+            [Column("Failures", f"{failures} > 1")],
         )
         .no_value("-")
-        .sort_by([panels.sorted_by("Failed runs", descending=True)])
+        .sort_by([panels.sorted_by("Failures", descending=True)])
     )
 
 

@@ -65,7 +65,9 @@ def board(title: str, uid: str, since: str) -> dashboard.Dashboard:
 
 def label_variable(label: str, *where: str) -> dashboard.QueryVariable:
     """Offers the label's values, from results and from the record that outlasts them."""
-    names = f'__name__=~"{metrics.LAST_COMPLETION.name}|{metrics.NODE_PASSED.name}"'
+    # A held or stale node has only its last pass, and one that never passed only its failure.
+    sources = (metrics.LAST_COMPLETION, metrics.NODE_LAST_PASS, metrics.NODE_PASSED)
+    names = f'__name__=~"{"|".join(metric.name for metric in sources)}"'
     return (
         dashboard.QueryVariable(label)
         .label(_heading(label))

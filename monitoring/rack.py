@@ -71,18 +71,19 @@ def _newest(metric: Metric, labels: str) -> str:
 
 def _trays() -> table.Panel:
     passed = f"min by (node) ({series(metrics.NODE_PASSED, WHERE)})"
-    results = panels.value_names({1: ("Passed", "green"), 0: ("Failed", "red")})
+    results = panels.value_names({1: ("Fit", "green"), 0: ("Failed", "red")})
     age = f"time() - max by (node) ({series(metrics.NODE_LAST_PASS, WHERE)})"
     return panels.listing(
         "Trays",
-        "Each tray's latest conclusive result, and its slowest GPU in the newest run.",
+        "Whether each tray is fit or has a standing failure, and its slowest GPU in the newest "
+        "run. State is empty for one that is held, stale or never tested.",
         ["node"],
         [
-            Column("Result", passed, coloured(mappings=results)),
+            Column("State", passed, coloured(mappings=results)),
             Column("Since last pass", age, {"unit": "s"}),
             Column("Bandwidth", _newest(metrics.NODE_BANDWIDTH, "node"), {"unit": "Bps"}),
         ],
-    ).sort_by([panels.sorted_by("Result", descending=False)])
+    ).sort_by([panels.sorted_by("State", descending=False)])
 
 
 def _bus_bandwidth() -> timeseries.Panel:

@@ -26,14 +26,15 @@ a schedule's latest finished run no longer has the group.
 
 ## Each node's record
 
-Each node's latest conclusive result, from whichever validation. It outlives validations, and `cpu`
+What is known of each node, from whichever validation. It outlives validations, and `cpu`
 runs and drills never enter it. A node that is not in the cluster has no series until it returns.
 
 {record}
 
 ## Nodes and gates
 
-Every GPU node has a state, also one that was never tested.
+Every GPU node has a state, also one that was never tested. Here `group` is the rack that
+`commval status` shows, and `no-clique` for a node that has none.
 
 {nodes}
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from commval_operator.model import names
-from commval_operator.model.stored import NodeRecord, from_text, to_text
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.stored import from_text, to_text
 from lab.nodes import RACK_LABEL, clique_of
 from lab.simulated_rack import Corrupts, SlowGpu
 from lab.waiting import wait_for

@@ -73,7 +73,11 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     racks.faults = {"bad": [SlowGpu(rank=6, deficit=0.2)], "rehearsed": [Corrupts(rank=0)]}
     racks.silent = {"untested"}
     racks.start("trial", "rehearsed", backend="cpu", workloads=[{"type": "mnnvl-bandwidth"}])
+    # Its GPU fails again after it was cleared.
     assert racks.validate("nightly", "bad") == "Failed"
+    fault = racks.faults.pop("bad")
+    assert racks.validate("nightly", "bad") == "Passed"
+    racks.faults["bad"] = fault
     lab.kubectl("taint", "node", "untested-tray-1", "commval.dev/unvalidated=true:NoSchedule")
     assert racks.validate("nightly", "good", "bad", "untested") == racks.phase("trial") == "Failed"
     catch_up(lab)
@@ -125,3 +129,9 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     results = 'commval_group_verdict{validation!="trial"}'
     wait_for(lambda: not lab.prometheus.query(results), "the results to go")
     assert fleet.values("Racks", "group") == verdicts, "the record outlasts the validations"
+
+    for tray in racks.trays["good"]:
+        lab.nodes.reboot(tray)
+    wait_for(lambda: "good" not in fleet.values("Racks", "group"), "a stale rack's pass to go")
+    stale = Dashboard(lab, "rack", group="good")
+    assert list(stale.values("Trays", "node", column=1)) == racks.trays["good"]

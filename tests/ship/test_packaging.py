@@ -89,7 +89,7 @@ def test_the_checkout_does_not_leak_in(installed):
     names = ", ".join(package.split("/")[-1] for package in PACKAGES)
     code = f"import {names}\nfor package in {names}: print(package.__file__)"
     paths = installed.run("python", "-c", code).stdout.split()
-    assert [path.startswith(str(installed.libraries)) for path in paths] == [True] * 3
+    assert [path.startswith(str(installed.libraries)) for path in paths] == [True] * len(PACKAGES)
 
 
 @pytest.mark.mpi
