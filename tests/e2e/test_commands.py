@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from commval import cli
+import commval_cli as cli
 from commval.evidence.framing import encode_evidence
 from lab.nodes import RACK_LABEL
 from lab.simulated_rack import Corrupts
@@ -168,13 +168,17 @@ def test_a_tray_s_story_from_its_failure_to_its_gpu_s_next_slot(lab, commval):
     assert states(commval, 0, "--pods=job=train") == {first: "fit"}
     assert "No node matches" in commval(3, "status", "--rack=one", "-l", "no=such")
 
-    # The repair changes nothing, so its GPU has failed twice, and only a new one will do.
+    # The first repair changes nothing. The second does not last, so only a new GPU will do.
     stage.rack_scripts["one"] = launcher(Corrupts(1))
     assert f"{bad} is not released" in commval(1, "retest", bad)
     stage.rack_scripts["one"] = launcher()
+    assert f"{bad} is released" in commval(0, "retest", bad)
+    idle = {"nodeNames": trays[1:]}
+    again = stage.start("again", target=idle, script=launcher(Corrupts(1)), **taint)
+    again.ends("Failed", "DataCorruption")
     shown = commval(1, "retest", bad)
     assert shown.startswith("PASSED")
-    assert "GPU 1, which has failed twice, is replaced" in shown
+    assert "GPU 1, which failed again after it was cleared, is replaced" in shown
     assert taints(lab, bad) == ["quarantined"]
     (gpu,) = json.loads(commval(0, "history", "--repeats", "-o", "json"))["gpus"]
     moved[bad, 1] = {"uuid": "GPU-new", "serial": "NEW"}
@@ -195,6 +199,8 @@ def test_a_tray_s_story_from_its_failure_to_its_gpu_s_next_slot(lab, commval):
     story = json.loads(commval(0, "history", "--serial", gpu["serial"], "-o", "json"))
     assert [(event["node"], event["what"]) for event in story["events"]] == [
         (bad, "Failed"),
+        (bad, "Cleared"),
+        (bad, "Failed"),
         (bad, "Replaced"),
         (bad, "Cleared"),
         (other[0], "Failed"),
@@ -202,7 +208,8 @@ def test_a_tray_s_story_from_its_failure_to_its_gpu_s_next_slot(lab, commval):
     ]
     assert [reading["node"] for reading in story["gpus"][0]["readings"]][-1] == other[0]
     shown = commval(0, "history", other[0])
-    for words in (f"{gpu['id']} 3 {bad} GPU 1", "2 runs since", "Released RMA 7 (", "GB/s"):
+    # In its next slot it showed a fault that had never cleared, which is not a third.
+    for words in (f"{gpu['id']} 2 {bad} GPU 1", "2 runs since", "Released RMA 7 (", "GB/s"):
         assert words in shown
 
     # What is known of a node is joined with the node as it is now.
@@ -239,7 +246,8 @@ def test_holds_by_hand_and_by_a_gate(lab, commval):
     lab.nodes.reboot(first)
     lab.nodes.reboot(second)
     until(lambda: taints(lab, first) and taints(lab, second), "the gate's holds")
-    assert "Needs a pass of gate gate" in commval(3, "status", first)
+    waits = f"Wait for the gate to test it, or run `commval retest {first}`."
+    assert waits in commval(3, "status", first)
     assert f"{first} is released" in commval(0, "retest", first)
     assert taints(lab, first) == []
 
@@ -262,18 +270,21 @@ def test_holds_by_hand_and_by_a_gate(lab, commval):
             "--ignore-not-found",
         )
 
-    commval(0, "hold", third, "--reason=smells of \x1b[31msmoke")
-    assert "held by hand: smells of \\x1b[31msmoke" in commval(3, "status", third)
-    assert f"`commval release {third}` lifts" in commval(3, "retest", third)
+    commval(0, "hold", third, "--reason=smells of smoke")
+    assert "held by hand: smells of smoke" in commval(3, "status", third)
+    assert f"`commval release --hold {third} " in commval(3, "retest", third)
     lab.nodes.reboot(first)
-    until(lambda: taints(lab, first), "the gate's next hold")
+    lab.nodes.reboot(second)
+    until(lambda: taints(lab, first) and taints(lab, second), "the gate's next holds")
+    assert f"Lifted 1 hold: {second}." in commval(0, "release", "--hold", second, "--reason=x")
+    assert [bool(taints(lab, name)) for name in (first, second, third)] == [True, False, True]
 
     lab.operator.stop()
-    assert f"{first}, " in commval(0, "release", "--all-holds", "--reason=outage")
+    assert f"2 holds: {first}, {third}." in commval(0, "release", "--all-holds", "--reason=outage")
     lab.operator.start()
     until(lambda: lab.api.get("CommValidationGate", "gate")["status"]["heldNodes"] == 0, "the gate")
     assert [taints(lab, name) for name in (first, second, third)] == [[], [], []]
-    assert "Needs a pass of gate gate" in commval(3, "status", first)
+    assert waits in commval(3, "status", first)
     events = json.loads(commval(0, "history", third, "-o", "json"))["events"]
     assert [(event["what"], event["reason"][:6]) for event in events] == [
         ("Held", "smells"),

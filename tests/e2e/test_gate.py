@@ -1,5 +1,6 @@
 """Gates on real Node objects. Each scenario has a rack and a gate of its own."""
 
+import json
 import time
 
 import pytest
@@ -77,6 +78,11 @@ class Gate:
 
     def says(self, text):
         until(lambda: text in str(self.status), f"gate {self.name} to say {text!r}")
+
+
+def hold_of(lab, node):
+    annotation = lab.api.get("Node", node)["metadata"]["annotations"][HOLD_ANNOTATION]
+    return {key: value for key, value in json.loads(annotation).items() if value}
 
 
 def joins(stage, name):
@@ -161,17 +167,29 @@ def inconclusive(stage, name):
 
 
 def fails(stage, name):
-    """The broken tray stays held and is not tried again. The others pass without it."""
+    """The others pass without the broken tray. Its hold and its report outlast the gate."""
     lab, gate = stage.lab, Gate(stage, name, 3, script=faulty(Corrupts(0)), batchWindow="3s")
     for tray in gate.trays:
         lab.nodes.reboot(tray)
     bad, *sound = gate.trays
-    gate.validation().ends("Failed", "DataCorruption")
+    cited = gate.validation()
+    cited.ends("Failed", "DataCorruption")
     stage.rack_scripts[name] = healthy
-    assert gate.validation(2).ends("Passed").groups[0].nodes == sound
+    passed = gate.validation(2)
+    assert passed.ends("Passed").groups[0].nodes == sound
     gate.holds(bad)
     gate.says(f"DataCorruption stands. After the repair, run `commval retest {bad}`")
-    assert validated(lab, bad) == ("False", "Failed")
+    until(lambda: validated(lab, bad) == ("False", "Failed"), "the condition")
+
+    lab.api.delete(KIND, name)
+    until(lambda: passed.get() is None, "the report that nothing cites to be collected")
+    until(lambda: "gate" not in hold_of(lab, bad), "the operator to see that the gate is gone")
+    assert cited.report().verdict == "Failed"
+    stays_off(lab, f"{name}-job", bad, HOLD_KEY)
+    released = lab.run("commval", "release", bad, "--reason=a test")
+    assert released.returncode == 0, released.stderr
+    until(lambda: cited.get() is None, "the report to be collected after its failure")
+    gets_on(lab, f"{name}-job")
 
 
 def refusals(stage, name):

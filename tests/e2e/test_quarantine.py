@@ -61,7 +61,7 @@ def repair_loop(stage, name):
     broken.ends("Inconclusive", "SetupError")
     (note,) = alone.status["nodeActions"]
     assert "stays in quarantine until mnnvl-bandwidth (" in note
-    assert "passes across its clique" in note
+    assert "passes on all its GPUs across its clique" in note
     assert marks(lab, bad) == {"label", "taint"}
     assert by_node(stage, "commval_node_passed", name) == {busy: 1, bad: 0} | dict.fromkeys(
         others, 1

@@ -7,9 +7,10 @@ import pytest
 
 from commval_operator.model.names import HOLD_KEY
 from lab import crds
+from lab.api import condition
 from lab.release import CHART, NAME
 from lab.waiting import wait_for
-from tests.operator.stage import taints_of
+from tests.operator.stage import taints_of, validated
 from tests.ship.chart import EVERY_OPTION, render
 from tests.ship.racks import Racks
 
@@ -66,8 +67,12 @@ def test_an_upgrade_in_the_middle_of_a_run_loses_nothing(lab):
     wait_for(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
     lab.nodes.reboot("done-tray-1")
     wait_for(lambda: HOLD_KEY in taints_of(lab, "done-tray-1"), "the hold")
+    trays = [tray for rack in racks.trays.values() for tray in rack]
+    wait_for(lambda: all(validated(lab, tray) for tray in trays), "the conditions")
     lab.operator.uninstall()
     assert HOLD_KEY in taints_of(lab, "done-tray-1"), "it is still untested"
+    assert [validated(lab, tray) for tray in trays] == [None] * 4
+    assert all(condition(lab.api.get("Node", tray), "Ready") for tray in trays)
 
 
 def test_an_uninstall_in_the_middle_of_a_run_frees_the_gpus_and_keeps_the_results(lab):
