@@ -14,11 +14,11 @@ from commval import limits
 from commval.bundle.archive import MANIFEST, check_writable, read_bundle, write_bundle
 from commval.bundle.judge_input import JudgeInput
 from commval.bundle.model import Bundle, BundledGroup
-from commval_cli.bundles import finish_with_bundle
-from commval_cli.output import OutputFormat
 from commval.errors import InputError
 from commval.judge import build_report
 from commval.report.render import render_report
+from commval_cli.bundles import finish_with_bundle
+from commval_cli.output import OutputFormat
 from lab.simulated_rack import DeadLinks, rack_evidence, rack_plan
 
 GROUP = "groups/1.json"

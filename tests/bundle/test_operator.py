@@ -1,12 +1,10 @@
 """What the operator keeps for `commval report --bundle`, and that a result never pays for it."""
 
 import json
-from contextlib import nullcontext
 from zipfile import ZipFile
 
 import pytest
 
-from commval_cli import report as command
 from commval.evidence.framing import encode_evidence
 from commval.evidence.model import (
     CommandResult,
@@ -16,23 +14,22 @@ from commval.evidence.model import (
     WorkloadEvidence,
 )
 from commval.judge import Peers
-from commval_cli.cluster import installation, reports
 from commval_operator.kube import storage
-from commval_operator.kube.client import ApiError
-from commval_operator.kube.storage import store_roster
+from commval_operator.kube.client import ApiError, Client
 from commval_operator.model import stored
 from lab.simulated_rack import Corrupts, DeadLinks
-from tests.operator import cluster as in_memory
 from tests.operator.builders import node, rack
-from tests.operator.controller.test_judging import H100_BASELINE, PAIRS, SECRET, SUMS, binaries
+from tests.operator.cluster import Cluster
+from tests.operator.controller.test_judging import (
+    H100_BASELINE,
+    PAIRS,
+    SECRET,
+    SUMS,
+    damage,
+    holding,
+)
 from tests.operator.controller.test_upgrade import Upgraded, finish_upgrade, left_by
-
-
-class Cluster(in_memory.Cluster):
-    def submit(self, name, *listed, **spec):
-        """With the stored roster, from which a report knows the groups that have not ended."""
-        super().submit(name, *listed, **spec)
-        store_roster(self, self.validations[name].meta, self.validations[name].roster)
+from tests.operator.memory_api import MemoryApi
 
 
 @pytest.fixture
@@ -45,10 +42,8 @@ def report(commval, monkeypatch, path):
     """`commval report --bundle` on a cluster in memory."""
 
     def run(cluster, *options, name="v"):
-        operator = installation.Operator("ns", None, [])
-        monkeypatch.setattr(command, "connection", lambda *_: nullcontext(cluster))
-        monkeypatch.setattr(installation, "find_operator", lambda *_: operator)
-        monkeypatch.setattr(reports, "find_validation", lambda *_: cluster.validations[name])
+        monkeypatch.setattr(Client, "from_kubeconfig", lambda *_: cluster.person)
+        options = "-n", cluster.namespace, *options
         code, out, err = commval("report", name, "--bundle", path, "-o", "json", *options)
         return code, json.loads(out), err
 
@@ -77,7 +72,7 @@ def fleet():
 
 def test_a_pass_that_the_comparison_fails_is_replayed_and_a_final_one_keeps_nothing(report, replay):
     cluster = fleet()
-    assert len(binaries(cluster, stored.EVIDENCE_KEY)) == 2
+    assert len(holding(cluster, stored.EVIDENCE_KEY)) == 2
     code, shown, err = report(cluster)
     assert (code, "with the evidence of 2 groups" in err) == (1, True)
     slow, broken, _ = shown["groups"]
@@ -119,8 +114,8 @@ def test_what_the_operator_knew_is_replayed(report, replay, spec, kind):
 def test_a_lost_node_is_replayed(report, replay):
     cluster = Cluster(rack("a", 2, product="Lab"))
     cluster.start("v", PAIRS)
-    cluster._marks["a-01"]["status"]["conditions"][0]["status"] = "Unknown"
-    cluster.logs["v-a.1"] = b"ssh: connection closed"
+    cluster.edit("a-01", conditions=[{"type": "Ready", "status": "Unknown"}])
+    cluster.exit("v", "a.1", b"ssh: connection closed")
     cluster.operate()
     code, shown, _ = report(cluster)
     (finding,) = shown["groups"][0]["findings"]
@@ -156,7 +151,7 @@ def test_a_failure_that_0_2_0_judged_has_no_evidence(report, path):
 
 def test_a_failure_whose_evidence_is_damaged_is_neither_echoed_nor_left_out(report, replay):
     cluster = fleet()
-    binaries(cluster, stored.EVIDENCE_KEY)[1][stored.EVIDENCE_KEY] = "AAAA"
+    damage(cluster, stored.EVIDENCE_KEY, place=1)
     assert "is damaged, or a newer commval" in report(cluster)[2]
     slow, lost = replay()[1]["groups"]
     assert (slow["verdict"], lost["verdict"]) == ("Failed", "Inconclusive")
@@ -165,20 +160,20 @@ def test_a_failure_whose_evidence_is_damaged_is_neither_echoed_nor_left_out(repo
 
 @pytest.mark.parametrize("why", ["had room for 0", "the API server refused it: too large"])
 def test_evidence_gives_way_to_the_result(report, monkeypatch, why):
-    def patch(self, kind, namespace, name, changes):
+    def patch(self, plural, name, changes, *namespace):
         if changes.get("binaryData", {}).get(stored.EVIDENCE_KEY):
             raise ApiError(413, "too large")
-        return accept(self, kind, namespace, name, changes)
+        return accept(self, plural, name, changes, *namespace)
 
-    accept, (_, expected, _) = Cluster.patch, report(fleet())
+    accept, (_, expected, _) = MemoryApi.patch, report(fleet())
     if "refused" in why:
-        monkeypatch.setattr(Cluster, "patch", patch)
+        monkeypatch.setattr(MemoryApi, "patch", patch)
     else:
         monkeypatch.setattr(stored, "CONFIG_MAP_BYTES", 100_000)
     cluster = fleet()
     code, shown, err = report(cluster)
     assert (code, shown, err.count(why)) == (1, expected, 2)
-    assert binaries(cluster, stored.EVIDENCE_KEY) == []
+    assert holding(cluster, stored.EVIDENCE_KEY) == []
 
 
 def test_a_pass_keeps_only_small_evidence_for_the_comparison(report, monkeypatch):
@@ -201,11 +196,11 @@ def test_no_value_of_env_is_kept_or_bundled(report, path):
         isolation=[IsolationTrial(round=1, workload_index=1, nodes=["a-00"], detail=said)],
         xids=[LoggedXid(xid=13, line=said)],
     )
-    cluster.logs["v-a.1"] = said.encode() + b"\n" + encode_evidence(evidence)
+    cluster.exit("v", "a.1", said.encode() + b"\n" + encode_evidence(evidence))
     cluster.operate()
     report(cluster)
-    (binary,) = binaries(cluster, stored.EVIDENCE_KEY)
-    kept = stored.unpacked(binary[stored.EVIDENCE_KEY]).decode()
+    (item,) = holding(cluster, stored.EVIDENCE_KEY)
+    kept = stored.unpacked(item["binaryData"][stored.EVIDENCE_KEY]).decode()
     assert (kept.count("${TOKEN}"), "--key" in kept) == (5, False)
     with ZipFile(path) as archive:
         assert SECRET not in kept + "".join(archive.read(n).decode() for n in archive.namelist())

@@ -4,10 +4,10 @@ import textwrap
 import pytest
 import yaml
 
-from commval_cli import main
 from commval.errors import InputError
 from commval.judge import build_report, load_baselines
 from commval.loading.loader import parse_spec
+from commval_cli import main
 from lab.simulated_rack import SlowGpu
 from tests.judge.builders import Group, sweep
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from commval import cli
+import commval_cli
 from commval.api.model import Backend
 from commval.judge import build_report, judge_group
 from lab.simulated_rack import Corrupts, rack_evidence, rack_plan
@@ -14,7 +14,7 @@ def commval(monkeypatch, capsys):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["commval", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
-            cli.main()
+            commval_cli.main()
         return stop.value.code, *capsys.readouterr()
 
     return run
@@ -57,7 +57,7 @@ def test_what_is_no_report_is_bad_input(commval, tmp_path, content, words):
 
 
 def test_an_error_of_our_own_never_exits_as_failed_hardware(commval, monkeypatch):
-    monkeypatch.setattr("commval.report.file.read_report", lambda _: 1 / 0)
+    monkeypatch.setattr("commval_cli.report.read_report", lambda _: 1 / 0)
     code, _, err = commval("report", "any.json")
     assert code == 3
     assert "ZeroDivisionError" in err

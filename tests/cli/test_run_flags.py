@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from commval.api.model import Backend, HandleType, Profile
-from commval_cli.run import BackendChoice, HandleChoice, ProfileChoice
 from commval.errors import InputError
 from commval.loading.flags import load_with_flags
 from commval.loading.loader import load_resources
@@ -69,8 +67,3 @@ def test_a_bad_flag_is_named(load, spec, flags, problem):
 def test_without_flags_every_example_stays_as_it_is():
     for path in EXAMPLES.glob("*.yaml"):
         assert load_with_flags(path, {}) == load_resources(path), path
-
-
-def test_the_choices_are_the_models():
-    pairs = (ProfileChoice, Profile), (BackendChoice, Backend), (HandleChoice, HandleType)
-    assert all(list(choice) == list(model) for choice, model in pairs)

@@ -5,12 +5,11 @@ import zipfile
 
 import pytest
 
-from commval import cli, importers
+import commval_cli
 from commval.api.switches import SwitchTray
 from commval.errors import InputError
 from commval.loading.loader import parse_spec
 from commval.loading.switch_map import load_switch_map
-from commval_workloads.supervisor import local_run
 
 MAP = "- {name: slot 11, links: [4, 5]}\n- {name: slot 12, links: [6]}\n"
 TRAYS = [SwitchTray(name="slot 11", links=[4, 5]), SwitchTray(name="slot 12", links=[6])]
@@ -33,11 +32,11 @@ def commval(monkeypatch, capsys):
             given.extend(arguments)
             raise InputError("stopped")
 
-        monkeypatch.setattr(importers, "analyze_files", stop)
-        monkeypatch.setattr(local_run, "run_resources", stop)
+        monkeypatch.setattr("commval_cli.analyze.analyze_files", stop)
+        monkeypatch.setattr("commval_cli.run.run_resources", stop)
         monkeypatch.setattr(sys, "argv", ["commval", *map(str, arguments)])
         with pytest.raises(SystemExit, match="2"):
-            cli.main()
+            commval_cli.main()
         return given, capsys.readouterr().err
 
     return run

@@ -111,7 +111,7 @@ def test_each_presets_pods_are_admitted_and_those_with_claims_are_placed(lab):
             add_class(lab, ROCE_CLASS, "dra.net")
         plan = planned(name, network={"privileged": platform.privileged})
         (group,) = plan.groups
-        assert group.nics.preset == name
+        assert group.network.preset == name
         # The namespace is at the level `restricted`.
         assert ["violates PodSecurity" in each for each in plan.warnings] == [
             True

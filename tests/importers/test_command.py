@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from commval import limits
-from commval_cli import main
 from commval.errors import InputError
 from commval.importers.model import runs
+from commval_cli import main
 from tests.importers.outputs import GIB, HEALTHY, SAMPLES, SLOW, copies, pair_cells, table
 
 WRITTEN = SAMPLES / "written"
@@ -54,7 +54,8 @@ def test_each_file_is_a_group_and_groups_judge_each_other(command, tmp_path):
         (["--min-bandwidth", "allreduce:1Gi=700"], 1),
         (["--min-bandwidth", "alltoall:1Gi=700"], 3),
         (["--min-bandwidth", "2Gi=1"], 3),
-        (["--max-latency", "1Gi=100"], 1),
+        (["--max-latency", "1Gi=2200"], 1),
+        (["--max-latency", "1Gi=100"], 3),
         (["--require-baseline"], 3),
     ],
 )

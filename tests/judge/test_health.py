@@ -265,7 +265,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES.values(), ids=MISTAKES)
 def test_a_tray_that_is_set_up_wrongly_is_not_pulled_for_hanging(mistake):
-    group = Group(sweep(minBusBandwidthGBps=2000), "tp-cycle")
+    group = Group(sweep(minBusBandwidthGBps=890), "tp-cycle")
     group.break_in("tp-cycle", "stall", ranks=list(TRAY))
     mistake(group)
     report = group.judge()

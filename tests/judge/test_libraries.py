@@ -47,7 +47,7 @@ def test_torch_cannot_fail_a_healthy_rack_in_standard():
 
 
 def test_a_missed_threshold_is_the_librarys():
-    thresholds = [{"size": "1Ki", "maxLatencyUs": 0.001}]
+    thresholds = [{"size": "1Ki", "maxLatencyUs": 1}]
     assert Group(SUMS | {"thresholds": thresholds}).found() == ["LibraryFault group"]
 
 

@@ -251,7 +251,7 @@ def test_nvlinks_faults_and_the_networks_do_not_explain_each_other():
 
 @pytest.mark.parametrize(("one_clique", "findings"), [(False, 1), (True, 2)])
 def test_a_slow_nic_explains_a_slow_collective_only_between_racks(one_clique, findings):
-    slow = sweep(minBusBandwidthGBps=5000)
+    slow = sweep(minBusBandwidthGBps=890)
     assert len(network(SlowNic(6), also=[slow], one_clique=one_clique).found()) == findings
 
 

@@ -23,7 +23,7 @@ def shown(report, workload="allreduce"):
 
 def own(**fields):
     figure = {"gpu": "GB200", "workload": "allreduce", "ranks": 12, "size": "8Gi"}
-    return figure | {"busBandwidthGBps": 2000, "source": "our lab"} | fields
+    return figure | {"busBandwidthGBps": 990, "source": "our lab"} | fields
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,11 @@ def own(**fields):
         ({"minBusBandwidthGBps": 750}, {"bus_bandwidth_gbps": 0}, ["LowBandwidth group"]),
         ({"minBusBandwidthGBps": 750}, {"bus_bandwidth_gbps": None}, ["NotTested group"]),
         ({"maxLatencyUs": 30}, {"time_us": 30}, []),
-        ({"maxLatencyUs": 30, "minBusBandwidthGBps": 1e6}, {}, ["LowBandwidth group"]),
+        (
+            {"maxLatencyUs": 20_000, "minBusBandwidthGBps": 890},
+            {"time_us": 21_000},
+            ["LowBandwidth group"],
+        ),
         ({"maxLatencyUs": 30}, {"time_us": 31}, ["HighLatency group"]),
         ({"maxLatencyUs": 30}, {"time_us": 31, "host_throttled": True}, ["NotTested group"]),
         ({"maxLatencyUs": 30}, {"time_us": 29, "host_throttled": True}, []),
@@ -59,7 +63,7 @@ def test_a_finding_says_what_was_expected_and_how_to_see_it_again():
 
 
 def test_a_threshold_judges_only_its_size_and_collective():
-    threshold = {"size": "1Ki", "collective": "allgather", "minBusBandwidthGBps": 1e6}
+    threshold = {"size": "1Ki", "collective": "allgather", "minBusBandwidthGBps": 800}
     workload = {"type": "allreduce", "sizes": ["1Ki", "2Ki"], "thresholds": [threshold]}
     report = Group(workload | {"collectives": ["allreduce", "allgather"]}, nodes=18).judge()
     failed = [m for m in workload_of(report, "allreduce").measurements if m.verdict == "Failed"]

@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks import switch_side as benchmark
-from commval.api.spec import OnFailure
 from commval.evidence.model import WorkloadEvidence, XidEvent
 from commval.importers import Expectations, analyze_files
 from commval.importers.commands import Printed, read_command
 from commval.judge import xids_in
 from commval_operator.model.stored import FindingSummary
-from commval_operator.policy.results.quarantine import node_changes
 from lab.simulated_links import BadLinks, Trouble
 from lab.simulated_rack import SlowGpu
 from tests.importers import status_outputs as status
@@ -458,11 +456,9 @@ def test_bit_error_rates_fail_where_dcgm_fails_them(links, expected, rates, fail
 def test_the_operator_quarantines_no_tray_for_it(trouble, own, marked, action):
     report = rack(BadLinks(on_trays(range(4), [4, 5]), trouble), *own, nodes=6).judge()
     result = operator.result(*map(FindingSummary.of, report.findings), nodes=report.nodes)
-    nodes = operator.by_name(map(operator.node, report.nodes))
-    changes = node_changes(
-        result, operator.meta(), OnFailure(action=action), {}, nodes, operator.SETTINGS
-    )
-    assert (result.verdict, list(changes.marks)) == ("Failed", marked)
+    health = operator.health_of(nodes=map(operator.node, report.nodes))
+    marks = operator.committed(result, health, onFailure={"action": action}).marks
+    assert (result.verdict, [node.name for node, _ in marks]) == ("Failed", marked)
 
 
 @pytest.mark.parametrize("bad_tray", [False, True])

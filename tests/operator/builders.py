@@ -22,11 +22,14 @@ from commval_operator.model.snapshot import (
     Meta,
     Node,
     Pod,
+    Record,
     Snapshot,
     Validation,
 )
-from commval_operator.model.stored import FindingSummary, Result, Roster, Run
+from commval_operator.model.stored import FindingSummary, Result, Roster, RosterGroup, Run
 from commval_operator.model.taints import HOLD_TAINT
+from commval_operator.policy.health.commit import commit
+from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.settings import Settings
 
@@ -153,3 +156,38 @@ def marked(of, quarantine=None, hold=None, held=False):
     """The node with exactly these of commval's marks."""
     taints = tuple(each for each in of.taints if each != HOLD_TAINT) + (HOLD_TAINT,) * held
     return replace(of, quarantine=quarantine, hold=hold, taints=taints)
+
+
+def health_of(records=(), nodes=()):
+    return FleetHealth(records, by_name(nodes), SETTINGS.namespaces)
+
+
+def committed(outcome, health, name="v", settings=SETTINGS, **spec):
+    """The action that stores a result of a validation with this spec."""
+    roster = Roster(created_at=NOW, groups=[RosterGroup(name=outcome.group, nodes=outcome.nodes)])
+    owner = Validation(meta(name), parse_spec(spec), ValidationStatus(), roster=roster)
+    return commit(outcome, owner, health, settings)
+
+
+def written(records, writes):
+    stored = {(each.namespace, each.name): each.nodes for each in records}
+    for namespace, name, _, entries in writes:
+        both = stored.get((namespace, name), {}) | entries
+        stored[namespace, name] = {key: entry for key, entry in both.items() if entry}
+    return [Record(*place, "1", entries) for place, entries in stored.items() if entries]
+
+
+def records_after(*results, records=(), nodes=(), **spec):
+    for place, each in enumerate(results):
+        action = committed(each, health_of(records, nodes), f"v{place}", **spec)
+        records = written(records, action.writes)
+    return records
+
+
+def entries_after(*results, **options):
+    return health_of(records_after(*results, **options)).entries
+
+
+def failing(*results, **options):
+    """The nodes that have a failure after these results."""
+    return sorted(n for n, entry in entries_after(*results, **options).items() if entry.failures)

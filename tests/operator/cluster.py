@@ -1,191 +1,134 @@
-"""Validations through the real policies and steps, with the API server's objects in a dict."""
+"""A Site of nodes from `builders`, whose groups end one at a time, with faults given by rank."""
 
-import itertools
-from dataclasses import replace
+from datetime import timedelta
 
-from commval.catalogue.plan import Plan
+from commval.evidence.framing import encode_evidence
 from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.reports import load_report
-from commval_operator.controller.execute import StepExecutor
-from commval_operator.kube.marks import marks_patch
-from commval_operator.kube.parsing import parse_node
-from commval_operator.kube.storage import StoredGroup, parse_config_map
+from commval_operator.kube.storage import parse_config_map
 from commval_operator.model import actions as do
-from commval_operator.model import names, stored
-from commval_operator.model.snapshot import (
-    Children,
-    ClusterCapabilities,
-    Domain,
-    Fleet,
-    Job,
-    Record,
-)
-from commval_operator.policy.reconcile import reconcile
-from tests.operator.builders import NOW, SETTINGS, after, by_name, launcher, snapshot, validation
-from tests.operator.stage import log_of
+from commval_operator.model import names
+from commval_operator.model.snapshot import Record
+from commval_operator.policy.health.fleet import FleetHealth
+from tests.operator.site import Site
+from tests.operator.stage import evidence_of, plan_of
 
 
-def merged(old, changes):
-    for key, value in changes.items():
-        if isinstance(value, dict):
-            merged(old.setdefault(key, {}), value)
-        elif value is None:
-            old.pop(key, None)
-        else:
-            old[key] = value
-    return old
+def _launcher_of(job):
+    return job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]
 
 
-class Cluster:
-    def __init__(self, nodes):
-        self.nodes, self.validations, self.logs, self.config_maps = list(nodes), {}, {}, {}
-        self.node_listings = 0
-        self._marks = {
-            each.name: {
-                "metadata": {"name": each.name, "resourceVersion": "1", "labels": {}},
-                "status": {"conditions": [{"type": "Ready", "status": "True"}]},
-            }
-            for each in nodes
-        }
-        self._ticks = itertools.count()
+class Cluster(Site):
+    def __init__(self, nodes, **settings):
+        super().__init__((), **{"max_quarantined_nodes": 3} | settings)
+        self.namespace = self.settings.namespaces[0]
+        self.put(*nodes)
 
-    # What a test does and sees.
+    def put(self, *nodes):
+        """Adds these nodes, or gives those of their names their labels and their state."""
+        for node in nodes:
+            if not self.api.get("nodes", node.name):
+                self.register(node.name)
+            labels = dict.fromkeys([names.CLIQUE_LABEL, "rack"]) | node.labels
+            self.edit(node.name, labels, conditions=[{"type": "Ready", "status": str(node.ready)}])
+            self.api.patch("nodes", node.name, {"spec": {"unschedulable": node.cordoned or None}})
+        self.now += timedelta(seconds=6)  # The operator's last listing is then too old for a turn.
+
+    def remove(self, name):
+        self.api.delete("nodes", name)
+        self.put()
+
+    # Validations.
 
     def submit(self, name, *listed, **spec):
         """Fixes its groups, and gives none of them its turn."""
         given = {"workloads": list(listed), "onFailure": {"action": "Taint"}} | spec
-        self.validations[name] = validation(
-            self.nodes, name, -next(self._ticks), computeDomain=False, **given
-        )
+        self.apply("CommValidation", name, given)
+        for _ in range(10):
+            steps, _ = self.decide()
+            self.carry_out(steps)
+            if any(isinstance(a, do.StoreRoster) for step in steps for a in step.actions):
+                return
+        raise AssertionError(f"{name} gets no groups")
 
-    def start(self, name, *workloads, **spec):
-        self.submit(name, *workloads, **spec)
+    def start(self, name, *listed, **spec):
+        self.submit(name, *listed, **spec)
         self.operate()
+
+    def jobs(self, name):
+        """By group, those that have yet to end."""
+        jobs = self.api.list("mpijobs", f"{names.VALIDATION_LABEL}={name}")
+        return {plan_of(_launcher_of(job)).group: job for job in jobs if "status" not in job}
+
+    def plan(self, name, group):
+        return plan_of(_launcher_of(self.jobs(name)[group]))
+
+    def exit(self, name, group, log):
+        """Ends a group's launcher with this log. The operator has yet to see that."""
+        job = self.jobs(name)[group]
+        owner = job["metadata"]
+        pod = {
+            "name": f"{owner['name']}-launcher",
+            "namespace": self.namespace,
+            "ownerReferences": [{"uid": owner["uid"]}],
+        }
+        self.api.logs[pod["name"]] = log
+        metadata = _launcher_of(job)["metadata"] | pod
+        if not self.api.get("pods", pod["name"], self.namespace):
+            self.api.create("pods", {"metadata": metadata, "spec": {}})
+        self.api.patch("pods", pod["name"], {"status": {"phase": "Succeeded"}}, self.namespace)
+        ended = {"conditions": [{"type": "Succeeded", "status": "True"}]}
+        self.api.patch("mpijobs", owner["name"], {"status": ended}, self.namespace)
 
     def end(self, name, group, *faults, **options):
         """Ends a group's launcher, and lets the operator do all that follows."""
-        key = f"{name}-{group}"
-        plan = self.config_maps[self._object_name(name, group)]["binaryData"][stored.PLAN_KEY]
-        self.logs[key] = log_of(stored.from_binary(Plan, plan), *faults, **options)
+        evidence = evidence_of(self.plan(name, group), *faults, **options)
+        self.exit(name, group, encode_evidence(evidence))
         self.operate()
+
+    def finish(self, name, fault=None):
+        """Runs all its groups, with the same fault or none in each. Returns its status."""
+        self.operate()
+        while jobs := self.jobs(name):
+            self.end(name, next(iter(jobs)), *filter(None, [fault]))
+        return self.validation(name).status
 
     def validate(self, name, *listed, fault=None, **spec):
         self.submit(name, *listed, **spec)
         return self.finish(name, fault)
 
-    def finish(self, name, fault=None):
-        """Runs all its groups, with the same fault or none in each."""
-        self.operate()
-        for group in self.validations[name].groups:
-            self.end(name, group, *filter(None, [fault]))
-        return self.validations[name].status
+    def _evidence(self, plan):
+        return evidence_of(plan)
 
-    @property
-    def failing(self):
-        records = self.snapshot().records
-        return sorted(
-            n for record in records for n, entry in record.nodes.items() if entry.failures
-        )
+    # What a test sees.
 
-    @property
-    def passed(self):
-        """When each node last passed, by its record."""
-        entries = (item for record in self.snapshot().records for item in record.nodes.items())
-        return {node: entry.last_pass for node, entry in entries if entry.last_pass}
+    def snapshot(self):
+        return self.operator._observe()
 
-    @property
-    def quarantined(self):
-        return [name for name, item in self._marks.items() if parse_node(item).quarantine]
+    def validation(self, name):
+        return next(each for each in self.snapshot().validations if each.meta.name == name)
 
     def report(self, name):
         """As `commval report` shows it."""
-        return load_report(self, Operator("ns", None, []), self.validations[name])
+        return load_report(self.person, Operator(self.namespace, None, []), self.validation(name))
 
-    def release_by_hand(self, name):
-        item = self._marks[name]
-        merged(item, marks_patch(item, None, None, False))
+    @property
+    def entries(self):
+        """By node, as they are stored."""
+        stored = map(parse_config_map, self.api.list("configmaps", f"{names.STORES_LABEL}=record"))
+        records = [each for each in stored if isinstance(each, Record)]
+        return FleetHealth(records, {}, self.settings.namespaces).entries
 
-    def operate(self):
-        while steps := reconcile(self.snapshot()).steps:
-            for step in steps:
-                now = after(next(self._ticks))
-                StepExecutor(step, self, SETTINGS, lambda now=now: now).run()
-                for action in step.actions:
-                    if isinstance(action, do.WriteStatus):
-                        self._keep(replace(step.owner, status=action.status))
+    @property
+    def failing(self):
+        return sorted(name for name, entry in self.entries.items() if entry.failures)
 
-    def _keep(self, owner):
-        self.validations[owner.meta.name] = owner
+    @property
+    def passed(self):
+        """When each node last passed."""
+        return {name: entry.last_pass for name, entry in self.entries.items() if entry.last_pass}
 
-    # What the operator observes.
-
-    def _object_name(self, name, group):
-        return names.run_name(name, self.validations[name].meta.uid, group)
-
-    def snapshot(self):
-        entries = {name: parse_config_map(item) for name, item in self.config_maps.items()}
-        nodes = [
-            replace(each, quarantine=parse_node(self._marks[each.name]).quarantine)
-            for each in self.nodes
-        ]
-        validations = []
-        for name, each in self.validations.items():
-            groups = {g: self._group(name, group, entries) for g, group in each.groups.items()}
-            held = not each.status.phase.is_final
-            meta = replace(each.meta, finalizers=(names.FINALIZER,) if held else ())
-            validations.append(replace(each, meta=meta, groups=groups))
-        records = [entry for entry in entries.values() if isinstance(entry, Record)]
-        fleet = Fleet(by_name(nodes), after(next(self._ticks)), frozenset(), NOW)
-        served = dict.fromkeys(["ns", "commval"], ClusterCapabilities())
-        return snapshot(nodes, *validations, records=records, fleet=fleet, capabilities=served)
-
-    def _group(self, name, group, entries):
-        object_name, key = self._object_name(name, group.name), f"{name}-{group.name}"
-        entry = entries.get(object_name, StoredGroup("", "", None, None, None))
-        ended = replace(launcher(ended=True, phase="Succeeded"), name=key)
-        pods = (ended,) if key in self.logs else ()
-        running = entry.run and not entry.result
-        domain = Domain("domain") if running and entry.run.compute_domain else None
-        children = (
-            Children(NOW, Job(finished=bool(pods)), domain, pods) if running else Children(NOW)
-        )
-        state = {"version": entry.version, "run": entry.run, "result": entry.result}
-        return replace(group, object_name=object_name, children=children, **state)
-
-    # The operator's client.
-
-    def _store(self, kind):
-        return {"configmaps": self.config_maps, "nodes": self._marks}.get(kind.plural, {})
-
-    def get(self, kind, namespace, name):
-        return self._store(kind).get(name)
-
-    def items(self, kind, namespace=None, *, labels):
-        def selected(item):
-            own, terms = item["metadata"]["labels"], (t.partition("=") for t in labels.split(","))
-            return all(key in own and value in ("", own[key]) for key, _, value in terms)
-
-        self.node_listings += kind.plural == "nodes"
-        return list(filter(selected, self._store(kind).values()))
-
-    def create(self, kind, body):
-        stamps = {"uid": "u", "resourceVersion": "1", "creationTimestamp": NOW.isoformat()}
-        self._store(kind)[body["metadata"].get("name")] = merged(body, {"metadata": stamps})
-        return body
-
-    def ensure(self, kind, body):
-        if created := body["metadata"]["name"] not in self._store(kind):
-            self.create(kind, body)
-        return created
-
-    def patch(self, kind, namespace, name, changes):
-        return merged(self._store(kind).get(name, {}), changes)
-
-    def delete(self, kind, namespace, name, **_):
-        self._store(kind).pop(name, None)
-
-    def replace_status(self, *_):
-        pass
-
-    def pod_log(self, namespace, pod, *_):
-        return self.logs[pod]
+    @property
+    def quarantined(self):
+        nodes = self.api.list("nodes", names.QUARANTINE_KEY)
+        return sorted(node["metadata"]["name"] for node in nodes)

@@ -7,8 +7,8 @@ import typer.main
 
 from commval.api.status import COMPLETE, FAILED, PASSED, READY
 from commval.api.structural_schema import structural_schema
-from commval_cli import build_app
 from commval.report.model import Report
+from commval_cli import build_app
 from commval_operator.metrics.table import METRICS
 from commval_operator.model import names as keys
 from scripts import crds

@@ -1,23 +1,31 @@
 """Converts what version 1 stored as it is read, so that nothing else knows of it."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from commval.api.model import WorkloadType
+from commval.catalogue import WORKLOADS
+from commval.limits import LARGE_BYTES
 from commval_operator.model.failure import Mark
+from commval_operator.model.history import Happening
 from commval_operator.model.records import UNTESTED
 from commval_operator.model.requirement import ANY_FIGURE, STANDARD, Strictness
 
 _Json = dict[str, Any]
+_COMMAND, _HEALTH = WorkloadType.COMMAND, WorkloadType.FABRIC_HEALTH
+_LONG_AGO = UNTESTED + timedelta.resolution
+"""A node's annotation stands in for a lost record only with a failure after UNTESTED."""
 
 
 def _record(old: _Json) -> _Json:
     marks, failures = old.get("marks", {}), old.get("failures", [])
     taken = {Mark.LABEL: "quarantined", Mark.TAINT: "tainted", Mark.CORDON: "cordoned"}
-    blamed = {
-        part for each in failures if not each.get("repeated") for part in each.get("parts", ())
-    }
-    parts = old.get("parts", [])
+    parts, happened = old.get("parts", []), {each["what"] for each in old.get("events", ())}
+    # A failure that has gone was cleared, unless a person waived it.
+    waived = "releasedAt" in old and Happening.CLEARED not in happened
+    cleared = {part["id"] for part in parts if part.get("failedAt") and not waived}
+    cleared -= {part for f in failures if not f.get("repeated") for part in f.get("parts", ())}
     times = [at for part in parts for at in part.get("failedAt", ())]
     times += [each.get("foundAt") for each in failures] + [old.get("releasedAt")]
     return old | {
@@ -30,10 +38,7 @@ def _record(old: _Json) -> _Json:
             for each in failures
         ],
         "hold": marks.get("hold"),
-        "parts": [
-            part | {"cleared": bool(part.get("failedAt")) and part["id"] not in blamed}
-            for part in parts
-        ],
+        "parts": [part | {"cleared": part["id"] in cleared} for part in parts],
     }
 
 
@@ -43,45 +48,49 @@ def _quarantine(old: _Json) -> _Json:
 
 def _failure(old: _Json) -> _Json:
     known, workloads = old.get("cases"), old.get("workloads", [])
-    # Without its cases, it may have shown in any, and link errors under any traffic.
-    if known is None and set(workloads) <= {WorkloadType.FABRIC_HEALTH} and not old.get("isSplit"):
+    # Link errors may have shown under any traffic.
+    if known is None and set(workloads) <= {_HEALTH} and not old.get("isSplit"):
         workloads = [*workloads, WorkloadType.ALLREDUCE]
-    cases = {name: (known or {}).get(name, {STANDARD: 1}) for name in workloads}
-    # A command's one case was a digest of its arguments.
-    cases |= {
-        name: {} for name in cases.keys() & {WorkloadType.COMMAND, WorkloadType.FABRIC_HEALTH}
-    }
     speeds = {name: {ANY_FIGURE: Strictness.FLOOR} for name in old.get("underFloor", ())}
     for name in old.get("tooSlow", ()):
         missed = [each for each in old.get("missed", ()) if each.startswith(f"{name}/")]
         speeds |= _figures({name: missed}, Strictness.FIGURE)
     requirement = {
-        "cases": cases,
+        "cases": _needed({name: (known or {}).get(name, {}) for name in workloads}),
         "speeds": speeds,
         "reach": "node" if old.get("nic") and old["scope"] == "gpu" else old["reach"],
         "wholeRack": old.get("isSplit", False),
         **{key: old[key] for key in old.keys() & {"burnInSeconds", "nic", "partners"}},
     }
-    return {"foundAt": UNTESTED.isoformat(), **old, "requirement": requirement}
+    return {"foundAt": _LONG_AGO.isoformat(), **old, "requirement": requirement}
+
+
+def _needed(cases: _Json) -> _Json:
+    """What must pass again. A failure without its cases may have shown in any standard one."""
+    # A command's one case was a digest, and a workload that never began was its own case.
+    own = {w: {case: n for case, n in cases[w].items() if case != w} for w in cases}
+    return {w: {} if w in (_COMMAND, _HEALTH) else own[w] or {STANDARD: 1} for w in own}
 
 
 def _result(old: _Json) -> _Json:
     if old.get("settled") and not old.get("provisional"):
         return old
     proof, proven = old.get("proof", {}), old.get("proven", [])
-    ran = proof.get("cases", {})
-    cases = {name: ran.get(name, {}) for name in (ran.keys() | proven if proof else ())}
-    cases |= {n: cases[n] | {STANDARD: 1} for n in cases.keys() & proof.get("standard", ()) & ran}
+    ran = {name: cases for name, cases in proof.get("cases", {}).items() if name != _COMMAND}
+    cases = {name: {} for name in proven if proof} | ran
+    cases |= {name: ran[name] | {STANDARD: 1} for name in ran.keys() & proof.get("standard", ())}
 
     def among(named: _Json) -> _Json:
-        return {w: {case: ran.get(w, {}).get(case, 0) for case in named[w]} for w in named}
+        return _needed({w: {case: ran.get(w, {}).get(case, 0) for case in named[w]} for w in named})
 
     speeds = _figures(old.get("floorJudged", {}), Strictness.FLOOR)
-    for name in old.get("speedJudged", ()):
+    for name in (judged := old.get("speedJudged", ())):
         speeds[name] = speeds.get(name, {}) | {ANY_FIGURE: Strictness.FIGURE}
-    large = any(each["sizeBytes"] >= 1 << 28 for each in old.get("headlines", ()))
-    unknown = {name: {STANDARD: 1} for name in old.get("workloads", ())}
-    coverage = {"startedAt": old["completedAt"]} | proof
+    large = {e["workload"] for e in old.get("headlines", ()) if e["sizeBytes"] >= LARGE_BYTES}
+    # Nothing tells whether a command used all the GPUs.
+    kinds = [WORKLOADS[WorkloadType(name)] for name in large & speeds.keys() - {_COMMAND}]
+    on_the_fabric = any(each.between_gpus and not each.needs_nics for each in kinds)
+    coverage = {"startedAt": old["completedAt"], "unattended": True} | proof
     coverage |= {
         "nodes": old.get("nodes", []),
         "reach": old.get("reach", "node"),
@@ -89,10 +98,10 @@ def _result(old: _Json) -> _Json:
         "allGpus": bool(proven),
         "cases": cases,
         "speeds": speeds,
-        "large": bool(large and speeds and old.get("thorough") and old.get("movedData", True)),
-        "failed": among(proof.get("failed", {})) if proof else unknown,
-        "missed": _figures(old.get("missed", {}), Strictness.FIGURE),
-        "heaviest": among(proof.get("largest", {})),
+        "large": on_the_fabric and old.get("thorough", False) and old.get("movedData", True),
+        "failed": among(proof.get("failed", dict.fromkeys(old.get("workloads", ()), ()))),
+        "missed": _figures(old.get("missed", dict.fromkeys(judged, ())), Strictness.FIGURE),
+        "heaviest": among(proof.get("largest", {WorkloadType.ALLREDUCE: ()})),
         "nics": {
             node: "+".join(nics).split("+")
             for node, nics in old.get("nicBandwidthGBps", {}).items()
@@ -101,9 +110,9 @@ def _result(old: _Json) -> _Json:
     return old | {"coverage": coverage}
 
 
-def _figures(named: dict[str, list[str]], strictness: Strictness) -> _Json:
+def _figures(named: _Json, strictness: Strictness) -> _Json:
     """A figure's name began with its workload's."""
-    own = {w: [each.partition("/")[2] for each in named[w] if w != "command"] for w in named}
+    own = {w: [each.partition("/")[2] for each in named[w] if w != _COMMAND] for w in named}
     return {workload: dict.fromkeys([ANY_FIGURE, *own[workload]], strictness) for workload in own}
 
 

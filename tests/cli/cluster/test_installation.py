@@ -3,7 +3,7 @@
 import pytest
 
 from commval.errors import InputError
-from commval_cli.cluster.installation import find_operator
+from commval_cli.cluster.installation import find_operator, serving_operator
 from commval_operator.kube.client import ApiError
 
 
@@ -32,14 +32,12 @@ class Deployments:
     ],
 )
 def test_the_namespace(client, asked, chosen):
-    operator = find_operator(client, asked)
-    operator.require()
-    assert operator.namespace == chosen
+    assert serving_operator(client, asked).namespace == chosen
 
 
 def test_of_two_operators_none_is_guessed():
     with pytest.raises(InputError, match="pass -n with one of a, b"):
-        find_operator(Deployments("a", "b"), None).require()
+        serving_operator(Deployments("a", "b"), None)
 
 
 def test_a_hold_needs_node_actions():

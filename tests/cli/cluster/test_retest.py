@@ -4,15 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from commval.api.spec import ValidationSpec
 from commval.errors import InputError
-from commval_cli.cluster.fleet_view import FleetView
-from commval_cli.cluster.installation import Operator
-from commval_cli.cluster.retest.planning import Retest, Source, needs_of
-from commval_cli.cluster.starting import given
-from commval_operator.model.snapshot import Fleet
+from commval_cli.cluster.installation import Operator, read_health
+from commval_cli.cluster.retest.planning import needs_of, plan_retest
 from lab.simulated_rack import Corrupts, DeadLinks, SlowGpu, SlowPair
-from tests.operator.builders import SETTINGS, after, node, rack
+from tests.operator.builders import node, rack
 from tests.operator.cluster import Cluster
 
 PAIRS, SUMS = {"type": "mnnvl-bandwidth"}, {"type": "allreduce", "sizes": ["1Gi"]}
@@ -20,19 +16,23 @@ A, B = (rack(name, 6, product="Lab") for name in "ab")
 
 
 def planned(cluster, name, *, busy=(), cited=True):
-    seen = cluster.snapshot()
-    view = FleetView(dict(seen.fleet.nodes), seen.records, [])
-    need = needs_of(view, name)[0]
-    found_by = cluster.validations[need.failures[0].validation]
-    source = Source("ns", found_by.spec if cited else ValidationSpec(), {})
-    fleet = Fleet(view.nodes, after(10**6), frozenset(busy))
-    return given(Retest(Operator("ns", SETTINGS, []), view, fleet, name, need, source).spec())
+    operator = Operator("ns", cluster.settings)
+    if not cited and cluster.api.get("commvalidations", "night"):
+        cluster.api.delete("commvalidations", "night")
+    for each in busy:
+        cluster.occupy(each)
+    try:
+        health = read_health(cluster.person, operator)
+        need = needs_of(health, name)[0]
+        return plan_retest(cluster.person, operator, health, name, need)["spec"]
+    finally:
+        for each in busy:
+            cluster.api.delete("pods", f"job-{each}", "team")
 
 
 def retest(cluster, name, **options):
     spec = planned(cluster, name, **options)
-    rest = {key: value for key, value in spec.items() if key != "computeDomain"}
-    status = cluster.validate("retest", **{"workloads": None} | rest)
+    status = cluster.validate("retest", **{"workloads": None} | spec)
     assert (status.phase, status.findings) == ("Passed", [])
     assert (cluster.failing, cluster.quarantined) == ([], [])
     return spec
@@ -67,8 +67,12 @@ def test_a_rack_s_bounds_neither_fail_a_few_healthy_trays_nor_leave_them_inconcl
     bounded = SUMS | {"thresholds": [{"size": "1Gi", "minBusBandwidthGBps": 100}]}
     own = {"gpu": "GB200", "workload": "allreduce", "size": "1Gi", "busBandwidthGBps": 100}
     spec = {"baselines": [own | {"ranks": 24, "source": "ours"}], "requireBaseline": True}
-    cluster.validate("night", bounded, fault=Corrupts(3), target={"expectedNodes": 6}, **spec)
-    assert retest(cluster, "a-00")["workloads"] == [{"type": "allreduce", "sizes": [1 << 30]}]
+    cluster.validate(
+        "night", bounded, PAIRS, fault=Corrupts(3), target={"expectedNodes": 6}, **spec
+    )
+    spec = retest(cluster, "a-00")
+    assert spec["workloads"][0] == {"type": "allreduce", "sizes": [1 << 30]}
+    assert spec.keys().isdisjoint({"baselines", "requireBaseline"})
 
 
 def test_a_burn_in_s_failure_gets_the_whole_burn_in():
@@ -82,7 +86,7 @@ def test_a_burn_in_s_failure_gets_the_whole_burn_in():
 def test_a_pair_needs_its_other_end_and_a_drained_tray_takes_part():
     cluster = Cluster(A)
     cluster.validate("night", PAIRS, fault=SlowPair(1, 22, 0.5))
-    cluster.nodes[0] = replace(A[0], cordoned=True)
+    cluster.put(replace(A[0], cordoned=True))
     with pytest.raises(InputError, match="together with a-05"):
         planned(cluster, "a-00", busy=["a-05"])
     retest(cluster, "a-00")
@@ -94,7 +98,7 @@ def test_a_rack_that_others_showed_slow_runs_whole_beside_a_sound_one():
     cluster.end("night", "a.1")
     cluster.end("night", "b.1", speed=1.5)
     assert retest(cluster, "a-03")["target"]["nodeNames"][0] == "a-03"
-    assert cluster.validations["retest"].status.coverage.tested_nodes == 12
+    assert cluster.validation("retest").status.coverage.tested_nodes == 12
 
 
 def test_a_stray_is_retested_once_it_is_back_in_its_clique():
@@ -102,14 +106,14 @@ def test_a_stray_is_retested_once_it_is_back_in_its_clique():
     cluster.validate("night", PAIRS, target={"rackLabel": "rack"})
     with pytest.raises(InputError, match="cannot be retested now"):
         planned(cluster, "a-00")
-    cluster.nodes = A
+    cluster.put(*A)
     retest(cluster, "a-00")
 
 
 @pytest.mark.parametrize(("group_by", "nodes"), [("node", 1), ("all", 4)])
 def test_a_node_without_a_clique_is_retested_on_the_path_that_failed(group_by, nodes):
     cluster = Cluster(rack("h", 6, clique=None, product="Lab"))
-    target = {"groupBy": group_by, "nodeNames": [each.name for each in cluster.nodes[:nodes]]}
+    target = {"groupBy": group_by, "nodeNames": [f"h-{n:02}" for n in range(nodes)]}
     cluster.validate("night", SUMS, fault=Corrupts(1), target=target)
     found = retest(cluster, "h-00")["target"]
     assert (found["groupBy"], len(found["nodeNames"])) == (group_by, nodes)
@@ -122,7 +126,7 @@ def test_a_node_without_a_clique_is_retested_on_the_path_that_failed(group_by, n
 def test_what_would_be_inconclusive_is_refused_before_it_starts(changes, busy, words):
     cluster = Cluster(A)
     cluster.validate("night", PAIRS, fault=Corrupts(3))
-    cluster.nodes[0] = replace(A[0], **changes)
+    cluster.put(replace(A[0], **changes))
     with pytest.raises(InputError, match=words):
         planned(cluster, "a-00", busy=busy)
 

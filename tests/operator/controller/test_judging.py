@@ -1,10 +1,7 @@
 """What the operator cannot read or judge never hides a fault and blames no tray."""
 
-from dataclasses import replace
-
 import pytest
 
-from commval.catalogue.plan import Plan
 from commval.evidence.framing import encode_evidence
 from commval.evidence.model import Evidence, Fault, XidEvent
 from commval.judge import Peers
@@ -28,27 +25,28 @@ H100_BASELINE = {
 }
 
 
-def binaries(cluster, key):
-    return [
-        item["binaryData"]
-        for item in cluster.config_maps.values()
-        if key in item.get("binaryData", {})
-    ]
+def holding(cluster, key):
+    """The ConfigMaps that have this key."""
+    items = cluster.api.list("configmaps")
+    return [each for each in items if key in each.get("binaryData", {}) | each.get("data", {})]
+
+
+def damage(cluster, key, place=0):
+    name = holding(cluster, key)[place]["metadata"]["name"]
+    cluster.api.patch("configmaps", name, {"binaryData": {key: "AAAA"}})
 
 
 def with_ended_launcher(cluster, fault):
     cluster.start("v", PAIRS)
-    (binary,) = binaries(cluster, stored.PLAN_KEY)
-    plan = stored.from_binary(Plan, binary[stored.PLAN_KEY])
-    cluster.logs["v-a.1"] = log_of(plan, fault)
-    return binary
+    cluster.exit("v", "a.1", log_of(cluster.plan("v", "a.1"), fault))
 
 
 def test_a_damaged_plan_is_a_setup_error():
     cluster = Cluster(rack("a"))
-    with_ended_launcher(cluster, SlowGpu(5))[stored.PLAN_KEY] = "AAAA"
+    with_ended_launcher(cluster, SlowGpu(5))
+    damage(cluster, stored.PLAN_KEY)
     cluster.operate()
-    status = cluster.validations["v"].status
+    status = cluster.validation("v").status
     assert (status.phase, cluster.quarantined) == ("Inconclusive", [])
     assert "The plan in ConfigMap" in status.message
 
@@ -60,9 +58,9 @@ def test_a_fault_of_ours_stores_nothing_and_the_log_is_judged_at_the_next_try(mo
         patch.setattr(judging, "judge_input", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             cluster.operate()
-    assert binaries(cluster, stored.REPORT_KEY) == []
+    assert holding(cluster, stored.REPORT_KEY) == []
     cluster.operate()
-    assert (cluster.validations["v"].status.phase, cluster.quarantined) == ("Failed", ["a-01"])
+    assert (cluster.validation("v").status.phase, cluster.quarantined) == ("Failed", ["a-01"])
 
 
 def reported(cluster, group):
@@ -70,9 +68,7 @@ def reported(cluster, group):
 
 
 def result_of(cluster, group):
-    texts = (item["data"].get(stored.RESULT_KEY) for item in cluster.config_maps.values())
-    results = (stored.from_text(stored.Result, text) for text in texts if text)
-    return next(each for each in results if each.group == group)
+    return cluster.validation("v").groups[group].result
 
 
 def two_racks():
@@ -95,12 +91,12 @@ def test_a_rack_that_cannot_be_compared_keeps_its_failures_and_loses_its_pass(
     cluster.start("v", *([PAIRS] if faults else []), SUMS, NVLS)
     cluster.end("v", "a.1", *faults, speed=speed)
     if trouble == "damage":
-        binaries(cluster, stored.REPORT_KEY)[0][stored.REPORT_KEY] = "AAAA"
+        damage(cluster, stored.REPORT_KEY)
     else:
         monkeypatch.setattr(Peers, "judge", lambda *_: 1 / 0)
     cluster.end("v", "b.1")
     shown = reported(cluster, "a.1")
-    assert (cluster.validations["v"].status.phase, shown.verdict) == (phase, phase)
+    assert (cluster.validation("v").status.phase, shown.verdict) == (phase, phase)
     assert cluster.failing == cluster.quarantined == failing
     assert [node for node in cluster.passed if node.startswith("a-")] == []
     if trouble == "damage":
@@ -110,8 +106,9 @@ def test_a_rack_that_cannot_be_compared_keeps_its_failures_and_loses_its_pass(
 def test_a_rack_that_keeps_up_has_the_others_figure_in_its_stored_report():
     cluster = two_racks()
     assert cluster.validate("v", SUMS).phase == "Passed"
-    for binary in binaries(cluster, stored.REPORT_KEY):
-        report = stored.from_binary(stored.StoredReport, binary[stored.REPORT_KEY]).report
+    for item in holding(cluster, stored.REPORT_KEY):
+        packed = item["binaryData"][stored.REPORT_KEY]
+        report = stored.from_binary(stored.StoredReport, packed).report
         assert "the fastest of 2 groups" in report.workloads[-1].measurements[-1].judged_by
     assert len(cluster.passed) == 10
 
@@ -131,10 +128,10 @@ def test_a_drill_whose_report_is_damaged_is_still_shown_as_a_drill():
     cluster = Cluster(rack("a"))
     cluster.start("v", PAIRS)
     cluster.end("v", "a.1", SlowGpu(5))
-    (item,) = (each for each in cluster.config_maps.values() if stored.RESULT_KEY in each["data"])
-    result = stored.from_text(stored.Result, item["data"][stored.RESULT_KEY])
-    item["data"][stored.RESULT_KEY] = stored.to_text(result.model_copy(update={"drill": True}))
-    item["binaryData"][stored.REPORT_KEY] = "AAAA"
+    group = cluster.validation("v").groups["a.1"]
+    drill = stored.to_text(group.result.model_copy(update={"drill": True}))
+    cluster.api.patch("configmaps", group.object_name, {"data": {stored.RESULT_KEY: drill}})
+    damage(cluster, stored.REPORT_KEY)
     shown = reported(cluster, "a.1")
     assert (shown.verdict, shown.drill) == ("Failed", True)
 
@@ -163,10 +160,10 @@ def test_a_slow_part_that_gains_a_workload_by_comparison_is_no_news_and_is_shown
 def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     cluster = two_racks()
     cluster.start("v", SUMS | {"sizes": ["512Mi", "1Gi"]})
-    evidence = evidence_of(plan_in(cluster), speed=0.75)
+    evidence = evidence_of(cluster.plan("v", "a.1"), speed=0.75)
     (sums,) = (each for each in evidence.workloads if each.type == "allreduce")
     del sums.cases[0]
-    cluster.logs["v-a.1"] = encode_evidence(evidence)
+    cluster.exit("v", "a.1", encode_evidence(evidence))
     cluster.operate()
 
     def verdicts():
@@ -176,10 +173,6 @@ def test_a_slow_workload_with_an_untested_case_fails_by_comparison():
     assert verdicts() == ["Inconclusive"]
     cluster.end("v", "b.1")
     assert verdicts() == ["Failed"]
-
-
-def plan_in(cluster):
-    return stored.from_binary(Plan, binaries(cluster, stored.PLAN_KEY)[0][stored.PLAN_KEY])
 
 
 SECRET = "s3cr3t-registry-token"
@@ -200,9 +193,9 @@ SAID = f"ERROR: ld.so: object '{SECRET}' cannot be preloaded"
 def test_a_value_of_env_reaches_neither_the_report_nor_the_status(log):
     cluster = Cluster(rack("a"))
     cluster.start("v", PAIRS, env=[{"name": "TOKEN", "value": SECRET}])
-    cluster.logs["v-a.1"] = log
+    cluster.exit("v", "a.1", log)
     cluster.operate()
-    report, status = reported(cluster, "a.1"), cluster.validations["v"].status
+    report, status = reported(cluster, "a.1"), cluster.validation("v").status
     assert status.phase == "Inconclusive"
     assert "${TOKEN}" in report.findings[0].log_excerpt
     for shown in (report, status, result_of(cluster, "a.1")):
@@ -219,15 +212,14 @@ def test_hiding_a_value_of_env_changes_no_verdict(value):
 def test_a_gpu_fault_quarantines_its_node_until_a_retest_passes():
     cluster = Cluster(rack("a"))
     cluster.start("v", PAIRS)
-    evidence = evidence_of(plan_in(cluster))
+    evidence = evidence_of(cluster.plan("v", "a.1"))
     evidence.health_after[5].xids.append(XidEvent(xid=48))
-    cluster.logs["v-a.1"] = encode_evidence(evidence)
+    cluster.exit("v", "a.1", encode_evidence(evidence))
     cluster.operate()
-    status = cluster.validations["v"].status
+    status = cluster.validation("v").status
     assert (status.phase, status.suspects) == ("Failed", "a-01 GPU 1")
     assert cluster.failing == cluster.quarantined == ["a-01"]
-    seen = cluster.snapshot()
-    ((labels, _),) = scrape(replace(seen, nodes=seen.fleet.nodes))["commval_suspect"]
+    ((labels, _),) = scrape(cluster.snapshot())["commval_suspect"]
     assert (labels["node"], labels["kind"]) == ("a-01", "GpuFault")
     cluster.validate("retest", PAIRS)
     assert cluster.failing == cluster.quarantined == []
@@ -245,4 +237,4 @@ def test_a_workload_with_no_applicable_case_is_never_shown_as_passed(workloads, 
     assert status.phase == phase
     assert "mnnvl-bandwidth" not in shown
     assert passed in (shown, None)
-    assert bool(cluster.passed) == (phase == "Passed")
+    assert cluster.passed == {}  # Neither tray ran across its clique.

@@ -18,6 +18,7 @@ from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
+    by_name,
     rack,
     result,
     run,
@@ -58,9 +59,10 @@ def test_a_record_that_is_always_refused_does_not_keep_the_turn(seconds, code, s
     retry = RetryState(do.CommitResult, "refused", code, after(-seconds))
     state = {"run": run(NAMES), "version": "1", "result": result(nodes=NAMES), "retry": retry}
     stuck = with_group(validation(TRAYS, age=9999), "a.1", **state)
-    (step,) = (each for each in reconcile(snapshot(TRAYS, stuck)).steps if each.group)
+    seen = snapshot(TRAYS, stuck, nodes=by_name(TRAYS))
+    (step,) = (each for each in reconcile(seen).steps if each.group)
     client = client_with()
-    client.ensure.side_effect = ApiError(code, "exceeded quota")
+    client.create.side_effect = ApiError(code, "exceeded quota")
     executor = StepExecutor(step, client, SETTINGS, lambda: NOW)
     if not settled:
         with pytest.raises(ApiError):

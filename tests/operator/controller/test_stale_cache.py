@@ -2,11 +2,9 @@
 
 import copy
 import itertools
-from dataclasses import replace
 
 import pytest
 
-from commval.api.status import ValidationStatus
 from commval_operator.controller.execute import StepExecutor
 from commval_operator.controller.loop import Controller
 from commval_operator.controller.observe import RESYNC, NamespaceObserver
@@ -17,8 +15,10 @@ from commval_operator.kube.parsing import parse_job, parse_pod
 from commval_operator.model import actions as do
 from commval_operator.model import names
 from commval_operator.model.snapshot import Children, Group
-from tests.operator.builders import NOW, SETTINGS, rack, result, run, validation
+from tests.operator.builders import NOW, SETTINGS, rack, run, validation
+from tests.operator.site import QUICK, Site
 
+TRAYS = {"target": {"expectedNodes": 3}}
 RUNNING, ENDED = {"running": {}}, {"terminated": {"exitCode": 0}}
 
 
@@ -151,28 +151,26 @@ def test_a_launcher_that_ended_is_not_judged_before_a_lost_worker_is_seen(server
     assert not observer.confirms(group)
 
 
-def test_nothing_is_decided_until_what_a_step_wrote_has_been_read(server):
-    observer, owner = NamespaceObserver(server, "ns", SETTINGS, NOW), validation(rack("a"))
+def test_nothing_is_decided_until_a_write_without_a_reply_has_been_read(server):
+    observer = NamespaceObserver(server, "ns", SETTINGS, NOW)
     observer.refresh(lambda: NOW)
     server.down = True
     observer.refresh(lambda: NOW)
-    group = replace(owner.groups["a.1"], result=result())
-    observer.read_back(do.Step((do.EndRun(),), owner, group))
+    observer.read_back(kinds.CONFIG_MAPS, "run", None)
     for _ in range(2):
         with pytest.raises(ApiError):
             observer.refresh(lambda: NOW)
 
 
-def test_a_steps_writes_are_in_the_next_snapshot_although_the_watch_is_silent(server):
-    observer = NamespaceObserver(server, "ns", SETTINGS, NOW)
-    server.put(kinds.VALIDATIONS, "v")
-    observer.refresh(lambda: NOW)
-    (owner,) = observer.validations(NOW, {}, {})
-    server.put(kinds.VALIDATIONS, "v", status={"phase": "Running"})
-    observer.read_back(do.Step((do.WriteStatus(ValidationStatus()),), owner))
-    assert [each.status.phase for each in observer.validations(NOW, {}, {})] == ["Running"]
+def test_a_steps_writes_are_in_the_next_snapshot_although_the_watch_is_silent():
+    site = Site()
+    site.apply("CommValidation", "v", QUICK | TRAYS)
+    site.api.watchers.clear()
+    site.operate()
+    (seen,) = site.operator.snapshot.validations
+    assert (seen.status.phase, seen.groups["a.1"].run.launched) == ("Running", True)
 
-    server.put(kinds.VALIDATIONS, "unannounced")
-    for now, seen in ((NOW + RESYNC / 2, 1), (NOW + RESYNC, 2)):
-        observer.refresh(lambda now=now: now)
-        assert len(observer.validations(now, {}, {})) == seen
+    site.api.create("commvalidationschedules", {"metadata": {"name": "s", "namespace": "ns"}})
+    for expected in (0, 1):
+        site.now += RESYNC / 2
+        assert len(site.operator._observe().schedules) == expected

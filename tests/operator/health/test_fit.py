@@ -27,7 +27,7 @@ def table(hosts, gpus):
     rest = [line for line in lines[first:] if line.startswith("#") and " Rank " not in line]
     end = next(n for n, line in enumerate(rest) if "Out of bounds" in line)
     listed = [
-        f"#  Rank {rank:2} Group  0 Pid 1{rank} on {host} device {gpu:2} [00{gpu}8:01:00] NVIDIA GB200"
+        f"#  Rank {rank:2} Group  0 Pid 1{rank} on {host} device {gpu:2} [00{gpu}8:01:00] GB200"
         for rank, (host, gpu) in enumerate(devices)
     ]
     row = f"  {size} {size // 4} float sum -1 {half} {half}"

@@ -143,9 +143,9 @@ def test_lint_and_the_operator_refuse_alike():
     resource = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidation", "spec": spec}
     linted = commval("lint", "-", stdin=json.dumps(resource | {"metadata": {"name": "v"}}))
     cluster = Cluster(rack("a"))
-    cluster.start("v", PAIRS, **spec)
+    cluster.apply("CommValidation", "v", spec | {"workloads": [PAIRS]})
     cluster.operate()
-    status = cluster.validations["v"].status
+    status = cluster.validation("v").status
     assert (linted.returncode, status.phase, status.findings[0].kind) == (
         2,
         "Inconclusive",

@@ -4,24 +4,25 @@ import base64
 import json
 import random
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from commval import limits
 from commval.catalogue.plan import Plan
 from commval.judge import judge_group
-from commval_operator.kube.storage import GroupStore, parse_config_map, store_records
+from commval_operator.kube.storage import GroupStore, parse_config_map, write_records
 from commval_operator.model import stored
 from commval_operator.model.names import record_name
+from commval_operator.model.records import NodeRecord, Quarantine
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import (
     NOW,
+    health_of,
     rack,
     validation,
 )
-from tests.operator.cluster import Cluster
+from tests.operator.memory_api import MemoryApi, MemoryClient
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_version_1_still_opens(v1):
     assert report.report.findings[0].kind == "LinkDown"
     records = parse_config_map(v1["record"]).nodes
     assert (records["r-00"].last_pass, records["r-01"].failures[0].kind) == (NOW, "LinkDown")
-    assert stored.from_text(stored.Quarantine, v1["quarantine"]).tainted
+    assert stored.from_text(Quarantine, v1["quarantine"]).tainted
 
 
 def test_a_field_from_a_later_release_is_ignored(v1):
@@ -50,14 +51,16 @@ def test_a_field_from_a_later_release_is_ignored(v1):
     assert parse_config_map(v1["judged"]).result.verdict == "Failed"
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 2}'])
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"version": 1}', '{"version": 3}'])
 def test_damage_never_passes_and_spoils_nothing_else(v1, text):
     v1["judged"]["data"][stored.RESULT_KEY] = v1["running"]["data"][stored.RUN_KEY] = text
     v1["record"]["data"]["r-00"] = text
     v1["roster"]["binaryData"][stored.ROSTER_KEY] = base64.b64encode(text.encode()).decode()
     assert parse_config_map(v1["judged"]).result.verdict == "Inconclusive"
     assert parse_config_map(v1["running"]).run.stopping_since
-    assert list(parse_config_map(v1["record"]).nodes) == ["r-01"]
+    damaged, other = map(parse_config_map(v1["record"]).nodes.get, ["r-00", "r-01"])
+    assert (damaged.unreadable, damaged.is_sound) == (text, False)
+    assert (other.unreadable, len(other.failures)) == (None, 1)
     assert parse_config_map(v1["roster"]) is None
 
 
@@ -67,13 +70,13 @@ def judged(*faults):
 
 
 def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
-    report, owner, client = judged(SlowGpu(5)), validation(rack("a")), Cluster([])
+    report, owner, api = judged(SlowGpu(5)), validation(rack("a")), MemoryApi(lambda: NOW)
     chance = random.Random(0)
     report.workloads[1].measurements[0].rank_times_us = [chance.random() for _ in range(150_000)]
-    GroupStore(client, owner.meta, owner.groups["a.1"]).save_result(
+    GroupStore(MemoryClient(api), owner.meta, owner.groups["a.1"]).save_result(
         summarise(report, None, NOW), report
     )
-    (config_map,) = client.config_maps.values()
+    (config_map,) = api.list("configmaps")
     encoded = config_map["binaryData"][stored.REPORT_KEY]
     kept = stored.from_binary(stored.StoredReport, encoded).report
     assert len(base64.b64decode(encoded)) <= limits.STORED_REPORT_BYTES
@@ -82,14 +85,10 @@ def test_a_report_over_the_limit_is_cut_to_fit_and_keeps_its_findings():
 
 
 def test_a_record_is_written_to_the_config_map_of_its_own_group():
-    written = []
-    client = SimpleNamespace(ensure=lambda _, body: written.append(body) or True)
-    records = {
-        name: stored.NodeRecord(group=group, backend="cuda", tested_at=NOW)
-        for name, group in (("a-0", "a"), ("b-0", "b"), ("a-1", "a"))
-    }
-    store_records(client, "ns", records)
-    assert {body["metadata"]["name"]: list(body["data"]) for body in written} == {
+    api = MemoryApi(lambda: NOW)
+    entries = {name: NodeRecord(group=name[0]) for name in ("a-0", "b-0", "a-1")}
+    write_records(MemoryClient(api), health_of().writes(entries))
+    assert {each["metadata"]["name"]: list(each["data"]) for each in api.list("configmaps")} == {
         record_name("a"): ["a-0", "a-1"],
         record_name("b"): ["b-0"],
     }

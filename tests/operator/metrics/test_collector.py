@@ -10,8 +10,6 @@ from commval.api.status import ValidationStatus
 from commval.judge import judge_group
 from commval_operator.controller.loop import Controller
 from commval_operator.metrics.collector import serve_metrics
-from commval_operator.model.snapshot import Record
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.results.summary import summarise
 from lab.simulated_rack import PAIR_GBPS, Noise, SlowGpu, rack_evidence, rack_plan
 from tests.operator.builders import (
@@ -20,9 +18,9 @@ from tests.operator.builders import (
     after,
     by_name,
     finding,
-    meta,
     node,
     rack,
+    records_after,
     result,
     run,
     scrape,
@@ -97,7 +95,8 @@ def test_a_run_that_could_store_nothing_is_exported_as_inconclusive(has_roster, 
 
 
 def record_of(outcome, *earlier, name="r"):
-    return Record("ns", name, "1", updated_records(outcome, meta(), NodeHealthIndex(earlier)))
+    (record,) = records_after(outcome, records=earlier, nodes=NODES.values())
+    return replace(record, name=name)
 
 
 @pytest.mark.parametrize("moved", [False, True])
@@ -116,14 +115,12 @@ def test_a_failure_of_the_whole_rack_is_one_alert_and_no_suspect():
     assert [value for _, value in series["commval_node_passed"]] == [0, 0]
     assert series["commval_suspect"] == []
     ((labels, _),) = series["commval_failure_info"]
-    assert (labels["group"], labels["node"], labels["report"]) == ("rack", "", "v")
+    assert (labels["group"], labels["node"], labels["report"]) == ("rack", "", "v0")
 
 
-def test_a_node_whose_only_pass_was_taken_back_is_not_shown_as_passed():
-    provisional = record_of(result(provisional=True))
-    doubted = result(verdict="Inconclusive", thorough=False, compared=True)
-    assert len(scrape(snapshot([], nodes=NODES, records=[provisional]))["commval_node_passed"]) == 2
-    series = scrape(snapshot([], nodes=NODES, records=[record_of(doubted, provisional)]))
+@pytest.mark.parametrize("fields", [{"provisional": True}, {"compared": True, "large": False}])
+def test_a_pass_that_awaits_comparison_or_is_taken_back_by_it_is_not_shown(fields):
+    series = scrape(snapshot([], nodes=NODES, records=[record_of(result(**fields))]))
     assert series["commval_node_passed"] == series["commval_node_last_pass_timestamp_seconds"] == []
 
 

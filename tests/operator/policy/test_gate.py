@@ -11,14 +11,13 @@ from commval.report.model import FindingKind
 from commval_operator.model import actions as do
 from commval_operator.model.holds import Hold, Machine
 from commval_operator.model.snapshot import Fleet, Gate, Node, Record, Validation
-from commval_operator.model.stored import Proof
+from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from tests.operator.builders import (
-    BANDWIDTH,
     SETTINGS,
     after,
     by_name,
+    committed,
     finding,
     marked,
     meta,
@@ -26,6 +25,7 @@ from tests.operator.builders import (
     rack,
     result,
     snapshot,
+    written,
 )
 
 MACHINE = Machine(uid="1", system_uuid="1", gpus="4 GB200", driver="1", boot_id="1")
@@ -40,7 +40,7 @@ class World:
         self.nodes = by_name(replace(each, machine=MACHINE) for each in nodes or rack("a"))
         self.gates = {"gate": Gate(meta("gate"), parse_gate_spec(spec), GateStatus())}
         self.settings, self.seconds, self.busy, self.fleet = settings, 0, set(), None
-        self.validations, self.records, self.writes, self.listings = [], {}, 0, 0
+        self.validations, self.records, self.writes, self.listings = [], [], 0, 0
         self.wait(1)
 
     def wait(self, seconds):
@@ -57,7 +57,7 @@ class World:
         assert decision.errors == []
 
     def steps(self, decision):
-        return [step for step in decision.steps if isinstance(step.owner, Gate | Node)]
+        return [step for step in decision.steps if isinstance(step.owner, Gate | Node | Record)]
 
     def snapshot(self):
         return snapshot(
@@ -68,7 +68,7 @@ class World:
             gates=list(self.gates.values()),
             nodes=dict(self.nodes),
             fleet=self.fleet,
-            records=[Record("ns", "record", "1", dict(self.records))],
+            records=self.records,
         )
 
     def apply(self, action, owner):
@@ -80,6 +80,8 @@ class World:
             case do.WriteLedger(entries):
                 ledger = {name: each for name, each in (owner.ledger | entries).items() if each}
                 self.edit(owner.meta.name, ledger=ledger)
+            case do.WriteRecords(writes):
+                self.records = written(self.records, writes)
             case do.WriteStatus(status):
                 self.edit(owner.meta.name, status=status)
             case do.CreateGated(name, spec):
@@ -111,10 +113,10 @@ class World:
 
     def end(self, *findings, place=-1, seen=True, **fields):
         run = self.validations[place]
-        proof = Proof(gate=run.gate, unattended=True, started_at=run.meta.created_at)
-        fields = {"speed_judged": [BANDWIDTH], "proof": proof} | fields
+        own = {"gate": run.gate, "unattended": True, "started_at": run.meta.created_at}
+        fields = own | {"reach": "clique"} | fields
         ended = result(*findings, nodes=run.spec.target.node_names, at=self.seconds, **fields)
-        self.records |= updated_records(ended, run.meta, NodeHealthIndex(self.snapshot().records))
+        self.apply(committed(ended, FleetHealth.in_snapshot(self.snapshot()), run.meta.name), run)
         status = ValidationStatus(phase=ended.verdict, message="It ended")
         self.validations[place] = replace(run, status=status)
         if seen:
@@ -295,11 +297,12 @@ def test_waiting_for_a_job_writes_nothing_and_ends_within_a_window(busy, says):
     ("findings", "fields", "says"),
     [
         ([], {}, None),
-        ([], {"speed_judged": [], "floor_judged": {BANDWIDTH: ["figure"]}}, None),
-        ([], {"speed_judged": []}, "only a pass on GPUs whose speed was judged"),
-        ([], {"proven": []}, "only a pass on GPUs"),
-        ([], {"provisional": True}, "only a pass on GPUs"),
-        ([], {"proof": Proof(started_at=after(999))}, "only a pass on GPUs"),
+        ([], {"large": False}, "with its speed judged"),
+        ([], {"all_gpus": False}, "on all its GPUs"),
+        ([], {"reach": "node"}, "across its clique"),
+        ([], {"provisional": True}, "passed, but it is held"),
+        ([], {"gate": None}, "passed, but it is held"),
+        ([], {"started_at": after(0)}, "passed, but it is held"),
         ([finding(kind=FindingKind.SETUP_ERROR)], {}, "was Inconclusive: It ended. Next try at"),
         ([finding("a-01")], {}, "was Failed"),
         ([finding("a-00")], {}, "LowBandwidth stands"),

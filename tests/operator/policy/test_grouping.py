@@ -1,19 +1,29 @@
 """From a target and the nodes to the groups, and who is missing from them."""
 
+import re
 from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from commval.hosts import expand_all
 from commval.loading.loader import parse_spec
-from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Record
-from commval_operator.model.stored import Quarantine
+from commval_operator.model.records import Quarantine
+from commval_operator.model.snapshot import ClusterCapabilities, Fleet
 from commval_operator.model.taints import Taint
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.node_selection import select_nodes
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
-from tests.operator.builders import NOW, by_name, finding, meta, node, rack, result
+from tests.operator.builders import (
+    NOW,
+    by_name,
+    finding,
+    health_of,
+    node,
+    rack,
+    records_after,
+    result,
+)
 
 RACKS = {"rackLabel": "rack"}
 
@@ -23,7 +33,13 @@ def selections(nodes, target=None, *, busy=(), taken=(), records=(), later=None,
     fleet = Fleet(by_name(later or nodes), NOW, frozenset(busy))
     return {
         group.name: select_nodes(
-            parsed, group, fleet, ClusterCapabilities(), NodeHealthIndex(records), taken, NOW
+            parsed,
+            group,
+            fleet,
+            ClusterCapabilities(),
+            health_of(records, fleet.nodes.values()),
+            taken,
+            NOW,
         )
         for group in form_groups(parsed, by_name(nodes))
     }
@@ -38,7 +54,8 @@ def outline(*arguments, **options):
 
 
 def record_of(outcome):
-    return Record("ns", "record", "1", updated_records(outcome, meta(), NodeHealthIndex([])))
+    (record,) = records_after(outcome)
+    return record
 
 
 LOST = node("lost", clique=None, rack="a")
@@ -221,12 +238,14 @@ def test_a_tray_that_left_the_cluster_is_named_from_the_record():
     assert "last tested here: a-17" in missing.message
 
 
-@pytest.mark.parametrize(("strays", "suspects"), [(1, ["b-00"]), (8, [])])
-def test_a_split_rack_names_only_a_clear_minority(strays, suspects):
+@pytest.mark.parametrize(
+    ("strays", "suspects", "said"), [(1, ["b-00"], "b-00"), (8, [], "b-[00-07]")]
+)
+def test_a_split_rack_names_only_a_clear_minority(strays, suspects, said):
     nodes = rack("a", 18 - strays) + rack("b", strays, rack="a")
     (split,) = selections(nodes, RACKS)["a"].findings
     assert [suspect.node for suspect in split.suspects] == suspects
-    assert "b-00" in split.message
+    assert said in split.message
 
 
 @pytest.mark.parametrize(("busy", "expected"), [(0, (18,)), (16, (2,)), (17, (0,)), (18, (0,))])
@@ -297,4 +316,5 @@ def test_every_selected_node_runs_once_or_is_accounted_for(traits, target):
     running = [name for group in groups if group.run for name in group.run.nodes]
     said = " ".join(f"{f.message} {f.suspects}" for group in groups for f in group.findings)
     assert len(running) == len(set(running))
-    assert all(each.name in running or each.name in said for each in nodes)
+    named = expand_all(re.findall(r"\bn(?:\d+|\[.*?\])", said))
+    assert {each.name for each in nodes} <= {*running, *named}

@@ -8,13 +8,11 @@ from commval.api.gate import GateSpec
 from commval.loading.loader import Resource
 from commval_cli.cluster.doctor import examine
 from commval_cli.cluster.fleet_status import node_status
-from commval_cli.cluster.fleet_view import FleetView
 from commval_cli.cluster.preview import preview
 from commval_operator.kube import kinds
 from commval_operator.model import names
-from commval_operator.model.snapshot import NEVER
 from commval_operator.policy.racks import is_tray
-from tests.operator.builders import by_name, node, rack
+from tests.operator.builders import health_of, node, rack
 from tests.operator.policy.test_grouping import outline, selections
 
 SETTING = "gpuCliqueLabelEnabled"
@@ -58,17 +56,17 @@ def test_the_finding_suspects_only_a_tray_that_stands_out(nodes, stands_out, tar
 
 
 @each_cluster
-def test_doctor_and_status_say_the_same(nodes, stands_out):
+def test_doctor_says_the_same_and_status_points_to_it(nodes, stands_out):
     answers = dict(examine(client_of(nodes), "ns"))
     assert answers["clique labels"].health != "ok"
     assert (SETTING in answers["clique labels"].remedy) != stands_out
     assert (answers["product labels"].health == "ok") == bool(nodes[-1].product)
-    first, *rest = node_status(FleetView(by_name(nodes), [], []), "x-00", NEVER).needs
+    (need,) = node_status(health_of(nodes=nodes), "x-00").needs
     if nodes[-1].product == "H100":
-        assert (first.startswith("a pass"), rest) == (True, [])
+        assert "commval start --node x-00" in need
     else:
-        assert names.CLIQUE_LABEL in first
-        assert (SETTING in first) != stands_out
+        assert names.CLIQUE_LABEL in need
+        assert "commval doctor" in need
 
 
 @pytest.mark.parametrize(
@@ -96,4 +94,4 @@ def test_the_plan_of_a_gate_names_both_labels():
     plan = preview(client_of(rack("x", clique=None, **A4X)), resource, "ns")
     ((finding,),) = (group.findings for group in plan.groups)
     assert SETTING in finding.next_step
-    assert any(names.PRODUCT_LABEL in each and "x-00" in each for each in plan.warnings)
+    assert any(names.PRODUCT_LABEL in each and "x-[00-17]" in each for each in plan.warnings)

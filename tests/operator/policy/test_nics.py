@@ -16,8 +16,7 @@ from commval_operator.model.taints import Taint
 from commval_operator.network.presets import presets
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.node_selection import select_nodes
-from commval_operator.policy.results.records import NodeHealthIndex
-from tests.operator.builders import NOW, SETTINGS, by_name, meta, node
+from tests.operator.builders import NOW, SETTINGS, by_name, health_of, meta, node
 from tests.operator.networks import (
     ATTACHMENTS,
     CLASSES,
@@ -48,7 +47,7 @@ def select(platform, *others, attachments=ATTACHMENTS, **given):
     classes = frozenset([*CLASSES, platform.device_class])
     offered = ClusterCapabilities(device_classes=classes, attachments=tuple(attachments.items()))
     (group,) = form_groups(spec, nodes)
-    return spec, select_nodes(spec, group, Fleet(nodes, NOW), offered, NodeHealthIndex([]), (), NOW)
+    return spec, select_nodes(spec, group, Fleet(nodes, NOW), offered, health_of(), (), NOW)
 
 
 def pods(platform, **given):

@@ -14,20 +14,21 @@ from commval.report.model import Suspect
 from commval_operator.kube.manifests import mpi_job, plan_for
 from commval_operator.model import actions as do
 from commval_operator.model import names
-from commval_operator.model.snapshot import Children, Domain, Group, Job, Record, RetryState
+from commval_operator.model.snapshot import Children, Domain, Group, Job, RetryState
 from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
 from commval_operator.policy.runs.progress import follow
 from commval_operator.policy.runs.teardown import tear_down
 from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
+    by_name,
     finding,
     launcher,
     meta,
     rack,
+    records_after,
     result,
     run,
     snapshot,
@@ -206,25 +207,22 @@ def test_a_split_rack_that_is_too_busy_to_test_still_enters_the_record():
     halves = rack("a", 9) + rack("b", 9, rack="a")
     nightly = validation(halves, target={"rackLabel": "rack", "onlyIdle": True})
     ((_, abort),) = asked(do.Abort, halves, nightly, busy=[tray.name for tray in halves])
-    split = result(*map(FindingSummary.of, abort.findings), nodes=[], thorough=False)
-    ((_, commit),) = asked(do.CommitResult, halves, with_group(nightly, "a", result=split))
-    failures = {node: record.failures[0].kind for node, record in commit.records.items()}
+    split = result(*map(FindingSummary.of, abort.findings), nodes=[], group="a", coverage=None)
+    ((_, commit),) = asked(
+        do.CommitResult, halves, with_group(nightly, "a", result=split), nodes=by_name(halves)
+    )
+    (write,) = commit.writes
+    failures = {node: entry.failures[0].kind for node, entry in write.entries.items()}
     assert failures == dict.fromkeys(A[:9], "FabricUnhealthy")
 
 
 def test_only_idle_goes_stalest_first():
     nodes = NODES + rack("c")
-    records = [
-        Record(
-            "ns",
-            name,
-            "1",
-            updated_records(
-                result(nodes=[t.name for t in rack(name)], at=at), meta(), NodeHealthIndex([])
-            ),
-        )
+    passes = (
+        result(nodes=[tray.name for tray in rack(name)], group=name, at=at)
         for name, at in (("a", -10), ("b", -20))
-    ]
+    )
+    records = records_after(*passes)
     fresh = replace(validation(nodes, target={"onlyIdle": True}), roster=None, groups={})
     ((_, stored),) = asked(do.StoreRoster, nodes, fresh, records=records)
     assert [group.name for group in stored.roster.groups] == ["c.1", "b.1", "a.1"]
@@ -286,13 +284,13 @@ def test_any_names_give_valid_names_for_children(validation_name, group):
 
 
 @pytest.mark.parametrize(("acting", "expected"), [(False, ["late"]), (True, [])])
-def test_two_results_never_write_one_node_s_record_at_once(acting, expected):
-    unsettled = {"result": result(nodes=A, compared=True), "version": "1"}
+def test_two_failures_are_never_committed_at_once(acting, expected):
+    """Both could take the last place under a cap."""
+    unsettled = {"result": result(finding("a-00"), nodes=A, compared=True), "version": "1"}
     late = with_group(validation(rack("a"), "late", age=9), "a.1", acting=acting, **unsettled)
     other = with_group(validation(rack("a")), "a.1", **unsettled)
-    assert [
-        step.owner.meta.name for step, _ in asked(do.CommitResult, NODES, late, other)
-    ] == expected
+    commits = asked(do.CommitResult, NODES, late, other, nodes=by_name(NODES))
+    assert [step.owner.meta.name for step, _ in commits] == expected
     assert not any(w.status.phase.is_final for _, w in asked(do.WriteStatus, NODES, late, other))
 
 
@@ -307,10 +305,10 @@ def test_two_results_never_write_one_node_s_record_at_once(acting, expected):
 )
 def test_a_rack_whose_nodes_were_all_deleted_is_named(target, days, told):
     tested = result(nodes=A, at=-days * 86400)
-    records = [Record("ns", "a", "1", updated_records(tested, meta(), NodeHealthIndex([])))]
+    records = records_after(tested)
     fresh = validation(rack("b"), target=target)
     unbegun = replace(fresh, roster=None, groups={})
     ((step, stored),) = asked(do.StoreRoster, rack("b"), unbegun, records=records)
     ((_, write),) = asked(do.WriteStatus, rack("b"), replace(fresh, roster=stored.roster))
-    assert ("no longer in the cluster: a-00, a-01" in write.status.message) == told
+    assert ("no longer in the cluster: a-[00-17]" in write.status.message) == told
     assert (step.actions[-1].reason == "NodesDeparted") == told

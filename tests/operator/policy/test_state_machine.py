@@ -31,6 +31,7 @@ from commval_operator.model.snapshot import (
     Group,
     Job,
     Meta,
+    Node,
     Pod,
     Record,
     RetryState,
@@ -51,6 +52,10 @@ TARGETS = [
 ]
 PICK = st.integers(0, 1000)
 SEEN = Counter()
+
+
+class ConflictError(Exception):
+    """A record has changed since it was read."""
 
 
 @dataclass
@@ -79,11 +84,12 @@ class Cluster(RuleBasedStateMachine):
 
     def forget(self):
         self.fleet, self.under_way, self.retries = None, {}, {}
-        self.listing, self.fleet_retry = False, None
+        self.listing, self.fleet_retry, self.has_read_nodes = False, None, False
 
     # The operator.
 
     def observe(self):
+        owners = [step.owner for step in self.under_way.values()]
         return Snapshot(
             now=self.now,
             settings=SETTINGS,
@@ -98,7 +104,9 @@ class Cluster(RuleBasedStateMachine):
                 )
                 for uid, each in self.validations.items()
             ],
-            records=[Record("ns", name, "1", dict(nodes)) for name, nodes in self.records.items()],
+            records=list(self.records.values()),
+            nodes=dict(self.nodes) if self.has_read_nodes else None,
+            nodes_acted_on=frozenset(each.name for each in owners if isinstance(each, Node)),
             capabilities={"ns": self.capabilities},
             fleet=self.fleet,
             fleet_retry=self.fleet_retry,
@@ -128,8 +136,11 @@ class Cluster(RuleBasedStateMachine):
             assert step.group is None or step.key not in self.under_way
             self.under_way.setdefault(step.key, step)
         actions = [action for step in self.under_way.values() for action in step.actions]
-        written = [node for a in actions if isinstance(a, do.CommitResult) for node in a.records]
+        commits = [each for each in actions if isinstance(each, do.CommitResult)]
+        assert self.has_read_nodes or not commits, "a result was stored without sight of its nodes"
+        written = [n for each in commits for n in {n for w in each.writes for n in w.entries}]
         assert len(written) == len(set(written)), "two writes of one node's record"
+        self.has_read_nodes = True
         return decision
 
     def list_nodes(self, code=None):
@@ -146,8 +157,11 @@ class Cluster(RuleBasedStateMachine):
         step = self.under_way.pop(key)
         for place, action in enumerate(step.actions):
             failing = place == fail_at and not isinstance(action, do.PostEvent)
-            if not failing or lands:
-                self.apply(action, step)
+            try:
+                if not failing or lands:
+                    self.apply(action, step)
+            except ConflictError:
+                failing, code = True, 409
             if failing:
                 old = self.retries.get(key)
                 since = old.since if old and old.action is type(action) else self.now
@@ -158,10 +172,13 @@ class Cluster(RuleBasedStateMachine):
     def apply(self, action, step):
         SEEN[type(action).__name__] += 1
         match action:
-            case do.PruneRecord(nodes):
-                for node in nodes:
-                    if self.records[step.owner.name].get(node) == step.owner.nodes[node]:
-                        del self.records[step.owner.name][node]
+            case do.WriteRecords(writes) if not step.group:
+                self.write_records(writes)
+            case do.SetNodeCondition(condition):
+                if node := self.nodes.get(step.owner.name):
+                    self.nodes[node.name] = replace(node, condition=condition)
+            case do.MarkNode():
+                pytest.fail("a node was marked, though no validation has onFailure")
             case _ if (validation := self.validations.get(step.owner.meta.uid)) is None:
                 pass
             case _ if step.group:
@@ -206,8 +223,8 @@ class Cluster(RuleBasedStateMachine):
                     slow = [*slot.result.findings, finding()]
                     changes |= {"verdict": Verdict.FAILED, "findings": slow}
                 slot.result = slot.result.model_copy(update=changes)
-            case do.CommitResult(records):
-                self.records.setdefault(step.group.name, {}).update(records)
+            case do.CommitResult(writes):
+                self.write_records(writes)
                 slot.result = slot.result.model_copy(update={"settled": True})
             case do.DeleteJob():
                 assert slot.result or stopped or slot.run.stopping_since, "evidence was thrown away"
@@ -224,6 +241,21 @@ class Cluster(RuleBasedStateMachine):
                 assert slot.job is None
                 assert slot.result is None or slot.result.settled or slot.result.compared
                 slot.run = None
+
+    def write_records(self, writes):
+        had = {node for record in self.records.values() for node in record.nodes}
+        written = {}
+        for namespace, name, version, entries in writes:
+            old = self.records.get(name)
+            if (old and old.version) != written.get(name, version):
+                raise ConflictError
+            nodes = {n: e for n, e in {**(old.nodes if old else {}), **entries}.items() if e}
+            written[name] = str(next(self.ids))
+            self.records[name] = Record(namespace, name, written[name], nodes)
+            if not nodes:
+                del self.records[name]
+            SEEN["moved"] += None in entries.values()
+            assert had <= {node for record in self.records.values() for node in record.nodes}
 
     def judged(self, action, step, slot):
         group = step.group
@@ -459,6 +491,8 @@ class Cluster(RuleBasedStateMachine):
         )
         assert not any(s.run or s.job or s.domain or s.pods for s in self.slots.values())
         assert all(s.result.settled for s in self.slots.values() if s.result)
+        entries = [node for record in self.records.values() for node in record.nodes]
+        assert len(entries) == len(set(entries)), "a node is left in two records"
         decision = self.decide()
         assert (decision.steps, decision.wants_nodes) == ([], False)
 
@@ -489,6 +523,6 @@ def test_any_run_of_mishaps_keeps_the_rules_and_ends(examples):
         "CommitResult",
         "DeleteDomain",
         "DeleteValidation",
-        "PruneRecord",
+        "moved",
     }
-    assert reached | {Phase.PASSED, Phase.FAILED, Phase.INCONCLUSIVE} <= SEEN.keys()
+    assert reached | {Phase.PASSED, Phase.FAILED, Phase.INCONCLUSIVE} <= (+SEEN).keys()

@@ -1,14 +1,16 @@
 """What clears a failure and what does not, over several validations of several racks."""
 
-import json
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
+from commval_operator.model.actions import CommitResult
 from commval_operator.model.names import record_name
 from lab.simulated_rack import Corrupts, SlowGpu, SlowPair
 from tests.operator.builders import node, rack
 from tests.operator.cluster import Cluster
+from tests.operator.stage import log_of
 
 PAIRS, SUMS = {"type": "mnnvl-bandwidth"}, {"type": "allreduce", "sizes": ["1Gi"]}
 A, B, C = (rack(name, 5, product="Lab") for name in "abc")
@@ -30,7 +32,7 @@ def at_speeds(cluster, name, **speeds):
     cluster.start(name, SUMS, target=only(*speeds))
     for each, speed in speeds.items():
         cluster.end(name, f"{each}.1", speed=speed)
-    return cluster.validations[name].status.phase
+    return cluster.validation(name).status.phase
 
 
 @pytest.mark.parametrize(("speed", "held"), [(1, []), (1.5, ["a-00"])])
@@ -68,11 +70,11 @@ def test_comparison_does_not_quarantine_a_released_tray_again(by_hand):
     cluster.end("night", "a.1", SlowGpu(3, 0.5))
     assert cluster.quarantined == ["a-00"]
     if by_hand:
-        cluster.release_by_hand("a-00")
+        cluster.commval("release", "a-00", "--reason", "a test")
     else:
         cluster.validate("repair", PAIRS, SUMS, target=retest("a-00"))
     cluster.end("night", "b.1")
-    assert (cluster.quarantined, cluster.failing) == ([], ["a-00"] if by_hand else [])
+    assert cluster.quarantined == cluster.failing == []
 
 
 def test_the_last_rack_to_end_is_quarantined_although_it_is_compared_first():
@@ -103,7 +105,7 @@ def test_a_split_stands_until_the_rack_is_seen_whole(strays, label):
     assert len(failing) == strays
     assert cluster.validate("own", PAIRS, target={"nodeNames": failing} | label).phase == "Passed"
     assert cluster.failing == failing
-    cluster.nodes = whole
+    cluster.put(*whole)
     cluster.validate("mended", PAIRS, target=retest(*failing) | {"rackLabel": "rack"})
     assert cluster.failing == []
 
@@ -130,25 +132,28 @@ def test_a_retest_takes_the_other_end_of_a_pair_as_its_first_peer(slow_pair):
 
 
 def test_a_pair_is_not_cleared_without_its_other_end_unless_that_has_left(slow_pair):
-    slow_pair.nodes[4] = replace(A[4], ready=False)
+    slow_pair.put(replace(A[4], ready=False))
     (note,) = slow_pair.validate("apart", PAIRS, target=retest("a-00")).node_actions
-    assert "together with a-04 (or with target.rackLabel" in note
+    assert "together with a-04" in note
     assert slow_pair.quarantined == ["a-00", "a-04"]
-    del slow_pair.nodes[4]
+    slow_pair.remove("a-04")
     slow_pair.validate("swapped", PAIRS, target=retest("a-00"))
-    assert slow_pair.quarantined == ["a-04"]
+    assert (slow_pair.quarantined, slow_pair.failing) == ([], ["a-04"])
 
 
 def test_trays_that_are_off_for_repair_count_against_the_group_s_cap(slow_pair):
-    slow_pair.nodes = [replace(tray, ready=tray.name not in ("a-00", "a-04")) for tray in A]
+    slow_pair.put(*[replace(tray, ready=tray.name not in ("a-00", "a-04")) for tray in A])
     status = slow_pair.validate("next", PAIRS, fault=Corrupts(0))
     assert status.node_actions == ["a-01: not quarantined, as the group is at its cap of 2"]
 
 
-def test_a_healthy_rack_does_not_make_the_api_server_go_through_all_nodes():
+def test_a_healthy_racks_result_does_not_make_the_api_server_go_through_all_nodes(monkeypatch):
     cluster = Cluster(A + B)
-    assert cluster.validate("night", PAIRS, SUMS).phase == "Passed"
-    assert cluster.node_listings == 0
+    cluster.start("night", PAIRS, SUMS)
+    with monkeypatch.context() as patch:
+        patch.setattr(cluster.api, "request", requests := Mock(wraps=cluster.api.request))
+        assert cluster.finish("night").phase == "Passed"
+    assert [call for call in requests.call_args_list if "/nodes?" in call.args[1]] == []
 
 
 def test_a_rack_that_fails_vouches_for_no_other():
@@ -177,7 +182,7 @@ def test_an_older_pass_lifts_no_newer_quarantine_although_the_record_is_lost():
     cluster.start("again", PAIRS, SUMS)
     cluster.end("again", "a.1")
     cluster.validate("between", PAIRS, fault=Corrupts(3), target=only("a"))
-    del cluster.config_maps[record_name("a.1")]
+    cluster.api.delete("configmaps", record_name("a.1"))
     cluster.end("again", "b.1")
     assert cluster.quarantined == ["a-00"]
 
@@ -187,18 +192,18 @@ def test_a_split_is_not_mended_by_the_rest_of_the_rack_losing_its_clique():
     rest, by_rack = rack("r", 6, rack="a", product="Lab"), {"rackLabel": "rack"}
     cluster = Cluster(strays + rest)
     cluster.validate("night", PAIRS, target=by_rack)
-    cluster.nodes = strays + [node(tray.name, None, "a", "Lab") for tray in rest]
+    cluster.put(*strays, *[node(tray.name, None, "a", "Lab") for tray in rest])
     cluster.validate("own", PAIRS, target=by_rack | {"nodeNames": names_of(strays)})
     assert cluster.failing == names_of(strays)
 
-    cluster.nodes = [node(tray.name, "r.1", "a", "Lab") for tray in strays] + rest
+    cluster.put(*[node(tray.name, "r.1", "a", "Lab") for tray in strays], *rest)
     listed = [{"name": "mine", "nodeNames": names_of(strays, rest)}]
     cluster.validate("mended", PAIRS, target=by_rack | {"groups": listed})
     assert cluster.failing == []
 
 
 def test_a_pair_is_cleared_once_its_ends_pass_in_different_racks(slow_pair):
-    slow_pair.nodes[3:] = [node(tray.name, "b.1", "b", "Lab") for tray in A[3:]]
+    slow_pair.put(*[node(tray.name, "b.1", "b", "Lab") for tray in A[3:]])
     slow_pair.validate("moved", PAIRS, target={"rackLabel": "rack"})
     assert slow_pair.quarantined == slow_pair.failing == []
 
@@ -210,9 +215,9 @@ def test_a_pair_is_not_cleared_when_its_other_end_falls_out_of_the_clique(
     slow_pair, rack_label, strays_rack, while_waiting
 ):
     stray = node("a-04", "a.2", strays_rack, "Lab")
-    slow_pair.nodes[4] = A[4] if while_waiting else stray
+    slow_pair.put(A[4] if while_waiting else stray)
     slow_pair.submit("apart", PAIRS, target=retest("a-00") | rack_label)
-    slow_pair.nodes[4] = stray
+    slow_pair.put(stray)
     assert slow_pair.finish("apart").phase == "Passed"
     assert slow_pair.quarantined == slow_pair.failing == ["a-00", "a-04"]
 
@@ -222,7 +227,7 @@ def test_a_pair_is_not_cleared_by_a_stray_that_has_another_racks_label(label, st
     cluster = Cluster(A + B)
     cluster.validate("night", PAIRS, fault=SlowPair(1, 18, 0.5), target=only("a"))
     for place in strays:
-        cluster.nodes[place] = node(A[place].name, "a.2", label, "Lab")
+        cluster.put(node(A[place].name, "a.2", label, "Lab"))
     target = retest("a-00") | {"rackLabel": "rack"}
     assert cluster.validate("apart", PAIRS, target=target).phase == "Passed"
     assert cluster.quarantined == cluster.failing == ["a-00", "a-04"]
@@ -231,7 +236,7 @@ def test_a_pair_is_not_cleared_by_a_stray_that_has_another_racks_label(label, st
 def test_a_pair_is_cleared_in_a_full_clique_that_no_longer_has_its_other_end():
     cluster = Cluster(rack("a", 19, product="Lab"))
     cluster.validate("night", PAIRS, fault=SlowPair(1, 18, 0.5), target={"nodeNames": names_of(A)})
-    cluster.nodes[4] = node("a-04", "z.1", product="Lab")
+    cluster.put(node("a-04", "z.1", product="Lab"))
     cluster.validate("refilled", PAIRS, target=retest("a-00"))
     assert cluster.quarantined == cluster.failing == ["a-04"]
 
@@ -241,9 +246,9 @@ def test_a_split_is_not_mended_if_it_comes_back_while_the_retest_waits():
     split = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:2]] + whole[2:]
     cluster = Cluster(split)
     cluster.validate("night", PAIRS, target=by_rack)
-    cluster.nodes = whole
+    cluster.put(*whole)
     cluster.submit("own", PAIRS, target=by_rack | {"nodeNames": ["a-00", "a-01"]})
-    cluster.nodes = split
+    cluster.put(*split)
     assert cluster.finish("own").phase == "Passed"
     assert cluster.failing == ["a-00", "a-01"]
 
@@ -254,9 +259,9 @@ def test_a_split_found_during_a_run_is_not_mended_by_that_run(recurs):
     split = [node(tray.name, "a.2", "a", "Lab") for tray in whole[:2]] + whole[2:]
     cluster = Cluster(split if recurs else whole)
     cluster.validate("before", PAIRS, target=by_rack)
-    cluster.nodes = whole
+    cluster.put(*whole)
     cluster.start("own", PAIRS, target=by_rack | {"nodeNames": ["a-00", "a-01"]})
-    cluster.nodes = split
+    cluster.put(*split)
     cluster.validate("night", PAIRS, target=by_rack)
     assert cluster.failing == ["a-00", "a-01"]
     assert cluster.finish("own").phase == "Passed"
@@ -296,15 +301,15 @@ def test_a_floor_does_not_clear_what_a_baseline_found_slow():
     assert cluster.failing == []
 
 
-def test_a_floor_does_not_clear_slowness_that_version_1_stored():
+def test_two_results_for_one_record_at_once_both_count():
     cluster = Cluster(A)
-    assert at_speeds(cluster, "night", a=0.5) == "Failed"
-    data = cluster.config_maps[record_name("a.1")]["data"]
-    for name, text in data.items():
-        record = json.loads(text)
-        for failure in record["failures"]:
-            failure["tooSlow"] = failure.pop("underFloor")
-            del failure["missed"]
-        data[name] = json.dumps(record)
-    assert at_speeds(cluster, "floor", a=1) == "Passed"
-    assert cluster.failing == names_of(A)
+    for name, trays in (("bad", A[:3]), ("good", A[3:])):
+        cluster.start(name, PAIRS, target={"nodeNames": names_of(trays)})
+    for name, faults in (("bad", [Corrupts(3)]), ("good", [])):
+        cluster.exit(name, "a.1", log_of(cluster.plan(name, "a.1"), *faults))
+    cluster.carry_out(cluster.decide()[0])
+    steps, _ = cluster.decide()
+    assert sum(isinstance(step.actions[0], CommitResult) for step in steps) == 2
+    assert len(cluster.carry_out(steps)) == 1
+    cluster.operate()
+    assert (cluster.failing, sorted(cluster.passed)) == (["a-00"], names_of(A[1:]))

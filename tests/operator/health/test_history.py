@@ -7,36 +7,45 @@ import pytest
 from commval.report.model import FindingKind
 from commval_operator.model import history as bounds
 from commval_operator.model.holds import Machine
-from commval_operator.model.snapshot import Record
-from commval_operator.model.stored import GpuSighting, Proof, to_text
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
-from tests.operator.builders import ALLREDUCE, BANDWIDTH, NOW, finding, meta, result
+from commval_operator.model.requirement import GpuSighting
+from commval_operator.model.stored import to_text
+from tests.operator.builders import (
+    ALLREDUCE,
+    BANDWIDTH,
+    NOW,
+    committed,
+    finding,
+    health_of,
+    result,
+    written,
+)
 
 DAY = 24 * 3600
 CASES = {BANDWIDTH: {"small": 3, "large": 3}, ALLREDUCE: {"sum": 10}}
 SLOW = finding("a")
 LINK_ERRORS = finding("a", kind=FindingKind.LINK_ERRORS, workloads=["fabric-health"])
-PROVEN = [BANDWIDTH, ALLREDUCE, "fabric-health"]
 
 
-def night(*findings, boot="1", a="GPU-a", b="GPU-b", gbps=None, **proof):
-    """The findings, and a proof in which each of two nodes has the one GPU given."""
+def night(*findings, boot="1", a="GPU-a", b="GPU-b", gbps=None, cases=CASES, **coverage):
+    """The findings, and the coverage of a run in which each of two nodes has the one GPU given."""
     gpus = {n: [GpuSighting(id=id_, gpu=1, gbps=gbps)] for n, id_ in (("a", a), ("b", b)) if id_}
-    failed = {BANDWIDTH: ["large"]} if any(BANDWIDTH in f.workloads for f in findings) else {}
-    given = {"cases": CASES, "failed": failed, "largest": {ALLREDUCE: ["sum"]}} | proof
-    return findings, Proof(
-        started_at=NOW, machines={"a": Machine(boot_id=boot)}, gpus=gpus, **given
-    )
+    slow = any(BANDWIDTH in each.workloads for each in findings)
+    return findings, {
+        "cases": cases | {"fabric-health": {}},
+        "failed": {BANDWIDTH: {"large": 3}} if slow else {},
+        "heaviest": {ALLREDUCE: {"sum": 10}},
+        "machines": {"a": Machine(boot_id=boot)},
+        "gpus": gpus,
+    } | coverage
 
 
 def after_nights(*nights):
-    entries = {}
-    for day, (findings, proof) in enumerate(nights):
-        ended = result(*findings, at=day * DAY, proof=proof, proven=PROVEN)
+    records = []
+    for day, (findings, coverage) in enumerate(nights):
+        ended = result(*findings, at=day * DAY, **coverage)
         for _ in range(2):  # A result can be committed twice.
-            health = NodeHealthIndex([Record("ns", "r", "1", entries)])
-            entries = entries | updated_records(ended, meta(f"night-{day}"), health)
-    return entries
+            records = written(records, committed(ended, health_of(records), f"night-{day}").writes)
+    return health_of(records).entries
 
 
 def only(workload, **cases):
@@ -49,10 +58,10 @@ def only(workload, **cases):
         ([night(SLOW), only(BANDWIDTH, large=3)], False),
         ([night(SLOW), only(BANDWIDTH, small=3)], True),
         ([night(SLOW), only(BANDWIDTH, large=2)], True),
-        ([night(SLOW, failed={BANDWIDTH: ["large", "small"]}), only(BANDWIDTH, large=3)], True),
+        ([night(SLOW, failed={BANDWIDTH: CASES[BANDWIDTH]}), only(BANDWIDTH, large=3)], True),
         (
             [
-                night(SLOW, failed={BANDWIDTH: ["large", "small"]}),
+                night(SLOW, failed={BANDWIDTH: CASES[BANDWIDTH]}),
                 only(BANDWIDTH, large=3),
                 only(BANDWIDTH, small=9),
             ],
@@ -62,11 +71,7 @@ def only(workload, **cases):
         ([night(LINK_ERRORS), only(ALLREDUCE, sum=10)], False),
         ([night(SLOW, burn_in_seconds=60), night(burn_in_seconds=59)], True),
         ([night(SLOW, burn_in_seconds=60), night(burn_in_seconds=60)], False),
-        ([([SLOW], None), night(standard=[ALLREDUCE])], True),
-        ([([SLOW], None), night(standard=[BANDWIDTH])], False),
-        ([([LINK_ERRORS], None), night(standard=[BANDWIDTH])], True),
-        ([([LINK_ERRORS], None), night(standard=PROVEN)], False),
-        ([night(SLOW), ([], None)], True),
+        ([night(SLOW), ([], {"coverage": None})], True),
     ],
 )
 def test_a_pass_must_try_what_failed(nights, stands):
@@ -84,10 +89,11 @@ def test_a_pass_must_try_what_failed(nights, stands):
         # Without a boot on record, the first one that is seen must end.
         ([night(SLOW, boot=None), night(unattended=True, boot="2")], True),
         ([night(SLOW, boot=None), *(night(unattended=True, boot=boot) for boot in "23")], False),
-        ([night(SLOW), night(SLOW), night(boot="2")], True),
+        ([night(SLOW), night(SLOW), night(unattended=True)], True),
+        ([night(SLOW), night(SLOW), night(boot="2")], False),
         ([night(SLOW), night(), night(SLOW), night(boot="2")], True),
-        ([night(SLOW), night(SLOW, a=None), night()], True),
-        ([night(SLOW), night(SLOW), night(a="GPU-spare")], False),
+        ([night(SLOW), night(), night(SLOW, a=None), night()], True),
+        ([night(SLOW), night(), night(SLOW), night(a="GPU-spare")], False),
         ([night(SLOW), night(SLOW, a="GPU-spare"), night(a="GPU-spare")], False),
         (
             [night(SLOW), night(a="GPU-spare"), night(SLOW, a="GPU-spare"), night(a="GPU-spare")],

@@ -1,43 +1,36 @@
-"""The lasting record, and what it does to nodes."""
+"""What results do to the lasting record, and which nodes they take out."""
 
 from dataclasses import replace
 
 import pytest
 
-from commval.api.spec import OnFailure
 from commval.report.model import FindingKind
-from commval_operator.model.snapshot import Record
-from commval_operator.model.stored import Interconnect, Quarantine
-from commval_operator.policy.results.quarantine import node_changes
-from commval_operator.policy.results.records import NodeHealthIndex, updated_records
+from commval_operator.model.records import Quarantine
+from commval_operator.model.requirement import Interconnect
+from commval_operator.model.taints import QUARANTINE_TAINT
+from commval_operator.policy.health.fleet import FleetHealth
 from tests.operator.builders import (
     ALLREDUCE,
     BANDWIDTH,
     SETTINGS,
     after,
-    by_name,
+    committed,
+    entries_after,
+    failing,
     finding,
-    meta,
+    health_of,
     node,
+    records_after,
     result,
+    written,
 )
 
 SETUP = finding(kind=FindingKind.SETUP_ERROR, workloads=())
 MISSING = finding("c", kind=FindingKind.MISSING_NODES, workloads=())
 
 
-def history(*results):
-    """The records after these results, each under a group of its own."""
-    records = []
-    for place, each in enumerate(results):
-        changed = updated_records(each, meta(f"v{place}"), NodeHealthIndex(records))
-        records.append(Record("ns", f"record-{place}", "1", changed))
-    return records
-
-
-def failing(*results):
-    health = NodeHealthIndex(history(*results))
-    return sorted(name for name in health.newest if bool(health.failures_of(name)))
+def only(workload, **fields):
+    return result(cases={workload: {"large": 3}}, **fields)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +40,14 @@ def failing(*results):
         (result(at=1, nodes=["a", "z"], group="elsewhere"), []),
         (result(at=1, nodes=["a"]), ["a"]),
         (result(at=1, reach=Interconnect.NETWORK), ["a"]),
-        (result(at=1, proven=[ALLREDUCE]), ["a"]),
-        (result(at=1, proven=[]), ["a"]),
+        (only(ALLREDUCE, at=1), ["a"]),
+        (result(at=1, all_gpus=False), ["a"]),
         (result(at=1, nodes=["b", "z"]), ["a"]),
-        (result(SETUP, at=1, thorough=False), ["a"]),
+        (result(SETUP, at=1, large=False), ["a"]),
         (result(MISSING, at=1), ["a"]),
         (result(finding("b", workloads=[ALLREDUCE]), at=1), ["a", "b"]),
         (result(at=-1), ["a"]),
+        (result(at=1, provisional=True), ["a"]),
     ],
 )
 def test_only_a_pass_of_the_failed_workload_over_the_same_path_clears(later, expected):
@@ -66,22 +60,19 @@ def test_a_fault_inside_a_tray_is_cleared_by_the_tray_alone():
 
 def test_two_failed_workloads_may_pass_in_two_runs():
     both = result(finding("a", workloads=[BANDWIDTH, ALLREDUCE]))
-    first, second = result(at=1, proven=[ALLREDUCE]), result(at=2, proven=[BANDWIDTH])
+    first, second = only(ALLREDUCE, at=1), only(BANDWIDTH, at=2)
     assert (failing(both, first), failing(both, first, second)) == (["a"], [])
 
 
-@pytest.mark.parametrize(("thorough", "expected"), [(True, after(0)), (False, None)])
-def test_a_bystander_passes_only_if_everything_ran(thorough, expected):
-    record = NodeHealthIndex(history(result(finding("a"), thorough=thorough))).newest.get("b")
-    assert (record and record.last_pass) == expected
+@pytest.mark.parametrize(("large", "expected"), [(True, after(0)), (False, None)])
+def test_a_bystander_passes_only_if_everything_ran(large, expected):
+    assert entries_after(result(finding("a"), large=large))["b"].last_pass == expected
 
 
 def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
-    records = history(result(), result(at=5))
-    (record,) = updated_records(
-        result(finding(), at=5, nodes=["a"]), meta(), NodeHealthIndex(records)
-    ).values()
-    assert (record.last_pass, len(record.failures)) == (after(0), 1)
+    compared = result(finding(), at=5, compared=True)
+    entry = entries_after(result(), result(at=5, provisional=True), compared)["a"]
+    assert (entry.last_pass, len(entry.failures)) == (after(0), 1)
 
 
 @pytest.mark.parametrize(
@@ -89,37 +80,47 @@ def test_a_pass_that_comparison_takes_back_is_not_the_last_pass():
     [
         (Interconnect.CLIQUE, Interconnect.NETWORK, True),
         (Interconnect.CLIQUE, Interconnect.NODE, True),
-        (Interconnect.NODE, Interconnect.NETWORK, True),
         (Interconnect.CLIQUE, Interconnect.CLIQUE, False),
         (Interconnect.NETWORK, Interconnect.CLIQUE, False),
         (Interconnect.NODE, Interconnect.CLIQUE, False),
     ],
 )
 def test_a_test_of_less_nvlink_leaves_a_tray_in_its_rack_and_no_fresher(first, second, kept):
-    records = history(result(reach=first), result(at=1, reach=second, group="other"))
-    record = NodeHealthIndex(records).newest.get("a")
+    record = entries_after(result(reach=first), result(at=1, reach=second, group="other"))["a"]
     assert (record.group, record.last_pass) == (("rack", after(0)) if kept else ("other", after(1)))
+
+
+def test_a_pass_over_the_network_leaves_a_node_without_a_clique_under_its_own_name():
+    entry = entries_after(result(nodes=["a"]), result(at=1, reach="network", group="all"))["a"]
+    assert (entry.group, entry.reach) == ("rack", Interconnect.NODE)
 
 
 def test_a_failure_across_racks_is_recorded_and_cleared_under_the_tray_s_own_rack():
     across = {"reach": Interconnect.NETWORK, "group": "all"}
     results = [result(), result(finding("a"), at=1, **across), result(at=2, **across)]
-    failed = NodeHealthIndex(history(*results[:2])).newest.get("a")
+    failed = entries_after(*results[:2])["a"]
     assert (failed.group, [failure.group for failure in failed.failures]) == ("rack", ["all"])
     assert failing(*results) == []
 
 
 def test_settling_twice_changes_nothing():
     results = [result(), result(finding("a"), at=1)]
-    records = history(*results)
-    assert updated_records(results[1], meta("v1"), NodeHealthIndex(records)) == records[1].nodes
+    assert records_after(*results, results[1]) == records_after(*results)
 
 
-def changes(outcome, nodes, action="Taint", settings=SETTINGS, earlier=()):
-    records = updated_records(outcome, meta(), NodeHealthIndex(history(*earlier)))
-    return node_changes(
-        outcome, meta(), OnFailure(action=action), records, by_name(nodes), settings
-    )
+def changes(outcome, nodes, action="Taint", settings=SETTINGS, records=()):
+    health = health_of(records, nodes)
+    return committed(outcome, health, settings=settings, onFailure={"action": action})
+
+
+def marks(*arguments, **options):
+    """By node, its new quarantine. None releases it."""
+    return {each.name: mark.quarantine for each, mark in changes(*arguments, **options).marks}
+
+
+def in_quarantine(outcome):
+    quarantine = marks(outcome, NODES)["a"]
+    return node("a", quarantine=quarantine, taints=(QUARANTINE_TAINT,))
 
 
 NODES = [node(name) for name in "abcd"]
@@ -139,46 +140,44 @@ NODES = [node(name) for name in "abcd"]
     ],
 )
 def test_only_named_suspects_inside_the_group_are_touched(outcome, options, marked):
-    assert list(changes(outcome, NODES, **options).marks) == marked
+    assert list(marks(outcome, NODES, **options)) == marked
 
 
 def test_nodes_already_in_quarantine_count_against_the_caps():
     nodes = [node(name, quarantine=Quarantine()) for name in "xyz"] + NODES
     capped = changes(result(finding("a")), nodes)
     assert (capped.marks, capped.notes) == (
-        {},
-        ["a: not quarantined, as the fleet is at its cap of 3"],
+        (),
+        ("a: not quarantined, as the fleet is at its cap of 3",),
     )
 
 
 def test_a_node_stays_in_quarantine_when_its_record_is_lost():
-    mark = changes(result(finding("a")), NODES).marks["a"]
-    nodes = [node("a", quarantine=mark)]
-    assert changes(result(at=1, nodes=["a"]), nodes).marks == {}
-    assert changes(result(at=1), nodes).marks == {"a": None}
+    nodes = [in_quarantine(result(finding("a")))]
+    assert marks(result(at=1, nodes=["a"]), nodes) == {}
+    assert marks(result(at=1), nodes) == {"a": None}
 
 
 def test_a_later_failure_that_touched_no_node_also_holds_the_release():
     first, second = result(finding("a")), result(finding(workloads=[ALLREDUCE]), at=1)
-    nodes = [node("a", quarantine=changes(first, NODES).marks["a"])]
-    marks = changes(result(at=2, proven=[BANDWIDTH]), nodes, earlier=[first, second]).marks
-    assert [failure.workloads for failure in marks["a"].failures] == [[ALLREDUCE]]
+    nodes = [in_quarantine(first)]
+    records = records_after(second, records=written([], changes(first, NODES).writes), nodes=nodes)
+    left = marks(only(BANDWIDTH, at=2), nodes, records=records)["a"]
+    assert left.tainted
+    assert [list(each.requirement.cases) for each in left.failures] == [[ALLREDUCE]]
 
 
 def test_a_tray_tested_alone_under_its_rack_s_name_is_no_fresher():
-    assert NodeHealthIndex(history(result(), result(at=1, nodes=["a"]))).newest.get(
-        "a"
-    ).last_pass == after(0)
+    assert entries_after(result(), result(at=1, nodes=["a"]))["a"].last_pass == after(0)
 
 
 def test_a_failure_in_a_namespace_that_could_not_be_read_is_not_overwritten():
-    (failed,) = history(result(finding("a")))
-    blind = NodeHealthIndex([], unread=["ns"])
-    other_workload = result(at=1, proven=[ALLREDUCE])
-    newer = Record("other", "record", "1", updated_records(other_workload, meta(), blind))
-    health = NodeHealthIndex([failed, newer])
-    assert (bool(health.failures_of("a")), health.superseded(failed)) == (True, ())
+    served = ("ns", "other")
+    records = [replace(each, namespace="other") for each in records_after(result(finding("a")))]
+    blind = FleetHealth([], {}, served, unread=["other"])
+    records = written(records, committed(only(ALLREDUCE, at=1), blind).writes)
+    health = FleetHealth(records, {}, served)
+    assert (len(records), len(health.failures_of("a"))) == (2, 1)
 
-    passed = replace(newer, nodes=updated_records(result(at=2), meta(), health))
-    health = NodeHealthIndex([failed, passed])
-    assert (bool(health.failures_of("a")), health.superseded(failed)) == (False, ("a", "b"))
+    records = written(records, committed(result(at=2), health).writes)
+    assert FleetHealth(records, {}, served).failures_of("a") == []

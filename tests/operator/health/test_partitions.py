@@ -19,7 +19,7 @@ def split(first, second):
 def test_a_pair_does_not_clear_across_partitions(sizes, phase):
     cluster = Cluster(split(6, 0))
     cluster.validate("night", PAIRS, fault=SlowPair(1, 22, 0.5))
-    cluster.nodes = split(*sizes)
+    cluster.put(*split(*sizes))
     assert cluster.validate("apart", PAIRS, target=HALVED).phase == phase
     assert cluster.quarantined == cluster.failing == ["a-00", "a-05"]
 

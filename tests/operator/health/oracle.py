@@ -1,0 +1,248 @@
+"""The rules of a node's health, as an account of what a test did to trays and GPUs.
+
+It imports nothing of the product. Times are ticks of one counter, and so only give an order.
+"""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+LARGE_BYTES = 256 << 20
+
+
+class Case(NamedTuple):
+    name: str
+    across_trays: bool
+
+
+class Showing(NamedTuple):
+    """When a case last failed, and the tray's boot as that was judged."""
+
+    at: int
+    boot: int
+
+
+@dataclass
+class Fault:
+    place: int
+    cases: dict[Case, Showing] = field(default_factory=dict)
+    """Those that have yet to pass again."""
+    again: bool = False
+    took_out: bool = False
+
+    def copy(self):
+        return Fault(self.place, dict(self.cases), self.again, self.took_out)
+
+
+@dataclass(eq=False)
+class Gpu:
+    id: str
+    broken: bool = False
+    fault: Fault | None = None
+    """What it would bring to another tray."""
+    cleared: bool = False
+    seen_in: "Tray | None" = None
+    seen_at: int = 0
+
+
+@dataclass(eq=False)
+class Tray:
+    """A machine, under whatever name."""
+
+    name: str
+    gpus: list[Gpu]
+    boot: int = 0
+    changed_at: int = 0
+    """Its latest reboot or registration."""
+    faults: dict[Gpu, Fault] = field(default_factory=dict)
+    failed_at: int = 0
+    passed_at: int = 0
+    """When its latest run began that was enough to make it fit."""
+    held_by_hand: bool = False
+    may_be_cordoned: bool = False
+    waits_since: int = 0
+    must_wait: bool = False
+    may_wait: bool = False
+    """For the gate. The two differ where it depends on what the operator saw first."""
+    noticed_at: int | None = 0
+    """When the operator first came to rest after its latest change."""
+    gate_passed_at: int = 0
+    must_be_held: bool = False
+    may_be_held: bool = False
+    """By the gate."""
+
+    @property
+    def is_sound(self):
+        return not self.faults and self.passed_at > self.failed_at
+
+    @property
+    def has_passed(self):
+        return self.is_sound and self.passed_at > self.changed_at
+
+    @property
+    def is_taken_out(self):
+        return any(fault.took_out for fault in self.faults.values())
+
+
+@dataclass
+class Run:
+    began_at: int
+    boots: dict[Tray, int]
+    attended: bool
+    for_gate: bool
+    takes_out: bool
+    ended_at: int = 0
+    names: dict[str, Tray] = field(default_factory=dict)
+    gpus: dict[Tray, list[Gpu]] = field(default_factory=dict)
+    """Those that took part."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """By case, in bytes."""
+    failed: list[str] = field(default_factory=list)
+    culprits: dict[Tray, Gpu] = field(default_factory=dict)
+    judged: int = 0
+    judged_boots: dict[Tray, int] = field(default_factory=dict)
+    counted: set[tuple[Tray, bool]] = field(default_factory=set)
+
+    @property
+    def across_trays(self):
+        return len(self.gpus) > 1
+
+    def tried(self, case):
+        return case.name in self.sizes and self.across_trays >= case.across_trays
+
+
+class Oracle:
+    def __init__(self, fitted, seen: Counter):
+        self.trays = [Tray(name, [Gpu(each) for each in ids]) for name, ids in fitted.items()]
+        self.triggers, self.seen = None, seen
+        """The gate's, while there is one."""
+        self.tick = itertools.count(1).__next__
+
+    def named(self, name):
+        return next((tray for tray in self.trays if tray.name == name), None)
+
+    # Changes and gates.
+
+    def changed(self, tray, trigger, *, renamed=False):
+        tray.changed_at, tray.noticed_at = self.tick(), None
+        tray.boot = tray.changed_at if trigger == "Reboot" else tray.boot
+        if self.triggers is None:
+            return
+        # A gate knows its nodes by name, so a wait may be lost with the name.
+        if trigger in self.triggers or renamed:
+            tray.must_wait = tray.must_be_held = trigger in self.triggers
+            tray.waits_since = tray.changed_at
+        if trigger in self.triggers or tray.may_wait or renamed:
+            tray.may_wait = tray.may_be_held = True
+
+    def gate_deleted(self):
+        self.triggers = None
+        for tray in self.trays:
+            tray.must_wait = tray.may_wait = tray.must_be_held = tray.may_be_held = False
+
+    def operator_rests(self):
+        for tray in self.trays:
+            tray.noticed_at = self.tick() if tray.noticed_at is None else tray.noticed_at
+            if tray.is_sound and tray.gate_passed_at > tray.noticed_at:
+                tray.may_wait = tray.may_be_held = False
+
+    # A person's commands.
+
+    def hold(self, tray):
+        tray.held_by_hand = True
+
+    def lift(self, tray):
+        tray.held_by_hand = tray.must_be_held = False
+        tray.may_be_held &= tray.noticed_at is None
+        self.seen["stayed out when its hold was lifted"] += tray.is_taken_out
+
+    def release(self, tray):
+        for gpu in (each for each in tray.faults if each.seen_in is tray):
+            gpu.fault = None
+        self.seen["failure waived"] += bool(tray.faults)
+        tray.faults, tray.may_be_cordoned = {}, False
+        self.lift(tray)
+
+    # Results.
+
+    def count(self, run, tray, *, final, stays_out):
+        """A result reaches a tray's record. A failure does so at once, and a pass when final."""
+        if (tray, final) in run.counted:
+            return
+        is_first = (tray, False) not in run.counted
+        run.counted.add((tray, final))
+        took_out = tray.is_taken_out
+        for place, gpu in enumerate(run.gpus[tray]):
+            self._sight(gpu, tray, place, run)
+        took_out |= tray.is_taken_out
+        is_whole = len(run.gpus[tray]) == len(tray.gpus)
+        if is_first and tray in run.culprits:
+            self._fail(run.culprits[tray], tray, run)
+            took_out |= stays_out
+        elif final and not run.culprits and tray.faults:
+            self.seen["a pass on some GPUs cleared nothing"] += not is_whole
+            for gpu in list(tray.faults) if is_whole else ():
+                self._pass(gpu, tray, run)
+        for gpu, fault in tray.faults.items():
+            fault.took_out = took_out
+            if gpu.seen_in is tray and gpu.fault:
+                gpu.fault.took_out = took_out
+        tray.may_be_cordoned = bool(tray.faults or run.culprits or not run.attended or not final)
+        is_large = max(run.sizes.values(), default=0) >= LARGE_BYTES
+        if not (final and is_whole and is_large and run.across_trays):
+            why = "small" if not is_large else "alone" if is_whole else "on some GPUs"
+            self.seen[f"a pass {why} made no tray fit"] += final and not tray.has_passed
+            return
+        if not tray.faults and run.began_at > tray.failed_at:
+            tray.passed_at = max(tray.passed_at, run.began_at)
+        if run.for_gate and not run.culprits:
+            tray.gate_passed_at = run.began_at
+        self._end_wait(tray)
+
+    def _end_wait(self, tray):
+        if tray.must_wait and tray.is_sound and tray.gate_passed_at > tray.waits_since:
+            tray.must_wait = tray.must_be_held = False
+            self.seen["passed its gate"] += 1
+
+    def _sight(self, gpu, tray, place, run):
+        if run.ended_at < gpu.seen_at:
+            return
+        if gpu.fault and (gpu.seen_in is not tray or gpu not in tray.faults):
+            self.seen["a failure moved" if gpu.seen_in is not tray else "a failure came back"] += 1
+            own = tray.faults.setdefault(gpu, Fault(place))
+            own.cases |= gpu.fault.cases
+            own.again |= gpu.fault.again
+            own.took_out |= gpu.fault.took_out
+            tray.failed_at = max(tray.failed_at, *(each.at for each in own.cases.values()))
+        gpu.seen_in, gpu.seen_at = tray, run.ended_at
+        if own := tray.faults.get(gpu):
+            own.place, gpu.fault = place, own.copy()
+
+    def _fail(self, gpu, tray, run):
+        self.seen["failed on, uncleared"] += gpu in tray.faults and not gpu.cleared
+        self.seen["failed again after it was cleared"] += gpu.cleared
+        fault = tray.faults.setdefault(gpu, Fault(run.gpus[tray].index(gpu)))
+        showing = Showing(run.judged, run.judged_boots[tray])
+        fault.cases |= {Case(name, run.across_trays): showing for name in run.failed}
+        fault.again |= gpu.cleared
+        gpu.fault, tray.failed_at = fault.copy(), max(tray.failed_at, run.judged)
+
+    def _pass(self, gpu, tray, run):
+        fault, swapped = tray.faults[gpu], gpu not in run.gpus[tray]
+        for case, showing in list(fault.cases.items()):
+            if not run.tried(case) or showing.at > run.began_at:
+                self.seen["a weaker pass cleared nothing"] += 1
+            elif fault.again and not swapped:
+                self.seen["a pass did not clear a second failure"] += 1
+            elif not (swapped or run.attended or run.boots[tray] != showing.boot):
+                self.seen["an unattended pass cleared nothing"] += 1
+            else:
+                del fault.cases[case]
+        if not swapped:
+            gpu.fault = fault.copy() if fault.cases else None
+            gpu.cleared |= not fault.cases
+        if not fault.cases:
+            del tray.faults[gpu]
+            how = "a swap" if swapped else "a person's run" if run.attended else "a reboot"
+            self.seen[f"cleared after {how}"] += 1
