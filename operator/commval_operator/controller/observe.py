@@ -14,7 +14,6 @@ from typing import Any
 from commval_operator.kube import kinds, kueue, networks, parsing
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
-from commval_operator.kube.fleet import labelled_domains
 from commval_operator.kube.kinds import Kind
 from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map, with_ledger
 from commval_operator.model import actions as do
@@ -52,7 +51,6 @@ class NamespaceObserver:
         self.caches = {cache.kind: cache for cache in own + children}
         self._offered = ClusterCapabilities()
         self._queue_reasons: dict[str, QueueReason] = {}
-        self._freed_domains: set[str] = set()
         self._first_seen: dict[str, datetime] = {}
         self._resync_at = now
         self._behind = threading.Event()
@@ -69,10 +67,6 @@ class NamespaceObserver:
         if now >= self._resync_at or self._behind.is_set() or not uids <= self._first_seen.keys():
             self._resync(now)
             self._resync_at = clock() + RESYNC
-        runs = (e.run for e in self._stored.objects().values() if isinstance(e, StoredGroup))
-        gone = {run.domain_uid for run in runs if run and run.domain_uid}
-        gone -= {domain.uid for domain in self._domains.objects().values()}
-        self._freed_domains = gone - labelled_domains(self._client, gone - self._freed_domains)
         return replace(
             self._offered, mpi_jobs=self._jobs.served, compute_domains=self._domains.served
         )
@@ -181,13 +175,10 @@ class NamespaceObserver:
             # A turn that is still being stored already holds its nodes.
             if run is None and step and isinstance(first := step.actions[0], do.BeginRun):
                 run = first.run
-            labelled = bool(run and run.domain_uid and run.domain_uid not in self._freed_domains)
             job = jobs.get(key)
             parts = job, domains.get(key), tuple(pods[key]), tuple(warnings[key])
             version, result = (kept.version, kept.result) if kept else (None, None)
-            children = Children(
-                now, *parts, labelled, self._queue_reasons.get(job.uid) if job else None
-            )
+            children = Children(now, *parts, self._queue_reasons.get(job.uid) if job else None)
             return Group(name, key, children, version, run, result, bool(step), retries.get(key))
 
         return [

@@ -13,7 +13,6 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Fleet, Node
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_DOMAINS_IN_URL = 100
 
 
 def read_fleet(client: Client, now: datetime) -> Fleet:
@@ -38,15 +37,6 @@ def with_usage(client: Client, fleet: Fleet, own_namespaces: Collection[str] = (
 
 def read_nodes(client: Client, wanted: Iterable[str]) -> dict[str, Node]:
     return {name: parse_node(item) for name in wanted if (item := client.get(NODES, None, name))}
-
-
-def labelled_domains(client: Client, uids: set[str]) -> set[str]:
-    """Those of these ComputeDomains that a node's label still names, or may."""
-    asked = sorted(uids)[:_DOMAINS_IN_URL]
-    selector = f"{names.DOMAIN_LABEL} in ({','.join(asked)})"
-    pages = client.pages(NODES, None, metadata_only=True, labels=selector) if asked else ()
-    labels = (node["metadata"]["labels"] for page in pages for node in page["items"] or [])
-    return uids - set(asked) | {each[names.DOMAIN_LABEL] for each in labels}
 
 
 def _busy_nodes(client: Client, own_namespaces: Collection[str]) -> frozenset[str]:

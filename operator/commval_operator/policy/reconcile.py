@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from commval_operator.model.actions import Step
-from commval_operator.model.snapshot import Group, Meta, Snapshot
+from commval_operator.model.snapshot import Meta, Snapshot
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.gate import reconcile_gate
 from commval_operator.policy.health.fleet import FleetHealth
@@ -20,7 +20,6 @@ from commval_operator.policy.placement.reservations import (
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
 
-# A run whose node has died would otherwise wait out its deadline. A large fleet is read less often.
 _FLEET_SECONDS = 10
 _NODES_READ_PER_SECOND = 50
 
@@ -58,7 +57,7 @@ def reconcile(snapshot: Snapshot) -> Decision:
         if outcome.needs_fleet:
             decision.wants_nodes = True
             decision.wants_usage |= needs_usage(validation.spec)
-    decision.wants_nodes |= _must_look_for_lost_nodes(snapshot)
+    decision.wants_nodes |= _must_list_nodes(snapshot)
 
     for schedule in [] if snapshot.settings.draining else snapshot.schedules:
         if schedule.acting or schedule.meta.namespace not in snapshot.capabilities:
@@ -91,15 +90,9 @@ def reconcile(snapshot: Snapshot) -> Decision:
     return decision
 
 
-def _could_lose_a_node(group: Group) -> bool:
-    """Once the launcher has ended, judging reads the group's own nodes if it needs them."""
-    launcher = group.children.launcher
-    return bool(group.run and not group.result and not (launcher and launcher.ended))
-
-
-def _must_look_for_lost_nodes(snapshot: Snapshot) -> bool:
-    groups = (group for validation in snapshot.validations for group in validation.groups.values())
-    if not any(map(_could_lose_a_node, groups)):
+def _must_list_nodes(snapshot: Snapshot) -> bool:
+    """A silent watch must not hide that a run has lost a node, or that its nodes are free."""
+    if not any(group.run for each in snapshot.validations for group in each.groups.values()):
         return False
     if snapshot.fleet is None:
         return True

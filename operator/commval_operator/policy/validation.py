@@ -162,7 +162,7 @@ def _aftermath(validation: Validation, group: Group, context: Context) -> tuple[
     snapshot, reservations, health = context
     result = group.result
     if result is None or result.settled or snapshot.settings.draining:
-        return tear_down(validation.spec, group)
+        return tear_down(validation.spec, group, snapshot.nodes)
     retry = group.retry
     resting = retry is not None and retry.is_resting(snapshot.now)
     if group.acting or snapshot.nodes is None or not (resting or reservations.may_commit(result)):
@@ -171,7 +171,7 @@ def _aftermath(validation: Validation, group: Group, context: Context) -> tuple[
     if retry and retry.action is CommitResult:
         # The GPUs go back at once, and the turn ends by the scheduling deadline.
         action = replace(action, last_try=_has_lasted(retry, validation, snapshot))
-        return (*tear_down(validation.spec, replace(group, run=None)), action)
+        return (*tear_down(validation.spec, replace(group, run=None), None), action)
     return (action,)
 
 
@@ -192,14 +192,16 @@ def _advance(validation: Validation, context: Context) -> Outcome:
             progress[name] = Progress(status.phase_of(group.result), None, actions)
         elif name not in entries or _is_paused(spec, group) or (run and run.stopping_since):
             message = None if is_clear(group) else "Stopping"
-            progress[name] = Progress(GroupPhase.WAITING, message, tear_down(spec, group))
+            actions = tear_down(spec, group, snapshot.nodes)
+            progress[name] = Progress(GroupPhase.WAITING, message, actions)
         elif (
             run
             and may_make_way(spec, group, run)
             and (ahead := context.reservations.next_for(run.nodes))
         ):
             message = f"Group {name} is still queued, and makes way for {ahead}"
-            actions = (*tear_down(spec, group), PostEvent("GroupMadeWay", message, warning=True))
+            told = PostEvent("GroupMadeWay", message, warning=True)
+            actions = (*tear_down(spec, group, snapshot.nodes), told)
             progress[name] = Progress(GroupPhase.WAITING, message, actions)
         elif run:
             progress[name] = follow(spec, group, run, snapshot.fleet)

@@ -14,7 +14,7 @@ from commval.report.model import Suspect
 from commval_operator.kube.manifests import mpi_job, plan_for
 from commval_operator.model import actions as do
 from commval_operator.model import names
-from commval_operator.model.snapshot import Children, Domain, Group, Job, RetryState
+from commval_operator.model.snapshot import Children, Domain, Group, Job, Node, RetryState
 from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
 from commval_operator.policy.runs.progress import follow
@@ -110,13 +110,21 @@ def test_a_lost_worker_is_told_from_one_that_is_being_tidied_away(job, pods, cau
     assert [cause in each.message for each in judge.findings] == ([True] if cause else [])
 
 
-@pytest.mark.parametrize(
-    ("pods", "reads"), [((), True), ((launcher(),), True), ((launcher(ended=True),), False)]
-)
-def test_all_nodes_are_read_again_only_while_a_run_could_lose_one(pods, reads):
-    nodes, children = rack("a"), Children(after(11), Job(), pods=(*pods, *WORKERS))
-    running = with_group(validation(nodes), "a.1", run=RUNNING, children=children)
+@pytest.mark.parametrize(("held", "reads"), [(RUNNING, True), (None, False)])
+def test_all_nodes_are_read_again_while_a_run_holds_some(held, reads):
+    nodes, children = rack("a"), Children(after(11), Job(), pods=(launcher(), *WORKERS))
+    running = with_group(validation(nodes), "a.1", run=held, children=children)
     assert reconcile(snapshot(nodes, running, now=after(11))).wants_nodes is reads
+
+
+@pytest.mark.parametrize(
+    ("domain", "seconds", "ends"), [("d", 1, False), ("d", 121, True), ("another", 1, True)]
+)
+def test_a_turn_ends_once_no_node_has_the_label_of_its_domain(domain, seconds, ends):
+    stopping = run(stopping_since=NOW, domain_uid="d")
+    name, group = stopping.nodes[-1], Group("g", "g", Children(after(seconds)), run=stopping)
+    nodes = {name: Node(name, {names.DOMAIN_LABEL: domain})}
+    assert kinds(tear_down(parse_spec({}), group, nodes)) == [do.EndRun] * ends
 
 
 @pytest.mark.parametrize(
@@ -128,21 +136,19 @@ def test_all_nodes_are_read_again_only_while_a_run_could_lose_one(pods, reads):
         (Children(after(1), None, Domain("d")), [do.SaveRun, do.DeleteDomain]),
         (Children(after(1), None, Domain("d", deleting=True)), []),
         (Children(after(121), None, Domain("d", deleting=True)), [do.EndRun]),
-        (Children(after(1), nodes_labelled=True), []),
-        (Children(after(121), nodes_labelled=True), [do.EndRun]),
         (Children(after(1)), [do.EndRun]),
     ],
 )
 def test_teardown_keeps_its_order_and_bounds_each_wait(children, expected):
     group = Group("g", "g", children, run=run(stopping_since=NOW))
-    assert kinds(tear_down(parse_spec({}), group)) == expected
+    assert kinds(tear_down(parse_spec({}), group, {})) == expected
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(15, []), (16, [do.SaveRun, do.DeleteDomain])])
 def test_a_short_deadline_still_gives_pods_the_time_to_stop(seconds, expected):
     children = Children(after(seconds), None, Domain("d"), WORKERS)
     group = Group("g", "g", children, run=run(stopping_since=NOW))
-    assert kinds(tear_down(parse_spec({"timeouts": {"scheduling": "2s"}}), group)) == expected
+    assert kinds(tear_down(parse_spec({"timeouts": {"scheduling": "2s"}}), group, {})) == expected
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ Deleting a ComputeDomain kills IMEX under running pods, and a node takes one dom
 Every wait is bounded, so that a dead kubelet or controller never keeps the nodes.
 """
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 from commval.api.spec import ValidationSpec
@@ -15,7 +16,8 @@ from commval_operator.model.actions import (
     PostEvent,
     SaveRun,
 )
-from commval_operator.model.snapshot import Group
+from commval_operator.model.names import DOMAIN_LABEL
+from commval_operator.model.snapshot import Group, Node
 
 _WAIT_SECONDS = 120
 _LEAST_WAIT_SECONDS = 15
@@ -28,7 +30,9 @@ def is_clear(group: Group) -> bool:
     return not group.acting and group.run is None and all(not p or p.deleting for p in parts)
 
 
-def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
+def tear_down(
+    spec: ValidationSpec, group: Group, nodes: Mapping[str, Node] | None
+) -> tuple[Action, ...]:
     run, children = group.run, group.children
     job, domain, now = children.job, children.domain, children.seen_at
     job_stands = job is not None and not job.deleting
@@ -50,7 +54,8 @@ def tear_down(spec: ValidationSpec, group: Group) -> tuple[Action, ...]:
     overdue = run.stopping_since is not None and now - run.stopping_since > patience
     if domain_stands:
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
-    if not (children.exist or children.nodes_labelled):
+    labels = (nodes[n].labels.get(DOMAIN_LABEL, "") for n in run.nodes if nodes and n in nodes)
+    if not (children.exist or (run.domain_uid and (nodes is None or run.domain_uid in labels))):
         return (EndRun(),)
     if not overdue:
         return () if run.stopping_since else (stopping,)
