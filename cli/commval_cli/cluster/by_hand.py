@@ -8,7 +8,7 @@ from functools import partial
 from commval.errors import InputError
 from commval.words import printable
 from commval_cli.cluster.installation import Operator, read_health, read_records
-from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import NODES, Kind
 from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node
@@ -93,41 +93,52 @@ class ByHand:
 
     def _lifted(self, name: str) -> NodeRecord:
         node = self.health.nodes.get(name)
-        holds = filter(None, [node.hold if node else None, gates_hold(name, self.health)])
+        holds = node.hold if node else None, gates_hold(name, self.health)
         event = HistoryEvent(
             at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by
         )
-        return entries.lifted(self.health.entry(name), [each.since for each in holds], event)
+        return entries.lifted(self.health.entry(name), holds, event)
 
     def _change(
         self, nodes: list[str], marked: list[str], change: Callable[[str], NodeRecord]
     ) -> None:
         self._require_right_to_mark(marked)
-        left = dict.fromkeys(nodes)
+        unrecorded, unmarked = dict.fromkeys(nodes), set(marked)
 
         def record() -> None:
             try:
-                for write in self.health.writes({name: change(name) for name in left}):
+                for write in self.health.writes({name: change(name) for name in unrecorded}):
                     write_records(self._client, [write])
                     for name in write.entries:
-                        del left[name]
-            finally:
-                old, records = self.health, read_records(self._client, self._operator)
-                self.health = FleetHealth(
-                    records, old.nodes, old.namespaces, old.gates, old.rack_label
-                )
+                        del unrecorded[name]
+            except ApiError:
+                self._read_again()
+                raise
+
+        def mark() -> None:
+            with ThreadPoolExecutor(_AT_ONCE) as pool:
+                # Nodes first, so that a patch fails if the operator has acted on a later record.
+                items = list(pool.map(partial(self._client.get, NODES, None), unmarked))
+                self._read_again()
+                patches = [pool.submit(self._mark, item) for item in items if item]
+            unmarked.difference_update(each.result() for each in patches if not each.exception())
+            for each in patches:
+                each.result()
 
         _despite_conflicts(record)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            list(pool.map(_despite_conflicts, (partial(self._mark, name) for name in marked)))
+        _despite_conflicts(mark)
 
-    def _mark(self, name: str) -> None:
-        if item := self._client.get(NODES, None, name):
-            entry = self.health.entry(name)
-            marks = with_quarantine(parse_node(item), entry, self._operator.namespaces)
-            hold = lasting_hold(entry)
-            patch = marks_patch(item, MarkNode(marks.quarantine, hold, hold is not None))
-            self._client.patch(NODES, None, name, patch)
+    def _read_again(self) -> None:
+        old, records = self.health, read_records(self._client, self._operator)
+        self.health = FleetHealth(records, old.nodes, old.namespaces, old.gates, old.rack_label)
+
+    def _mark(self, item: Json) -> str:
+        node = parse_node(item)
+        hold = lasting_hold(entry := self.health.entry(node.name))
+        quarantine = with_quarantine(node, entry, self._operator.namespaces).quarantine
+        patch = marks_patch(item, MarkNode(quarantine, hold, hold is not None))
+        self._client.patch(NODES, None, node.name, patch)
+        return node.name
 
     def _require_right_to_mark(self, nodes: list[str]) -> None:
         """Asked before the record is written, so that a refusal leaves nothing half done."""

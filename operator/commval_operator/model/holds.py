@@ -78,6 +78,10 @@ class Hold(Stored):
     namespace: str | None = None
     """Of the record that asks for it."""
 
+    @property
+    def is_by_hand(self) -> bool:
+        return not (self.gate or self.for_failure)
+
     def is_of(self, served: Container[str]) -> bool:
         """Whether it is up to the operator of these namespaces."""
         namespace = self.gate.partition("/")[0] if self.gate else self.namespace

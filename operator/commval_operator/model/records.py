@@ -39,7 +39,9 @@ class NodeRecord(Stored):
     hold: Hold | None = None
     """A person's."""
     lifted: datetime | None = None
-    """A person has lifted the holds that began up to then."""
+    """A person has lifted the operator's holds that began up to then."""
+    ended: datetime | None = None
+    """The same for people's own holds, which go by other clocks."""
     may_uncordon: bool = False
     """A cordon has no owner, so only a person's run or release lifts ours."""
     parts: list[Part] = []
@@ -56,6 +58,9 @@ class NodeRecord(Stored):
         """Whether it has passed, and nothing has been held against it since."""
         in_doubt = self.failures or self.unreadable is not None
         return not in_doubt and (self.last_pass or UNTESTED) > (self.failed_at or UNTESTED)
+
+    def has_lifted(self, hold: Hold) -> bool:
+        return hold.since <= ((self.ended if hold.is_by_hand else self.lifted) or UNTESTED)
 
     def succeeds(self, other: Self) -> bool:
         """Whether it is a later copy, and so has all that the other knew."""

@@ -63,7 +63,7 @@ class Node:
 
     @property
     def is_held_by_hand(self) -> bool:
-        return bool(self.hold and not (self.hold.gate or self.hold.for_failure) and self.is_held)
+        return bool(self.hold and self.hold.is_by_hand and self.is_held)
 
     @property
     def key(self) -> str:
@@ -156,8 +156,6 @@ class Children:
     domain: Domain | None = None
     pods: tuple[Pod, ...] = ()
     warnings: tuple[WarningEvent, ...] = ()
-    nodes_labelled: bool = False
-    """Whether nodes still carry the label of the run's ComputeDomain."""
     queue_reason: QueueReason | None = None
 
     @property

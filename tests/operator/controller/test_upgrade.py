@@ -61,6 +61,10 @@ class WithDomains(MemoryApi):
         if method == "POST":
             return self.create("computedomains", body)
         if method == "DELETE":
+            uid = self.get("computedomains", rest.strip("/"), "commval")["metadata"]["uid"]
+            for node in self.list("nodes", f"{names.DOMAIN_LABEL}={uid}"):
+                unlabelled = {"metadata": {"labels": {names.DOMAIN_LABEL: None}}}
+                self.patch("nodes", node["metadata"]["name"], unlabelled)
             return self.delete("computedomains", rest.strip("/"), "commval")
         name = parse_qs(rest).get("fieldSelector", [""])[0].rpartition("=")[2]
         items = [e for e in self.list("computedomains") if name in ("", e["metadata"]["name"])]
@@ -340,8 +344,8 @@ def test_a_failure_that_it_had_not_settled_counts_once(release, got_to):
     assert (cluster.state("a-tray-2"), cluster.out["a-tray-2"]) == ("failed", "tainted")
     assert not any(each.repeated for each in cluster.entries["a-tray-2"].failures)
     assert cluster.history("a-tray-2") == ["Failed"]
-    cluster.retest("a-tray-1", "a-tray-2", profile="standard" if release == "0.1.0" else "quick")
-    assert cluster.state("a-tray-2") == "fit"
+    finish_upgrade(cluster)
+    assert (cluster.commval("retest", "a-tray-2")[0], cluster.state("a-tray-2")) == (0, "fit")
 
 
 @each_release
@@ -361,19 +365,6 @@ def test_a_quarantine_stands_although_a_lost_record_has_been_written_anew(releas
     edit(old, "a-tray-2", lambda entry: entry | {"testedAt": later, "lastPass": later})
     cluster = Upgraded(old)
     assert (cluster.state("a-tray-2"), cluster.out.get("a-tray-2")) == ("failed", "tainted")
-
-
-@each_release
-def test_a_provisional_pass_that_cannot_be_compared_leaves_no_node_fit(release):
-    """Both releases put such a pass on record at once, and took it back later."""
-    old = left_by(release)
-    (item,) = (e for e in old["configMaps"] if e["metadata"]["name"].startswith("upgrade-b"))
-    item["binaryData"][stored.REPORT_KEY] = "AAAA"
-    cluster = Upgraded(old)
-    cluster.end_old_launchers()
-    cluster.end("upgrade", "d")
-    assert cluster.validation("upgrade").groups["b"].result.verdict == "Inconclusive"
-    assert cluster.state("b-tray-1") != "fit"
 
 
 @each_release

@@ -26,12 +26,15 @@ def test_a_command_leaves_the_marks_of_a_failure_that_was_stored_after_its_own_w
     assert (site.status()["a-1"]["state"], site.out) == ("failed", ["a-1"])
 
 
-def test_a_pass_counts_for_a_machine_that_was_renamed_before_it_was_stored():
+def test_a_pass_under_a_machines_former_name_does_not_half_clear_its_failure():
     site = failed()
     end_a_run_unseen(site)
     site.register("a-9", machine="a-1")
     site.run()
-    assert (site.history("a-9"), site.state("a-9")) == (["Failed", "Cleared"], "stale")
+    assert (site.history("a-9"), site.state("a-9")) == (["Failed"], "failed")
+    breaks(site, "a-9")
+    site.validate()
+    assert not any(each["repeated"] for each in site.status()["a-9"]["failures"])
 
 
 def test_a_hold_from_a_clock_that_is_ahead_does_not_lift_later_holds_of_a_gate():

@@ -262,14 +262,38 @@ def seeds_of(number):
     return list(range(number * 100, number * 100 + EVENTS_IN_A_HISTORY))
 
 
-SITUATIONS = set()
+SITUATIONS = {
+    "a failure moved",
+    "a failure came back",
+    "renamed with a failure",
+    "registered again with a failure",
+    "a pass on some GPUs cleared nothing",
+    "a pass alone made no tray fit",
+    "a pass small made no tray fit",
+    "a weaker pass cleared nothing",
+    "an unattended pass cleared nothing",
+    "cleared after a reboot",
+    "cleared after a swap",
+    "failed on, uncleared",
+    "a pass did not clear a second failure",
+    "failed while the gate held it",
+    "stayed out when its hold was lifted",
+    "hold with the operator down",
+    "release with the operator down",
+    "hold within an operator's step",
+    "the operator worked during a command",
+    "the operator met a conflict",
+    "killed in CommitResult",
+    "passed its gate",
+}
+"""The histories must reach each of these, or the rules hold for want of trying."""
 
 
 @pytest.mark.parametrize(
     "numbers",
     [
-        pytest.param(range(6), marks=pytest.mark.slow, id="few"),
-        pytest.param(range(6, 300), marks=pytest.mark.exhaustive, id="many"),
+        pytest.param(range(16), marks=pytest.mark.slow, id="few"),
+        pytest.param(range(16, 300), marks=pytest.mark.exhaustive, id="many"),
     ],
 )
 @pytest.mark.timeout(3600)

@@ -23,8 +23,6 @@ from tests.operator.site import QUICK, Site
 
 TRAYS = ["a-1", "a-2", "a-3", "b-1", "b-2"]
 MOST_HELD, MOST_QUARANTINED = 2, 3
-STEERED_AROUND = {"stale marks", "a result under a former name"}
-"""The faults of test_found.py. Take each out of here when it is mended."""
 _FEWEST_RANKS = 3
 """Between two, the judge blames both."""
 _command_of = cache(get_command)
@@ -44,11 +42,11 @@ def is_gate_held(node):
 
 class WatchedSite(Site):
     def __init__(self, seen):
-        self.seen, self.log, self.runs = seen, [], {}
+        self.seen, self.log, self.runs, self._scheduled = seen, [], {}, set()
         self.trap = None
         """A kind of action, how many of its writes to let by, and what happens before the next."""
         self._step = self._writer = None
-        self._ending, self._marks_are_stale = iter(()), False
+        self._ending = iter(())
         caps = {"max_held_nodes": MOST_HELD, "max_quarantined_nodes": MOST_QUARANTINED}
         super().__init__(TRAYS, gpus=3, **caps)
         self.oracle = Oracle(self.gpus, seen)
@@ -97,10 +95,6 @@ class WatchedSite(Site):
 
     def register_again(self, tray, *, renamed):
         old = tray.name
-        if "a result under a former name" in STEERED_AROUND:
-            self.end_launchers()
-            unstored = (r for r in self.runs.values() if (tray, True) not in r.counted)
-            renamed &= not (tray.faults and any(tray in run.gpus for run in unstored))
         self.seen["renamed with a failure"] += renamed and bool(tray.faults)
         new = f"{old.partition('-')[0]}-{100 + next(self._ids)}" if renamed else old
         with self._changing(tray, "Join", "registers as", new, renamed=renamed):
@@ -130,6 +124,7 @@ class WatchedSite(Site):
             uid = self.api.get(plural, "night")["metadata"]["uid"]
             owner = {"kind": kind, "name": "night", "uid": uid, "controller": True}
             metadata["ownerReferences"] = [owner]
+            self._scheduled.add(metadata["name"])
         item = {"kind": "CommValidation", "metadata": metadata, "spec": QUICK | spec}
         self.api.create("commvalidations", item)
 
@@ -139,7 +134,9 @@ class WatchedSite(Site):
         self.runs[step.key] = Run(
             began_at=self._decided_at,
             boots=self._decided_boots,
-            attended=not metadata.get("ownerReferences"),
+            attended=not (
+                metadata["name"] in self._scheduled or metadata["name"].startswith("gate")
+            ),
             for_gate=names.GATE_LABEL in metadata.get("labels", {}),
             takes_out=action in ("Taint", "Cordon"),
         )
@@ -263,14 +260,12 @@ class WatchedSite(Site):
                 self.say(f"  before its {method} {path}:")
                 self.seen["the operator worked during a command"] += 1
                 meanwhile[1]()
-                self._marks_are_stale = "stale marks" in STEERED_AROUND and "/nodes/" in path
                 self._writer = lands
 
         self._writer, self.person.before_write = lands, before_write
         self.now += timedelta(milliseconds=10)
         code, said = self.commval(*words, tray.name, "--reason", "a test")
         self._writer, self.person.before_write = outer, lambda *_: None
-        self._marks_are_stale = False
         assert code == 0, said
         had_work = {"hold": True, "release": any(before), "lift": before[1]}[what]
         assert landed or not had_work, f"{what} was acknowledged, and changed nothing: {said}"
@@ -304,7 +299,7 @@ class WatchedSite(Site):
 
     def _check_write(self, old, new):
         name, tray = new.name, self.oracle.named(new.name)
-        if is_out(old) and not is_out(new) and not self._marks_are_stale:
+        if is_out(old) and not is_out(new):
             assert not tray.is_taken_out, f"{name} was let in with a failure that stands"
             assert not tray.held_by_hand, f"{name} was let in against a person's hold"
         if is_gate_held(new) and not old.is_held:

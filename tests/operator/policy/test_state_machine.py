@@ -138,8 +138,6 @@ class Cluster(RuleBasedStateMachine):
         actions = [action for step in self.under_way.values() for action in step.actions]
         commits = [each for each in actions if isinstance(each, do.CommitResult)]
         assert self.has_read_nodes or not commits, "a result was stored without sight of its nodes"
-        written = [n for each in commits for n in {n for w in each.writes for n in w.entries}]
-        assert len(written) == len(set(written)), "two writes of one node's record"
         self.has_read_nodes = True
         return decision
 

@@ -40,7 +40,9 @@ def commit(
     refusals = _refusals(suspects, members, on_failure, health, settings)
     entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
-        failures = found.get(name, [])
+        machine = result.coverage.machines.get(name) if result.coverage else None
+        if not (failures := found.get(name, [])) and health.is_renamed(name, machine):
+            continue  # Its record has moved, and it has to pass under its new name anyway.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
         entry = entries[name] = entry_after(result, meta, name, failures, health)
@@ -109,7 +111,7 @@ def entry_after(
         left = [after_pass(each, coverage, name) for each in before]
         standing = list(filter(None, left))
         ended = [each for each, rest in zip(before, left, strict=True) if rest is None]
-        swapped = [each for each in ended if is_swapped(each, coverage, name)]
+        swapped = [each for each in before if is_swapped(each, coverage, name)]
         parts = history.with_cleared(parts, ended, swapped, standing)
         kinds = {(each.kind, each.gpu, each.nic) for each in standing}
         cleared = [each for each in ended if (each.kind, each.gpu, each.nic) not in kinds]

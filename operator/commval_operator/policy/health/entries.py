@@ -1,7 +1,8 @@
 """Changes to a node's entry that are no test: a person's, and what is read back from the Node."""
 
 from collections.abc import Container, Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
+from functools import reduce
 
 from commval_operator.model.failure import Mark
 from commval_operator.model.history import Happening, HistoryEvent
@@ -31,17 +32,17 @@ def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeReco
     quarantine, hold, changes = node.quarantine, node.hold, dict[str, object]()
     shown = [f for f in quarantine.failures if f.namespace in served] if quarantine else []
     failures, marks = entry.failures, set[Mark]()
-    if lost := [each for each in shown if each.found_at > entry.tested_at]:
+    if lost := [each for each in shown if each.found_at > (entry.failed_at or UNTESTED)]:
         failures, latest = combined(failures, lost), max(each.found_at for each in lost)
-        changes |= {"tested_at": latest, "failed_at": latest, "may_uncordon": False}
+        tested_at = max(latest, entry.changed().tested_at)
+        changes |= {"tested_at": tested_at, "failed_at": latest, "may_uncordon": False}
     if quarantine and shown:
         marks |= {Mark.LABEL, *[Mark.TAINT] * quarantine.tainted}
         marks |= {Mark.CORDON} if quarantine.cordoned else set()
-    if hold and hold.is_of(served) and hold.since > (entry.lifted or UNTESTED):
+    if hold and hold.is_of(served) and not entry.has_lifted(hold):
         if not node.is_held and not hold.for_failure:
             # A person took the taint off with kubectl.
-            later = entry.hold if entry.hold and entry.hold.since > hold.since else None
-            changes |= {"lifted": hold.since, "hold": later}
+            entry = _without(entry, hold)
         elif node.is_held_by_hand:
             changes |= {} if entry.hold else {"hold": hold}
         elif node.is_held:
@@ -54,18 +55,24 @@ def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeReco
 def held(entry: NodeRecord, hold: Hold) -> NodeRecord:
     """The entry of a node that a person holds."""
     # People's clocks differ, and this hold comes after all that were lifted.
-    since = max(hold.since, (entry.lifted or UNTESTED) + timedelta.resolution)
+    since = max(hold.since, (entry.ended or UNTESTED) + timedelta.resolution)
     event = HistoryEvent(at=hold.since, what=Happening.HELD, reason=hold.reason, by=hold.by)
     return entry.changed(
         hold=hold.model_copy(update={"since": since}), events=with_events(entry.events, [event])
     )
 
 
-def lifted(entry: NodeRecord, began: Iterable[datetime], event: HistoryEvent) -> NodeRecord:
-    """The entry without its hold, nor the others that began at these times. Failures stay."""
-    times = [*began, entry.lifted, entry.hold.since if entry.hold else None]
-    latest = max(filter(None, times), default=None)
-    return entry.changed(hold=None, lifted=latest, events=with_events(entry.events, [event]))
+def lifted(entry: NodeRecord, others: Iterable[Hold | None], event: HistoryEvent) -> NodeRecord:
+    """The entry without its own hold, nor these others. Failures stay."""
+    entry = reduce(_without, filter(None, [entry.hold, *others]), entry)
+    return entry.changed(events=with_events(entry.events, [event]))
+
+
+def _without(entry: NodeRecord, hold: Hold) -> NodeRecord:
+    if not hold.is_by_hand:
+        return entry.changed(lifted=max(hold.since, entry.lifted or UNTESTED))
+    later = entry.hold if entry.hold and entry.hold.since > hold.since else None
+    return entry.changed(hold=later, ended=max(hold.since, entry.ended or UNTESTED))
 
 
 def waived(entry: NodeRecord) -> NodeRecord:

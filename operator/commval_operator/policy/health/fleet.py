@@ -8,6 +8,7 @@ from functools import cached_property
 from commval.api.spec import Target
 from commval_operator.model.actions import RecordWrite
 from commval_operator.model.failure import Failure
+from commval_operator.model.holds import Machine
 from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.requirement import Interconnect, Requirement
@@ -88,6 +89,10 @@ class FleetHealth:
                     own = joined(*sorted([own, entry], key=lambda e: e.tested_at)) if own else entry
                 self.entries[node.name] = self.unsaved[node.name] = own
                 self.unsaved[former[uuid]] = None
+
+    def is_renamed(self, name: str, machine: Machine | None) -> bool:
+        uuid = machine.system_uuid if machine and name not in self.nodes else None
+        return bool(uuid) and any(node.machine.system_uuid == uuid for node in self.nodes.values())
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)

@@ -14,6 +14,7 @@ from commval_operator.model.history import (
 )
 from commval_operator.model.requirement import GpuSighting
 from commval_operator.model.snapshot import Meta
+from commval_operator.policy.health.failures import combined
 
 Stay = tuple[str, Part]
 """A node's name, and a GPU as that node has it on record."""
@@ -133,13 +134,14 @@ def with_failures(
 def with_cleared(
     parts: Sequence[Part], ended: list[Failure], swapped: list[Failure], standing: list[Failure]
 ) -> list[Part]:
-    """The parts after failures have ended. A GPU that was `swapped` out keeps its own."""
+    """The parts after a pass. A GPU that was `swapped` out keeps its failures whole."""
     passed = {part for each in ended if each not in swapped for part in each.parts}
     passed -= {part for each in standing for part in each.parts}
 
     def after(part: Part) -> Part:
         kept = [each for each in swapped if part.removed and part.id in each.parts]
-        changes = {"cleared": part.cleared or part.id in passed, "failures": part.failures + kept}
+        cleared = part.cleared or part.id in passed
+        changes = {"cleared": cleared, "failures": combined(part.failures, kept)}
         return part.model_copy(update=changes) if kept or part.id in passed else part
 
     return list(map(after, parts))
