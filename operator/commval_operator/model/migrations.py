@@ -77,7 +77,7 @@ def _result(old: _Json) -> _Json:
         return old
     proof, proven = old.get("proof", {}), old.get("proven", [])
     ran = {name: cases for name, cases in proof.get("cases", {}).items() if name != _COMMAND}
-    cases = {name: {} for name in proven if proof} | ran
+    cases: _Json = {name: {} for name in proven if proof} | ran
     cases |= {name: ran[name] | {STANDARD: 1} for name in ran.keys() & proof.get("standard", ())}
 
     def among(named: _Json) -> _Json:
