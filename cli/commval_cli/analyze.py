@@ -58,7 +58,6 @@ def analyze(
     ] = None,
 ) -> None:
     """Judge the output of test and status tools, a log, or a bundle."""
-
     if archive := next(filter(is_archive, files), None):
         bounds = {
             "--baseline": baseline,
@@ -89,7 +88,6 @@ def analyze(
 
 
 def _replay(path: Path, output: OutputFormat) -> NoReturn:
-
     bundle = read_bundle(path)
     report, changes = replay(bundle)
     judged = counted(sum(group.input is not None for group in bundle.groups), "group")
@@ -102,7 +100,6 @@ def _replay(path: Path, output: OutputFormat) -> NoReturn:
 
 
 def _threshold(option: str, field: str, text: str) -> Threshold:
-
     what, _, value = text.replace(" ", "").partition("=")
     collective, _, size = what.rpartition(":")
     try:

@@ -22,7 +22,6 @@ def baseline(
     ] = None,
 ) -> None:
     """Make baselines from known-good runs, for a spec's `baselines` or for --baseline."""
-
     groups = [(path, group) for path in reports for group in read_report(path).groups]
     refusals = [
         one_line(f"{path}: {group.name} is not known to be good, as {reason}")

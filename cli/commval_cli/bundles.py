@@ -27,7 +27,6 @@ def finish_with_bundle(bundle: Bundle, path: Path | None, output: OutputFormat) 
 
 
 def _write(bundle: Bundle, path: Path) -> None:
-
     for group in bundle.groups:
         if group.lost:
             tell(f"{group.name} has no evidence: {group.lost}.")

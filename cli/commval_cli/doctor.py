@@ -20,7 +20,6 @@ def doctor(
     output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Check the cluster's prerequisites. Exits with 1 if a check fails."""
-
     with connection(kubeconfig, context) as client:
         answers = dict(examine(client, namespace or client.default_namespace))
     if output is DataFormat.JSON:

@@ -33,7 +33,6 @@ def history(
     output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Show what has happened to a node or a GPU, and its bandwidth over time."""
-
     if sum((node is not None, serial is not None, repeats)) != 1:
         raise InputError("give one of NODE, --serial and --repeats")
     with connection(kubeconfig, context) as client:

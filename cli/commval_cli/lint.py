@@ -20,7 +20,6 @@ def lint(
     ] = DataFormat.TEXT,
 ) -> None:
     """Check validation files without a cluster."""
-
     results: list[dict[str, Any]] = []
     for path in files:
         resources, problems = [], []

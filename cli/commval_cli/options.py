@@ -58,7 +58,6 @@ Bundle = Annotated[
 
 
 def seconds(flag: str, duration: str | None) -> int | None:
-
     try:
         return None if duration is None else parse_duration(duration)
     except ValueError as error:

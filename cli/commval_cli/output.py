@@ -17,6 +17,5 @@ def tell(line: str) -> None:
 
 def finish(report: Report, output: OutputFormat) -> NoReturn:
     """Prints the report and exits with its verdict's code."""
-
     write_report(report, output.value)
     raise typer.Exit(report.verdict.exit_code)

@@ -36,7 +36,6 @@ def plan(
     ] = PlanFormat.TEXT,
 ) -> None:
     """Show what a file would do on the cluster. Exits with 3 if it would test nothing."""
-
     resources = load_resources(file)
     for resource in resources:
         if namespace and resource.namespace not in (None, namespace):
@@ -52,7 +51,6 @@ def plan(
 
 
 def _show(previews: list[Preview], output: PlanFormat) -> None:
-
     if output is PlanFormat.JSON:
         typer.echo(json.dumps({"validations": list(map(_as_data, previews))}, indent=2))
         return
@@ -65,7 +63,6 @@ def _show(previews: list[Preview], output: PlanFormat) -> None:
 
 
 def _describe(preview: Preview) -> Iterator[str]:
-
     groups = preview.groups
     nodes = counted(sum(len(group.nodes) for group in groups), "node")
     title = f"{preview.namespace}/{preview.name}"

@@ -39,7 +39,6 @@ def report(
     output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Show a validation's result."""
-
     patience = seconds("--timeout", timeout)
     if _names_a_file(name):
         if is_archive(Path(name)):

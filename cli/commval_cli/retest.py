@@ -38,7 +38,6 @@ def retest(
     output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Rerun what a node failed, with idle peers. Exits with 0 only if it is released."""
-
     patience = seconds("--timeout", timeout)
     with connection(kubeconfig, context) as client:
         operator = serving_operator(client, namespace)
@@ -74,7 +73,6 @@ def _run(
     dry_run: bool,
 ) -> tuple[Report, FleetHealth]:
     """One validation for each need, until one does not pass. Gives the last one's report."""
-
     began, tried = time.monotonic(), set()
     need = next(iter(needs_of(health, node)), Need(""))
     while True:
@@ -96,7 +94,6 @@ def _run(
 
 def _once_lifted(client: Client, operator: Operator, health: FleetHealth, name: str) -> FleetHealth:
     """The fleet's health once the operator has taken off a hold that nothing asks for any more."""
-
     node = health.nodes[name]
     if not (node.hold and node.is_held) or node.is_held_by_hand or health.entry(name).unreadable:
         return health
@@ -107,7 +104,6 @@ def _once_lifted(client: Client, operator: Operator, health: FleetHealth, name: 
 
 
 def _why_out(health: FleetHealth, name: str) -> str | None:
-
     status = node_status(health, name)
     if worst := max(status.failures, key=lambda each: each.repeated, default=None):
         return f"its {worst.kind} stands until {worst.until}"

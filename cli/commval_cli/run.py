@@ -78,7 +78,6 @@ def run(
     output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Run a validation without a cluster: on this machine, on hosts over ssh, or in a Slurm job."""
-
     allocation = None if hostfile else enter_allocation()
     if inject and len(inject) > 1:
         raise InputError("--inject takes one drill for each run")

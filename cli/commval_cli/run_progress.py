@@ -1,7 +1,6 @@
 """`commval run`'s live progress, on stderr."""
 
 import time
-from types import TracebackType
 from typing import Self
 
 from rich.console import Console
@@ -24,14 +23,8 @@ class RunProgress:
             self._status.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if self._console.is_terminal:
-            self._status.stop()
+    def __exit__(self, *_: object) -> None:
+        self._status.stop()
 
     def note(self, text: str) -> None:
         self._console.print(Text(f"[{time.monotonic() - self._started:6.1f} s] {one_line(text)}"))

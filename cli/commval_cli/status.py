@@ -46,7 +46,6 @@ def status(
     output: options.Data = DataFormat.TEXT,
 ) -> None:
     """Show which racks and trays are fit. Exits with 1 if any has failed, else 3 if any is not."""
-
     now = datetime.now(UTC)
     oldest, nodes = seconds("--stale-after", stale_after), expand_all(nodes)
     stale_before = now - timedelta(seconds=oldest) if oldest else NEVER
@@ -103,7 +102,6 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
 
 def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
     """Nodes that differ only in name."""
-
     node, names = nodes[0], fold_hosts((each.name for each in nodes), _MOST_NAMES)
     marks = ", in quarantine" if node.quarantined else ""
     marks += ", held" if node.held and node.state is not NodeState.HELD else ""

@@ -43,5 +43,4 @@ def age(time: datetime | None, now: datetime) -> str:
 
 def write(lines: Iterable[str]) -> None:
     """A reason or a name may hold terminal escapes."""
-
     write_document("".join(f"{one_line(line)}\n" for line in lines), sys.stdout.encoding)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+from dataclasses import fields
 
 from commval.errors import InputError
 from commval.loading.problems import validate
@@ -69,19 +70,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 def settings_from(arguments: argparse.Namespace, own_namespace: str) -> Settings:
-    namespaces = arguments.namespace or [own_namespace]
+    """Each setting is the flag of its name."""
+    namespaces = tuple(dict.fromkeys(arguments.namespace or [own_namespace]))
     if arguments.command == "uninstall":
-        return Settings(tuple(dict.fromkeys(namespaces)), workloads_image="", draining=True)
-    return Settings(
-        namespaces=tuple(dict.fromkeys(namespaces)),
-        workloads_image=arguments.workloads_image,
-        image_pull_policy=arguments.image_pull_policy,
-        image_pull_secrets=tuple(arguments.image_pull_secret),
-        idle_priority_class=arguments.idle_priority_class,
-        users_are_assigned=arguments.users_are_assigned,
-        node_actions=arguments.node_actions,
-        max_quarantined_nodes=arguments.max_quarantined_nodes,
-        max_held_nodes=arguments.max_held_nodes,
-        defaults=arguments.defaults,
-        trust_rehearsals=arguments.trust_rehearsals,
-    )
+        return Settings(namespaces, workloads_image="", draining=True)
+    given = {f.name: getattr(arguments, f.name) for f in fields(Settings) if f.name in arguments}
+    return Settings(namespaces, image_pull_secrets=tuple(arguments.image_pull_secret), **given)

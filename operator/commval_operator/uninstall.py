@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from commval_operator.controller.loop import Controller
 from commval_operator.handlers import start_watching
-from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.client import ApiError, Client, tolerating
 from commval_operator.kube.kinds import DEPLOYMENTS, NODES, PODS, VALIDATIONS
 from commval_operator.kube.marks import remove_condition
 from commval_operator.kube.parsing import parse_meta, parse_node
@@ -51,14 +51,11 @@ def _keep_trying(attempt: Callable[[], bool], seconds: float) -> bool:
 
 
 def _stop_operator(client: Client, namespace: str, deployment: str) -> bool:
-    try:
+    with tolerating(404):
         scale = client.patch(DEPLOYMENTS, namespace, deployment, {"spec": {"replicas": 0}}, "scale")
-    except ApiError as error:
-        if error.code == 404:
-            return True
-        raise
-    pods = client.items(PODS, namespace, labels=scale["status"]["selector"])
-    return all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
+        pods = client.items(PODS, namespace, labels=scale["status"]["selector"])
+        return all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
+    return True
 
 
 def _is_drained(snapshot: Snapshot) -> bool:

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from commval_operator.kube.client import ApiError, Client
-from commval_operator.kube.fleet import read_fleet, with_usage
+from commval_operator.kube.fleet import read_all_nodes, with_usage
 from commval_operator.model import names
+from commval_operator.model.snapshot import Fleet
 from lab.api import condition
 from lab.nodes import RACK_LABEL
 from lab.release import NAME
@@ -50,7 +51,7 @@ def test_a_claimed_tray_is_busy_whichever_version_of_dra_is_served(lab, tmp_path
         tmp_path / "kubeconfig", lab.api.token(NAME), lab.namespace, lab.proxy.url
     )
     client = Client.from_kubeconfig(str(path))
-    fleet, refusals = read_fleet(client, datetime.now(UTC)), {}
+    fleet, refusals = Fleet(read_all_nodes(client), datetime.now(UTC)), {}
     lab.proxy.before.append(lambda request: refusals.get(request.path))
 
     for version in ("v1", "v1beta2", "v1beta1"):

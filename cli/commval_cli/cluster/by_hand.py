@@ -8,7 +8,7 @@ from functools import partial
 from commval.errors import InputError
 from commval.words import printable
 from commval_cli.cluster.installation import Operator, read_health, read_records
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import ApiError, Client, Json, tolerating
 from commval_operator.kube.kinds import NODES, Kind
 from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node
@@ -152,20 +152,13 @@ class ByHand:
 
 
 def _despite_conflicts(attempt: Callable[[], None]) -> None:
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            attempt()
-            return
-        except ApiError as error:
-            # A record that has gone was moved or emptied meanwhile.
-            if error.code not in (404, 409) or not tries_left:
-                raise
+    for _ in range(_TRIES - 1):
+        with tolerating(404, 409):  # A record that has gone was moved or emptied meanwhile.
+            return attempt()
+    return attempt()
 
 
 def _user(client: Client) -> str | None:
-    try:
+    with tolerating(403, 404):
         return str(client.create(_WHO_AM_I, {})["status"]["userInfo"]["username"])
-    except ApiError as error:
-        if error.code not in (403, 404):
-            raise
-        return None
+    return None

@@ -148,18 +148,16 @@ class _Doctor:
     def _may(self, operator: Installation, permission: Permission) -> bool:
         resource, _, subresource = permission.resource.partition("/")
         attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
-        review = {
-            "apiVersion": kinds.ACCESS_REVIEWS.api_version,
-            "kind": kinds.ACCESS_REVIEWS.name,
-            "spec": {
+        review = kinds.ACCESS_REVIEWS.body(
+            spec={
                 "user": f"system:serviceaccount:{operator.namespace}:{operator.service_account}",
                 "groups": [
                     "system:serviceaccounts",
                     f"system:serviceaccounts:{operator.namespace}",
                 ],
                 "resourceAttributes": attributes,
-            },
-        }
+            }
+        )
         return bool(self._client.create(kinds.ACCESS_REVIEWS, review)["status"]["allowed"])
 
     def mpi_job_crd(self) -> Answer:

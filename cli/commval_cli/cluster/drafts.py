@@ -23,12 +23,9 @@ def given(spec: ValidationSpec) -> Json:
 def manifest_of(spec: ValidationSpec, namespace: str, prefix: str, metadata: Json) -> Json:
     """Its name is made from `prefix`, unless `metadata` has one."""
     identity = {} if "name" in metadata else {"generateName": names.prefix(prefix)}
-    return {
-        "apiVersion": VALIDATIONS.api_version,
-        "kind": VALIDATIONS.name,
-        "metadata": identity | {"namespace": namespace} | metadata,
-        "spec": given(spec),
-    }
+    return VALIDATIONS.body(
+        metadata=identity | {"namespace": namespace} | metadata, spec=given(spec)
+    )
 
 
 def submit(client: Client, manifest: Json, *, dry_run: bool) -> Validation:

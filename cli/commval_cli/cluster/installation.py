@@ -8,7 +8,7 @@ from commval.api.spec import ValidationSpec
 from commval.errors import InputError
 from commval.words import some
 from commval_operator.arguments import parser, settings_from
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import ApiError, Client, Json, tolerating
 from commval_operator.kube.fleet import read_all_nodes
 from commval_operator.kube.kinds import CONFIG_MAPS, DEPLOYMENTS, GATES
 from commval_operator.kube.parsing import parse_gate
@@ -81,13 +81,9 @@ def serving_operator(client: Client, namespace: str | None) -> Operator:
 
 def find_operator(client: Client, namespace: str | None) -> Operator:
     """Without a namespace: the context's if that is served, or else the only operator's."""
-    wanted = namespace or client.default_namespace
-    try:
+    wanted, found = namespace or client.default_namespace, []
+    with tolerating(403):
         found = [each.settings for each in find_installations(client, wanted)]
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        found = []
     serving = next((each for each in found if wanted in each.namespaces), None)
     if serving is None and namespace is None and len(found) == 1:
         return Operator(found[0].namespaces[0], found[0])
@@ -98,13 +94,10 @@ def find_operator(client: Client, namespace: str | None) -> Operator:
 
 def find_installations(client: Client, namespace: str) -> list[Installation]:
     """Those in any namespace or, for a user who may not look so far, in this one."""
-    try:
-        deployments = list(client.items(DEPLOYMENTS, labels=_LABELS))
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        deployments = list(client.items(DEPLOYMENTS, namespace, labels=_LABELS))
-    return [found for found in map(_installation, deployments) if found]
+    with tolerating(403):
+        return list(filter(None, map(_installation, client.items(DEPLOYMENTS, labels=_LABELS))))
+    own = client.items(DEPLOYMENTS, namespace, labels=_LABELS)
+    return list(filter(None, map(_installation, own)))
 
 
 def read_health(client: Client, operator: Operator) -> FleetHealth:
@@ -122,12 +115,9 @@ def read_records(client: Client, operator: Operator) -> list[Record]:
 
 def readable_records(client: Client, operator: Operator) -> list[Record]:
     """For a command that must work with rights in one namespace only."""
-    try:
+    with tolerating(403):
         return read_records(client, operator)
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return read_records(client, Operator(operator.namespace, None))
+    return read_records(client, Operator(operator.namespace, None))
 
 
 def _stored(client: Client, namespace: str, stores: Stores) -> list[object]:

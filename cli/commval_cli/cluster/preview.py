@@ -12,11 +12,11 @@ from commval.report.model import Finding
 from commval_cli.cluster.installation import Operator, find_installations, readable_records
 from commval_operator.kube import manifests
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.fleet import read_fleet, with_usage
+from commval_operator.kube.fleet import read_all_nodes, with_usage
 from commval_operator.kube.kinds import DOMAINS, MPI_JOBS, PODS
 from commval_operator.kube.kueue import read_flavor_labels, read_queues
 from commval_operator.kube.networks import with_networks
-from commval_operator.model.snapshot import ClusterCapabilities, Meta
+from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Meta
 from commval_operator.model.stored import Nics, RosterGroup
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.health.fleet import FleetHealth
@@ -63,7 +63,7 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
         warnings.append("A gate tests only the nodes that join or change. This is if all did.")
         if not settings.node_actions:
             warnings.append("The gate will hold no node, as the chart's nodeActions are off.")
-    fleet = read_fleet(client, now)
+    fleet = Fleet(read_all_nodes(client), now)
     if needs_usage(spec):
         fleet = with_usage(client, fleet)
     capabilities = ClusterCapabilities(
@@ -157,7 +157,7 @@ def _admission_warnings(client: Client, job: Json) -> list[str]:
     """Shows one worker to the API server as a dry run, which meets Pod Security and quotas."""
     template = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]
     where = {"generateName": "commval-plan-", "namespace": job["metadata"]["namespace"]}
-    pod = {"apiVersion": "v1", "kind": "Pod", **template, "metadata": template["metadata"] | where}
+    pod = PODS.body(metadata=template["metadata"] | where, spec=template["spec"])
     try:
         client.create(PODS, pod, dry_run=True)
     except ApiError as error:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -53,6 +54,16 @@ class ApiError(Exception):
         self.code = code
         """The HTTP status, or 0 where no reply came."""
         self.retry_after = retry_after
+
+
+@contextmanager
+def tolerating(*codes: int) -> Iterator[None]:
+    """Goes on after the block if the API server answers with one of these statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
 
 
 class Client:
@@ -232,11 +243,8 @@ class Client:
             self.on_write(kind, namespace, name, reply)
 
     def _unless_absent(self, method: str, path: str, body: object = None) -> Json | None:
-        try:
+        with tolerating(404):
             return self._json(method, path, body)
-        except ApiError as error:
-            if error.code != 404:
-                raise
         return None
 
     def _json(

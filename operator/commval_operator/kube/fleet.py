@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime
 
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import CLAIM_VERSIONS, NODES, PODS, SLICES
@@ -13,10 +12,6 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Fleet, Node
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
-
-def read_fleet(client: Client, now: datetime) -> Fleet:
-    return Fleet(read_all_nodes(client), now)
 
 
 def read_all_nodes(client: Client) -> dict[str, Node]:

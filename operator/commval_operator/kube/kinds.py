@@ -1,6 +1,7 @@
 """The kinds of object that commval reads or writes, and where the API serves them."""
 
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote
 
 from commval.api.spec import API_VERSION
@@ -17,6 +18,10 @@ class Kind:
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    def body(self, **fields: object) -> dict[str, Any]:
+        """An object of this kind, or a reference to one."""
+        return {"apiVersion": self.api_version, "kind": self.name, **fields}
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
         root = "apis" if self.group else "api"

@@ -11,6 +11,7 @@ from commval_operator.kube.client import Json
 from commval_operator.kube.kinds import (
     CLAIM_TEMPLATES,
     DOMAINS,
+    EVENTS,
     GATES,
     MPI_JOBS,
     SCHEDULES,
@@ -35,14 +36,7 @@ def plan_for(spec: ValidationSpec, group: str, run: Run) -> Plan:
 
 
 def owned_metadata(name: str, owner: Meta, kind: Kind) -> Json:
-    reference = {
-        "apiVersion": kind.api_version,
-        "kind": kind.name,
-        "name": owner.name,
-        "uid": owner.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
+    reference = kind.body(name=owner.name, uid=owner.uid, controller=True, blockOwnerDeletion=True)
     return {"name": name, "namespace": owner.namespace, "ownerReferences": [reference]}
 
 
@@ -59,16 +53,9 @@ def child_metadata(validation: Meta, group: str) -> Json:
 
 def compute_domain(validation: Meta, plan: Plan) -> Json:
     metadata = child_metadata(validation, plan.group)
-    return {
-        "apiVersion": DOMAINS.api_version,
-        "kind": DOMAINS.name,
-        "metadata": metadata,
-        "spec": {
-            # Deprecated, but older drivers need it to be right.
-            "numNodes": len(plan.nodes),
-            "channel": {"resourceClaimTemplate": {"name": metadata["name"]}},
-        },
-    }
+    channel = {"resourceClaimTemplate": {"name": metadata["name"]}}
+    # numNodes is deprecated, but older drivers need it to be right.
+    return DOMAINS.body(metadata=metadata, spec={"numNodes": len(plan.nodes), "channel": channel})
 
 
 def claim_template(validation: Meta, group: str, run: Run) -> Json | None:
@@ -85,15 +72,11 @@ def claim_template(validation: Meta, group: str, run: Run) -> Json | None:
     metadata = child_metadata(validation, group)
     metadata["name"] = names.claim_template_name(metadata["name"], repr(wanted))
     requests = [{"name": name, "exactly": exactly} for name, exactly in wanted.items()]
-    return {
-        "apiVersion": CLAIM_TEMPLATES.api_version,
-        "kind": CLAIM_TEMPLATES.name,
-        "metadata": metadata,
-        "spec": {
-            "metadata": {"labels": metadata["labels"]},
-            "spec": {"devices": {"requests": requests}},
-        },
+    claim = {
+        "metadata": {"labels": metadata["labels"]},
+        "spec": {"devices": {"requests": requests}},
     }
+    return CLAIM_TEMPLATES.body(metadata=metadata, spec=claim)
 
 
 def mpi_job(
@@ -115,32 +98,24 @@ def mpi_job(
     gang: Json = {} if at_once else {"minAvailable": len(run.nodes)}
     if queue := worker["metadata"]["annotations"].get(_VOLCANO_QUEUE):
         gang["queue"] = queue
-    return {
-        "apiVersion": MPI_JOBS.api_version,
-        "kind": MPI_JOBS.name,
-        "metadata": metadata,
-        "spec": {
-            "slotsPerWorker": run.ranks_per_node,
-            "mpiImplementation": "OpenMPI",
-            "sshAuthMountPath": pods.SSH_KEYS_PATH,
-            "launcherCreationPolicy": "AtStartup" if at_once else "WaitForWorkersReady",
-            # No retry, TTL or deadline: each would delete the launcher's pod, and the evidence.
-            "runPolicy": {
-                "backoffLimit": 0,
-                "cleanPodPolicy": "Running",
-                "suspend": bool(spec.queue_name),
-                "schedulingPolicy": gang,
-            },
-            "mpiReplicaSpecs": {
-                "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": launcher},
-                "Worker": {
-                    "replicas": len(run.nodes),
-                    "restartPolicy": "Never",
-                    "template": worker,
-                },
-            },
+    job = {
+        "slotsPerWorker": run.ranks_per_node,
+        "mpiImplementation": "OpenMPI",
+        "sshAuthMountPath": pods.SSH_KEYS_PATH,
+        "launcherCreationPolicy": "AtStartup" if at_once else "WaitForWorkersReady",
+        # No retry, TTL or deadline: each would delete the launcher's pod, and the evidence.
+        "runPolicy": {
+            "backoffLimit": 0,
+            "cleanPodPolicy": "Running",
+            "suspend": bool(spec.queue_name),
+            "schedulingPolicy": gang,
+        },
+        "mpiReplicaSpecs": {
+            "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": launcher},
+            "Worker": {"replicas": len(run.nodes), "restartPolicy": "Never", "template": worker},
         },
     }
+    return MPI_JOBS.body(metadata=metadata, spec=job)
 
 
 def scheduled_spec(schedule: ScheduleSpec) -> ValidationSpec:
@@ -170,32 +145,20 @@ def gated_validation(
 def _from_template(template: ValidationTemplate, metadata: Json, spec: ValidationSpec) -> Json:
     given = pods.plain(template.metadata) if template.metadata else {}
     merged = {key: given.get(key, {}) | metadata.get(key, {}) for key in ("labels", "annotations")}
-    return {
-        "apiVersion": VALIDATIONS.api_version,
-        "kind": VALIDATIONS.name,
-        "metadata": metadata | merged,
-        "spec": spec.model_dump(mode="json", exclude_none=True, exclude_unset=True),
-    }
+    as_given = spec.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    return VALIDATIONS.body(metadata=metadata | merged, spec=as_given)
 
 
 def event(about: Meta, kind: Kind, reason: str, message: str, warning: bool, now: datetime) -> Json:
     stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": {"generateName": "commval-", "namespace": about.namespace},
-        "involvedObject": {
-            "apiVersion": kind.api_version,
-            "kind": kind.name,
-            "namespace": about.namespace,
-            "name": about.name,
-            "uid": about.uid,
-        },
-        "type": "Warning" if warning else "Normal",
-        "reason": reason,
-        "message": clipped(message, 1000),
-        "source": {"component": "commval"},
-        "firstTimestamp": stamp,
-        "lastTimestamp": stamp,
-        "count": 1,
-    }
+    return EVENTS.body(
+        metadata={"generateName": "commval-", "namespace": about.namespace},
+        involvedObject=kind.body(namespace=about.namespace, name=about.name, uid=about.uid),
+        type="Warning" if warning else "Normal",
+        reason=reason,
+        message=clipped(message, 1000),
+        source={"component": "commval"},
+        firstTimestamp=stamp,
+        lastTimestamp=stamp,
+        count=1,
+    )

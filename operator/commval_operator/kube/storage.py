@@ -154,11 +154,7 @@ def _result(meta: Meta, group: str, data: dict[str, str]) -> Result | None:
 
 def config_map(metadata: Json, stores: Stores, content: Json) -> Json:
     labels = metadata.get("labels", {}) | {names.STORES_LABEL: stores}
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": metadata | {"labels": labels},
-    } | content
+    return CONFIG_MAPS.body(metadata=metadata | {"labels": labels}, **content)
 
 
 def set_finalizer(client: Client, validation: Meta, *, held: bool) -> None:

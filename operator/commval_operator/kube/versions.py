@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import Client, Json, tolerating
 from commval_operator.kube.kinds import Kind
 
 
@@ -11,9 +11,6 @@ def of_any_version(
 ) -> Iterator[Json]:
     """Each version shows every object, so the first one served will do. There may be none."""
     for kind in versions:
-        try:
+        with tolerating(404):
             yield from client.items(kind, namespace, **selectors)
             return
-        except ApiError as error:
-            if error.code != 404:
-                raise

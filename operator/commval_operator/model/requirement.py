@@ -16,6 +16,7 @@ Checks = dict[WorkloadType, dict[str, int]]
 STANDARD = "its standard cases"
 """A case that stands for all of a workload's standard ones."""
 ANY_FIGURE = "any"
+_WORKLOADS_SPELT_OUT = 2
 
 
 class Interconnect(StrEnum):
@@ -125,6 +126,8 @@ class Requirement(Stored):
     def describe(self) -> str:
         """Says it as a clause that follows "until"."""
         what = listed(_in_words(*each) for each in self.cases.items())
+        if len(self.cases) > _WORKLOADS_SPELT_OUT:
+            what = f"what failed in {listed(self.cases)}"
         strictest = max((level for w in self.speeds.values() for level in w.values()), default=0)
         judge = " by a threshold, a baseline or other racks" * (strictest == Strictness.FIGURE)
         paths = {

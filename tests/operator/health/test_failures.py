@@ -360,3 +360,11 @@ def test_a_reason_that_is_not_plain_text_is_refused(reason):
     site = Site()
     code, said = site.commval("hold", "a-1", "--reason", reason)
     assert (code, "--reason" in said, said.isprintable(), site.out) == (2, True, True, [])
+
+
+def test_a_failure_in_many_workloads_names_them_without_their_cases():
+    kinds = ["mnnvl-bandwidth", "allreduce", "moe-alltoall"]
+    site = failed(spec={"workloads": [{"type": each} for each in kinds]})
+    assert site.status()["a-1"]["failures"][0]["until"].startswith(
+        "what failed in mnnvl-bandwidth, allreduce and moe-alltoall passes on all its GPUs"
+    )

@@ -78,7 +78,10 @@ class WatchedSite(Site):
     def _changing(self, tray, trigger, *words, **options):
         self.end_launchers()
         self.say(tray.name, *words)
-        self.now += timedelta(seconds=6)  # No listing of nodes is used for longer.
+        self.now += timedelta(seconds=6)
+        if self.operator:
+            # A turn from an older listing leaves the node stale, which is safe but hard to foresee.
+            self.operator._nodes.invalidate()
         self.oracle.changed(tray, trigger, **options)
         yield
 

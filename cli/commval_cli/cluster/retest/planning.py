@@ -14,7 +14,7 @@ from commval.errors import InputError
 from commval_cli.cluster.drafts import manifest_of
 from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.retest.targets import Participants
-from commval_operator.kube.client import ApiError, Client, Json
+from commval_operator.kube.client import Client, Json, tolerating
 from commval_operator.kube.fleet import with_usage
 from commval_operator.kube.kinds import SCHEDULES, VALIDATIONS
 from commval_operator.kube.manifests import plan_for
@@ -55,11 +55,8 @@ def plan_retest(
 ) -> Json:
     """The validation's manifest. Raises InputError if no run could settle the need now."""
     fleet = Fleet(health.nodes, datetime.now(UTC))
-    try:
+    with tolerating(403):  # The operator still takes only idle peers.
         fleet = with_usage(client, fleet, operator.namespaces)
-    except ApiError as error:
-        if error.code != 403:  # The operator still takes only idle peers.
-            raise
     needed = reduce(Requirement.joined, (f.requirement for f in need.failures), Requirement())
     objections = []
     for namespace, base, gate in _sources(client, operator, health, node, need):
