@@ -12,6 +12,8 @@ from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, serving_operator
 from commval_cli.cluster.nodes import require_known
 from commval_operator.model.failure import Mark
+from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.marks import gates_hold
 
 
 def release(
@@ -40,10 +42,21 @@ def release(
                 done = f"is released from its {listed(gone)}"
                 typer.echo(f"{name} {done if gone else 'has no failure, quarantine or hold'}.")
             return
-        held = person.lift_holds(nodes or list(known))
-    out = [name for name in held if person.health.entry(name).marks - {Mark.LABEL}]
-    free = [name for name in held if name not in out]
+        held = person.lift_holds(nodes := nodes or list(known), every=all_holds)
+    health = person.health
+    still_out = {
+        "for a failure that stands": [n for n in nodes if health.entry(n).marks - {Mark.LABEL}],
+        "until it passes its gate": [n for n in nodes if gates_hold(n, health)],
+        "as its record cannot be read": [n for n in nodes if _is_held_unread(n, health)],
+    }
+    free = set(held).difference(*still_out.values())
     lifted = ": ".join(filter(None, [counted(len(free), "hold"), fold_hosts(free, len(free))]))
     typer.echo(f"Lifted {lifted}.")
-    if out:
-        typer.echo(f"Still out, for a failure that stands: {fold_hosts(out, len(out))}.")
+    for why, out in still_out.items():
+        if out:
+            typer.echo(f"Still out, {why}: {fold_hosts(out, len(out))}.")
+
+
+def _is_held_unread(name: str, health: FleetHealth) -> bool:
+    node = health.nodes.get(name)
+    return bool(node and node.is_held) and health.entry(name).unreadable is not None

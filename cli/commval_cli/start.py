@@ -107,7 +107,9 @@ def start(
             base, flags, _set(onlyIdle=only_idle, rackLabel=rack_label), bool(choices)
         )
         if rack or node or pods is not None:
-            health = FleetHealth([], read_all_nodes(client), operator.namespaces)
+            health = FleetHealth(
+                [], read_all_nodes(client), operator.namespaces, (), operator.defaults
+            )
             if rack:
                 spec = _for_racks(spec, rack, health.nodes, operator)
             else:

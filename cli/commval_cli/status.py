@@ -89,7 +89,8 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
     alike: dict[object, list[NodeStatus]] = {}
     for node in found.nodes:
         if with_fit or node.state is not NodeState.FIT:
-            key = node.model_dump_json(exclude={"name", "last_pass", "needs"}), node.advice
+            unshown = {"name", "last_pass", "needs", *["gates"] * bool(node.failures)}
+            key = node.model_dump_json(exclude=unshown), node.advice
             alike.setdefault(key, []).append(node)
     for nodes in alike.values():
         yield ""

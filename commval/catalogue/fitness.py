@@ -12,6 +12,8 @@ _TRAYS, _GPUS = ["a", "b", "c"], 4
 
 def why_never_fit(spec: ValidationSpec, *, any_size: bool = False) -> str | None:
     """Names the field that keeps a pass of this spec from making any node fit, if one does."""
+    if spec.suspend:
+        return "suspend: true keeps every run from starting"
     if spec.gpus_per_node == 1:
         return "gpusPerNode: 1 leaves a node's other GPUs untested"
     try:

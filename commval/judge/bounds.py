@@ -140,7 +140,7 @@ class Bounds:
         )
         if latency and bound.value < _SHORTEST_US:
             return fact("bound-too-short", [planned.key], **said)
-        if rate and needed > rate:
+        if rate and needed >= rate:
             return fact("bound-over-link-rate", [planned.key], rate=figure(rate), **said)
         # A collective's speed depends on the group's size, and a threshold names no size.
         for_any_size = latency or result.matrix or result.rails or bound.source != THRESHOLD
@@ -154,8 +154,11 @@ class Bounds:
         """The nominal rate of the links that carry a case."""
         if rails := planned.worst.rails:
             return max(Nics(self._run.roster, rails).capacity_gbps.values(), default=None)
-        nvlink = nvlink_of(self._run.roster.gpu_model)
-        return nvlink.gbps * (2 if planned.case.both_ways else 1) if nvlink else None
+        if not (nvlink := nvlink_of(self._run.roster.gpu_model)):
+            return None
+        # No copy reaches the advertised rate. A sum in the switch can seem to.
+        each = nvlink.least_link_gbps if planned.worst.matrix else nvlink.link_gbps
+        return nvlink.links * each * (2 if planned.case.both_ways else 1)
 
     def _for_group(self, baselines: list[Baseline]) -> list[Baseline]:
         run = self._run

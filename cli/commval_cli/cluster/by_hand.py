@@ -49,7 +49,8 @@ class ByHand:
     def hold(self, nodes: list[str]) -> None:
         namespace = self._operator.namespace
         hold = Hold(since=self._now, reason=self._reason, by=self._by, namespace=namespace)
-        self._change(nodes, nodes, lambda name: entries.held(self.health.entry(name), hold))
+        known = self.health.nodes
+        self._change(nodes, nodes, lambda n: entries.held(self.health.entry(n), known[n], hold))
 
     def release(self, nodes: list[str]) -> dict[str, list[str]]:
         """Waives their failures, and takes all our marks off. Returns what went, by node."""
@@ -63,12 +64,15 @@ class ByHand:
         self._change(changed, list(filter(self._is_marked, changed)), released)
         return gone
 
-    def lift_holds(self, nodes: Iterable[str]) -> list[str]:
-        """Returns those that had one. Failures stay, and keep out the nodes that they took out."""
+    def lift_holds(self, nodes: Iterable[str], *, every: bool) -> list[str]:
+        """Returns those that had one. Unless `every`, a gate's stays under a person's."""
+        # A record that cannot be read may have a failure that the hold keeps out.
+        nodes = [name for name in nodes if self.health.entry(name).unreadable is None]
         held = [name for name in nodes if self._is_held(name)]
         # Those that the cap kept out would take the places that come free.
         next_up = [name for name in nodes if name not in held and gates_hold(name, self.health)]
-        self._change(held + next_up, [n for n in held if n in self.health.nodes], self._lifted)
+        marked = [name for name in held if name in self.health.nodes]
+        self._change(held + next_up, marked, partial(self._lifted, every=every))
         return held
 
     def _is_held(self, name: str) -> bool:
@@ -91,13 +95,14 @@ class ByHand:
         }
         return [cause for cause, applies in causes.items() if applies]
 
-    def _lifted(self, name: str) -> NodeRecord:
-        node = self.health.nodes.get(name)
-        holds = node.hold if node else None, gates_hold(name, self.health)
+    def _lifted(self, name: str, *, every: bool = True) -> NodeRecord:
+        node, entry = self.health.nodes.get(name), self.health.entry(name)
+        holds = filter(None, [node.hold if node else None, gates_hold(name, self.health)])
+        chosen = [each for each in holds if every or each.is_by_hand or not entry.hold]
         event = HistoryEvent(
             at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by
         )
-        return entries.lifted(self.health.entry(name), holds, event)
+        return entries.lifted(entry, chosen, event)
 
     def _change(
         self, nodes: list[str], marked: list[str], change: Callable[[str], NodeRecord]
@@ -130,11 +135,12 @@ class ByHand:
 
     def _read_again(self) -> None:
         old, records = self.health, read_records(self._client, self._operator)
-        self.health = FleetHealth(records, old.nodes, old.namespaces, old.gates, old.rack_label)
+        self.health = FleetHealth(records, old.nodes, old.namespaces, old.gates, old.defaults)
 
     def _mark(self, item: Json) -> str:
         node = parse_node(item)
-        hold = lasting_hold(entry := self.health.entry(node.name))
+        entry = self.health.entry(node.name)
+        hold = lasting_hold(entry) or gates_hold(node.name, self.health)
         quarantine = with_quarantine(node, entry, self._operator.namespaces).quarantine
         patch = marks_patch(item, MarkNode(quarantine, hold, hold is not None))
         self._client.patch(NODES, None, node.name, patch)

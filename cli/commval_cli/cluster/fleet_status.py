@@ -17,6 +17,7 @@ from commval_operator.model.snapshot import NEVER, Gate, Node
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import NodeHealth, NodeState
 from commval_operator.policy.placement.labels import may_be_tray
+from commval_operator.policy.racks import is_tray
 
 ANY_NODE = "NODE"
 _WORST_FIRST = {state: place for place, state in enumerate(NodeState)}
@@ -113,7 +114,7 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
     state, reason = own.state, own.reason
     if state is NodeState.FIT and entry.last_pass and entry.last_pass < stale_before:
         state, reason = NodeState.STALE, f"last passed on {entry.last_pass:%Y-%m-%d}"
-    advice = "" if state is NodeState.FIT else _advice(node, entry, own)
+    advice = "" if state is NodeState.FIT else _advice(node, entry, own, health)
     shown = set(FailureStatus.model_fields)
     return NodeStatus(
         name=name,
@@ -132,15 +133,18 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
     )
 
 
-def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth) -> str:
+def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: FleetHealth) -> str:
     """The next thing to do for a node that is not fit, as one sentence."""
     retest, release = f"`commval retest {ANY_NODE}`", f"`commval release {ANY_NODE} --reason TEXT`"
     if again := next((each for each in own.failures if each.repeated), None):
         if again.nic:
             return f"Replace {again.part}, then run {release}."
         return f"Replace {again.part} and run {retest}, or waive the failure with {release}."
-    if own.failures:
+    if any(each.blames_a_part for each in own.failures):
         return f"Repair it, then run {retest}."
+    if own.failures:
+        report = f"`commval report {own.failures[0].validation} -n {own.failures[0].namespace}`"
+        return f"Pull no tray yet: mend what {report} points to, then run {retest}."
     if entry.unreadable is not None:
         return f"Upgrade commval, or give up what the record held with {release}."
     if entry.hold or (node and node.is_held and (node.is_held_by_hand or not own.waits)):
@@ -153,6 +157,11 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth) -> str:
         return f"Find out why with `kubectl describe node {ANY_NODE}`."
     if not node.clique and (may_be_tray(node) or entry.reach is Interconnect.CLIQUE):
         return f"Give it the label {names.CLIQUE_LABEL}, as `commval doctor` explains."
+    if len(health.cliques.get(node.clique, ())) == 1 and is_tray(node):
+        return "Bring up another tray of its clique, as a tray cannot pass alone."
+    if any(wait.pending.attempts for wait in own.waits):
+        lift = f"`commval release --hold {ANY_NODE} --reason TEXT`"
+        return f"Mend what the gate says and run {retest}, or let jobs on untested with {lift}."
     if own.waits:
         return f"Wait for the gate to test it, or run {retest}."
     return f"Test it with `commval start --node {ANY_NODE}`."

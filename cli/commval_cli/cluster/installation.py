@@ -17,7 +17,7 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Gate, Record
 from commval_operator.model.stored import Stores
 from commval_operator.policy.health.fleet import FleetHealth
-from commval_operator.settings import Settings
+from commval_operator.settings import Defaults, Settings
 
 _LABELS = "app.kubernetes.io/name=commval,app.kubernetes.io/component=operator"
 
@@ -46,6 +46,10 @@ class Operator:
         """Its own first. A node's record can be in any of them."""
         served = self.settings.namespaces if self.settings else ()
         return tuple(dict.fromkeys([self.namespace, *served]))
+
+    @property
+    def defaults(self) -> Defaults | None:
+        return self.settings.defaults if self.settings else None
 
     def with_defaults(self, spec: ValidationSpec) -> ValidationSpec:
         return self.settings.with_defaults(spec) if self.settings else spec
@@ -103,9 +107,8 @@ def find_installations(client: Client, namespace: str) -> list[Installation]:
 def read_health(client: Client, operator: Operator) -> FleetHealth:
     """From the live nodes, their records and the gates."""
     gates = [gate for namespace in operator.namespaces for gate in _gates(client, namespace)]
-    rack_label = operator.settings.defaults.rack_label if operator.settings else None
     nodes, records = read_all_nodes(client), read_records(client, operator)
-    return FleetHealth(records, nodes, operator.namespaces, gates, rack_label)
+    return FleetHealth(records, nodes, operator.namespaces, gates, operator.defaults)
 
 
 def read_records(client: Client, operator: Operator) -> list[Record]:

@@ -82,7 +82,7 @@ def preview(client: Client, resource: Resource, namespace: str) -> Preview:
         except ApiError as error:
             warnings.append(f"The operator may choose other NICs than are shown: {error}")
     records = readable_records(client, Operator(namespace, settings))
-    health = FleetHealth(records, fleet.nodes, settings.namespaces)
+    health = FleetHealth(records, fleet.nodes, settings.namespaces, (), settings.defaults)
     meta = Meta(namespace, resource.name, uid="plan", created_at=now)
     groups = []
     for entry in form_groups(spec, fleet.nodes):

@@ -31,7 +31,7 @@ class Part(Stored):
     cleared: bool = False
     """Whether a pass has ever cleared a failure of it."""
     failures: list[Failure] = []
-    """Those that stood when it was taken out, and that go with it."""
+    """Those that stood when it was taken out or its node was released. They go with it."""
     bandwidth: str = ""
     """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""
 

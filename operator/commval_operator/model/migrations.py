@@ -38,8 +38,27 @@ def _record(old: _Json) -> _Json:
             for each in failures
         ],
         "hold": marks.get("hold"),
-        "parts": [part | {"cleared": part["id"] in cleared} for part in parts],
+        "parts": [
+            part | {"cleared": part["id"] in cleared, "failures": _taken_along(part, old)}
+            for part in parts
+        ],
     }
+
+
+def _taken_along(part: _Json, old: _Json) -> list[_Json]:
+    """The failure of a GPU that was replaced for it. Only its history still tells of it."""
+    times, events = part.get("failedAt", ()), reversed(old.get("events", ()))
+    own = (e for e in events if e["what"] == Happening.FAILED and e.get("part") == part["id"])
+    stood = len(times) > 1 or part["lastSeen"] in times
+    if not (part.get("removed") and stood and (event := next(own, None))):
+        return []
+    namespace, _, validation = event["validation"].partition("/")
+    failure = {"kind": event["kind"], "scope": "gpu", "gpu": part["gpu"], "parts": [part["id"]]}
+    failure |= {"namespace": namespace, "validation": validation, "group": old["group"]}
+    failure |= {"foundAt": event["at"], "repeated": len(times) > 1, "reach": "node"}
+    return [
+        _failure(failure | {"workloads": [WorkloadType.MNNVL_BANDWIDTH, WorkloadType.ALLREDUCE]})
+    ]
 
 
 def _quarantine(old: _Json) -> _Json:

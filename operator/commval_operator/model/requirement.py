@@ -126,8 +126,10 @@ class Requirement(Stored):
     def describe(self) -> str:
         """Says it as a clause that follows "until"."""
         what = listed(_in_words(*each) for each in self.cases.items())
+        what = what or ("a large transfer" if self.large else "any workload")
         if len(self.cases) > _WORKLOADS_SPELT_OUT:
             what = f"what failed in {listed(self.cases)}"
+        what += " pass" if len(self.cases) == _WORKLOADS_SPELT_OUT else " passes"
         strictest = max((level for w in self.speeds.values() for level in w.values()), default=0)
         judge = " by a threshold, a baseline or other racks" * (strictest == Strictness.FIGURE)
         paths = {
@@ -135,8 +137,7 @@ class Requirement(Stored):
             Interconnect.NETWORK: " over the network",
         }
         conditions = {
-            f"{what or ('a large transfer' if self.large else 'any workload')} passes on all its "
-            f"GPUs{paths.get(self.reach, '')}": True,
+            f"{what} on all its GPUs{paths.get(self.reach, '')}": True,
             f"through {self.nic}": self.nic,
             f"in a burn-in of {timedelta(seconds=self.burn_in_seconds)}": self.burn_in_seconds,
             f"with its speed judged{judge}": strictest or self.large,

@@ -56,6 +56,9 @@ class Tray:
     changed_at: int = 0
     """Its latest reboot or registration."""
     faults: dict[Gpu, Fault] = field(default_factory=dict)
+    last_seen: dict[int, Gpu] = field(default_factory=dict)
+    waived: set[Gpu] = field(default_factory=set)
+    """Those whose failures go if they are next seen here."""
     failed_at: int = 0
     passed_at: int = 0
     """When its latest run began that was enough to make it fit."""
@@ -152,17 +155,19 @@ class Oracle:
     def hold(self, tray):
         tray.held_by_hand = True
 
-    def lift(self, tray):
-        tray.held_by_hand = tray.must_be_held = False
-        tray.may_be_held &= tray.noticed_at is None
+    def lift(self, tray, *, every=False):
+        if every or not tray.held_by_hand:
+            tray.must_be_held = False
+            tray.may_be_held &= tray.noticed_at is None
+        tray.held_by_hand = False
         self.seen["stayed out when its hold was lifted"] += tray.is_taken_out
 
     def release(self, tray):
-        for gpu in (each for each in tray.faults if each.seen_in is tray):
-            gpu.fault = None
+        fitted = set(tray.last_seen.values())
+        tray.waived |= {each for each in tray.faults if each.seen_in is tray and each in fitted}
         self.seen["failure waived"] += bool(tray.faults)
         tray.faults, tray.may_be_cordoned = {}, False
-        self.lift(tray)
+        self.lift(tray, every=True)
 
     # Results.
 
@@ -208,6 +213,10 @@ class Oracle:
     def _sight(self, gpu, tray, place, run):
         if run.ended_at < gpu.seen_at:
             return
+        if gpu in tray.waived and gpu.seen_in is tray:
+            gpu.fault = None
+        tray.waived -= {gpu, *{tray.last_seen.get(place)} - set(run.gpus[tray])}
+        tray.last_seen[place] = gpu
         if gpu.fault and (gpu.seen_in is not tray or gpu not in tray.faults):
             self.seen["a failure moved" if gpu.seen_in is not tray else "a failure came back"] += 1
             own = tray.faults.setdefault(gpu, Fault(place))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from commval_operator.settings import Defaults
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.operator.site import PAIRS, Site
 
@@ -25,6 +26,7 @@ def kinds(status):
         held_to(minBusBandwidthGBps=7000),
         held_to(minBusBandwidthGBps=1000),
         held_to(PAIRS, minBusBandwidthGBps=7000),
+        held_to(PAIRS, minBusBandwidthGBps=900),
         held_to({"type": "network-bandwidth", "sizes": ["256Mi"]}, minBusBandwidthGBps=400),
         held_to(maxLatencyUs=30),
         held_to({"type": "allreduce", "sizes": ["1Ki"]}, maxLatencyUs=0.03),
@@ -55,9 +57,20 @@ def test_such_a_bound_hides_no_real_fault():
     ],
 )
 def test_a_collectives_threshold_fails_only_a_whole_clique(trays, speed, expected):
-    site = Site(RACK)
+    site = Site(RACK, defaults=Defaults(expected_nodes=len(RACK)))
     site.speed = speed
     assert kinds(site.validate(*RACK[:trays], **held_to(minBusBandwidthGBps=820))) == expected
+
+
+@pytest.mark.parametrize(("trays", "state"), [(3, "held"), (17, "held"), (18, "failed")])
+def test_the_first_trays_of_a_rack_to_join_are_not_held_to_its_threshold(trays, state):
+    site = Site([])
+    site.gate(held_to(minBusBandwidthGBps=890))
+    site.speed = 0.9
+    for tray in range(trays):
+        site.register(f"a-{tray}")
+    site.run()
+    assert set(site.states().values()) == {state}
 
 
 def test_a_slow_gpu_is_still_named_where_a_few_trays_miss_a_threshold():

@@ -368,3 +368,52 @@ def test_a_failure_in_many_workloads_names_them_without_their_cases():
     assert site.status()["a-1"]["failures"][0]["until"].startswith(
         "what failed in mnnvl-bandwidth, allreduce and moe-alltoall passes on all its GPUs"
     )
+
+
+def test_lifting_a_persons_hold_leaves_the_gates_under_it():
+    site = Site()
+    site.gate()
+    site.commval("hold", "a-1", *WHY)
+    site.occupy("a-1")
+    site.swap("a-1", 2)
+    site.run()
+    for out, says in ((["a-1"], "Still out, until it passes its gate: a-1."), ([], "1 hold: a-1.")):
+        assert says in site.commval("release", "--hold", "a-1", *WHY)[1]
+        assert site.out == out
+        site.run()
+        assert site.out == out
+
+
+def test_no_hold_is_lifted_over_a_record_that_cannot_be_read():
+    site = failed_at_a_gate()
+    rewrite_entry(site, "a-1", lambda text: text[:-9])
+    assert "as its record cannot be read: a-1" in site.commval("release", "--all-holds", *WHY)[1]
+    site.run()
+    assert site.out == ["a-1"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "state"), [("FPhFP", "failed"), ("FhPFP", "failed"), ("FPFrFP", "fit")]
+)
+def test_only_a_waiver_starts_a_nics_count_again(steps, state):
+    """F fails, P passes, h is a hold that is lifted, and r a release."""
+    site = Site()
+    for step in steps:
+        if step in "FP":
+            breaks(site, fault=SlowNic) if step == "F" else site.faults.clear()
+            site.validate(*TRAYS, workloads=[{"type": "network-bandwidth"}, *QUICK["workloads"]])
+        else:
+            site.commval("hold", "a-1", *WHY)
+            site.commval("release", "a-1", *["--hold"] * (step == "h"), *WHY)
+    assert site.state("a-1") == state
+
+
+def test_a_failure_that_names_no_tray_asks_for_no_repair_and_is_shown_once():
+    site = Site()
+    site.gate()
+    site.speed = 0.4
+    site.reboot(*TRAYS)
+    site.run()
+    said = site.commval("status")[1]
+    assert (said.count("Pull no tray yet"), "a-[1-3] in" in said) == (1, True)
+    assert f"commval report {site.validations[0]['metadata']['name']}" in " ".join(said.split())

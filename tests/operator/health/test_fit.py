@@ -201,3 +201,39 @@ def test_a_gate_says_that_its_template_leaves_gpus_out_and_starts_nothing():
     site.run()
     assert site.validations == []
     assert "template tests 2" in site.status()["a-1"]["gates"]["gate"]
+
+
+@pytest.mark.parametrize(("partitions", "state"), [(1, "never-tested"), (2, "fit")])
+def test_trays_that_split_off_their_rack_are_not_fit_among_themselves(partitions, state):
+    site = Site([f"a-{tray}" for tray in range(1, 6)])
+    for name in ("a-1", "a-2"):
+        site.edit(name, {names.CLIQUE_LABEL: "a.2"})
+    site.validate(name="v", target={"nodeNames": list(site.gpus), "partitions": partitions})
+    assert (site.state("a-1"), site.state("a-3")) == (state, "fit")
+    assert ("apart from the rest" in site.commval("report", "v")[1]) == (partitions == 1)
+
+
+def test_a_tray_alone_in_its_clique_is_told_so():
+    assert "a tray cannot pass alone" in Site(["a-1"]).status()["a-1"]["needs"][0]
+
+
+def test_a_node_that_its_gate_cannot_pass_is_told_the_way_out():
+    site = Site()
+    site.gate({"workloads": [{"type": "allreduce", "sizes": ["256Mi"]}]})
+    site.reboot("a-1")
+    site.run()
+    assert "commval release --hold a-1" in site.status()["a-1"]["needs"][0]
+
+
+@pytest.mark.parametrize(
+    ("template", "trusted", "ready"),
+    [
+        ({"backend": "cpu"}, False, "False"),
+        ({"backend": "cpu"}, True, "True"),
+        ({"suspend": True}, True, "False"),
+    ],
+)
+def test_a_gate_whose_runs_count_for_nothing_is_not_ready(template, trusted, ready):
+    site = Site(trust_rehearsals=trusted)
+    site.gate(template)
+    assert site.api.get("commvalidationgates", "gate")["status"]["conditions"][0]["status"] == ready

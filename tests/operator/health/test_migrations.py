@@ -331,3 +331,17 @@ def test_the_dead_link_in_the_oldest_stored_result_can_be_cleared():
     dead = from_text(Result, v1["judged"]["data"]["result.json"])
     mended = result(at=1, nodes=dead.nodes, **ran({BANDWIDTH: ALL}))
     assert (failing(dead), failing(dead, mended)) == (["r-01"], [])
+
+
+@pytest.mark.parametrize(
+    ("failed_at", "last_seen", "removed", "repeated"),
+    [([1], 1, True, [False]), ([1, 2], 3, True, [True]), ([1], 2, True, []), ([1], 1, False, [])],
+)
+def test_a_gpu_that_was_replaced_for_a_failure_still_has_it(
+    failed_at, last_seen, removed, repeated
+):
+    part = {"id": "g", "gpu": 1, "firstSeen": at(0), "lastSeen": at(last_seen), "removed": removed}
+    event = {"what": "Failed", "part": "g", "kind": "LinkDown", "validation": "ns/v"}
+    events = [event | {"at": at(each)} for each in failed_at]
+    (part,) = record(parts=[part | {"failedAt": list(map(at, failed_at))}], events=events).parts
+    assert [each.repeated for each in part.failures] == repeated

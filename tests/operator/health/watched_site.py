@@ -277,10 +277,7 @@ class WatchedSite(Site):
 
     def untaint_by_hand(self, tray):
         self.say("kubectl takes the hold off", tray.name)
-        # Under a person's hold there may be a gate's, which then shows.
-        under = tray.held_by_hand and tray.may_be_held
         self.oracle.lift(tray)
-        tray.may_be_held |= under
         self._nodes.pop(tray.name)
         self.untaint(tray.name, names.HOLD_KEY)
 

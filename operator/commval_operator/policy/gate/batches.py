@@ -1,6 +1,6 @@
 """When a gate's waiting nodes are tested, and with whom."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -24,7 +24,7 @@ from commval_operator.policy.placement.eligibility import Ineligible, why_inelig
 from commval_operator.policy.placement.labels import CliqueLabels
 from commval_operator.policy.placement.node_selection import choose_peers
 from commval_operator.policy.placement.subset import fit_to_subset
-from commval_operator.policy.racks import TRAYS_IN_RACK, domain_of, is_tray
+from commval_operator.policy.racks import TRAYS_IN_RACK
 
 _MOST_WINDOWS = 10
 """A clique whose nodes keep coming is tested after this many windows."""
@@ -81,15 +81,6 @@ class Batcher:
         return CliqueLabels(self._nodes.values(), self._spec.target.rack_label)
 
     @cached_property
-    def _strays(self) -> set[str]:
-        """The cliques that have split off their rack. Their trays pass among themselves."""
-        racks: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for clique, members in sorted((c, m) for c, m in self._health.cliques.items() if c):
-            racks[domain_of(members[0])][clique] = sum(map(is_tray, members))
-        allowed = self._spec.target.partitions
-        return {c for rack in racks.values() for c, trays in rack.most_common()[allowed:] if trays}
-
-    @cached_property
     def _tolerated(self) -> list[Toleration]:
         return tolerations(self._spec, cordoned=True)
 
@@ -142,7 +133,7 @@ class Batcher:
         labels = self._labels if together else None
         if unfit := why_ineligible(self._spec, node, self._tolerated, gpus, node.clique, labels):
             return unfit
-        if together and node.clique in self._strays:
+        if together and self._health.is_stray(node, self._spec.target.partitions):
             return Ineligible(
                 f"is in clique {node.clique}, apart from the rest of its rack",
                 "Check the rack's NVLink partitions. If that is meant, set target.partitions.",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from commval.api.gate import GateStatus, WaitingNode
+from commval.api.model import Backend
 from commval.api.status import READY
 from commval.catalogue.fitness import why_never_fit
 from commval.hosts import fold_hosts, natural
@@ -90,10 +91,11 @@ def _trouble(gate: Gate, batching: Batching, context: Context) -> tuple[str, str
     settings, health, nodes = context.snapshot.settings, context.health, context.health.nodes
     if gate.retry and gate.retry.action is not WriteStatus:
         return "Refused", gate.retry.message
-    if gate.spec and (
-        why := why_never_fit(gate.spec.template.spec, any_size=settings.trust_rehearsals)
-    ):
-        return "InvalidSpec", f"Its template can release no node: {why}."
+    if template := gate.spec and gate.spec.template.spec:
+        counts = settings.counts(rehearsal=template.backend is Backend.CPU)
+        why = why_never_fit(template, any_size=settings.trust_rehearsals)
+        if why := why if counts else "backend: cpu is a rehearsal, which counts for nothing":
+            return "InvalidSpec", f"Its template can release no node: {why}."
     if not settings.node_actions:
         return (
             "NodeActionsOff",

@@ -144,7 +144,8 @@ def _carried_in(name: str, stays: dict[str, history.Stay], health: FleetHealth) 
     carried = []
     for node, part in stays.values():
         standing = health.entry(node).failures if node != name else []
-        for failure in (each for each in part.failures + standing if part.id in each.parts):
+        kept = part.failures if part.removed or node != name else []
+        for failure in (each for each in kept + standing if part.id in each.parts):
             needed = failure.requirement.model_copy(update={"partners": []})
             carried.append(failure.model_copy(update={"parts": [part.id], "requirement": needed}))
     return carried

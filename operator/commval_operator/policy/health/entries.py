@@ -10,7 +10,7 @@ from commval_operator.model.holds import Hold
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.health.failures import combined, with_marks
-from commval_operator.policy.health.history import with_events
+from commval_operator.policy.health.history import with_events, with_its_failures
 
 
 def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
@@ -25,6 +25,16 @@ def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
         events=with_events([e for e in older.events if e not in newer.events], newer.events),
         unreadable=older.unreadable if newer.unreadable is None else newer.unreadable,
     )
+
+
+def inherited(former: NodeRecord, own: NodeRecord | None) -> NodeRecord:
+    """The entry of a machine's new name, which may have been another machine's."""
+    if own is None:
+        return former
+    if own.system_uuid == former.system_uuid and own.last_result and own.succeeds(former):
+        return own
+    both = joined(*sorted([own, former], key=lambda each: each.tested_at))
+    return both.model_copy(update={"system_uuid": former.system_uuid})
 
 
 def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeRecord:
@@ -52,17 +62,19 @@ def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeReco
     return entry.changed(**changes) if changes else entry
 
 
-def held(entry: NodeRecord, hold: Hold) -> NodeRecord:
+def held(entry: NodeRecord, node: Node, hold: Hold) -> NodeRecord:
     """The entry of a node that a person holds."""
     # People's clocks differ, and this hold comes after all that were lifted.
     since = max(hold.since, (entry.ended or UNTESTED) + timedelta.resolution)
     event = HistoryEvent(at=hold.since, what=Happening.HELD, reason=hold.reason, by=hold.by)
     return entry.changed(
-        hold=hold.model_copy(update={"since": since}), events=with_events(entry.events, [event])
+        hold=hold.model_copy(update={"since": since}),
+        system_uuid=entry.system_uuid or node.machine.system_uuid,
+        events=with_events(entry.events, [event]),
     )
 
 
-def lifted(entry: NodeRecord, others: Iterable[Hold | None], event: HistoryEvent) -> NodeRecord:
+def lifted(entry: NodeRecord, others: Iterable[Hold], event: HistoryEvent) -> NodeRecord:
     """The entry without its own hold, nor these others. Failures stay."""
     entry = reduce(_without, filter(None, [entry.hold, *others]), entry)
     return entry.changed(events=with_events(entry.events, [event]))
@@ -78,4 +90,8 @@ def _without(entry: NodeRecord, hold: Hold) -> NodeRecord:
 def waived(entry: NodeRecord) -> NodeRecord:
     """The entry without its failures. That is no pass, and does not count as clearing a part."""
     failed_at = entry.failed_at if entry.unreadable is None else entry.tested_at
-    return entry.changed(failures=[], failed_at=failed_at, may_uncordon=True, unreadable=None)
+    # A GPU may have been taken out already. Its failures go only if it is next seen here.
+    parts = [with_its_failures(part, entry.failures) for part in entry.parts]
+    return entry.changed(
+        failures=[], parts=parts, failed_at=failed_at, may_uncordon=True, unreadable=None
+    )

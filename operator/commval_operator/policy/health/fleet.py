@@ -13,7 +13,7 @@ from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.requirement import Interconnect, Requirement
 from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
-from commval_operator.policy.health.entries import joined, read_back
+from commval_operator.policy.health.entries import inherited, joined, read_back
 from commval_operator.policy.health.history import Stay
 from commval_operator.policy.health.state import (
     FIT_ALONE,
@@ -22,7 +22,15 @@ from commval_operator.policy.health.state import (
     Wait,
     node_health,
 )
-from commval_operator.policy.racks import Racks, bucketed, is_tray
+from commval_operator.policy.racks import (
+    TRAYS_IN_RACK,
+    Racks,
+    bucketed,
+    domain_of,
+    full_size,
+    is_tray,
+)
+from commval_operator.settings import Defaults
 
 NO_RACK = "no-clique"
 _Place = tuple[str, str]
@@ -36,11 +44,11 @@ class FleetHealth:
         nodes: Mapping[str, Node],
         namespaces: Sequence[str],
         gates: Sequence[Gate] = (),
-        rack_label: str | None = None,
+        defaults: Defaults | None = None,
         unread: Collection[str] = (),
     ) -> None:
         self.records, self.nodes, self.namespaces, self.gates = records, nodes, namespaces, gates
-        self.rack_label, self._unread = rack_label, unread
+        self.defaults, self._unread = defaults or Defaults(), unread
         self.homes: dict[str, Record] = {}
         """Where each node's newest entry is stored."""
         self.entries: dict[str, NodeRecord] = {}
@@ -58,7 +66,7 @@ class FleetHealth:
     @classmethod
     def in_snapshot(cls, snapshot: Snapshot) -> "FleetHealth":
         settings, nodes = snapshot.settings, snapshot.nodes or {}
-        rest = snapshot.gates, settings.defaults.rack_label, snapshot.unread
+        rest = snapshot.gates, settings.defaults, snapshot.unread
         return cls(snapshot.records, nodes, settings.namespaces, *rest)
 
     def _read_records(self) -> None:
@@ -77,22 +85,35 @@ class FleetHealth:
 
     def _follow_renamed(self) -> None:
         """Gives a machine that has registered under another name the entry of its former one."""
-        gone = sorted(self.entries.keys() - self.nodes.keys(), key=self.tested_at)
-        former = {self.entries[name].system_uuid: name for name in gone}
-        nodes = [n for n in self.nodes.values() if n.machine.system_uuid in former] if gone else []
-        # Some firmware gives every machine the same UUID.
-        sharing = Counter(node.machine.system_uuid for node in nodes)
-        for node in nodes:
-            if (uuid := node.machine.system_uuid) and sharing[uuid] == 1:
-                entry, own = self.entries.pop(former[uuid]), self.entries.get(node.name)
-                if not (own and own.last_result and own.succeeds(entry)):
-                    own = joined(*sorted([own, entry], key=lambda e: e.tested_at)) if own else entry
-                self.entries[node.name] = self.unsaved[node.name] = own
-                self.unsaved[former[uuid]] = None
+        nodes, entries = self.nodes, self.entries
+        left = {
+            name: entry
+            for name, entry in entries.items()
+            if entry.system_uuid
+            if name not in nodes or nodes[name].machine.system_uuid not in (None, entry.system_uuid)
+        }
+        moves = {
+            former: node.name
+            for former in sorted(left, key=self.tested_at)
+            if (node := self._machine(left[former].system_uuid))
+            if not _are_twins(left[former], self.entry(node.name))
+        }
+        for former, name in moves.items():
+            entries[name] = self.unsaved[name] = inherited(left[former], entries.get(name))
+        for former in moves.keys() - moves.values():
+            entry, self.unsaved[former] = entries.pop(former), None
+            if former in nodes:
+                # The machine that has taken the name must pass too: the fault may be the slot's.
+                entries[former] = self.unsaved[former] = entry.changed(system_uuid=None, reach=None)
+
+    def _machine(self, uuid: str | None) -> Node | None:
+        """Some firmware gives every machine the same UUID."""
+        alike = self._by_uuid.get(uuid, []) if uuid else []
+        return alike[0] if len(alike) == 1 else None
 
     def is_renamed(self, name: str, machine: Machine | None) -> bool:
-        uuid = machine.system_uuid if machine and name not in self.nodes else None
-        return bool(uuid) and any(node.machine.system_uuid == uuid for node in self.nodes.values())
+        node = self._machine(machine.system_uuid) if machine and name not in self.nodes else None
+        return node is not None
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
@@ -120,6 +141,19 @@ class FleetHealth:
         had_one = entry and same and entry.reach is Interconnect.CLIQUE
         has_one = had_one or is_tray(node) or len(self.cliques.get(node.clique, ())) > 1
         return FIT_IN_CLIQUE if has_one else FIT_ALONE
+
+    def is_part_of_clique(self, node: Node, size: int, target: Target) -> bool:
+        """Whether so many nodes are less than its clique, of which some may have yet to come up."""
+        mates = self.cliques.get(node.clique, [])
+        whole = (self.defaults.expected_nodes or full_size(mates)) if is_tray(node) else 0
+        return size < max(len(mates), target.expected_nodes or whole // target.partitions)
+
+    def is_stray(self, node: Node, partitions: int) -> bool:
+        """Whether its clique has split off its rack. Such trays pass well among themselves."""
+        rack = self._trays_by_domain.get(domain_of(node), Counter())
+        return rack.total() <= TRAYS_IN_RACK and node.clique in dict(
+            rack.most_common()[partitions:]
+        )
 
     def rack_of(self, name: str) -> str:
         """The node's rack, by the chart's label, or else as reports have called its clique."""
@@ -150,7 +184,7 @@ class FleetHealth:
             if entry:
                 entry = entry if entry.group else entry.changed(group=self.rack_of(name))
                 target = namespace or self.namespaces[0], entry.config_map_name(name)
-                origins = entry.origins or [digest(*target, str(entry.tested_at))]
+                origins = entry.origins or [digest(*target, name, str(entry.tested_at))]
                 entry = entry.model_copy(update={"origins": origins})
                 place = place if place and place[0] not in self._unread else target
                 in_place[place][name] = entry
@@ -185,6 +219,16 @@ class FleetHealth:
         return bucketed(lambda node: node.clique, (n for n in self.nodes.values() if n.clique))
 
     @cached_property
+    def _trays_by_domain(self) -> dict[str | None, Counter[str | None]]:
+        trays = (n for c in sorted(self.cliques, key=str) for n in self.cliques[c] if is_tray(n))
+        domains = bucketed(domain_of, trays)
+        return {domain: Counter(node.clique for node in own) for domain, own in domains.items()}
+
+    @cached_property
+    def _by_uuid(self) -> dict[str | None, list[Node]]:
+        return bucketed(lambda node: node.machine.system_uuid, self.nodes.values())
+
+    @cached_property
     def _versions(self) -> dict[_Place, str]:
         return {(record.namespace, record.name): record.version for record in self.records}
 
@@ -198,7 +242,7 @@ class FleetHealth:
 
     @cached_property
     def _racks(self) -> Racks:
-        return Racks(Target(rack_label=self.rack_label), self.nodes)
+        return Racks(Target(rack_label=self.defaults.rack_label), self.nodes)
 
     @cached_property
     def _clique_names(self) -> dict[str, str]:
@@ -208,3 +252,9 @@ class FleetHealth:
             if node and node.clique and entry.reach is Interconnect.CLIQUE:
                 votes[node.clique][entry.group] += 1
         return {clique: each.most_common(1)[0][0] for clique, each in votes.items()}
+
+
+def _are_twins(one: NodeRecord, other: NodeRecord) -> bool:
+    """Whether they are of two machines that have the same UUID, as their GPUs show."""
+    ours, theirs = ({part.id for part in each.parts} for each in (one, other))
+    return one.system_uuid == other.system_uuid and bool(ours and theirs) and not ours & theirs

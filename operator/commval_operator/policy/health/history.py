@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import pairwise
 
 from commval.api.findings import Scope
 from commval_operator.model.failure import Failure
@@ -105,9 +106,11 @@ def with_sightings(
 def with_past(failure: Failure, parts: Sequence[Part], events: Sequence[HistoryEvent]) -> Failure:
     """A new failure, marked if its part has been cleared before, here or in another node."""
     if failure.nic:
-        # A new NIC cannot be told from the old one, so a release starts its count again.
+        # A new NIC cannot be told from the old one, so waiving its failure starts its count again.
         past = [e.what for e in events if e.nic == failure.nic or e.what is Happening.RELEASED]
-        ends = [what for what in past if what is not Happening.FAILED]
+        steps = pairwise([None, *past])
+        ends = [now for then, now in steps if now is Happening.CLEARED or then is Happening.FAILED]
+        ends = [what for what in ends if what is not Happening.FAILED]
         return failure.model_copy(update={"repeated": ends[-1:] == [Happening.CLEARED]})
     if not failure.blames_a_gpu:
         return failure
@@ -138,10 +141,10 @@ def with_cleared(
     passed = {part for each in ended if each not in swapped for part in each.parts}
     passed -= {part for each in standing for part in each.parts}
 
-    def after(part: Part) -> Part:
-        kept = [each for each in swapped if part.removed and part.id in each.parts]
-        cleared = part.cleared or part.id in passed
-        changes = {"cleared": cleared, "failures": combined(part.failures, kept)}
-        return part.model_copy(update=changes) if kept or part.id in passed else part
+    parts = [with_its_failures(part, swapped) if part.removed else part for part in parts]
+    return [p.model_copy(update={"cleared": True}) if p.id in passed else p for p in parts]
 
-    return list(map(after, parts))
+
+def with_its_failures(part: Part, failures: Iterable[Failure]) -> Part:
+    own = (each for each in failures if part.id in each.parts)
+    return part.model_copy(update={"failures": combined(part.failures, own)})

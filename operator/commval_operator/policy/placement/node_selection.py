@@ -84,7 +84,8 @@ def select_nodes(
                 compute_domain=domain,
                 cordoned=any(node.cordoned for node in nodes),
                 part_of_clique=_is_clique(spec, nodes)
-                and len(nodes) < len(health.cliques.get(nodes[0].clique, ())),
+                and health.is_part_of_clique(nodes[0], len(nodes), target),
+                stray=health.is_stray(nodes[0], target.partitions) and _is_clique(spec, nodes),
                 spares_gpus=any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
@@ -209,8 +210,9 @@ def _too_few_peers(found: int, wanted: int, mates: int) -> Finding:
     return Finding(
         kind=FindingKind.MISSING_NODES,
         message=f"withPeers asks for {wanted}, and {found} of {counted(mates, 'clique-mate')} "
-        "can serve. A peer must be idle, fit, and have no failure of its own on record.",
-        next_step="Free more nodes of the clique, lower withPeers, or test the whole clique.",
+        "can serve. A peer must be idle and ready, with no failure on record and no hold by hand.",
+        next_step="Free more nodes of the clique or lift their holds, lower withPeers, or test the "
+        "whole clique with `commval start --rack`.",
     )
 
 

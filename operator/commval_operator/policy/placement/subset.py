@@ -30,7 +30,8 @@ def fit_to_subset(
     sizes = Counter[str | None]({None: 1 if group_by is GroupBy.NODE else len(members)})
     if group_by is GroupBy.CLIQUE:
         sizes = Counter(node.clique for node in members)
-    is_part = any(n + peers < len(health.cliques.get(clique, ())) for clique, n in sizes.items())
+    in_cliques = (node for node in members if node.clique and node.clique in sizes)
+    is_part = any(health.is_part_of_clique(n, sizes[n.clique] + peers, old) for n in in_cliques)
     ranks = {(n + peers) * (spec.gpus_per_node or first.installed_gpus) for n in sizes.values()}
     types = {each.type for each in selected_workloads(spec)}
     # A command may run any workload, and forced NVLS takes allreduce's figures.
@@ -42,7 +43,7 @@ def fit_to_subset(
         return is_for_them and runs and baseline.ranks in (None, *ranks)
 
     # Unequal partitions are whole only by expectedNodes.
-    declared = old.expected_nodes if old.partitions > 1 else None
+    declared = old.expected_nodes if old.partitions > 1 or not is_part else None
     target = {
         "node_selector": None,
         "groups": None,

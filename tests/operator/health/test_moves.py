@@ -1,0 +1,80 @@
+"""Rule 2 where machines change names and GPUs change trays before any run has seen it."""
+
+import pytest
+
+from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed, failed_again
+from tests.operator.site import Site
+
+RACK = [*TRAYS, "a-4"]
+
+
+def takes_a_used_name(site):
+    site.api.delete("nodes", "a-4")
+    site.register("a-4", machine="a-1")
+
+
+def leaves_its_name_to_a_new_machine(site):
+    takes_a_used_name(site)
+    site.register("a-1")
+
+
+def swaps_names(site):
+    site.register("a-9", machine="a-4")
+    site.register("a-4", machine="a-1")
+    site.register("a-1", machine="a-9")
+
+
+@pytest.mark.parametrize("move", [takes_a_used_name, leaves_its_name_to_a_new_machine, swaps_names])
+def test_a_failed_machine_stays_out_under_a_name_that_was_anothers(move):
+    site = Site(RACK)
+    for is_broken in (True, False, True):
+        breaks(site) if is_broken else site.faults.clear()
+        site.validate(*RACK, **TAINT)
+    site.faults.clear()
+    move(site)
+    assert (site.state("a-4"), "a-4" in site.out) == ("failed", True)
+    site.validate(*site.gpus)
+    assert site.out == ["a-4"]
+    assert site.history("a-4").count("Failed") == 2
+    site.commval("release", "a-4", *WHY)
+    site.validate(*site.gpus)
+    assert set(site.states().values()) == {"fit"}
+
+
+def test_the_hold_of_a_machine_that_was_never_tested_follows_it():
+    site = Site()
+    site.commval("hold", "a-1", *WHY)
+    site.register("a-9", machine="a-1")
+    assert (site.state("a-9"), site.out) == ("held", ["a-9"])
+
+
+@pytest.mark.parametrize("tested", [TRAYS, ["a-1", "a-2"]])
+def test_machines_with_one_uuid_keep_their_own_records(tested):
+    site = Site()
+    for name in TRAYS:
+        site.edit(name, nodeInfo={"systemUUID": "the same"})
+    breaks(site)
+    site.validate(*tested, **TAINT)
+    for name in ("a-1", "a-3"):
+        site.api.delete("nodes", name)
+        assert (site.state("a-2"), site.out) == ("fit", [])
+    site.register("a-1")
+    assert site.state("a-1") == "failed"
+
+
+def test_a_release_after_a_swap_does_not_waive_the_gpu_that_came_out():
+    site = failed_again([*TRAYS, "b-1", "b-2"])
+    bad = site.swap("a-1", 2)
+    site.commval("release", "a-1", *WHY)
+    site.swap("b-2", 0, bad)
+    site.validate("b-1", "b-2")
+    assert (site.state("b-2"), site.out) == ("failed", ["b-2"])
+
+
+def test_a_gpu_that_was_released_and_then_seen_in_its_tray_moves_freely():
+    site = failed([*TRAYS, "b-1", "b-2"])
+    site.commval("release", "a-1", *WHY)
+    site.validate(*TRAYS)
+    site.swap("b-2", 0, site.swap("a-1", 2))
+    site.validate("b-1", "b-2")
+    assert site.state("b-2") == "fit"
