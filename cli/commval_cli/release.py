@@ -1,5 +1,6 @@
 """`commval release`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -12,8 +13,10 @@ from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, serving_operator
 from commval_cli.cluster.nodes import require_known
 from commval_operator.model.failure import Mark
+from commval_operator.model.snapshot import Node
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.marks import gates_hold
+from commval_operator.policy.racks import bucketed
 
 
 def release(
@@ -43,20 +46,18 @@ def release(
                 typer.echo(f"{name} {done if gone else 'has no failure, quarantine or hold'}.")
             return
         held = person.lift_holds(nodes := nodes or list(known), every=all_holds)
-    health = person.health
-    still_out = {
-        "for a failure that stands": [n for n in nodes if health.entry(n).marks - {Mark.LABEL}],
-        "until it passes its gate": [n for n in nodes if gates_hold(n, health)],
-        "as its record cannot be read": [n for n in nodes if _is_held_unread(n, health)],
-    }
-    free = set(held).difference(*still_out.values())
-    lifted = ": ".join(filter(None, [counted(len(free), "hold"), fold_hosts(free, len(free))]))
+    lifted = ": ".join(filter(None, [counted(len(held), "hold"), fold_hosts(held, len(held))]))
     typer.echo(f"Lifted {lifted}.")
-    for why, out in still_out.items():
-        if out:
-            typer.echo(f"Still out, {why}: {fold_hosts(out, len(out))}.")
+    present = (person.health.nodes[name] for name in nodes if name in person.health.nodes)
+    for why, out in bucketed(partial(_why_still_out, person.health), present).items():
+        if why:
+            typer.echo(f"Still out, {why}: {fold_hosts([node.name for node in out], len(out))}.")
 
 
-def _is_held_unread(name: str, health: FleetHealth) -> bool:
-    node = health.nodes.get(name)
-    return bool(node and node.is_held) and health.entry(name).unreadable is not None
+def _why_still_out(health: FleetHealth, node: Node) -> str | None:
+    entry = health.entry(node.name)
+    if entry.marks - {Mark.LABEL}:
+        return "for a failure that stands"
+    if entry.unreadable is not None:
+        return "as its record cannot be read" if node.is_held else None
+    return "until it passes its gate" if gates_hold(node.name, health) else None

@@ -72,8 +72,12 @@ class ByHand:
         # Those that the cap kept out would take the places that come free.
         next_up = [name for name in nodes if name not in held and gates_hold(name, self.health)]
         marked = [name for name in held if name in self.health.nodes]
+        settings, before = self._operator.settings, self.health.nodes
+        every |= bool(settings and not settings.node_actions)  # Nothing else would lift it.
         self._change(held + next_up, marked, partial(self._lifted, every=every))
-        return held
+        return [
+            n for n in held if not (n in before and (hold := before[n].hold) and hold.for_failure)
+        ]
 
     def _is_held(self, name: str) -> bool:
         node = self.health.nodes.get(name)
@@ -115,7 +119,7 @@ class ByHand:
                 for write in self.health.writes({name: change(name) for name in unrecorded}):
                     write_records(self._client, [write])
                     for name in write.entries:
-                        del unrecorded[name]
+                        unrecorded.pop(name, None)
             except ApiError:
                 self._read_again()
                 raise

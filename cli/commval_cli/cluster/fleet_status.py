@@ -16,7 +16,7 @@ from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import NEVER, Gate, Node
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import NodeHealth, NodeState
-from commval_operator.policy.placement.labels import may_be_tray
+from commval_operator.policy.placement.labels import MEND_PARTITIONS, may_be_tray
 from commval_operator.policy.racks import is_tray
 
 ANY_NODE = "NODE"
@@ -164,6 +164,8 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: Fleet
         return f"Mend what the gate says and run {retest}, or let jobs on untested with {lift}."
     if own.waits:
         return f"Wait for the gate to test it, or run {retest}."
+    if health.is_stray(node, partitions=1):
+        return MEND_PARTITIONS
     return f"Test it with `commval start --node {ANY_NODE}`."
 
 

@@ -48,9 +48,10 @@ def _record(old: _Json) -> _Json:
 def _taken_along(part: _Json, old: _Json) -> list[_Json]:
     """The failure of a GPU that was replaced for it. Only its history still tells of it."""
     times, events = part.get("failedAt", ()), reversed(old.get("events", ()))
-    own = (e for e in events if e["what"] == Happening.FAILED and e.get("part") == part["id"])
+    news = {(Happening.FAILED, part["id"]), (Happening.RELEASED, None)}
+    event: _Json = next((e for e in events if (e["what"], e.get("part")) in news), {})
     stood = len(times) > 1 or part["lastSeen"] in times
-    if not (part.get("removed") and stood and (event := next(own, None))):
+    if not (part.get("removed") and stood and event.get("what") == Happening.FAILED):
         return []
     namespace, _, validation = event["validation"].partition("/")
     failure = {"kind": event["kind"], "scope": "gpu", "gpu": part["gpu"], "parts": [part["id"]]}

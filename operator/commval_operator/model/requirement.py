@@ -41,6 +41,8 @@ class TopologySnapshot(Stored):
     """Looked into only if a split stood then."""
     rack_is_split: bool = False
     """Without a rack label, a clique of fewer than 18 trays is neither."""
+    stray: bool = False
+    """Its clique has split off its rack, so that its pass proves nothing."""
     departed: list[str] = []
     """Nodes that one of them failed with as a pair, and that have left the cluster or the rack."""
 
@@ -99,6 +101,7 @@ class Requirement(Stored):
         """What is left of it after a pass with this coverage. Cases may pass in several runs."""
         tried = (
             coverage.all_gpus
+            and not coverage.topology.stray
             and coverage.large >= self.large
             and self.reach in (Interconnect.NODE, coverage.reach)
             and coverage.burn_in_seconds >= self.burn_in_seconds

@@ -107,8 +107,6 @@ class Run(Stored):
     compute_domain: bool = False
     cordoned: bool = False
     part_of_clique: bool = False
-    stray: bool = False
-    """Its clique has split off its rack."""
     spares_gpus: bool = False
     """Some node has more GPUs than ranks, so a faulty one may sit the run out."""
     topology: TopologySnapshot = Field(default=TopologySnapshot(), alias="company")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from commval_operator.model import names
 from commval_operator.settings import Defaults
 from lab.simulated_rack import Corrupts, SlowGpu
 from tests.operator.site import PAIRS, Site
@@ -95,7 +96,7 @@ def test_a_gates_wrong_threshold_blames_nobody_and_retest_uses_the_corrected_one
 
 def test_retest_takes_a_gates_template_as_it_is_now_also_for_a_failure():
     site = Site(RACK)
-    site.gate(held_to(PAIRS, minBusBandwidthGBps=900))
+    site.gate(held_to(PAIRS, minBusBandwidthGBps=880))
     site.reboot("a-1")
     site.run()
     assert site.state("a-1") == "failed"
@@ -130,3 +131,19 @@ def test_a_retest_of_a_racks_run_leaves_out_its_collectives_threshold():
     site.faults.clear()
     site.speed = 0.93
     assert (site.commval("retest", "a-1")[0], site.state("a-1")) == (0, "fit")
+
+
+@pytest.mark.parametrize(
+    ("target", "trays", "kind"),
+    [({"partitions": 2, "expectedNodes": 6}, 3, "a4x"), ({"expectedNodes": 18}, 9, "p6e-gb200")],
+)
+def test_a_gates_expected_nodes_make_no_batch_a_whole_rack(target, trays, kind):
+    site = Site([])
+    site.gate(held_to(minBusBandwidthGBps=890) | {"target": target})
+    site.speed = 0.95
+    for name in (f"a-{tray}" for tray in range(trays)):
+        site.register(name)
+        site.edit(name, {names.INSTANCE_TYPE_LABEL: kind})
+    site.run()
+    assert len(site.validations) == 1
+    assert "failed" not in site.states().values()

@@ -222,7 +222,10 @@ def test_lifting_a_hold_waives_nothing():
     site.reboot("a-1", "a-2")
     site.operate()
     code, said = site.commval("release", "--hold", "a-[1-2]", *WHY)
-    assert (code, said) == (0, "Lifted 1 hold: a-2.\nStill out, for a failure that stands: a-1.\n")
+    assert (code, said) == (
+        0,
+        "Lifted 2 holds: a-1, a-2.\nStill out, for a failure that stands: a-1.\n",
+    )
     assert (site.state("a-1"), site.out) == ("failed", ["a-1"])
     assert [taint.key for taint in site.node("a-1").taints] == [names.QUARANTINE_KEY]
 
@@ -417,3 +420,13 @@ def test_a_failure_that_names_no_tray_asks_for_no_repair_and_is_shown_once():
     said = site.commval("status")[1]
     assert (said.count("Pull no tray yet"), "a-[1-3] in" in said) == (1, True)
     assert f"commval report {site.validations[0]['metadata']['name']}" in " ".join(said.split())
+
+
+def test_a_pass_among_trays_that_split_off_clears_nothing():
+    site = failed([*TRAYS, "a-4", "a-5"])
+    for name in ("a-1", "a-2"):
+        site.edit(name, {names.CLIQUE_LABEL: "a.2"})
+    site.wait(10)
+    assert "apart from the rest of its rack" in site.commval("retest", "a-1")[1]
+    assert (site.validate("a-1", "a-2")["phase"], site.out) == ("Passed", ["a-1"])
+    assert "target.partitions" in site.status()["a-2"]["needs"][0]

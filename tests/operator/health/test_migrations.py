@@ -343,5 +343,8 @@ def test_a_gpu_that_was_replaced_for_a_failure_still_has_it(
     part = {"id": "g", "gpu": 1, "firstSeen": at(0), "lastSeen": at(last_seen), "removed": removed}
     event = {"what": "Failed", "part": "g", "kind": "LinkDown", "validation": "ns/v"}
     events = [event | {"at": at(each)} for each in failed_at]
-    (part,) = record(parts=[part | {"failedAt": list(map(at, failed_at))}], events=events).parts
+    old = part | {"failedAt": list(map(at, failed_at))}
+    (part,) = record(parts=[old], events=events).parts
     assert [each.repeated for each in part.failures] == repeated
+    released = [*events, {"what": "Released", "at": at(2)}]
+    assert not record(parts=[old], events=released).parts[0].failures

@@ -1,5 +1,7 @@
 """Rule 2 where machines change names and GPUs change trays before any run has seen it."""
 
+from contextlib import suppress
+
 import pytest
 
 from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed, failed_again
@@ -39,6 +41,33 @@ def test_a_failed_machine_stays_out_under_a_name_that_was_anothers(move):
     site.commval("release", "a-4", *WHY)
     site.validate(*site.gpus)
     assert set(site.states().values()) == {"fit"}
+
+
+@pytest.mark.parametrize("writes", range(5))
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_hold_stays_with_its_machine_when_names_are_swapped(at_once, writes):
+    """The operator is stopped after so many writes."""
+    site = Site(["a-1", "a-2", "b-1", "b-2"])
+    site.validate(*site.gpus)
+    site.commval("hold", "a-1", *WHY)
+    held = site.api.get("nodes", "a-1")["status"]["nodeInfo"]
+    gpus = site.gpus["a-1"]
+    site.api.delete("nodes", "a-1")
+    site.register("a-1", machine="b-1")
+    if not at_once:
+        site.operate()
+    site.register("b-1")
+    site.edit("b-1", nodeInfo=held)
+    site.gpus["b-1"], left = gpus, iter(range(writes))
+    site.operator.client.before_write = lambda *_: next(left)
+    with suppress(StopIteration):
+        site.operate()
+    site.start_operator()
+    site.validate(*site.gpus)
+    assert (site.out, site.state("a-1"), site.history("b-1")) == (["b-1"], "fit", ["Held"])
+    assert not any(
+        ".was-" in key for each in site.api.list("configmaps") for key in each.get("data", ())
+    )
 
 
 def test_the_hold_of_a_machine_that_was_never_tested_follows_it():

@@ -25,6 +25,7 @@ from commval_operator.model.requirement import Requirement, RunCoverage
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Gate, Node
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.policy.placement.labels import MEND_PARTITIONS
 from commval_operator.policy.placement.node_selection import select_nodes
 from commval_operator.policy.placement.subset import fit_to_subset
 from commval_operator.policy.results.coverage import planned_cases
@@ -141,6 +142,8 @@ def _objection(
     selection = select_nodes(spec, group, fleet, anywhere, health, (), fleet.read_at)
     if selection.findings or (run := selection.run) is None:
         return " ".join(f"{each.message} {each.next_step}" for each in selection.findings)
+    if run.topology.stray:
+        return f"It is in a clique apart from the rest of its rack. {MEND_PARTITIONS}"
     try:
         plan = plan_for(spec, group.name, run)
     except InputError as error:

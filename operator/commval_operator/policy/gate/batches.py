@@ -21,7 +21,7 @@ from commval_operator.policy.admission import Context
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import FIT_IN_CLIQUE, Wait
 from commval_operator.policy.placement.eligibility import Ineligible, why_ineligible
-from commval_operator.policy.placement.labels import CliqueLabels
+from commval_operator.policy.placement.labels import MEND_PARTITIONS, CliqueLabels
 from commval_operator.policy.placement.node_selection import choose_peers
 from commval_operator.policy.placement.subset import fit_to_subset
 from commval_operator.policy.racks import TRAYS_IN_RACK
@@ -136,7 +136,7 @@ class Batcher:
         if together and self._health.is_stray(node, self._spec.target.partitions):
             return Ineligible(
                 f"is in clique {node.clique}, apart from the rest of its rack",
-                "Check the rack's NVLink partitions. If that is meant, set target.partitions.",
+                MEND_PARTITIONS,
             )
         if 0 < gpus < node.installed_gpus:
             return Ineligible(

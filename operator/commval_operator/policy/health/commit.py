@@ -164,7 +164,7 @@ def _with_pass(
     machine = (coverage.machines.get(node.name) if coverage else None) or node.machine
     reach = coverage.reach if coverage else Interconnect.CLIQUE
     known = entry.reach if entry.system_uuid in (None, machine.system_uuid) else None
-    uuid, passed = machine.system_uuid or entry.system_uuid, False
+    uuid, passed = node.machine.system_uuid or machine.system_uuid or entry.system_uuid, False
     changes: dict[str, object] = {"system_uuid": uuid, "reach": known}
     fit = health.fit_requirement(node)
     if coverage and not result.provisional and fit.unmet(coverage, node.name) is None:

@@ -28,7 +28,7 @@ def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
 
 
 def inherited(former: NodeRecord, own: NodeRecord | None) -> NodeRecord:
-    """The entry of a machine's new name, which may have been another machine's."""
+    """The entry of a machine's new name, under which it may have one already."""
     if own is None:
         return former
     if own.system_uuid == former.system_uuid and own.last_result and own.succeeds(former):

@@ -56,6 +56,7 @@ class FleetHealth:
         """The entries that differ from what is stored. None is for a machine's former name."""
         self.copied: set[str] = set()
         """The nodes that have an entry in several records."""
+        self._aside: dict[str, str] = {}
         self._read_records()
         self._follow_renamed()
         for node in (each for each in nodes.values() if each.quarantine or each.hold):
@@ -98,13 +99,15 @@ class FleetHealth:
             if (node := self._machine(left[former].system_uuid))
             if not _are_twins(left[former], self.entry(node.name))
         }
+        for name in left.keys() & nodes.keys() & {*moves, *moves.values()}:
+            # Its entry is put aside in the write that replaces it, for its own machine to find.
+            aside = self._aside[name] = f"{name[:200]}.was-{digest(str(left[name].system_uuid))}"
+            entries[aside] = self.unsaved[aside] = entries.pop(name)
+            self.homes[aside], self.unsaved[name] = self.homes[name], None
         for former, name in moves.items():
             entries[name] = self.unsaved[name] = inherited(left[former], entries.get(name))
-        for former in moves.keys() - moves.values():
-            entry, self.unsaved[former] = entries.pop(former), None
-            if former in nodes:
-                # The machine that has taken the name must pass too: the fault may be the slot's.
-                entries[former] = self.unsaved[former] = entry.changed(system_uuid=None, reach=None)
+            del entries[self._aside.get(former, former)]
+            self.unsaved |= {} if former in nodes else {former: None}
 
     def _machine(self, uuid: str | None) -> Node | None:
         """Some firmware gives every machine the same UUID."""
@@ -112,8 +115,8 @@ class FleetHealth:
         return alike[0] if len(alike) == 1 else None
 
     def is_renamed(self, name: str, machine: Machine | None) -> bool:
-        node = self._machine(machine.system_uuid) if machine and name not in self.nodes else None
-        return node is not None
+        node = self._machine(machine.system_uuid) if machine else None
+        return node is not None and node.name != name
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
@@ -151,7 +154,7 @@ class FleetHealth:
     def is_stray(self, node: Node, partitions: int) -> bool:
         """Whether its clique has split off its rack. Such trays pass well among themselves."""
         rack = self._trays_by_domain.get(domain_of(node), Counter())
-        return rack.total() <= TRAYS_IN_RACK and node.clique in dict(
+        return rack.total() < 2 * TRAYS_IN_RACK and node.clique in dict(
             rack.most_common()[partitions:]
         )
 
@@ -178,7 +181,8 @@ class FleetHealth:
         """
         phases: list[dict[_Place, _Entries]] = [defaultdict(dict) for _ in range(3)]
         in_place, arriving, leaving = phases
-        for name, entry in changes.items():
+        aside = (self._aside[name] for name in changes.keys() & self._aside.keys())
+        for name, entry in {**{key: self.unsaved[key] for key in aside}, **changes}.items():
             home = self.homes.get(name)
             place = (home.namespace, home.name) if home else None
             if entry:

@@ -17,6 +17,9 @@ SET_UP_CLIQUES = (
     "If that is done, see Fabric in `nvidia-smi -q`. "
     "For HGX nodes, set target.groupBy to node or all."
 )
+MEND_PARTITIONS = (
+    "Mend the rack's NVLink partitions, or test with a spec that sets target.partitions."
+)
 _CHECK_TRAY = (
     "Other trays have the label. Check that GPU feature discovery or the DRA driver's plugin runs "
     "on this one, then whether its GPUs have joined the fabric: see Fabric in `nvidia-smi -q`."

@@ -85,7 +85,6 @@ def select_nodes(
                 cordoned=any(node.cordoned for node in nodes),
                 part_of_clique=_is_clique(spec, nodes)
                 and health.is_part_of_clique(nodes[0], len(nodes), target),
-                stray=health.is_stray(nodes[0], target.partitions) and _is_clique(spec, nodes),
                 spares_gpus=any(node.installed_gpus > group.gpus_per_node for node in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
@@ -147,6 +146,7 @@ def _topology(
         read_at=fleet.read_at,
         rack_is_whole=is_whole,
         rack_is_split=any(each.kind is FindingKind.FABRIC_UNHEALTHY for each in group.findings),
+        stray=_is_clique(spec, nodes) and health.is_stray(nodes[0], spec.target.partitions),
         departed=sorted(departed),
     )
 

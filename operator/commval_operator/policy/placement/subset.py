@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from commval.api.baseline import Baseline
 from commval.api.model import WorkloadType
-from commval.api.spec import GroupBy, ValidationSpec
+from commval.api.spec import GroupBy, Target, ValidationSpec
 from commval.baselines.gpus import is_model, nvlink_of
 from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import selected_workloads
@@ -30,8 +30,12 @@ def fit_to_subset(
     sizes = Counter[str | None]({None: 1 if group_by is GroupBy.NODE else len(members)})
     if group_by is GroupBy.CLIQUE:
         sizes = Counter(node.clique for node in members)
-    in_cliques = (node for node in members if node.clique and node.clique in sizes)
-    is_part = any(health.is_part_of_clique(n, sizes[n.clique] + peers, old) for n in in_cliques)
+    in_cliques = [node for node in members if node.clique and node.clique in sizes]
+
+    def is_part_under(target: Target) -> bool:
+        return any(health.is_part_of_clique(n, sizes[n.clique] + peers, target) for n in in_cliques)
+
+    is_part = is_part_under(old)
     ranks = {(n + peers) * (spec.gpus_per_node or first.installed_gpus) for n in sizes.values()}
     types = {each.type for each in selected_workloads(spec)}
     # A command may run any workload, and forced NVLS takes allreduce's figures.
@@ -52,12 +56,14 @@ def fit_to_subset(
         "with_peers": peers or None,
         "expected_nodes": declared and min(declared, min(sizes.values()) + peers),
     }
-    changes: dict[str, object] = {"target": old.model_copy(update=target)}
+    new = old.model_copy(update=target)
+    changes: dict[str, object] = {"target": new}
     if (baselines := list(filter(applies, spec.baselines))) != spec.baselines:
         changes["baselines"] = baselines
     if is_part and spec.require_baseline:
         changes["require_baseline"] = False
-    if is_part and spec.workloads and not keep_thresholds:
+    # A threshold that is kept blames nobody only if the run can be seen to be of a part.
+    if is_part and spec.workloads and not (keep_thresholds and is_part_under(new)):
         changes["workloads"] = [
             each if WORKLOADS[each.type].pairwise else each.model_copy(update={"thresholds": None})
             for each in spec.workloads

@@ -37,10 +37,10 @@ def judge_input(plan: Plan, evidence: Evidence, causes: list[Finding], run: Run)
             f"Only {counted(run.ranks_per_node, 'GPU')} of each node ran, and some nodes have "
             "more, so a pass makes no node fit and clears no failure."
         )
-    if run.stray:
+    if run.topology.stray:
         notes.append(
             "These trays are in a clique apart from the rest of their rack, so a pass makes none "
-            "of them fit. If that is meant, set target.partitions."
+            "fit and clears no failure. If that is meant, set target.partitions."
         )
     if run.busy_nodes:
         notes.append(f"Not tested, as in use: {counted(run.busy_nodes, 'node')}.")

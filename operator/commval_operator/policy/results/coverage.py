@@ -87,7 +87,7 @@ def coverage_of(
         burn_in_seconds=plan.burn_in_seconds,
         cases=cases,
         speeds=speeds_in(report),
-        large=passed_large(report, any_size=any_size) and not run.stray,
+        large=passed_large(report, any_size=any_size),
         failed=failed_cases(report, cases),
         missed=speeds_in(report, only_missed=True),
         heaviest={w.type: _levels(cases, w, [_case_name(w, shown)]) for w, shown in heaviest},
