@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from commval_cli.cluster.by_hand import ByHand
+from commval_cli.cluster.installation import Operator
 from commval_operator.kube.client import ApiError
 from commval_operator.model import actions as do
 from commval_operator.model import names
@@ -385,6 +387,16 @@ def test_lifting_a_persons_hold_leaves_the_gates_under_it():
         assert site.out == out
         site.run()
         assert site.out == out
+
+
+def test_no_gates_hold_is_left_for_an_operator_that_may_not_lift_it():
+    site = Site(node_actions=False)
+    site.gate()
+    site.commval("hold", "a-1", *WHY)
+    site.reboot("a-1")
+    site.operate()
+    ByHand(site.person, Operator("ns", site.settings), "a test").lift_holds(["a-1"], every=False)
+    assert site.out == []
 
 
 def test_no_hold_is_lifted_over_a_record_that_cannot_be_read():
