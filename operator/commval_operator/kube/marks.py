@@ -41,7 +41,7 @@ def mark_node(client: Client, seen: Node, marks: MarkNode) -> None:
         return node.machine, node.quarantine, node.hold, node.is_held, node.cordoned
 
     item = client.get(NODES, None, seen.name)
-    if item and state(parse_node(item)) == state(seen):
+    if item and state(parse_node(item)) == state(seen.bare or seen):
         client.patch(NODES, None, seen.name, marks_patch(item, marks))
     else:
         client.on_write(NODES, None, seen.name, item)

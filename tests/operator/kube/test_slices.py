@@ -3,11 +3,14 @@
 from types import SimpleNamespace
 
 from commval_operator.kube.fleet import with_usage
+from commval_operator.kube.marks import mark_node
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.slices import SliceMerger, parse_slice
 from commval_operator.model import names
+from commval_operator.model.actions import MarkNode
 from commval_operator.model.snapshot import Fleet, Node
 from tests.operator.builders import NOW
+from tests.operator.memory_api import MemoryApi, MemoryClient
 
 
 def gpu_slice(count=4, generation=1, tainted=0):
@@ -46,6 +49,13 @@ def test_slices_tell_of_the_same_machine_as_labels_and_yield_to_the_device_plugi
     labelled = parse_node({"metadata": {"name": "a", "labels": labels}, "status": status})
     assert merged(Node("a"), gpu_slice()).machine == labelled.machine
     assert merged(labelled, gpu_slice()) == labelled
+
+
+def test_a_node_whose_gpus_come_through_dra_can_be_marked():
+    api = MemoryApi(lambda: NOW)
+    seen = merged(parse_node(api.create("nodes", {"metadata": {"name": "a"}})), gpu_slice())
+    mark_node(MemoryClient(api), seen, MarkNode(None, None, held=True))
+    assert parse_node(api.get("nodes", "a")).is_held
 
 
 def test_the_merger_follows_each_change():
