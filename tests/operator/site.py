@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from commval.errors import InputError
@@ -46,6 +47,8 @@ CONDITIONS = {
     "never-tested": ("Unknown", "NeverTested"),
 }
 _APP = build_app()
+_COMMAND = get_command(_APP)
+"""The runner would build this anew for every call."""
 
 
 class Site:
@@ -250,6 +253,7 @@ class Site:
         """Runs a command. While it waits, the operator works and runs end."""
         with (
             patch.object(Client, "from_kubeconfig", lambda *_: self.person),
+            patch("typer.testing._get_command", lambda _: _COMMAND),
             patch("commval_cli.cluster.waiting.time.sleep", lambda _: self.run(1)),
         ):
             done = CliRunner().invoke(_APP, [*words, "-n", self.settings.namespaces[0]])

@@ -7,11 +7,8 @@ result or a command first reaches a node's record. What each of them means is th
 import json
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
-from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
-
-from typer.main import get_command
 
 from commval.evidence.model import Evidence
 from commval_operator.kube.parsing import parse_node
@@ -25,7 +22,6 @@ TRAYS = ["a-1", "a-2", "a-3", "b-1", "b-2"]
 MOST_HELD, MOST_QUARANTINED = 2, 3
 _FEWEST_RANKS = 3
 """Between two, the judge blames both."""
-_command_of = cache(get_command)
 
 
 class Killed(BaseException):
@@ -64,7 +60,6 @@ class WatchedSite(Site):
                 "commval_cli.cluster.by_hand.datetime": clock,
                 "commval_cli.cluster.retest.planning.datetime": clock,
                 "commval_cli.cluster.waiting.time": timer,
-                "typer.testing._get_command": _command_of,
             }.items():
                 stack.enter_context(patch(target, new))
             yield
