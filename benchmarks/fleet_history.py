@@ -14,7 +14,7 @@ from commval_operator.model.holds import Machine
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import Meta, Record, Validation
-from commval_operator.model.stored import Result, Run, Stores, to_text
+from commval_operator.model.stored import Result, Run, Stores, from_text, to_text
 from commval_operator.policy.health.commit import entry_after
 from commval_operator.policy.health.failures import failures_in
 from commval_operator.policy.health.fleet import FleetHealth
@@ -78,7 +78,7 @@ def _data(rack: str) -> dict[str, str]:
 
 def rack_bytes() -> int:
     data = _data("rack-0000")
-    if len(data) != TRAYS or any('"failures":[]' not in text for text in data.values()):
+    if len(data) != TRAYS or any(from_text(NodeRecord, each).failures for each in data.values()):
         raise SystemExit("the year did not end with every tray sound")
     return sum(len(tray) + len(text) for tray, text in data.items())
 

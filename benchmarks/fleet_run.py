@@ -1,5 +1,6 @@
 """One validation of a whole fleet on a fresh control plane, and what it took."""
 
+import os
 import re
 import statistics
 import sys
@@ -20,7 +21,8 @@ from commval_operator.model.names import QUARANTINE_KEY
 from lab.api import Api, Object
 from lab.waiting import wait_for
 
-ENDINGS_PER_SECOND = 2
+ENDINGS_PER_SECOND = 1
+"""The control plane takes about half of the 2 cores, and at twice this pace verdicts queue."""
 IDLE_SECONDS = RESYNC.total_seconds() + 1
 QUIET_SECONDS = 3
 QUIET_ATTEMPTS = 60
@@ -230,7 +232,10 @@ def measure(rig: Rig, racks: int) -> Figures:
     say("Ending launchers")
     names = [job["metadata"]["name"] for job in jobs]
     with scraping(rig, figures):
+        own, all_ = rig.operator_cpu_seconds(), machine_cpu_seconds()
         figures.verdict_seconds = end_one_by_one(rig, watch, names[:paced])
+        own, all_ = rig.operator_cpu_seconds() - own, machine_cpu_seconds() - all_
+        print(f"CPU a launcher: the operator {own / paced:.2f} s, all {all_ / paced:.2f} s")
         began = time.monotonic()
         in_parallel(rig.end_launcher, names[paced:])
         wait_for(lambda: "completionTime" in watch.status, "the validation to end", PATIENCE)
@@ -250,6 +255,11 @@ def measure(rig: Rig, racks: int) -> Figures:
     figures.peak_megabytes = rig.operator_peak_bytes() / 1e6
     describe(racks, figures)
     return figures
+
+
+def machine_cpu_seconds() -> float:
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 def say(text: str) -> None:

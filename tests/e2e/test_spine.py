@@ -15,6 +15,11 @@ pytestmark = [pytest.mark.lab, pytest.mark.mpi]
 
 WORKLOADS = ["mnnvl-memory", "mnnvl-bandwidth", "nvls-allreduce", "allreduce"]
 CHILDREN = ("MPIJob", "Pod", "ComputeDomain")
+REAL_CONTROLLER = pytest.mark.parametrize(
+    "mpi_controller",
+    ["mpi-operator", pytest.param("stand-in", marks=pytest.mark.exhaustive)],
+    indirect=True,
+)
 
 
 def apply(lab, name, workloads, **fields):
@@ -141,6 +146,7 @@ def test_one_rack_passes_and_the_other_names_its_faulty_gpu(lab, mpi_controller,
     check_children(lab, since, racks, {g["name"]: g["report"] for g in status["groups"]})
 
 
+@REAL_CONTROLLER
 def test_isolation_rounds_find_the_node_behind_a_wrong_sum(lab, mpi_controller):
     """A wrong sum reaches every rank alike, so only reruns on fewer nodes can place it."""
     lab.nodes.add_rack("rack", nodes=4, gpus=1)
@@ -158,6 +164,7 @@ def test_isolation_rounds_find_the_node_behind_a_wrong_sum(lab, mpi_controller):
     assert len({job["metadata"]["uid"] for _, _, job in history(lab, "MPIJob", since)}) == 1
 
 
+@REAL_CONTROLLER
 def test_a_worker_evicted_under_running_ranks_blames_no_hardware(lab, mpi_controller):
     lab.nodes.add_rack("rack", nodes=2, gpus=1)
     apply(lab, "evicted", ["mnnvl-memory", "allreduce"], profile="burn-in", duration="10m")

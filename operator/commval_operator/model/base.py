@@ -1,8 +1,13 @@
 """What all stored formats share."""
 
-from pydantic import ConfigDict
+from operator import not_
+
+from pydantic import ConfigDict, Field
 
 from commval.api.model import Model
+
+IF_ANY = Field(exclude_if=not_)
+"""Stores a field only if it is not empty or false."""
 
 
 class Stored(Model):

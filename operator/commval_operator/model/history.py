@@ -2,10 +2,10 @@
 
 from datetime import date, datetime
 from enum import StrEnum
-from typing import Self
+from typing import Annotated, Self
 
 from commval.api.findings import FindingKind
-from commval_operator.model.base import Stored
+from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.failure import Failure
 
 EVENTS_KEPT = 20
@@ -28,9 +28,9 @@ class Part(Stored):
     removed: bool = False
     failed_at: list[datetime] = []
     """When its latest failures began, in any node."""
-    cleared: bool = False
+    cleared: Annotated[bool, IF_ANY] = False
     """Whether a pass has ever cleared a failure of it."""
-    failures: list[Failure] = []
+    failures: Annotated[list[Failure], IF_ANY] = []
     """Those that stood when it was taken out or its node was released. They go with it."""
     bandwidth: str = ""
     """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
-from typing import Self
+from typing import Annotated, Self
 
 from commval.api.model import WorkloadType
 from commval.hosts import fold_hosts
 from commval.words import counted, listed
-from commval_operator.model.base import Stored
+from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.holds import Machine
 
 Checks = dict[WorkloadType, dict[str, int]]
@@ -86,15 +86,15 @@ class Requirement(Stored):
     """What must pass, always on all of a node's GPUs."""
 
     cases: Checks = {}
-    speeds: Checks = {}
-    large: bool = False
+    speeds: Annotated[Checks, IF_ANY] = {}
+    large: Annotated[bool, IF_ANY] = False
     reach: Interconnect = Interconnect.NODE
     """Any run tests the inside of a node. Otherwise, one path proves nothing about another."""
-    burn_in_seconds: int = 0
+    burn_in_seconds: Annotated[int, IF_ANY] = 0
     nic: str | None = None
-    partners: list[str] = []
+    partners: Annotated[list[str], IF_ANY] = []
     """The other end of a pair, without which a pass does not try the path again."""
-    whole_rack: bool = False
+    whole_rack: Annotated[bool, IF_ANY] = False
     """Trays that have split off their rack's clique pass well enough among themselves."""
 
     def unmet(self, coverage: RunCoverage, node: str) -> Self | None:

@@ -177,7 +177,8 @@ def documents(old):
 
 
 def moved_in_failure(new, old):
-    needed, workloads = new["requirement"], old.pop("workloads")
+    unstored = {"speeds": {}, "burnInSeconds": 0, "partners": [], "wholeRack": False}
+    needed, workloads = unstored | new["requirement"], old.pop("workloads")
     assert needed["cases"] == old.pop("cases", {name: {STANDARD: 1} for name in workloads})
     assert (needed["reach"], needed["partners"]) == (old.pop("reach"), old.pop("partners"))
     assert needed["wholeRack"] == old.pop("isSplit")
