@@ -1,7 +1,7 @@
 """Converts what version 1 stored as it is read, so that nothing else knows of it."""
 
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from commval.api.model import WorkloadType
@@ -48,10 +48,14 @@ def _record(old: _Json) -> _Json:
 def _taken_along(part: _Json, old: _Json) -> list[_Json]:
     """The failure of a GPU that was replaced for it. Only its history still tells of it."""
     times, events = part.get("failedAt", ()), reversed(old.get("events", ()))
-    news = {(Happening.FAILED, part["id"]), (Happening.RELEASED, None)}
-    event: _Json = next((e for e in events if (e["what"], e.get("part")) in news), {})
+    own = (e for e in events if e["what"] == Happening.FAILED and e.get("part") == part["id"])
     stood = len(times) > 1 or part["lastSeen"] in times
-    if not (part.get("removed") and stood and event.get("what") == Happening.FAILED):
+    if not (part.get("removed") and stood and (event := next(own, None))):
+        return []
+    # A release covers only a GPU that was seen in the node after it.
+    moments = event["at"], old.get("releasedAt", UNTESTED.isoformat()), part["lastSeen"]
+    failed, released, seen = map(datetime.fromisoformat, moments)
+    if failed <= released <= seen:
         return []
     namespace, _, validation = event["validation"].partition("/")
     failure = {"kind": event["kind"], "scope": "gpu", "gpu": part["gpu"], "parts": [part["id"]]}

@@ -346,5 +346,23 @@ def test_a_gpu_that_was_replaced_for_a_failure_still_has_it(
     old = part | {"failedAt": list(map(at, failed_at))}
     (part,) = record(parts=[old], events=events).parts
     assert [each.repeated for each in part.failures] == repeated
-    released = [*events, {"what": "Released", "at": at(2)}]
-    assert not record(parts=[old], events=released).parts[0].failures
+
+
+@pytest.mark.parametrize(
+    ("fields", "stands"),
+    [
+        ({"releasedAt": at(3)}, False),
+        ({"releasedAt": at(1)}, True),
+        ({"releasedAt": at(5)}, True),
+        ({}, True),
+    ],
+    ids=["waived in the node", "before it failed again", "after it came out", "only a hold"],
+)
+def test_which_release_waives_a_gpu_that_was_replaced(fields, stands):
+    part = {"id": "g", "gpu": 1, "firstSeen": at(0), "lastSeen": at(4), "removed": True}
+    events = [
+        {"what": "Failed", "at": at(2), "part": "g", "kind": "LinkDown", "validation": "ns/v"},
+        {"what": "Released", "at": fields.get("releasedAt", at(3))},
+    ]
+    (part,) = record(parts=[part | {"failedAt": [at(0), at(2)]}], events=events, **fields).parts
+    assert bool(part.failures) == stands
