@@ -16,7 +16,7 @@ from commval_operator.model import names
 from commval_operator.model.actions import Abort, Compare, Judge
 from commval_operator.model.holds import Machine
 from commval_operator.model.snapshot import Group, Validation
-from commval_operator.model.stored import Result
+from commval_operator.model.stored import Result, Run
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.results.assessment import broke_off, evidence_in, judge_input
 from commval_operator.policy.results.comparison import (
@@ -77,7 +77,7 @@ class Judging:
             provisional = awaits_comparison(result, self.validation)
             result = result.model_copy(update={"provisional": provisional})
             kept = "" if result.is_final_pass else packed_evidence(given, report)
-        suspects, any_size = self._suspects(report), self.settings.trust_rehearsals
+        suspects, any_size = self._suspects(report, run), self.settings.trust_rehearsals
         coverage = coverage_of(plan, report, self.validation, run, suspects, any_size=any_size)
         return self._save(result.model_copy(update={"coverage": coverage}), report, kept)
 
@@ -109,11 +109,17 @@ class Judging:
         )
         return self._save(result, report, self.store.evidence())
 
-    def _suspects(self, report: GroupReport) -> dict[str, Machine]:
+    def _suspects(self, report: GroupReport, run: Run) -> dict[str, Machine]:
+        """The machines of the blamed nodes, but none that has taken such a name since the run."""
         failures = (each for each in report.findings if each.kind.verdict is Verdict.FAILED)
         named = dict.fromkeys(suspect.node for each in failures for suspect in each.suspects)
         nodes = read_nodes(self.client, list(named)[:MOST_NODES_TRACKED])
-        return {name: node.machine for name, node in nodes.items()}
+        return {
+            name: node.machine
+            for name, node in nodes.items()
+            if node.created_at <= (run.running_since or run.started_at)
+            or node.machine.system_uuid == run.machines.get(name, node.machine).system_uuid
+        }
 
     def _lost_node(self) -> Finding | None:
         """It is the cause behind lost pods and logs, and must not be blamed for a hang."""

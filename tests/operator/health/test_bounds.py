@@ -137,13 +137,14 @@ def test_a_retest_of_a_racks_run_leaves_out_its_collectives_threshold():
     ("target", "trays", "kind"),
     [({"partitions": 2, "expectedNodes": 6}, 3, "a4x"), ({"expectedNodes": 18}, 9, "p6e-gb200")],
 )
-def test_a_gates_expected_nodes_make_no_batch_a_whole_rack(target, trays, kind):
+@pytest.mark.parametrize(("gbps", "state"), [(890, "held"), (700, "fit")])
+def test_a_gates_expected_nodes_make_no_batch_a_whole_rack(target, trays, kind, gbps, state):
     site = Site([])
-    site.gate(held_to(minBusBandwidthGBps=890) | {"target": target})
+    site.gate(held_to(minBusBandwidthGBps=gbps) | {"target": target})
     site.speed = 0.95
     for name in (f"a-{tray}" for tray in range(trays)):
         site.register(name)
         site.edit(name, {names.INSTANCE_TYPE_LABEL: kind})
     site.run()
     assert len(site.validations) == 1
-    assert "failed" not in site.states().values()
+    assert set(site.states().values()) == {state}

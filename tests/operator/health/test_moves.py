@@ -1,11 +1,12 @@
 """Rule 2 where machines change names and GPUs change trays before any run has seen it."""
 
 from contextlib import suppress
+from datetime import timedelta
 
 import pytest
 
 from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed, failed_again
-from tests.operator.site import Site
+from tests.operator.site import QUICK, Site
 
 RACK = [*TRAYS, "a-4"]
 
@@ -26,7 +27,78 @@ def swaps_names(site):
     site.register("a-1", machine="a-9")
 
 
-@pytest.mark.parametrize("move", [takes_a_used_name, leaves_its_name_to_a_new_machine, swaps_names])
+def takes_a_free_name(site):
+    site.api.delete("nodes", "a-4")
+    site.register("a-9", machine="a-1")
+    del site.gpus["a-4"]
+
+
+def takes_a_free_name_and_leaves_its_own(site):
+    takes_a_free_name(site)
+    site.register("a-1")
+
+
+TO_A_USED_NAME = [takes_a_used_name, leaves_its_name_to_a_new_machine, swaps_names]
+MOVES = [*TO_A_USED_NAME, takes_a_free_name, takes_a_free_name_and_leaves_its_own]
+
+
+def moved(site, move):
+    """Returns the name that the machine a-1 has afterwards."""
+    gpus = site.gpus["a-1"]
+    move(site)
+    return next(name for name, own in site.gpus.items() if own == gpus)
+
+
+def stop_after(site, writes):
+    left = iter(range(writes))
+    site.operator.client.before_write = lambda *_: next(left)
+    with suppress(StopIteration):
+        site.operate()
+    site.stop_operator()
+
+
+@pytest.mark.parametrize("writes", range(3))
+@pytest.mark.parametrize("move", MOVES)
+def test_a_move_that_was_cut_short_is_finished(move, writes):
+    site = failed(RACK)
+    name = moved(site, move)
+    stop_after(site, writes)
+    assert site.status()[name]["state"] == "failed"
+    site.start_operator()
+    assert (site.state(name), site.out) == ("failed", [name])
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+@pytest.mark.parametrize("move", MOVES)
+def test_a_failure_that_is_judged_after_a_move_goes_to_its_machine(move, is_known):
+    site = Site(RACK)
+    if is_known:
+        site.validate(*RACK)
+    breaks(site)
+    site.apply("CommValidation", "v", QUICK | {"target": {"nodeNames": RACK}} | TAINT)
+    site.wait(1)
+    site.stop_operator()
+    site.end_launchers()
+    site.now += timedelta(seconds=2)
+    name = moved(site, move)
+    site.start_operator()
+    site.run()
+    failing = [each for each, state in site.states().items() if state == "failed"]
+    assert failing == site.out == [name]
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_release_after_a_move_lasts_although_the_operator_was_down(move):
+    site = Site(RACK)
+    site.commval("hold", "a-1", *WHY)
+    site.stop_operator()
+    assert "is released" in site.commval("release", moved(site, move), *WHY)[1]
+    site.start_operator()
+    site.operate()
+    assert site.out == []
+
+
+@pytest.mark.parametrize("move", TO_A_USED_NAME)
 def test_a_failed_machine_stays_out_under_a_name_that_was_anothers(move):
     site = Site(RACK)
     for is_broken in (True, False, True):
@@ -58,10 +130,8 @@ def test_a_hold_stays_with_its_machine_when_names_are_swapped(at_once, writes):
         site.operate()
     site.register("b-1")
     site.edit("b-1", nodeInfo=held)
-    site.gpus["b-1"], left = gpus, iter(range(writes))
-    site.operator.client.before_write = lambda *_: next(left)
-    with suppress(StopIteration):
-        site.operate()
+    site.gpus["b-1"] = gpus
+    stop_after(site, writes)
     site.start_operator()
     site.validate(*site.gpus)
     assert (site.out, site.state("a-1"), site.history("b-1")) == (["b-1"], "fit", ["Held"])

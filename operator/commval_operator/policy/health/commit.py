@@ -7,6 +7,7 @@ from commval.report.model import Scope
 from commval_operator.model.actions import CommitResult, MarkNode
 from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import Happening
+from commval_operator.model.holds import Machine
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.requirement import Interconnect, RunCoverage
 from commval_operator.model.snapshot import Meta, Node, Validation
@@ -40,13 +41,14 @@ def commit(
     refusals = _refusals(suspects, members, on_failure, health, settings)
     entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
-        machine = result.coverage.machines.get(name) if result.coverage else None
-        if not (failures := found.get(name, [])) and health.is_renamed(name, machine):
-            continue  # Its record has moved, and it has to pass under its new name anyway.
+        machine = _machine(result, name)
+        if not (failures := found.get(name, [])) and health.has_left(name, machine):
+            continue  # A node that has changed since has to pass again anyway.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
-        entry = entries[name] = entry_after(result, meta, name, failures, health)
-        node = health.nodes.get(name)
+        key = health.key_of(name, machine, result.completed_at)
+        entry = entries[key] = entry_after(result, meta, name, failures, health)
+        node = health.nodes.get(key)
         if name in refusals:
             notes.append(f"{name}: not quarantined, as {refusals[name]}")
         elif node and settings.node_actions:
@@ -57,6 +59,10 @@ def commit(
             elif node.quarantine or mark.quarantine:
                 notes.append(f"{name}: {_review(name, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
+
+
+def _machine(result: Result, name: str) -> Machine:
+    return (result.coverage.machines.get(name) if result.coverage else None) or Machine()
 
 
 def _refusals(
@@ -93,7 +99,8 @@ def entry_after(
     result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
 ) -> NodeRecord:
     """A node's entry with this result, in which `found` are the failures against the node."""
-    old, at = health.entry(name), result.completed_at
+    key = health.key_of(name, _machine(result, name), result.completed_at)
+    old, at = health.entry(key), result.completed_at
     # A person may have released the node since the first try.
     if old.last_result == (identity := f"{at.isoformat()} {result.compared:d}"):
         return old
@@ -103,7 +110,7 @@ def entry_after(
     seen = coverage.gpus.get(name, []) if coverage and is_latest else []
     stays = {each.id: stay for each in seen if (stay := health.latest_stay(each.id))}
     parts, events = history.with_sightings(old.parts, seen, at, stays)
-    before = combined(old.failures, _carried_in(name, stays, health))
+    before = combined(old.failures, _carried_in(key, stays, health))
     places = {each.id: each.gpu for each in seen}
     before = [_in_place(each, places) for each in before]
     standing = before
@@ -121,7 +128,7 @@ def entry_after(
     events += history.events_of(Happening.FAILED, found, at, validation)
     # A node that is out stays out for as long as any failure stands.
     marks = {mark for each in (*before, *found) for mark in each.marks}
-    node = health.nodes.get(name) or Node(name)
+    node = health.nodes.get(key) or Node(name)
     marks |= {Mark.HOLD} if node.is_held and health.of(name).waits else set()
     failures = with_marks(combined(standing, found), marks)
     times = [old.failed_at, *(each.found_at for each in (*before, *found))]

@@ -7,6 +7,7 @@ from functools import reduce
 from commval_operator.model.failure import Mark
 from commval_operator.model.history import Happening, HistoryEvent
 from commval_operator.model.holds import Hold
+from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.health.failures import combined, with_marks
@@ -27,14 +28,14 @@ def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
     )
 
 
-def inherited(former: NodeRecord, own: NodeRecord | None) -> NodeRecord:
+def inherited(former_name: str, former: NodeRecord, own: NodeRecord | None) -> NodeRecord:
     """The entry of a machine's new name, under which it may have one already."""
-    if own is None:
-        return former
-    if own.system_uuid == former.system_uuid and own.last_result and own.succeeds(former):
+    origin = digest(former_name, str(former.system_uuid))
+    if own and origin in own.origins and own.succeeds(former):
         return own
-    both = joined(*sorted([own, former], key=lambda each: each.tested_at))
-    return both.model_copy(update={"system_uuid": former.system_uuid})
+    both = joined(*sorted([own, former], key=lambda each: each.tested_at)) if own else former
+    origins = sorted({*both.origins, origin})
+    return both.model_copy(update={"system_uuid": former.system_uuid, "origins": origins})
 
 
 def read_back(entry: NodeRecord, node: Node, served: Container[str]) -> NodeRecord:

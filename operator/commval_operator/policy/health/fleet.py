@@ -33,6 +33,7 @@ from commval_operator.policy.racks import (
 from commval_operator.settings import Defaults
 
 NO_RACK = "no-clique"
+_WAS = ".was-"
 _Place = tuple[str, str]
 _Entries = dict[str, NodeRecord | None]
 
@@ -101,12 +102,14 @@ class FleetHealth:
         }
         for name in left.keys() & nodes.keys() & {*moves, *moves.values()}:
             # Its entry is put aside in the write that replaces it, for its own machine to find.
-            aside = self._aside[name] = f"{name[:200]}.was-{digest(str(left[name].system_uuid))}"
+            aside = self._aside[name] = _aside(name, left[name].system_uuid, left[name].tested_at)
             entries[aside] = self.unsaved[aside] = entries.pop(name)
             self.homes[aside], self.unsaved[name] = self.homes[name], None
         for former, name in moves.items():
-            entries[name] = self.unsaved[name] = inherited(left[former], entries.get(name))
-            del entries[self._aside.get(former, former)]
+            entry = inherited(former.partition(_WAS)[0], left[former], entries.get(name))
+            entries[name] = self.unsaved[name] = entry
+            # After a move that was cut short, it is both under its former name and aside.
+            entries.pop(self._aside.get(former, former), None)
             self.unsaved |= {} if former in nodes else {former: None}
 
     def _machine(self, uuid: str | None) -> Node | None:
@@ -114,9 +117,17 @@ class FleetHealth:
         alike = self._by_uuid.get(uuid, []) if uuid else []
         return alike[0] if len(alike) == 1 else None
 
-    def is_renamed(self, name: str, machine: Machine | None) -> bool:
-        node = self._machine(machine.system_uuid) if machine else None
-        return node is not None and node.name != name
+    def has_left(self, name: str, machine: Machine) -> bool:
+        """Whether the machine that had this name has another now, or another machine has this."""
+        node, uuid = self.nodes.get(name) or Node(name), machine.system_uuid
+        if node.machine.system_uuid:
+            return uuid not in (None, node.machine.system_uuid)
+        return self._machine(uuid) is not None
+
+    def key_of(self, name: str, machine: Machine, at: datetime) -> str:
+        """Where to enter a result of the machine that had this name. It follows from there."""
+        is_renamed = self.has_left(name, machine) and self._machine(machine.system_uuid)
+        return _aside(name, machine.system_uuid, at) if is_renamed else name
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
@@ -149,14 +160,19 @@ class FleetHealth:
         """Whether so many nodes are less than its clique, of which some may have yet to come up."""
         mates = self.cliques.get(node.clique, [])
         whole = (self.defaults.expected_nodes or full_size(mates)) if is_tray(node) else 0
-        return size < max(len(mates), target.expected_nodes or whole // target.partitions)
+        # A gate's batch expects only its own nodes, so the rack's size is in the template.
+        gates = (wait.gate.spec for wait in self.waits.get(node.name, ()) if wait.gate.spec)
+        declared = (gate.template.spec.target.expected_nodes or 0 for gate in gates)
+        return size < max(
+            len(mates), target.expected_nodes or whole // target.partitions, *declared
+        )
 
     def is_stray(self, node: Node, partitions: int) -> bool:
         """Whether its clique has split off its rack. Such trays pass well among themselves."""
         rack = self._trays_by_domain.get(domain_of(node), Counter())
-        return rack.total() < 2 * TRAYS_IN_RACK and node.clique in dict(
-            rack.most_common()[partitions:]
-        )
+        # Racks may share a domain, and a pulled tray's Node may linger beside its successor's.
+        is_one_rack = round(rack.total() / TRAYS_IN_RACK) <= 1
+        return is_one_rack and node.clique in dict(rack.most_common()[partitions:])
 
     def rack_of(self, name: str) -> str:
         """The node's rack, by the chart's label, or else as reports have called its clique."""
@@ -256,6 +272,11 @@ class FleetHealth:
             if node and node.clique and entry.reach is Interconnect.CLIQUE:
                 votes[node.clique][entry.group] += 1
         return {clique: each.most_common(1)[0][0] for clique, each in votes.items()}
+
+
+def _aside(name: str, uuid: str | None, at: datetime) -> str:
+    """The key of an entry whose machine has lost its name."""
+    return f"{name[:200]}{_WAS}{digest(str(uuid), str(at.timestamp()))}"
 
 
 def _are_twins(one: NodeRecord, other: NodeRecord) -> bool:
