@@ -110,15 +110,14 @@ class Judging:
         return self._save(result, report, self.store.evidence())
 
     def _suspects(self, report: GroupReport, run: Run) -> dict[str, Machine]:
-        """The machines of the blamed nodes, but none that has taken such a name since the run."""
+        """The machines of the blamed nodes, but none that has taken such a name since the turn."""
         failures = (each for each in report.findings if each.kind.verdict is Verdict.FAILED)
         named = dict.fromkeys(suspect.node for each in failures for suspect in each.suspects)
         nodes = read_nodes(self.client, list(named)[:MOST_NODES_TRACKED])
         return {
             name: node.machine
             for name, node in nodes.items()
-            if node.created_at <= (run.running_since or run.started_at)
-            or node.machine.system_uuid == run.machines.get(name, node.machine).system_uuid
+            if not node.machine.is_other_than(run.machines.get(name))
         }
 
     def _lost_node(self) -> Finding | None:

@@ -34,6 +34,10 @@ class Machine(Stored):
         known = (key for key in _TRIGGERS if old[key] and new[key])
         return [_TRIGGERS[key] for key in known if old[key] != new[key]]
 
+    def is_other_than(self, other: "Machine | None") -> bool:
+        """Whether they are known to be two machines."""
+        return len({self.system_uuid, other and other.system_uuid} - {None}) > 1
+
     def updated(self, later: "Machine") -> Self:
         if self.__dict__ == later.__dict__:
             return self

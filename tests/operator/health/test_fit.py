@@ -213,16 +213,18 @@ def test_trays_that_split_off_their_rack_are_not_fit_among_themselves(partitions
     assert ("apart from the rest" in site.commval("report", "v")[1]) == (partitions == 1)
 
 
-@pytest.mark.parametrize(("sizes", "state"), [((17, 17), "fit"), ((18, 2), "never-tested")])
-def test_a_second_rack_in_a_domain_has_not_split_off_the_first(sizes, state):
-    first, second = (
-        [f"{rack}-{n}" for n in range(size)] for rack, size in zip("ab", sizes, strict=True)
-    )
-    site = Site(first + second, gpus=2)
-    for name in second:
-        site.edit(name, {names.CLIQUE_LABEL: "a.2"})
-    site.validate("b-0", "b-1")
-    assert site.state("b-0") == state
+@pytest.mark.parametrize(
+    ("sizes", "is_fit"),
+    [((17, 17), True), ((2, 18), False), ((2, 18, 15), False), ((2, 18, 18), False)],
+    ids=str,
+)
+def test_a_second_rack_in_a_domain_has_not_split_off_the_first(sizes, is_fit):
+    cliques = {f"a-{c}-{n}": f"a.{9 - c}" for c, size in enumerate(sizes) for n in range(size)}
+    site = Site(cliques, gpus=2)
+    for name, clique in cliques.items():
+        site.edit(name, {names.CLIQUE_LABEL: clique})
+    site.validate("a-0-0", "a-0-1")
+    assert (site.state("a-0-0") == "fit") == is_fit
 
 
 def test_a_tray_alone_in_its_clique_is_told_so():

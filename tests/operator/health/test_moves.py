@@ -1,7 +1,6 @@
 """Rule 2 where machines change names and GPUs change trays before any run has seen it."""
 
 from contextlib import suppress
-from datetime import timedelta
 
 import pytest
 
@@ -68,23 +67,70 @@ def test_a_move_that_was_cut_short_is_finished(move, writes):
     assert (site.state(name), site.out) == ("failed", [name])
 
 
-@pytest.mark.parametrize("is_known", [True, False])
-@pytest.mark.parametrize("move", MOVES)
-def test_a_failure_that_is_judged_after_a_move_goes_to_its_machine(move, is_known):
-    site = Site(RACK)
-    if is_known:
-        site.validate(*RACK)
-    breaks(site)
+def swaps_slots(site):
+    """Both Node objects stay."""
+    one, other = (site.api.get("nodes", name)["status"]["nodeInfo"] for name in ("a-1", "a-4"))
+    site.edit("a-1", nodeInfo=other)
+    site.edit("a-4", nodeInfo=one)
+    site.gpus["a-1"], site.gpus["a-4"] = site.gpus["a-4"], site.gpus["a-1"]
+
+
+def is_replaced(site):
+    site.api.delete("nodes", "a-1")
+    site.gpus.pop("a-1")
+    site.register("a-1")
+
+
+def is_replaced_and_goes_elsewhere(site):
+    site.register("a-9", machine="a-1")
+    site.register("a-1")
+
+
+def launch_and_stop(site):
     site.apply("CommValidation", "v", QUICK | {"target": {"nodeNames": RACK}} | TAINT)
     site.wait(1)
     site.stop_operator()
-    site.end_launchers()
-    site.now += timedelta(seconds=2)
-    name = moved(site, move)
+
+
+def failing_after_a_restart(site):
     site.start_operator()
     site.run()
-    failing = [each for each, state in site.states().items() if state == "failed"]
-    assert failing == site.out == [name]
+    return [name for name, state in site.states().items() if state == "failed"]
+
+
+@pytest.mark.parametrize("move", [*MOVES, swaps_slots])
+def test_a_failure_that_is_judged_after_a_move_goes_to_its_machine(move):
+    site = Site(RACK)
+    site.validate(*RACK)
+    breaks(site)
+    launch_and_stop(site)
+    site.end_launchers()
+    name = moved(site, move)
+    assert failing_after_a_restart(site) == site.out == [name]
+
+
+@pytest.mark.parametrize("move", [is_replaced, is_replaced_and_goes_elsewhere])
+def test_a_tray_that_was_fitted_while_a_run_waited_has_its_own_failure(move):
+    site = Site(RACK)
+    site.validate(*RACK)
+    launch_and_stop(site)
+    move(site)
+    breaks(site)
+    site.end_launchers()
+    assert failing_after_a_restart(site) == site.out == ["a-1"]
+    (failure,) = site.node("a-1").quarantine.failures
+    assert failure.boot_id == site.node("a-1").machine.boot_id
+
+
+@pytest.mark.parametrize(("which_ran", "failing"), [("new", []), ("old", ["a-1"])])
+def test_only_a_replacements_own_pass_releases_it(which_ran, failing):
+    site = failed(RACK)
+    launch_and_stop(site)
+    if which_ran == "old":
+        site.end_launchers()
+    is_replaced(site)
+    site.end_launchers()
+    assert failing_after_a_restart(site) == site.out == failing
 
 
 @pytest.mark.parametrize("move", MOVES)

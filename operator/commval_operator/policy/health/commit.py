@@ -7,7 +7,6 @@ from commval.report.model import Scope
 from commval_operator.model.actions import CommitResult, MarkNode
 from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import Happening
-from commval_operator.model.holds import Machine
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.requirement import Interconnect, RunCoverage
 from commval_operator.model.snapshot import Meta, Node, Validation
@@ -41,12 +40,11 @@ def commit(
     refusals = _refusals(suspects, members, on_failure, health, settings)
     entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
-        machine = _machine(result, name)
-        if not (failures := found.get(name, [])) and health.has_left(name, machine):
+        failures, key = found.get(name, []), health.key_of(name, result.coverage)
+        if not failures and result.coverage and health.has_left(name, result.coverage):
             continue  # A node that has changed since has to pass again anyway.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
-        key = health.key_of(name, machine, result.completed_at)
         entry = entries[key] = entry_after(result, meta, name, failures, health)
         node = health.nodes.get(key)
         if name in refusals:
@@ -59,10 +57,6 @@ def commit(
             elif node.quarantine or mark.quarantine:
                 notes.append(f"{name}: {_review(name, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
-
-
-def _machine(result: Result, name: str) -> Machine:
-    return (result.coverage.machines.get(name) if result.coverage else None) or Machine()
 
 
 def _refusals(
@@ -99,7 +93,7 @@ def entry_after(
     result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
 ) -> NodeRecord:
     """A node's entry with this result, in which `found` are the failures against the node."""
-    key = health.key_of(name, _machine(result, name), result.completed_at)
+    key = health.key_of(name, result.coverage)
     old, at = health.entry(key), result.completed_at
     # A person may have released the node since the first try.
     if old.last_result == (identity := f"{at.isoformat()} {result.compared:d}"):
@@ -123,12 +117,15 @@ def entry_after(
         kinds = {(each.kind, each.gpu, each.nic) for each in standing}
         cleared = [each for each in ended if (each.kind, each.gpu, each.nic) not in kinds]
         events += history.events_of(Happening.CLEARED, cleared, at, validation)
+    node = health.nodes.get(key) or Node(name)
+    if coverage and node.machine.is_other_than(coverage.machines.get(name)):
+        # The tray may have been swapped before the run, and that is then no reboot after it.
+        found = [each.model_copy(update={"boot_id": node.machine.boot_id}) for each in found]
     found = [history.with_past(each, parts, old.events) for each in found]
     parts = history.with_failures(parts, found, standing)
     events += history.events_of(Happening.FAILED, found, at, validation)
     # A node that is out stays out for as long as any failure stands.
     marks = {mark for each in (*before, *found) for mark in each.marks}
-    node = health.nodes.get(key) or Node(name)
     marks |= {Mark.HOLD} if node.is_held and health.of(name).waits else set()
     failures = with_marks(combined(standing, found), marks)
     times = [old.failed_at, *(each.found_at for each in (*before, *found))]

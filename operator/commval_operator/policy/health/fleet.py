@@ -11,7 +11,7 @@ from commval_operator.model.failure import Failure
 from commval_operator.model.holds import Machine
 from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
-from commval_operator.model.requirement import Interconnect, Requirement
+from commval_operator.model.requirement import Interconnect, Requirement, RunCoverage
 from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
 from commval_operator.policy.health.entries import inherited, joined, read_back
 from commval_operator.policy.health.history import Stay
@@ -117,17 +117,21 @@ class FleetHealth:
         alike = self._by_uuid.get(uuid, []) if uuid else []
         return alike[0] if len(alike) == 1 else None
 
-    def has_left(self, name: str, machine: Machine) -> bool:
-        """Whether the machine that had this name has another now, or another machine has this."""
-        node, uuid = self.nodes.get(name) or Node(name), machine.system_uuid
-        if node.machine.system_uuid:
-            return uuid not in (None, node.machine.system_uuid)
-        return self._machine(uuid) is not None
+    def has_left(self, name: str, coverage: RunCoverage) -> bool:
+        """Whether the machine that ran under this name is known to have it no longer."""
+        machine, node = coverage.machines.get(name) or Machine(), self.nodes.get(name)
+        if (present := self._machine(machine.system_uuid)) and present.name != name:
+            return True
+        is_replaced = node and node.machine.is_other_than(machine)
+        return bool(is_replaced) and any(_ran(e, name, coverage) for e in self.entries.values())
 
-    def key_of(self, name: str, machine: Machine, at: datetime) -> str:
-        """Where to enter a result of the machine that had this name. It follows from there."""
-        is_renamed = self.has_left(name, machine) and self._machine(machine.system_uuid)
-        return _aside(name, machine.system_uuid, at) if is_renamed else name
+    def key_of(self, name: str, coverage: RunCoverage | None) -> str:
+        """Where to enter a node's result. From aside, it follows a machine that was renamed."""
+        uuid = coverage.machines.get(name, Machine()).system_uuid if coverage else None
+        node = self._machine(uuid)
+        if coverage and node and node.name != name and _ran(self.entry(node.name), name, coverage):
+            return _aside(name, uuid, coverage.started_at)
+        return name
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
@@ -172,7 +176,8 @@ class FleetHealth:
         rack = self._trays_by_domain.get(domain_of(node), Counter())
         # Racks may share a domain, and a pulled tray's Node may linger beside its successor's.
         is_one_rack = round(rack.total() / TRAYS_IN_RACK) <= 1
-        return is_one_rack and node.clique in dict(rack.most_common()[partitions:])
+        is_small = 2 * rack[node.clique] <= TRAYS_IN_RACK // partitions
+        return (is_one_rack or is_small) and node.clique in dict(rack.most_common()[partitions:])
 
     def rack_of(self, name: str) -> str:
         """The node's rack, by the chart's label, or else as reports have called its clique."""
@@ -277,6 +282,13 @@ class FleetHealth:
 def _aside(name: str, uuid: str | None, at: datetime) -> str:
     """The key of an entry whose machine has lost its name."""
     return f"{name[:200]}{_WAS}{digest(str(uuid), str(at.timestamp()))}"
+
+
+def _ran(entry: NodeRecord, name: str, coverage: RunCoverage) -> bool:
+    """Whether its machine ran under this name. Its GPUs tell: a tray may be swapped in a queue."""
+    fitted = {part.id for part in entry.parts if not part.removed}
+    is_its_turn = entry.system_uuid == coverage.machines[name].system_uuid
+    return is_its_turn and any(each.id in fitted for each in coverage.gpus.get(name, ()))
 
 
 def _are_twins(one: NodeRecord, other: NodeRecord) -> bool:
