@@ -22,7 +22,7 @@ from lab.api import Api, Object
 from lab.waiting import wait_for
 
 ENDINGS_PER_SECOND = 1
-"""The control plane takes about half of the 2 cores, and at twice this pace verdicts queue."""
+"""The control plane takes about half of the 2 cores. On slow ones, twice this pace queues."""
 IDLE_SECONDS = RESYNC.total_seconds() + 1
 QUIET_SECONDS = 3
 QUIET_ATTEMPTS = 60
