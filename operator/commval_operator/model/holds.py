@@ -36,7 +36,8 @@ class Machine(Stored):
 
     def is_other_than(self, other: "Machine | None") -> bool:
         """Whether they are known to be two machines."""
-        return len({self.system_uuid, other and other.system_uuid} - {None}) > 1
+        ours, theirs = self.system_uuid, other.system_uuid if other else None
+        return ours is not None and theirs is not None and ours != theirs
 
     def updated(self, later: "Machine") -> Self:
         if self.__dict__ == later.__dict__:

@@ -117,20 +117,26 @@ class FleetHealth:
         alike = self._by_uuid.get(uuid, []) if uuid else []
         return alike[0] if len(alike) == 1 else None
 
+    def _new_name(self, name: str, machine: Machine | None) -> str | None:
+        """What the machine that had this name is called now, if that is something else."""
+        node = self._machine(machine.system_uuid) if machine else None
+        return node.name if node and node.name != name else None
+
     def has_left(self, name: str, coverage: RunCoverage) -> bool:
         """Whether the machine that ran under this name is known to have it no longer."""
-        machine, node = coverage.machines.get(name) or Machine(), self.nodes.get(name)
-        if (present := self._machine(machine.system_uuid)) and present.name != name:
+        machine, node = coverage.machines.get(name), self.nodes.get(name)
+        if self._new_name(name, machine):
             return True
-        is_replaced = node and node.machine.is_other_than(machine)
-        return bool(is_replaced) and any(_ran(e, name, coverage) for e in self.entries.values())
+        is_replaced = node is not None and node.machine.is_other_than(machine)
+        return is_replaced and any(_ran(e, name, coverage) for e in self.entries.values())
 
     def key_of(self, name: str, coverage: RunCoverage | None) -> str:
         """Where to enter a node's result. From aside, it follows a machine that was renamed."""
-        uuid = coverage.machines.get(name, Machine()).system_uuid if coverage else None
-        node = self._machine(uuid)
-        if coverage and node and node.name != name and _ran(self.entry(node.name), name, coverage):
-            return _aside(name, uuid, coverage.started_at)
+        if coverage is None:
+            return name
+        new_name = self._new_name(name, coverage.machines.get(name))
+        if new_name and _ran(self.entry(new_name), name, coverage):
+            return _aside(name, coverage.machines[name].system_uuid, coverage.started_at)
         return name
 
     def of(self, name: str) -> NodeHealth:
@@ -286,9 +292,10 @@ def _aside(name: str, uuid: str | None, at: datetime) -> str:
 
 def _ran(entry: NodeRecord, name: str, coverage: RunCoverage) -> bool:
     """Whether its machine ran under this name. Its GPUs tell: a tray may be swapped in a queue."""
+    if entry.system_uuid != coverage.machines[name].system_uuid:
+        return False
     fitted = {part.id for part in entry.parts if not part.removed}
-    is_its_turn = entry.system_uuid == coverage.machines[name].system_uuid
-    return is_its_turn and any(each.id in fitted for each in coverage.gpus.get(name, ()))
+    return any(each.id in fitted for each in coverage.gpus.get(name, ()))
 
 
 def _are_twins(one: NodeRecord, other: NodeRecord) -> bool:
