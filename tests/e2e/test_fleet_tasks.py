@@ -264,7 +264,7 @@ def test_time_in_a_queue_counts_against_no_other_timeout(lab, mpi_controller):
     suspend(False)
     queued.running()
     suspend(True)
-    queued.says("Waiting for Kueue")
+    queued.back_in_queue()
     until(lambda: not queued.children("Pod"), "the preempted pods to go")
     suspend(False)
     queued.release()

@@ -1,7 +1,6 @@
 """Gates on real Node objects. Each scenario has a rack and a gate of its own."""
 
 import json
-import time
 
 import pytest
 import yaml
@@ -71,7 +70,9 @@ class Gate:
             items = self.lab.api.list("Node", labels=f"{RACK_LABEL}={self.name}")
             names = (item["metadata"]["name"] for item in items)
             tainted = {name for name in names if HOLD_KEY in taints_of(self.lab, name)}
-            return tainted == set(nodes) and self.status["heldNodes"] == len(nodes)
+            status = self.status
+            shown = {each["name"] for each in status.get("nodes", []) if each["held"]}
+            return tainted == shown == set(nodes) and status["heldNodes"] == len(nodes)
 
         until(is_so, f"gate {self.name} to hold {nodes}")
         return [each["trigger"] for each in self.status["nodes"] if each["held"]]
@@ -81,8 +82,9 @@ class Gate:
 
 
 def hold_of(lab, node):
-    annotation = lab.api.get("Node", node)["metadata"]["annotations"][HOLD_ANNOTATION]
-    return {key: value for key, value in json.loads(annotation).items() if value}
+    annotations = lab.api.get("Node", node)["metadata"].get("annotations", {})
+    hold = json.loads(annotations.get(HOLD_ANNOTATION, "{}"))
+    return {key: value for key, value in hold.items() if value}
 
 
 def joins(stage, name):
@@ -183,7 +185,7 @@ def fails(stage, name):
 
     lab.api.delete(KIND, name)
     until(lambda: passed.get() is None, "the report that nothing cites to be collected")
-    until(lambda: "gate" not in hold_of(lab, bad), "the operator to see that the gate is gone")
+    until(lambda: hold_of(lab, bad).get("forFailure"), "the failure to take over the gate's hold")
     assert cited.report().verdict == "Failed"
     stays_off(lab, f"{name}-job", bad, HOLD_KEY)
     released = lab.run("commval", "release", bad, "--reason=a test")
@@ -230,13 +232,10 @@ def test_holds_keep_to_their_cap_outlast_a_restart_and_go_with_their_gate(lab):
         lambda: all(validated(lab, tray) == ("False", "Held") for tray in (*others, late)),
         "the held nodes' conditions",
     )
-    until(lambda: validated(lab, lifted) == ("Unknown", "NeverTested"), "the last condition")
-    lab.proxy.history.clear()
-    passes = gate.stage.series("commval_operator_reconciles_total")[0][1]
-    while gate.stage.series("commval_operator_reconciles_total")[0][1] < passes + 5:
-        lab.nodes.set_label(lifted, "poke", str(time.monotonic_ns()))
-        time.sleep(0.2)
-    assert [request.path for request, _ in lab.proxy.history if request.writes] == []
+    until(lambda: validated(lab, lifted) == ("Unknown", "NeverTested"), "its condition")
+    until(lambda: not hold_of(lab, lifted), "the lifted hold's annotation to go")
+    gate.stage.falls_silent(lifted)
+    gate.holds(*others, late)
 
     lab.api.delete(KIND, gate.name)
     until(lambda: not any(HOLD_KEY in taints_of(lab, t) for t in gate.trays), "the holds to go")

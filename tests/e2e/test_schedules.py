@@ -118,14 +118,7 @@ def test_a_schedule_tests_the_idle_trays_and_then_writes_nothing(lab, run):
     assert not condition(lab.api.get(KIND, "lost"), "Ready")
     assert "not an IANA time zone" in status("lost")["conditions"][0]["message"]
     assert lab.run("commval", "report", "nightly").returncode == 0
-
-    def passes():
-        return stage.series("commval_operator_reconciles_total")[0][1]
-
-    lab.proxy.history.clear()
-    start = passes()
-    until(lambda: passes() > start, "a sweep")
-    assert [request for request, _ in lab.proxy.history if request.writes] == []
+    stage.falls_silent(partly[2])
 
 
 def test_runs_never_overlap_and_one_past_its_deadline_is_skipped(lab):

@@ -1,6 +1,7 @@
 """Racks in the lab whose launchers print simulated evidence, and what a test does to them."""
 
 import json
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -108,6 +109,23 @@ class Stage:
         families = text_string_to_metric_families(self.lab.operator.metrics())
         return [(s.labels, s.value) for f in families for s in f.samples if s.name == name]
 
+    def falls_silent(self, node):
+        """Expects a spell of passes that write nothing, once earlier work has had its last word."""
+        for _ in range(10):
+            self.lab.proxy.history.clear()
+            # Over a second, so that one of the passes does the upkeep.
+            for _ in range(5):
+                self._cause_a_pass(node)
+                time.sleep(0.3)
+            if not (writes := [r.path for r, _ in list(self.lab.proxy.history) if r.writes]):
+                return
+        raise AssertionError(f"the operator keeps writing {writes}")
+
+    def _cause_a_pass(self, node):
+        before = self.series("commval_operator_reconciles_total")
+        self.lab.nodes.set_label(node, "poke", str(time.monotonic_ns()))
+        until(lambda: self.series("commval_operator_reconciles_total") != before, "a pass")
+
     def _launch(self, pod):
         metadata, plan = pod["metadata"], plan_of(pod)
         uid = metadata["labels"]["commval.dev/validation-uid"]
@@ -155,6 +173,14 @@ class Validation:
             f"{self.name} to run",
         )
         return self
+
+    def back_in_queue(self):
+        """Waits until the stored run is queued too, as the status can get ahead of it."""
+        self.says("Waiting for Kueue")
+        until(
+            lambda: any("queuedSince" in run for run in self._runs().values()),
+            f"{self.name} to be queued",
+        )
 
     def pod(self, role):
         return self.children("Pod", f"commval.dev/role={role}")[0]
