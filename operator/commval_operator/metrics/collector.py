@@ -11,7 +11,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from commval import __version__
-from commval.api.status import Phase
+from commval.api.status import GroupPhase, Phase
 from commval.report.model import Scope, Verdict
 from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
@@ -51,11 +51,13 @@ def _unstored_results(validation: Validation) -> list[Result]:
     status, roster = validation.status, validation.roster
     if status.completion_time is None or (status.counts and not status.counts.inconclusive):
         return []
-    groups = [name for name, group in validation.groups.items() if group.result is None]
+    # The status has the word, as a validation's ConfigMaps may be deleted before it is.
+    decided = {each.name for each in status.groups if each.phase is not GroupPhase.INCONCLUSIVE}
+    groups = [n for n, group in validation.groups.items() if not (group.result or n in decided)]
     why = setup_error(str(status.message), "See the validation's status.")
     return [
         Result.without_report(name, validation.spec.backend, status.completion_time, why)
-        for name in (groups if roster else [names.TARGET_GROUP])
+        for name in (groups if roster or status.counts else [names.TARGET_GROUP])
     ]
 
 
