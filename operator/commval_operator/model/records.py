@@ -1,11 +1,11 @@
 """A node's record, which owns its health, and the quarantine that shows it on the Node."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from commval.api.model import Backend
 from commval_operator.model import names
-from commval_operator.model.base import Stored
+from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import HistoryEvent, Part
 from commval_operator.model.holds import Hold, Machine
@@ -26,6 +26,8 @@ class NodeRecord(Stored):
     """Of the latest result. Every other change moves it on a little, so it orders the copies."""
     last_result: str | None = None
     """Tells a commit that is repeated from a new one."""
+    was_quarantined: Annotated[bool, IF_ANY] = False
+    """When that result came. By the time that its commit is repeated, the marks may be gone."""
     system_uuid: str | None = None
     """By which its machine is known under another name."""
     last_pass: datetime | None = None

@@ -54,7 +54,7 @@ def commit(
             marks += [(node, mark)] if mark.changes(node) else []
             if name in suspects and mark.quarantine:
                 notes.append(f"{name}: quarantined ({on_failure.action}) for {failures[0].kind}")
-            elif node.quarantine or mark.quarantine:
+            elif entry.was_quarantined or node.quarantine or mark.quarantine:
                 notes.append(f"{name}: {_review(name, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
 
@@ -132,6 +132,7 @@ def entry_after(
     new = old.changed(
         tested_at=max(at, old.changed().tested_at),
         last_result=identity,
+        was_quarantined=node.quarantine is not None,
         backend=result.backend,
         failures=failures,
         failed_at=max(filter(None, times), default=None),

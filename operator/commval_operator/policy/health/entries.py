@@ -94,5 +94,10 @@ def waived(entry: NodeRecord) -> NodeRecord:
     # A GPU may have been taken out already. Its failures go only if it is next seen here.
     parts = [with_its_failures(part, entry.failures) for part in entry.parts]
     return entry.changed(
-        failures=[], parts=parts, failed_at=failed_at, may_uncordon=True, unreadable=None
+        failures=[],
+        parts=parts,
+        failed_at=failed_at,
+        may_uncordon=True,
+        was_quarantined=False,
+        unreadable=None,
     )
