@@ -17,6 +17,7 @@ from tests.operator.stage import (
     Stage,
     Validation,
     add_gpu_pod,
+    age_nodes,
     evidence_of,
     faulty,
     until,
@@ -239,6 +240,7 @@ def test_holds_by_hand_and_by_a_gate(lab, commval):
     head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
     spec = {"template": template, "batchWindow": "1h"}
     gate = head | {"metadata": {"name": "gate"}, "spec": spec}
+    age_nodes()
     lab.api.create(gate)
     until(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
     planned = lab.run("commval", "plan", "-", stdin=json.dumps(gate))

@@ -17,6 +17,7 @@ from tests.operator.stage import (
     Stage,
     Validation,
     add_gpu_pod,
+    age_nodes,
     faulty,
     gets_on,
     healthy,
@@ -47,6 +48,7 @@ class Gate:
             "template": {"spec": {"profile": "quick", "workloads": WORKLOADS}},
             "batchWindow": "1s",
         } | spec
+        age_nodes()
         self.lab.api.create(HEAD | {"metadata": {"name": name}, "spec": spec})
         until(lambda: self.status.get("guardedNodes") == nodes, f"gate {name} to see its nodes")
 
@@ -156,8 +158,9 @@ def inconclusive(stage, name):
     gate = Gate(stage, name, script=lambda plan: Script(b""))
     stage.lab.nodes.reboot(tray := gate.trays[0])
     first = gate.validation()
-    first.ends("Inconclusive", "SetupError")
+    until(lambda: first.launches, "the first launch")
     stage.rack_scripts[name] = held
+    first.ends("Inconclusive", "SetupError")
     gate.says(f"{first.name} was Inconclusive")
     second = gate.validation(2)
     assert gate.holds(tray) == ["Reboot"]
@@ -175,8 +178,9 @@ def fails(stage, name):
         lab.nodes.reboot(tray)
     bad, *sound = gate.trays
     cited = gate.validation()
-    cited.ends("Failed", "DataCorruption")
+    until(lambda: cited.launches, "the first launch")
     stage.rack_scripts[name] = healthy
+    cited.ends("Failed", "DataCorruption")
     passed = gate.validation(2)
     assert passed.ends("Passed").groups[0].nodes == sound
     gate.holds(bad)

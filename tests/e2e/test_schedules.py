@@ -110,10 +110,12 @@ def test_a_schedule_tests_the_idle_trays_and_then_writes_nothing(lab, run):
     nightly = status("nightly")
     assert nightly["lastCoverage"] == {"selectedNodes": 6, "testedNodes": 2, "busyNodes": 3}
     assert nightly["lastScheduleTime"] == f"{due:%Y-%m-%dT%H:%M}:00Z"
-    verdicts = {
-        (s["validation"], s["verdict"]) for s, v in stage.series("commval_group_verdict") if v
-    }
-    assert verdicts == {("nightly", "Passed")}
+
+    def verdicts():
+        series = stage.series("commval_group_verdict")
+        return {(labels["validation"], labels["verdict"]) for labels, value in series if value}
+
+    until(lambda: verdicts() == {("nightly", "Passed")}, "the trimmed run to leave the metrics")
     assert "lastScheduleTime" not in status("suspended")
     assert not condition(lab.api.get(KIND, "lost"), "Ready")
     assert "not an IANA time zone" in status("lost")["conditions"][0]["message"]

@@ -58,6 +58,11 @@ def until(check, what):
     return wait_for(check, what, timeout=PATIENCE, interval=0.25)
 
 
+def age_nodes():
+    """Makes the nodes older than the next gate. Those of its own second may count as joining."""
+    time.sleep(1)
+
+
 class Stage:
     def __init__(self, lab):
         self.lab = lab
@@ -129,9 +134,10 @@ class Stage:
     def _launch(self, pod):
         metadata, plan = pod["metadata"], plan_of(pod)
         uid = metadata["labels"]["commval.dev/validation-uid"]
-        self.launches[metadata["uid"]] = (uid, plan.group)
         script = self.scripts.get(metadata["labels"]["commval.dev/validation"])
-        return (script or self.rack_scripts.get(plan.group, healthy))(plan)
+        script = script or self.rack_scripts.get(plan.group, healthy)
+        self.launches[metadata["uid"]] = (uid, plan.group)
+        return script(plan)
 
 
 class Validation:

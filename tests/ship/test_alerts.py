@@ -11,6 +11,7 @@ from commval_operator.model.stored import from_text, to_text
 from lab.nodes import RACK_LABEL, clique_of
 from lab.simulated_rack import Corrupts, SlowGpu
 from lab.waiting import wait_for
+from tests.operator.stage import age_nodes
 from tests.ship.racks import WORKLOADS, Racks
 from tests.ship.scraping import catch_up, start_prometheus
 
@@ -120,6 +121,7 @@ def test_the_alerts_on_gates_and_on_untested_nodes(lab):
     spec = {"template": {"spec": {"profile": "quick", "workloads": WORKLOADS}}, "batchWindow": 1}
     spec["template"]["spec"]["target"] = {"rackLabel": RACK_LABEL}
     head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
+    age_nodes()
     lab.api.create(head | {"metadata": {"name": "gate"}, "spec": spec})
     wait_for(lambda: lab.api.get(head["kind"], "gate").get("status"), "the gate")
     for rack in ("off", "just-off"):
