@@ -152,11 +152,12 @@ class Site:
 
     # The operator.
 
-    def start_operator(self):
+    def start_operator(self, operate=True):
         self.operator = Controller(MemoryClient(self.api), self.settings, lambda: self.now)
         self.operator.node_cache.resync()
         self.operator.slice_cache.resync()
-        self.operate()
+        if operate:
+            self.operate()
 
     def stop_operator(self):
         self.operator = None

@@ -48,16 +48,18 @@ def _current_results(snapshot: Snapshot) -> Iterator[tuple[Validation, Result]]:
 
 def _unstored_results(validation: Validation) -> list[Result]:
     """Groups that ended in the status alone, which must not leave an earlier pass on show."""
-    status, roster = validation.status, validation.roster
-    if status.completion_time is None or (status.counts and not status.counts.inconclusive):
+    status, counts = validation.status, validation.status.counts
+    if status.completion_time is None:
         return []
-    # The status has the word, as a validation's ConfigMaps may be deleted before it is.
-    decided = {each.name for each in status.groups if each.phase is not GroupPhase.INCONCLUSIVE}
-    groups = [n for n, group in validation.groups.items() if not (group.result or n in decided)]
+    # The status has the word, unless it is cut short: ConfigMaps may go before their validation.
+    groups = [each.name for each in status.groups if each.phase is GroupPhase.INCONCLUSIVE]
+    if counts is None or len(groups) < counts.inconclusive:
+        groups = list(validation.groups) if validation.roster or counts else [names.TARGET_GROUP]
     why = setup_error(str(status.message), "See the validation's status.")
     return [
         Result.without_report(name, validation.spec.backend, status.completion_time, why)
-        for name in (groups if roster or status.counts else [names.TARGET_GROUP])
+        for name in groups
+        if not (name in validation.groups and validation.groups[name].result)
     ]
 
 

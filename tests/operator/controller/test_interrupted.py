@@ -2,6 +2,7 @@
 
 import pytest
 
+from commval import limits
 from commval_operator.kube.client import ApiError
 from commval_operator.metrics.collector import OperatorCollector
 from commval_operator.model import actions as do
@@ -65,13 +66,25 @@ def test_a_persons_release_is_not_told_as_the_runs():
     assert (node_actions(site), site.out) == ([], [])
 
 
+def test_a_repeated_commit_undoes_no_release_under_the_machines_new_name():
+    site = Site()
+    site.validate(*TRAYS)
+    breaks(site)
+    commit_until(site, "/configmaps/cut-", target={"nodeNames": TRAYS}, **TAINT)
+    site.register("a-9", machine="a-1")
+    site.commval("release", "a-9", *WHY)
+    site.run()
+    assert (site.state("a-9"), site.out) == ("stale", [])
+
+
 @pytest.mark.parametrize("gone", [["roster"], ["report"], ["roster", "report"]], ids=" ".join)
-def test_a_validation_that_goes_after_its_config_maps_invents_no_verdict(gone):
+def test_a_validation_that_goes_after_its_config_maps_invents_no_verdict(gone, monkeypatch):
     def inconclusive():
         families = {each.name: each for each in OperatorCollector(site.operator).collect()}
         shown = (each.labels for each in families["commval_group_verdict"].samples if each.value)
         return {each["group"] for each in shown if each["verdict"] == "Inconclusive"}
 
+    monkeypatch.setattr(limits, "GROUPS_IN_STATUS", 1)
     site = Site(["a-1", "a-2", "b-1", "b-2", "b-3"])
     assert site.validate(target={"expectedNodes": 3})["groupsPassed"] == "1/2"
     assert inconclusive() == {"a.1"}
@@ -79,4 +92,4 @@ def test_a_validation_that_goes_after_its_config_maps_invents_no_verdict(gone):
         if metadata["labels"][names.STORES_LABEL] in gone:
             site.api.delete("configmaps", metadata["name"], "ns")
     site.operate()
-    assert inconclusive() <= {"a.1"}
+    assert inconclusive() == {"a.1"}

@@ -86,10 +86,16 @@ def is_replaced_and_goes_elsewhere(site):
     site.register("a-1")
 
 
-def launch_and_stop(site):
-    site.apply("CommValidation", "v", QUICK | {"target": {"nodeNames": RACK}} | TAINT)
+def launch_and_stop(site, trays=RACK):
+    site.apply("CommValidation", "v", QUICK | {"target": {"nodeNames": trays}} | TAINT)
     site.wait(1)
     site.stop_operator()
+
+
+def fails_unseen(site, trays=TRAYS):
+    breaks(site)
+    launch_and_stop(site, trays)
+    site.end_launchers()
 
 
 def failing_after_a_restart(site):
@@ -102,11 +108,79 @@ def failing_after_a_restart(site):
 def test_a_failure_that_is_judged_after_a_move_goes_to_its_machine(move):
     site = Site(RACK)
     site.validate(*RACK)
-    breaks(site)
-    launch_and_stop(site)
-    site.end_launchers()
+    fails_unseen(site, RACK)
     name = moved(site, move)
     assert failing_after_a_restart(site) == site.out == [name]
+
+
+def has_new_gpus(site):
+    for place in range(4):
+        site.swap("a-1", place)
+
+
+def tells_no_uuids(site):
+    def edit(evidence):
+        for info in (each for each in evidence.ranks if each.node == "a-1"):
+            info.gpu = None
+
+    site.edit_evidence = edit
+
+
+@pytest.mark.parametrize(
+    ("unknown", "move"),
+    [
+        *((has_new_gpus, move) for move in (takes_a_free_name, swaps_names, swaps_slots)),
+        *((tells_no_uuids, move) for move in (*MOVES, swaps_slots, is_replaced_and_goes_elsewhere)),
+    ],
+)
+def test_a_failure_goes_to_its_machine_although_no_gpu_on_record_ran(unknown, move):
+    site = Site(RACK)
+    site.validate(*RACK)
+    unknown(site)
+    fails_unseen(site)
+    name = moved(site, move)
+    assert failing_after_a_restart(site) == site.out == [name]
+    (note,) = site.api.get("commvalidations", "v", "ns")["status"]["nodeActions"]
+    assert note.startswith(f"{name}: quarantined")
+
+
+def test_a_machine_that_was_never_tested_takes_its_failure_to_a_tested_ones_name():
+    site = Site(RACK)
+    site.validate("a-3", "a-4")
+    fails_unseen(site)
+    swaps_names(site)
+    assert failing_after_a_restart(site) == site.out == ["a-4"]
+
+
+@pytest.mark.parametrize("writes", range(6))
+@pytest.mark.parametrize("tested", [RACK, RACK[1:]], ids=["tested", "new"])
+def test_a_spare_is_not_blamed_for_the_tray_that_was_pulled_before_its_verdict(tested, writes):
+    site = Site(RACK)
+    site.validate(*tested)
+    fails_unseen(site)
+    info, gpus = site.api.get("nodes", "a-1")["status"]["nodeInfo"], site.gpus.pop("a-1")
+    site.api.delete("nodes", "a-1")
+    site.register("a-1", machine="a-4")
+    site.start_operator(operate=False)
+    stop_after(site, writes)
+    assert (failing_after_a_restart(site), site.out, site.history("a-1")) == ([], [], [])
+    site.register("a-9")
+    site.edit("a-9", nodeInfo=info)
+    site.gpus["a-9"] = gpus
+    assert (site.state("a-9"), site.out) == ("failed", ["a-9"])
+
+
+@pytest.mark.parametrize("tested", [TRAYS, TRAYS[1:]], ids=["tested", "new"])
+def test_a_machine_is_not_blamed_for_one_that_left_and_had_its_uuid(tested):
+    site = Site()
+    for name in ("a-1", "a-2"):
+        site.edit(name, nodeInfo={"systemUUID": "the same"})
+    site.validate(*tested)
+    fails_unseen(site)
+    site.api.delete("nodes", "a-1")
+    assert failing_after_a_restart(site) == site.out == []
+    site.register("a-1")
+    assert site.state("a-1") == "failed"
 
 
 @pytest.mark.parametrize("move", [is_replaced, is_replaced_and_goes_elsewhere])

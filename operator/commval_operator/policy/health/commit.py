@@ -12,6 +12,7 @@ from commval_operator.model.requirement import Interconnect, RunCoverage
 from commval_operator.model.snapshot import Meta, Node, Validation
 from commval_operator.model.stored import Result
 from commval_operator.policy.health import history
+from commval_operator.policy.health.attribution import has_left, key_of
 from commval_operator.policy.health.entries import read_back
 from commval_operator.policy.health.failures import (
     after_pass,
@@ -40,22 +41,22 @@ def commit(
     refusals = _refusals(suspects, members, on_failure, health, settings)
     entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
-        failures, key = found.get(name, []), health.key_of(name, result.coverage)
-        if not failures and result.coverage and health.has_left(name, result.coverage):
+        failures, key = found.get(name, []), key_of(name, result.coverage, health)
+        if not failures and result.coverage and has_left(name, result.coverage, health):
             continue  # A node that has changed since has to pass again anyway.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
         entry = entries[key] = entry_after(result, meta, name, failures, health)
         node = health.nodes.get(key)
         if name in refusals:
-            notes.append(f"{name}: not quarantined, as {refusals[name]}")
+            notes.append(f"{key}: not quarantined, as {refusals[name]}")
         elif node and settings.node_actions:
             mark = with_quarantine(node, entry, health.namespaces)
             marks += [(node, mark)] if mark.changes(node) else []
             if name in suspects and mark.quarantine:
-                notes.append(f"{name}: quarantined ({on_failure.action}) for {failures[0].kind}")
+                notes.append(f"{key}: quarantined ({on_failure.action}) for {failures[0].kind}")
             elif entry.was_quarantined or node.quarantine or mark.quarantine:
-                notes.append(f"{name}: {_review(name, entry, mark.quarantine is not None)}")
+                notes.append(f"{key}: {_review(key, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
 
 
@@ -93,7 +94,7 @@ def entry_after(
     result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
 ) -> NodeRecord:
     """A node's entry with this result, in which `found` are the failures against the node."""
-    key = health.key_of(name, result.coverage)
+    key = key_of(name, result.coverage, health)
     old, at = health.entry(key), result.completed_at
     # A person may have released the node since the first try.
     if old.last_result == (identity := f"{at.isoformat()} {result.compared:d}"):
@@ -126,7 +127,7 @@ def entry_after(
     events += history.events_of(Happening.FAILED, found, at, validation)
     # A node that is out stays out for as long as any failure stands.
     marks = {mark for each in (*before, *found) for mark in each.marks}
-    marks |= {Mark.HOLD} if node.is_held and health.of(name).waits else set()
+    marks |= {Mark.HOLD} if node.is_held and health.of(key).waits else set()
     failures = with_marks(combined(standing, found), marks)
     times = [old.failed_at, *(each.found_at for each in (*before, *found))]
     new = old.changed(
@@ -140,7 +141,7 @@ def entry_after(
         parts=parts,
         events=history.with_events(old.events, events),
     )
-    new = _with_pass(new, result, coverage, node, health)
+    new = _with_pass(new, result, coverage, name, node, health)
     return read_back(new, node, health.namespaces) if failures else new
 
 
@@ -163,16 +164,21 @@ def _in_place(failure: Failure, places: dict[str, int]) -> Failure:
 
 
 def _with_pass(
-    entry: NodeRecord, result: Result, coverage: RunCoverage | None, node: Node, health: FleetHealth
+    entry: NodeRecord,
+    result: Result,
+    coverage: RunCoverage | None,
+    name: str,
+    node: Node,
+    health: FleetHealth,
 ) -> NodeRecord:
     """Notes the node's group and, if the run was enough to make it fit, its pass."""
-    machine = (coverage.machines.get(node.name) if coverage else None) or node.machine
+    machine = (coverage.machines.get(name) if coverage else None) or node.machine
     reach = coverage.reach if coverage else Interconnect.CLIQUE
     known = entry.reach if entry.system_uuid in (None, machine.system_uuid) else None
     uuid, passed = node.machine.system_uuid or machine.system_uuid or entry.system_uuid, False
     changes: dict[str, object] = {"system_uuid": uuid, "reach": known}
     fit = health.fit_requirement(node)
-    if coverage and not result.provisional and fit.unmet(coverage, node.name) is None:
+    if coverage and not result.provisional and fit.unmet(coverage, name) is None:
         # A failed tray slows every collective, so a gate wants a run in which none failed.
         if coverage.gate and result.is_final_pass:
             changes["gate_passes"] = entry.gate_passes | {coverage.gate: coverage.started_at}

@@ -8,10 +8,9 @@ from functools import cached_property
 from commval.api.spec import Target
 from commval_operator.model.actions import RecordWrite
 from commval_operator.model.failure import Failure
-from commval_operator.model.holds import Machine
 from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
-from commval_operator.model.requirement import Interconnect, Requirement, RunCoverage
+from commval_operator.model.requirement import Interconnect, Requirement
 from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
 from commval_operator.policy.health.entries import inherited, joined, read_back
 from commval_operator.policy.health.history import Stay
@@ -97,12 +96,14 @@ class FleetHealth:
         moves = {
             former: node.name
             for former in sorted(left, key=self.tested_at)
-            if (node := self._machine(left[former].system_uuid))
+            if (node := self.node_with(left[former].system_uuid))
             if not _are_twins(left[former], self.entry(node.name))
         }
         for name in left.keys() & nodes.keys() & {*moves, *moves.values()}:
-            # Its entry is put aside in the write that replaces it, for its own machine to find.
-            aside = self._aside[name] = _aside(name, left[name].system_uuid, left[name].tested_at)
+            # Its entry is kept for its own machine to find.
+            aside = self._aside[name] = aside_key(
+                name, left[name].system_uuid, left[name].tested_at
+            )
             entries[aside] = self.unsaved[aside] = entries.pop(name)
             self.homes[aside], self.unsaved[name] = self.homes[name], None
         for former, name in moves.items():
@@ -112,32 +113,10 @@ class FleetHealth:
             entries.pop(self._aside.get(former, former), None)
             self.unsaved |= {} if former in nodes else {former: None}
 
-    def _machine(self, uuid: str | None) -> Node | None:
-        """Some firmware gives every machine the same UUID."""
+    def node_with(self, uuid: str | None) -> Node | None:
+        """The one node with this system UUID. Some firmware gives every machine the same."""
         alike = self._by_uuid.get(uuid, []) if uuid else []
         return alike[0] if len(alike) == 1 else None
-
-    def _new_name(self, name: str, machine: Machine | None) -> str | None:
-        """What the machine that had this name is called now, if that is something else."""
-        node = self._machine(machine.system_uuid) if machine else None
-        return node.name if node and node.name != name else None
-
-    def has_left(self, name: str, coverage: RunCoverage) -> bool:
-        """Whether the machine that ran under this name is known to have it no longer."""
-        machine, node = coverage.machines.get(name), self.nodes.get(name)
-        if self._new_name(name, machine):
-            return True
-        is_replaced = node is not None and node.machine.is_other_than(machine)
-        return is_replaced and any(_ran(e, name, coverage) for e in self.entries.values())
-
-    def key_of(self, name: str, coverage: RunCoverage | None) -> str:
-        """Where to enter a node's result. From aside, it follows a machine that was renamed."""
-        if coverage is None:
-            return name
-        new_name = self._new_name(name, coverage.machines.get(name))
-        if new_name and _ran(self.entry(new_name), name, coverage):
-            return _aside(name, coverage.machines[name].system_uuid, coverage.started_at)
-        return name
 
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
@@ -208,8 +187,9 @@ class FleetHealth:
         """
         phases: list[dict[_Place, _Entries]] = [defaultdict(dict) for _ in range(3)]
         in_place, arriving, leaving = phases
-        aside = (self._aside[name] for name in changes.keys() & self._aside.keys())
-        for name, entry in {**{key: self.unsaved[key] for key in aside}, **changes}.items():
+        # An entry is put aside in the same write that gives its name away.
+        moved = (key for pair in self._aside.items() if changes.keys() & pair for key in pair[::-1])
+        for name, entry in {**{key: self.unsaved[key] for key in moved}, **changes}.items():
             home = self.homes.get(name)
             place = (home.namespace, home.name) if home else None
             if entry:
@@ -285,17 +265,9 @@ class FleetHealth:
         return {clique: each.most_common(1)[0][0] for clique, each in votes.items()}
 
 
-def _aside(name: str, uuid: str | None, at: datetime) -> str:
+def aside_key(name: str, uuid: str | None, at: datetime) -> str:
     """The key of an entry whose machine has lost its name."""
     return f"{name[:200]}{_WAS}{digest(str(uuid), str(at.timestamp()))}"
-
-
-def _ran(entry: NodeRecord, name: str, coverage: RunCoverage) -> bool:
-    """Whether its machine ran under this name. Its GPUs tell: a tray may be swapped in a queue."""
-    if entry.system_uuid != coverage.machines[name].system_uuid:
-        return False
-    fitted = {part.id for part in entry.parts if not part.removed}
-    return any(each.id in fitted for each in coverage.gpus.get(name, ()))
 
 
 def _are_twins(one: NodeRecord, other: NodeRecord) -> bool:
