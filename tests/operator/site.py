@@ -220,7 +220,10 @@ class Site:
                 "namespace": namespace,
                 "ownerReferences": [{"uid": owner["uid"]}],
             }
-            pod = {"metadata": template["metadata"] | where, "status": {"phase": "Succeeded"}}
+            exited = {"terminated": {"finishedAt": f"{self.now:%Y-%m-%dT%H:%M:%SZ}"}}
+            containers = [{"name": names.LAUNCHER, "state": exited}]
+            status = {"phase": "Succeeded", "containerStatuses": containers}
+            pod = {"metadata": template["metadata"] | where, "status": status}
             self.api.create("pods", pod | {"spec": {"containers": []}})
             ended = {"conditions": [{"type": "Succeeded", "status": "True"}]}
             self.api.patch("mpijobs", owner["name"], {"status": ended}, namespace)

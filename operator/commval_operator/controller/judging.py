@@ -79,6 +79,8 @@ class Judging:
             kept = "" if result.is_final_pass else packed_evidence(given, report)
         suspects, any_size = self._suspects(report, run), self.settings.trust_rehearsals
         coverage = coverage_of(plan, report, self.validation, run, suspects, any_size=any_size)
+        if launcher := self.group.children.launcher:
+            coverage = coverage.model_copy(update={"ended_at": launcher.ended_at})
         return self._save(result.model_copy(update={"coverage": coverage}), report, kept)
 
     def abort(self, action: Abort) -> Result:

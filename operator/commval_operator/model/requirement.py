@@ -58,6 +58,8 @@ class RunCoverage(Stored):
     """What a run tried, and on what. It is large, so it is dropped once the records have it."""
 
     started_at: datetime
+    ended_at: datetime | None = None
+    """When the launcher ended, which may be long before the verdict."""
     nodes: list[str] = []
     reach: Interconnect
     topology: TopologySnapshot = TopologySnapshot()

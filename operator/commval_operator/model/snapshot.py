@@ -107,6 +107,7 @@ class Pod:
     deleting: bool = False
     started: bool = False
     ended: bool = False
+    ended_at: datetime | None = None
     reason: str = ""
     """Kubernetes' word for why it waits or ended badly, such as Unschedulable or OOMKilled."""
     message: str = ""

@@ -96,6 +96,7 @@ def fails_unseen(site, trays=TRAYS):
     breaks(site)
     launch_and_stop(site, trays)
     site.end_launchers()
+    site.wait(60)
 
 
 def failing_after_a_restart(site):
@@ -111,11 +112,8 @@ def test_a_failure_that_is_judged_after_a_move_goes_to_its_machine(move):
     fails_unseen(site, RACK)
     name = moved(site, move)
     assert failing_after_a_restart(site) == site.out == [name]
-
-
-def has_new_gpus(site):
-    for place in range(4):
-        site.swap("a-1", place)
+    (note,) = site.api.get("commvalidations", "v", "ns")["status"]["nodeActions"]
+    assert note.startswith(f"{name}: quarantined")
 
 
 def tells_no_uuids(site):
@@ -126,22 +124,14 @@ def tells_no_uuids(site):
     site.edit_evidence = edit
 
 
-@pytest.mark.parametrize(
-    ("unknown", "move"),
-    [
-        *((has_new_gpus, move) for move in (takes_a_free_name, swaps_names, swaps_slots)),
-        *((tells_no_uuids, move) for move in (*MOVES, swaps_slots, is_replaced_and_goes_elsewhere)),
-    ],
-)
-def test_a_failure_goes_to_its_machine_although_no_gpu_on_record_ran(unknown, move):
+@pytest.mark.parametrize("move", [*MOVES, is_replaced_and_goes_elsewhere])
+def test_a_failure_goes_to_its_machine_although_no_gpu_told_its_uuid(move):
     site = Site(RACK)
     site.validate(*RACK)
-    unknown(site)
+    tells_no_uuids(site)
     fails_unseen(site)
     name = moved(site, move)
     assert failing_after_a_restart(site) == site.out == [name]
-    (note,) = site.api.get("commvalidations", "v", "ns")["status"]["nodeActions"]
-    assert note.startswith(f"{name}: quarantined")
 
 
 def test_a_machine_that_was_never_tested_takes_its_failure_to_a_tested_ones_name():
@@ -183,17 +173,33 @@ def test_a_machine_is_not_blamed_for_one_that_left_and_had_its_uuid(tested):
     assert site.state("a-1") == "failed"
 
 
-@pytest.mark.parametrize("move", [is_replaced, is_replaced_and_goes_elsewhere])
-def test_a_tray_that_was_fitted_while_a_run_waited_has_its_own_failure(move):
+@pytest.mark.parametrize("tested", [RACK, RACK[1:3]], ids=["tested", "new"])
+@pytest.mark.parametrize(
+    "move", [is_replaced, is_replaced_and_goes_elsewhere, swaps_names, swaps_slots]
+)
+def test_a_tray_that_was_fitted_while_a_run_waited_has_its_own_failure(move, tested):
     site = Site(RACK)
-    site.validate(*RACK)
+    site.validate(*tested)
     launch_and_stop(site)
+    site.wait(60)
     move(site)
     breaks(site)
     site.end_launchers()
     assert failing_after_a_restart(site) == site.out == ["a-1"]
     (failure,) = site.node("a-1").quarantine.failures
     assert failure.boot_id == site.node("a-1").machine.boot_id
+
+
+def test_a_tray_that_left_before_the_run_is_not_blamed_for_one_that_was_pulled_after_it():
+    site = Site(RACK)
+    site.validate(*RACK)
+    launch_and_stop(site, TRAYS)
+    site.wait(60)
+    swaps_names(site)
+    breaks(site)
+    site.end_launchers()
+    site.api.delete("nodes", "a-1")
+    assert failing_after_a_restart(site) == site.out == []
 
 
 @pytest.mark.parametrize(("which_ran", "failing"), [("new", []), ("old", ["a-1"])])

@@ -19,36 +19,25 @@ def has_left(name: str, coverage: RunCoverage, health: FleetHealth) -> bool:
 
 
 def _key_of_chosen(name: str, coverage: RunCoverage, health: FleetHealth) -> str | None:
-    """The entry of the machine that was chosen for the run, if it ran and has lost its name.
+    """The entry of the machine that was chosen, if it has lost its name and is known to have run.
 
-    A tray may also be swapped while its run is queued. The GPUs on record tell which it was.
+    That takes evidence, as a tray may also be swapped while its run is queued.
     """
     uuid = coverage.machines[name].system_uuid if name in coverage.machines else None
     holder = health.nodes.get(name)
     if uuid is None or (holder and holder.machine.system_uuid in (None, uuid)):
         return None
     seen = {each.id for each in coverage.gpus.get(name, ())}
-    likeness, key = _best_entry(uuid, seen, health)
-    if likeness > 0:
+    # Some firmware gives several machines one UUID.
+    own = {key: _fitted(each) for key, each in health.entries.items() if each.system_uuid == uuid}
+    if key := next((key for key, gpus in own.items() if gpus & seen), None):
         return key
-    elsewhere = health.node_with(uuid)
-    if holder is None:
-        # A node that was there all along only shares the UUID.
-        is_renamed = elsewhere and elsewhere.created_at >= coverage.started_at
-        return elsewhere.name if elsewhere and is_renamed else None
-    rival, _ = _best_entry(holder.machine.system_uuid, seen, health)
-    if elsewhere:
-        return elsewhere.name if likeness >= rival else None
-    return (key or aside_key(name, uuid, coverage.started_at)) if likeness > rival else None
+    # A runtime that has lost a container may say that it ended in 1970.
+    ended = coverage.ended_at
+    came_later = holder and ended and coverage.started_at < ended < holder.created_at
+    is_refuted = seen and (any(own.values()) or seen & _fitted(health.entry(name)))
+    return aside_key(name, uuid, coverage.started_at) if came_later and not is_refuted else None
 
 
-def _best_entry(uuid: str | None, seen: set[str], health: FleetHealth) -> tuple[int, str | None]:
-    """The likeness and key of the machine's entry. Some firmware gives several the same UUID."""
-    own = ((key, entry) for key, entry in health.entries.items() if entry.system_uuid == uuid)
-    return max(((_likeness(entry, seen), key) for key, entry in own), default=(0, None))
-
-
-def _likeness(entry: NodeRecord, seen: set[str]) -> int:
-    """1 if it has one of these GPUs, -1 if it has only others, and 0 if that is not known."""
-    fitted = {part.id for part in entry.parts if not part.removed}
-    return 1 if fitted & seen else -1 if fitted and seen else 0
+def _fitted(entry: NodeRecord) -> set[str]:
+    return {part.id for part in entry.parts if not part.removed}
