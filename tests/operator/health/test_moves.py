@@ -134,6 +134,15 @@ def test_a_failure_goes_to_its_machine_although_no_gpu_told_its_uuid(move):
     assert failing_after_a_restart(site) == site.out == [name]
 
 
+def test_a_note_about_a_tray_that_was_pulled_has_the_name_that_it_ran_under():
+    site = Site(RACK, max_quarantined_nodes=0)
+    fails_unseen(site)
+    is_replaced(site)
+    assert failing_after_a_restart(site) == []
+    (note,) = site.api.get("commvalidations", "v", "ns")["status"]["nodeActions"]
+    assert note.startswith("a-1: not quarantined")
+
+
 def test_a_machine_that_was_never_tested_takes_its_failure_to_a_tested_ones_name():
     site = Site(RACK)
     site.validate("a-3", "a-4")

@@ -227,9 +227,9 @@ class WatchedSite(Site):
         blamed = {(s.node, s.gpu) for finding in result.findings for s in finding.suspects}
         at_fault = ((n, t) for n, t in run.names.items() if t in run.culprits)
         assert blamed == {(n, run.gpus[t].index(run.culprits[t])) for n, t in at_fault}
-        # The failure of a tray that has been renamed is entered aside.
+        # The failure of a tray that has been renamed is entered under its new name, or aside.
         changed = {key.partition(".was-")[0] for key in changed}
-        for name in (each for each in result.nodes if each in changed):
+        for name in (each for each in result.nodes if {each, run.names[each].name} & changed):
             tray = run.names[name]
             # What the operator saw of the node when it decided.
             node = self.operator.snapshot.nodes.get(name)

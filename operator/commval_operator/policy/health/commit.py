@@ -49,7 +49,7 @@ def commit(
         entry = entries[key] = entry_after(result, meta, name, failures, health)
         node = health.nodes.get(key)
         if name in refusals:
-            notes.append(f"{key}: not quarantined, as {refusals[name]}")
+            notes.append(f"{key if node else name}: not quarantined, as {refusals[name]}")
         elif node and settings.node_actions:
             mark = with_quarantine(node, entry, health.namespaces)
             marks += [(node, mark)] if mark.changes(node) else []
