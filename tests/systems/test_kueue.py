@@ -139,8 +139,10 @@ def test_a_group_runs_once_its_queue_is_given_quota(stage):
     add(stage, "ResourceFlavor", "any")
     add_queue(stage, "no-gpus", ["any"], QUOTA | {GPU: 0})
 
-    validation = stage.start("patient", "patient", queueName="no-gpus")
+    validation = stage.start("patient", "patient", script=held, queueName="no-gpus")
     validation.says(f"insufficient quota for {GPU}")
     add_queue(stage, "no-gpus", ["any"])
 
+    # Under Kueue the launcher starts first, and a real one waits for its workers.
+    validation.release()
     validation.ends("Passed")
