@@ -134,6 +134,19 @@ def test_a_failure_goes_to_its_machine_although_no_gpu_told_its_uuid(move):
     assert failing_after_a_restart(site) == site.out == [name]
 
 
+def test_a_failure_outlasts_the_same_runs_pass_of_the_slot_that_its_tray_moved_to():
+    """That slot's tray was never tested and its Node stays, so nothing shows that it has left."""
+    # Without a quarantine, only the record knows of the failure.
+    site = Site(RACK, node_actions=False)
+    site.validate(*TRAYS)
+    fails_unseen(site, RACK)
+    swaps_slots(site)
+    site.api.delete("nodes", "a-1")
+    site.start_operator()
+    site.run()
+    assert site.status()["a-4"]["state"] == "failed"
+
+
 def test_a_note_about_a_tray_that_was_pulled_has_the_name_that_it_ran_under():
     site = Site(RACK, max_quarantined_nodes=0)
     fails_unseen(site)

@@ -44,6 +44,8 @@ def commit(
         failures, key = found.get(name, []), key_of(name, result.coverage, health)
         if not failures and result.coverage and has_left(name, result.coverage, health):
             continue  # A node that has changed since has to pass again anyway.
+        if not failures and key in entries:
+            continue  # A tray that failed in this run has taken the name.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
         entry = entries[key] = entry_after(result, meta, name, failures, health)
