@@ -114,7 +114,13 @@ def channel_cannot_be_prepared(stage, name):
             "lastTimestamp": now(),
         }
     )
-    validation.says("is not registered")
+
+    def is_told():
+        # A kubelet repeats it. Told once, it can tie with an earlier warning of the same second.
+        stage.lab.api.patch("Event", name, {"lastTimestamp": now()})
+        return "is not registered" in str(validation.status)
+
+    until(is_told, "the kubelet's warning to reach the status")
     validation.age()
     validation.ends("Inconclusive", "SetupError", "is not registered", "DRA driver")
 
