@@ -210,7 +210,6 @@ def parse_pod(item: Json) -> Pod:
     containers = status.get("containerStatuses") or []
     state: Json = next((c.get("state", {}) for c in containers if c["name"] == role), {})
     phase, exited = status.get("phase", "Pending"), state.get("terminated")
-    finished = exited.get("finishedAt") if exited else None
     cause: Json = {}
     if status.get("reason"):
         cause = status
@@ -233,7 +232,7 @@ def parse_pod(item: Json) -> Pod:
         deleting="deletionTimestamp" in metadata,
         started=bool(exited) or "running" in state,
         ended=bool(exited) or phase in ("Succeeded", "Failed"),
-        ended_at=datetime.fromisoformat(finished) if finished else None,
+        ended_at=_time(exited.get("finishedAt")) if exited else None,
         reason=cause.get("reason") or "",
         message=_quotable(cause),
         node_selector=() if spec.get("nodeName") else tuple(spec.get("nodeSelector", {}).items()),

@@ -4,9 +4,9 @@ import pytest
 
 from commval import limits
 from commval_operator.kube.client import ApiError
-from commval_operator.metrics.collector import OperatorCollector
 from commval_operator.model import actions as do
 from commval_operator.model import names
+from tests.operator.builders import scrape
 from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed
 from tests.operator.site import QUICK, Site
 
@@ -80,8 +80,8 @@ def test_a_repeated_commit_undoes_no_release_under_the_machines_new_name():
 @pytest.mark.parametrize("gone", [["roster"], ["report"], ["roster", "report"]], ids=" ".join)
 def test_a_validation_that_goes_after_its_config_maps_invents_no_verdict(gone, monkeypatch):
     def inconclusive():
-        families = {each.name: each for each in OperatorCollector(site.operator).collect()}
-        shown = (each.labels for each in families["commval_group_verdict"].samples if each.value)
+        samples = scrape(site.operator.snapshot)["commval_group_verdict"]
+        shown = (labels for labels, value in samples if value)
         return {each["group"] for each in shown if each["verdict"] == "Inconclusive"}
 
     monkeypatch.setattr(limits, "GROUPS_IN_STATUS", 1)

@@ -23,9 +23,9 @@ def _key_of_chosen(name: str, coverage: RunCoverage, health: FleetHealth) -> str
 
     That takes evidence, as a tray may also be swapped while its run is queued.
     """
-    uuid = coverage.machines[name].system_uuid if name in coverage.machines else None
-    holder = health.nodes.get(name)
-    if uuid is None or (holder and holder.machine.system_uuid in (None, uuid)):
+    chosen, holder = coverage.machines.get(name), health.nodes.get(name)
+    uuid = chosen.system_uuid if chosen else None
+    if uuid is None or (holder and not holder.machine.is_other_than(chosen)):
         return None
     seen = {each.id for each in coverage.gpus.get(name, ())}
     # Some firmware gives several machines one UUID.
