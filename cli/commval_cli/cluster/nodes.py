@@ -8,6 +8,7 @@ from commval.loading.problems import did_you_mean
 from commval.words import some
 from commval_operator.kube.client import ApiError, Client
 from commval_operator.kube.kinds import PODS
+from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 
 
 def require_known(what: str, asked: Iterable[str], known: Collection[str], hint: str = "") -> None:
@@ -15,6 +16,15 @@ def require_known(what: str, asked: Iterable[str], known: Collection[str], hint:
         if name not in known:
             guess = did_you_mean(name, known)
             raise InputError(f"the cluster has no {what} named {name}{guess}{hint}")
+
+
+def nodes_of_racks(health: FleetHealth, racks: Collection[str]) -> list[str]:
+    """The cluster's nodes in these racks, which are named as `commval status` names them."""
+    if NO_RACK in racks:
+        raise InputError(f"{NO_RACK} is not a rack, but the nodes that have none; name those nodes")
+    rack_of = {name: health.rack_of(name) for name in health.nodes} if racks else {}
+    require_known("rack", racks, set(rack_of.values()) - {NO_RACK})
+    return sorted((name for name, rack in rack_of.items() if rack in racks), key=natural)
 
 
 def nodes_of_pods(
