@@ -61,6 +61,12 @@ nodeActions:
   maxQuarantinedNodes: 10
   # The most nodes that gates hold at once. The others are still tested when they are idle.
   maxHeldNodes: 144
+  # The most racks that are held whole at once, for a failure that names no tray.
+  maxHeldRacks: 2
+  # The hold's taint. For an autoscaler that goes by a prefix, give PREFIX/commval-unvalidated.
+  holdTaintKey: commval.dev/unvalidated
+  # For a node while it is held, such as {karpenter.sh/do-not-disrupt: "true"}.
+  holdAnnotations: {}
 
 # For test clusters only: cpu runs and drills count as real, so they touch nodes and raise alerts.
 trustRehearsals: false

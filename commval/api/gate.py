@@ -9,9 +9,17 @@ from pydantic import Field, model_validator
 from commval.api.kubernetes import LabelSelector, cel
 from commval.api.model import Model
 from commval.api.schedule import ValidationTemplate
-from commval.api.spec import GroupBy
+from commval.api.spec import API_GROUP, GroupBy
 from commval.api.status import Condition
 from commval.units import Duration
+
+HOLD_KEY = f"{API_GROUP}/unvalidated"
+HOLD_KEY_ENDING = "/commval-unvalidated"
+
+
+def is_hold_key(key: str) -> bool:
+    """Whether it is the key of a hold's taint: the default, or one under an autoscaler's prefix."""
+    return key == HOLD_KEY or key.endswith(HOLD_KEY_ENDING)
 
 
 class Trigger(StrEnum):

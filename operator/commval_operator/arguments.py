@@ -5,6 +5,7 @@ import json
 import re
 from dataclasses import fields
 
+from commval.api.gate import HOLD_KEY, HOLD_KEY_ENDING, is_hold_key
 from commval.errors import InputError
 from commval.loading.problems import validate
 from commval_operator.settings import Defaults, Settings
@@ -21,6 +22,12 @@ def _deployment(text: str) -> tuple[str, str]:
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAMESPACE/NAME")
     return _namespace(namespace), name
+
+
+def _hold_key(text: str) -> str:
+    if not is_hold_key(text):
+        raise argparse.ArgumentTypeError(f"{text!r} does not end in {HOLD_KEY_ENDING}")
+    return text
 
 
 def _defaults(text: str) -> Defaults:
@@ -53,6 +60,9 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--node-actions", action="store_true", help="lets onFailure touch nodes")
     run.add_argument("--max-quarantined-nodes", type=int, default=10, metavar="N")
     run.add_argument("--max-held-nodes", type=int, default=Settings.max_held_nodes, metavar="N")
+    run.add_argument("--max-held-racks", type=int, default=Settings.max_held_racks, metavar="N")
+    run.add_argument("--hold-taint-key", type=_hold_key, default=HOLD_KEY, metavar="KEY")
+    run.add_argument("--hold-annotations", type=json.loads, default={}, metavar="JSON")
     run.add_argument("--defaults", type=_defaults, default=Defaults(), metavar="JSON")
     run.add_argument(
         "--trust-rehearsals",

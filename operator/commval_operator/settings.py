@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pydantic import Field
 
 from commval import limits
+from commval.api.gate import HOLD_KEY
 from commval.api.kubernetes import LabelKey, ObjectName, Toleration
 from commval.api.model import Model
 from commval.api.network import Network
@@ -36,6 +37,10 @@ class Settings:
     node_actions: bool = False
     max_quarantined_nodes: int = 10
     max_held_nodes: int = 144
+    max_held_racks: int = 2
+    hold_taint_key: str = HOLD_KEY
+    hold_annotations: dict[str, str] = field(default_factory=dict)
+    """For a held node, to keep an autoscaler from deleting it."""
     defaults: Defaults = field(default_factory=Defaults)
     trust_rehearsals: bool = False
     """For the lab: cpu runs and drills count like real runs, and so touch nodes and alert."""
@@ -58,10 +63,12 @@ class Settings:
             "expected_nodes": target.expected_nodes
             or (given.expected_nodes if whole_racks else None),
         }
+        hold = Toleration(key=self.hold_taint_key, operator="Exists", effect="NoSchedule")
+        ours = [] if hold.key == HOLD_KEY else [hold]
         return spec.model_copy(
             update={
                 "target": target.model_copy(update=filled),
-                "tolerations": [*given.tolerations, *spec.tolerations],
+                "tolerations": [*ours, *given.tolerations, *spec.tolerations],
                 "runtime_class_name": spec.runtime_class_name or given.runtime_class_name,
                 "network": spec.network or given.network,
                 "pod_overlay": combined(given.pod_overlay, spec.pod_overlay),

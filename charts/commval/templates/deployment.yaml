@@ -48,6 +48,13 @@ spec:
             - --node-actions
             - --max-quarantined-nodes={{ int .Values.nodeActions.maxQuarantinedNodes }}
             - --max-held-nodes={{ .Values.nodeActions.maxHeldNodes | default 144 | int }}
+            - --max-held-racks={{ dig "maxHeldRacks" 2 .Values.nodeActions | int }}
+            {{- with .Values.nodeActions.holdTaintKey }}
+            - --hold-taint-key={{ . }}
+            {{- end }}
+            {{- with .Values.nodeActions.holdAnnotations }}
+            - {{ printf "--hold-annotations=%s" (toJson .) | quote }}
+            {{- end }}
             {{- end }}
             {{- if include "commval.usersAreAssigned" . }}
             - --users-are-assigned

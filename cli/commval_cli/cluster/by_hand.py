@@ -146,7 +146,9 @@ class ByHand:
         entry = self.health.entry(node.name)
         hold = lasting_hold(entry) or gates_hold(node.name, self.health)
         quarantine = with_quarantine(node, entry, self._operator.namespaces).quarantine
-        patch = marks_patch(item, MarkNode(quarantine, hold, hold is not None))
+        patch = marks_patch(
+            item, MarkNode(quarantine, hold, hold is not None), self._operator.settings
+        )
         self._client.patch(NODES, None, node.name, patch)
         return node.name
 

@@ -62,7 +62,7 @@ class StepExecutor:
             case do.WriteRecords(writes), Record():
                 storage.write_records(client, writes)
             case do.MarkNode(quarantine, _, held) as marks, Node() as node:
-                mark_node(client, node, marks)
+                mark_node(client, node, marks, self._settings)
                 _log.info("node %s: quarantined %s, held %s", node.name, bool(quarantine), held)
             case do.SetNodeCondition(condition), Node() as node:
                 set_condition(client, node, condition, self._clock())
@@ -165,7 +165,7 @@ class StepExecutor:
         done: list[str] = []
         with noting_refusal("not every node was quarantined or released"):
             for node, marks in action.marks:
-                mark_node(self._client, node, marks)
+                mark_node(self._client, node, marks, self._settings)
             done += action.notes
         notes = list(dict.fromkeys(refusals + result.node_actions + done))[:_MAX_NODE_NOTES]
         store.save_result(result.as_settled().model_copy(update={"node_actions": notes}))

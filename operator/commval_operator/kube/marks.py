@@ -1,7 +1,9 @@
 """Patches that put commval's marks on a node and take them off, and leave all others alone."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
+from commval.api.gate import is_hold_key
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import NODES
 from commval_operator.kube.parsing import parse_node
@@ -11,9 +13,10 @@ from commval_operator.model.records import Quarantine
 from commval_operator.model.snapshot import Node, NodeCondition
 from commval_operator.model.stored import to_text
 from commval_operator.model.taints import HOLD_TAINT, QUARANTINE_TAINT, Taint
+from commval_operator.settings import Settings
 
 
-def marks_patch(node: Json, marks: MarkNode) -> Json:
+def marks_patch(node: Json, marks: MarkNode, settings: Settings | None = None) -> Json:
     """Taints are one list, so the patch holds only if the node is still as it was read."""
     old, taints = parse_node(node), node.get("spec", {}).get("taints") or []
     quarantine, labels = marks.quarantine, {}
@@ -27,22 +30,37 @@ def marks_patch(node: Json, marks: MarkNode) -> Json:
             taints = spec["taints"] = _with(taints, QUARANTINE_TAINT, now.tainted)
         if was.cordoned or now.cordoned:
             spec["unschedulable"] = now.cordoned or None
-    if marks.held != old.is_held:
-        spec["taints"] = _with(taints, HOLD_TAINT, marks.held)
+    if (marks.held, marks.reservation) != (old.is_held, old.reservation):
+        key = settings.hold_taint_key if settings else HOLD_TAINT.key
+        value = HOLD_TAINT.value if marks.held else marks.reservation
+        ours = [Taint(key, value, HOLD_TAINT.effect)._asdict()] if value else []
+        spec["taints"] = [each for each in taints if not is_hold_key(each["key"])] + ours
+    if settings or not marks.held:
+        wanted = settings.hold_annotations if settings and marks.held else {}
+        annotations |= _for_autoscalers(node["metadata"].get("annotations", {}), wanted)
     version = node["metadata"]["resourceVersion"]
     metadata = {"resourceVersion": version, "labels": labels, "annotations": annotations}
     return {"metadata": metadata, "spec": spec}
 
 
-def mark_node(client: Client, seen: Node, marks: MarkNode) -> None:
+def _for_autoscalers(present: Json, wanted: Mapping[str, str]) -> dict[str, str | None]:
+    """The changes that leave a node with these annotations. One that it had before stays."""
+    added = present.get(names.ADDED_ANNOTATION, "").split()
+    new = {key: value for key, value in wanted.items() if key in added or key not in present}
+    return {**dict.fromkeys(added), **new, names.ADDED_ANNOTATION: " ".join(new) or None}
+
+
+def mark_node(
+    client: Client, seen: Node, marks: MarkNode, settings: Settings | None = None
+) -> None:
     """A node that has changed since it was seen gets no mark: the next pass decides."""
 
     def state(node: Node) -> object:
-        return node.machine, node.quarantine, node.hold, node.is_held, node.cordoned
+        return node.machine, MarkNode.of(node), node.cordoned
 
     item = client.get(NODES, None, seen.name)
     if item and state(parse_node(item)) == state(seen.bare or seen):
-        client.patch(NODES, None, seen.name, marks_patch(item, marks))
+        client.patch(NODES, None, seen.name, marks_patch(item, marks, settings))
     else:
         client.on_write(NODES, None, seen.name, item)
 

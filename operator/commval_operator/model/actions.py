@@ -180,6 +180,7 @@ class MarkNode(Action):
     quarantine: Quarantine | None
     hold: Hold | None
     held: bool
+    reservation: str | None = None
     source: Record | None = field(default=None, compare=False, repr=False)
     """The record that they are derived from, which must not have changed either."""
 
@@ -188,7 +189,12 @@ class MarkNode(Action):
             self.quarantine.tainted <= (QUARANTINE_TAINT in node.taints)
             and self.quarantine.cordoned <= node.cordoned
         )
-        return not shown or self != MarkNode(node.quarantine, node.hold, node.is_held)
+        return not shown or self != MarkNode.of(node)
+
+    @classmethod
+    def of(cls, node: Node) -> "MarkNode":
+        """The marks that it has."""
+        return cls(node.quarantine, node.hold, node.is_held, node.reservation)
 
 
 @dataclass(frozen=True)

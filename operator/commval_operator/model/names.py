@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+from commval.api.gate import HOLD_KEY as HOLD_KEY
 from commval.api.spec import API_GROUP
 
 RECORD_PREFIX = "commval-record"
@@ -23,8 +24,9 @@ OWNERS_ANNOTATION = f"{API_GROUP}/owners"
 QUARANTINE_KEY = f"{API_GROUP}/quarantined"
 """A node's label under every action, and its taint under Taint."""
 QUARANTINE_ANNOTATION = f"{API_GROUP}/quarantine"
-HOLD_KEY = f"{API_GROUP}/unvalidated"
 HOLD_ANNOTATION = f"{API_GROUP}/hold"
+ADDED_ANNOTATION = f"{API_GROUP}/hold-annotations"
+"""Which of the chart's holdAnnotations commval has put on a node, and so may take off."""
 VALIDATED_CONDITION = "CommvalValidated"
 
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -37,6 +39,8 @@ FABRIC_LABEL = "backend.coreweave.cloud/flavor"
 GPU_PRESENT_LABEL = "nvidia.com/gpu.present"
 GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
+UPGRADE_STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+UPGRADE_SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 MULTUS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"

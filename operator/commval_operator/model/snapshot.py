@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
-from commval.api.gate import GateSpec, GateStatus
+from commval.api.gate import GateSpec, GateStatus, is_hold_key
 from commval.api.schedule import ScheduleSpec
 from commval.api.spec import ValidationSpec
 from commval.api.status import GroupProgress, ScheduleStatus, ValidationStatus
@@ -14,7 +14,7 @@ from commval_operator.model import names
 from commval_operator.model.holds import GateEntry, Hold, Machine
 from commval_operator.model.records import NodeRecord, Quarantine
 from commval_operator.model.stored import Result, Roster, Run
-from commval_operator.model.taints import Taint
+from commval_operator.model.taints import RESERVED_PREFIX, Taint
 from commval_operator.settings import Settings
 
 NEVER = datetime.min.replace(tzinfo=UTC)
@@ -59,7 +59,16 @@ class Node:
 
     @property
     def is_held(self) -> bool:
-        return any(taint.key == names.HOLD_KEY for taint in self.taints)
+        return any(
+            is_hold_key(taint.key) and not taint.value.startswith(RESERVED_PREFIX)
+            for taint in self.taints
+        )
+
+    @property
+    def reservation(self) -> str | None:
+        """The value of the taint that keeps it for a held tray's run."""
+        values = (taint.value for taint in self.taints if is_hold_key(taint.key))
+        return next((each for each in values if each.startswith(RESERVED_PREFIX)), None)
 
     @property
     def is_held_by_hand(self) -> bool:

@@ -18,6 +18,13 @@ class Taint(NamedTuple):
 
 QUARANTINE_TAINT = Taint(names.QUARANTINE_KEY, "true", "NoSchedule")
 HOLD_TAINT = Taint(names.HOLD_KEY, "true", "NoSchedule")
+RESERVED_PREFIX = "peer-"
+"""A reserved peer has the hold's key with such a value, so that one toleration serves for both."""
+
+
+def reservation_by(namespace: str) -> str:
+    """The taint's value, which tells one operator's reservations from another's."""
+    return RESERVED_PREFIX + names.label_value(namespace)[: 63 - len(RESERVED_PREFIX)].rstrip("-")
 
 
 def tolerations(spec: ValidationSpec, *, cordoned: bool) -> list[Toleration]:

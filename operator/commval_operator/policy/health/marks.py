@@ -25,17 +25,17 @@ _CONDITIONS_AT_ONCE = 200
 
 def with_quarantine(node: Node, entry: NodeRecord, served: Container[str]) -> MarkNode:
     """The node's marks, with the quarantine that its entry asks for. No cap stops this."""
-    old, marks = node.quarantine or Quarantine(), entry.marks
+    old, marks, same = node.quarantine or Quarantine(), entry.marks, MarkNode.of(node)
     # Somebody else's cordon never becomes ours to lift.
     cordoned = Mark.CORDON in marks and (old.cordoned or not node.cordoned)
     quarantine = Quarantine(tainted=Mark.TAINT in marks, cordoned=cordoned, failures=entry.failures)
     is_anothers = any(each.namespace not in served for each in old.failures)
     if is_anothers or (entry.unreadable is not None and Mark.LABEL not in marks):
-        return MarkNode(node.quarantine, node.hold, node.is_held)
+        return same
     if Mark.LABEL in marks:
-        return MarkNode(quarantine, node.hold, node.is_held)
+        return replace(same, quarantine=quarantine)
     stays = old.cordoned and node.cordoned and not entry.may_uncordon
-    return MarkNode(Quarantine(cordoned=True) if stays else None, node.hold, node.is_held)
+    return replace(same, quarantine=Quarantine(cordoned=True) if stays else None)
 
 
 def lasting_hold(entry: NodeRecord) -> Hold | None:
