@@ -24,6 +24,7 @@ import yaml
 
 from commval.api.model import Profile
 from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import Plan
 from commval.evidence.framing import frame, plan_from_environment, serialise
 from lab import crds, tools
 from lab.api import Object, now, owner_reference
@@ -54,6 +55,11 @@ def in_parallel(work: Callable[[_T], object], items: Iterable[_T]) -> None:
 def for_rack(text: str, rack: str) -> str:
     """The simulator gives every rack the same GPUs."""
     return text.replace('"GPU-', f'"GPU-{rack[-4:]}')
+
+
+def plan_of(launcher: Object) -> Plan:
+    variables = launcher["spec"]["containers"][0]["env"]
+    return plan_from_environment({each["name"]: each.get("value", "") for each in variables})
 
 
 @cache
@@ -177,18 +183,19 @@ class Rig:
 
     def start_pods(self, job: Object, *, workers: bool = True, mended: bool = False) -> None:
         name, replicas = job["metadata"]["name"], job["spec"]["mpiReplicaSpecs"]
-        variables = replicas["Launcher"]["template"]["spec"]["containers"][0]["env"]
-        plan = plan_from_environment({each["name"]: each.get("value", "") for each in variables})
+        plan = plan_of(replicas["Launcher"]["template"])
         evidence = _evidence(
             plan.profile, len(plan.nodes), plan.group == FAULTY_RACK and not mended
         )
         for place, node in enumerate(plan.nodes):
             evidence = evidence.replace(f'"tray-{place:02}"'.encode(), f'"{node}"'.encode())
-        log = frame(0, for_rack(evidence.decode(), plan.group).encode())
-        (self._folder / f"{name}-launcher").write_bytes(log)
+        self.write_log(f"{name}-launcher", for_rack(evidence.decode(), plan.group).encode())
         for index, node in enumerate(plan.nodes if workers else ()):
             self._start_pod(job, "Worker", f"{name}-worker-{index}", node)
         self._start_pod(job, "Launcher", f"{name}-launcher", plan.nodes[0])
+
+    def write_log(self, launcher: str, evidence: bytes) -> None:
+        (self._folder / launcher).write_bytes(frame(0, evidence))
 
     def end_launcher(self, job_name: str) -> None:
         ended = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}}
