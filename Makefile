@@ -7,7 +7,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help setup demo lab lint mpi-operator test test-cluster test-local test-fast \
-	test-exhaustive test-systems test-gpu test-rack generate bench bench-fleet bench-gpu images-check
+	test-exhaustive test-systems test-gpu test-rack generate bench bench-fleet bench-rollout bench-gpu \
+	images-check
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -69,6 +70,9 @@ generate: .venv/installed ## Rewrite the generated files
 
 bench-fleet: setup ## The operator against 30 and 300 racks, with worker pods
 	$(BIN)/python -m benchmarks.fleet $(ARGS)
+
+bench-rollout: setup ## A gate through two driver rollouts over four full racks
+	$(BIN)/python -m benchmarks.rollout $(ARGS)
 
 bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.cli_startup
