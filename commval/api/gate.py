@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,11 @@ class Trigger(StrEnum):
     REBOOT = "Reboot"
     DRIVER_CHANGE = "DriverChange"
     GPU_CHANGE = "GPUChange"
+    RACK_FAILURE = "RackFailure"
+    """No gate's spec chooses this: every gate tests the rest of a rack that has failed."""
+
+
+Change = Literal[Trigger.JOIN, Trigger.REBOOT, Trigger.DRIVER_CHANGE, Trigger.GPU_CHANGE]
 
 
 _GATE_CHOOSES = (
@@ -53,7 +58,7 @@ class GateSpec(Model):
     """The validation that a node must pass."""
     node_selector: LabelSelector | None = None
     """Guards the GPU nodes with these labels. All GPU nodes if left out."""
-    triggers: list[Trigger] = Field(default=list(Trigger), max_length=16)
+    triggers: list[Change] = Field(default=list(get_args(Change)), max_length=16)
     """What puts a node on hold. The taint commval.dev/unvalidated from its kubelet always does."""
     batch_window: Duration = Field(default="2m", validate_default=True)
     """How long to wait for the next node of a clique, so that they are tested together."""
@@ -91,6 +96,8 @@ class GateStatus(Model):
     """Nodes that have yet to pass."""
     held_nodes: int | None = None
     """Those of them that the taint keeps jobs off."""
+    exempt_nodes: int | None = None
+    """Selected nodes that could never pass, and so are not held. `commval status` says why."""
     nodes: list[WaitingNode] = []
     """The nodes that have waited longest. `commval status` shows all."""
 

@@ -55,13 +55,13 @@ def test_a_claimed_tray_is_busy_whichever_version_of_dra_is_served(lab, tmp_path
     lab.proxy.before.append(lambda request: refusals.get(request.path))
 
     for version in ("v1", "v1beta2", "v1beta1"):
-        assert with_usage(client, fleet).busy == {claimed}, version
+        assert with_usage(client, fleet).busy.keys() == {claimed}, version
         claims = f"/apis/resource.k8s.io/{version}/resourceclaims"
         refusals[claims] = 403
         with pytest.raises(ApiError, match="Forbidden"):  # unknown is not idle
             with_usage(client, fleet)
         refusals[claims] = 404
-    assert with_usage(client, fleet).busy == set()
+    assert with_usage(client, fleet).busy.keys() == set()
 
 
 @pytest.mark.parametrize("run", ["missed", pytest.param("next", marks=pytest.mark.exhaustive)])

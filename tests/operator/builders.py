@@ -28,9 +28,11 @@ from commval_operator.model.snapshot import (
 )
 from commval_operator.model.stored import FindingSummary, Result, Roster, RosterGroup, Run
 from commval_operator.model.taints import HOLD_TAINT
+from commval_operator.model.usage import Tenant
 from commval_operator.policy.health.commit import commit
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
+from commval_operator.policy.runs.progress import follow
 from commval_operator.settings import Settings
 
 NOW = datetime(2026, 3, 10, 2, 0, tzinfo=UTC)
@@ -133,14 +135,24 @@ def with_group(of, name, **fields):
     return replace(of, groups={**of.groups, name: replace(of.groups[name], **fields)})
 
 
+def usage(busy):
+    return {name: Tenant(f"team/job-{name}") for name in busy}
+
+
 def snapshot(nodes, /, *validations, busy=(), **fields):
     defaults = {
         "now": NOW,
         "settings": SETTINGS,
         "capabilities": {"ns": ClusterCapabilities()},
-        "fleet": Fleet(by_name(nodes), NOW, frozenset(busy), after(5)),
+        "fleet": Fleet(by_name(nodes), NOW, usage(busy), after(5)),
+        "usage": usage(busy),
     }
     return Snapshot(validations=list(validations), **defaults | fields)
+
+
+def followed(spec, group, its_run, fleet=None):
+    """What becomes of a run that no job is in the way of."""
+    return follow(spec, group, its_run, snapshot([], fleet=fleet), {})
 
 
 def scrape(seen):
@@ -152,9 +164,10 @@ def scrape(seen):
     return {family.name: [(s.labels, s.value) for s in family.samples] for family in families}
 
 
-def marked(of, quarantine=None, hold=None, held=False):
+def marked(of, quarantine=None, hold=None, held=False, reservation=None):
     """The node with exactly these of commval's marks."""
-    taints = tuple(each for each in of.taints if each != HOLD_TAINT) + (HOLD_TAINT,) * held
+    taints = tuple(each for each in of.taints if each.key != HOLD_TAINT.key) + (HOLD_TAINT,) * held
+    taints += (HOLD_TAINT._replace(value=reservation),) * bool(reservation)
     return replace(of, quarantine=quarantine, hold=hold, taints=taints)
 
 

@@ -13,7 +13,7 @@ from commval_operator.kube.client import ApiError, Client
 _PATH = re.compile(r"/apis?/(?:[^/]+/)?v\w+(?:/namespaces/([^/]+))?/([\w-]+)(?:/([^/]+))?(?:/\w+)?")
 _SERVED = {
     *("commvalidations", "commvalidationschedules", "commvalidationgates", "mpijobs"),
-    *("configmaps", "deployments", "events", "nodes", "pods", "resourceclaims"),
+    *("configmaps", "deployments", "events", "nodes", "pods", "priorityclasses", "resourceclaims"),
 }
 
 

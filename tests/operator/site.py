@@ -111,12 +111,33 @@ class Site:
         taints = [each._asdict() for each in self.node(name).taints if each.key != key]
         self.api.patch("nodes", name, {"spec": {"taints": taints}})
 
-    def occupy(self, name):
-        """Puts somebody's job on a node."""
-        container = {"resources": {"limits": {names.GPU_RESOURCE: "1"}}}
-        metadata = {"name": f"job-{name}", "namespace": "team"}
-        spec = {"nodeName": name, "containers": [container]}
-        self.api.create("pods", {"metadata": metadata, "spec": spec, "status": {}})
+    def occupy(self, *nodes, job=None, gpus=1, **spec):
+        """Puts a pod of somebody's job on each node. One on None waits for a node."""
+        container = {"resources": {"limits": {names.GPU_RESOURCE: str(gpus)}}}
+        for name in nodes:
+            labels = {"job-name": job} if job else {}
+            metadata = {"name": f"job-{name}", "namespace": "team", "labels": labels}
+            given = {"nodeName": name, "containers": [container]} | spec
+            self.api.create("pods", {"metadata": metadata, "spec": given, "status": {}})
+
+    def vacate(self, *nodes, phase="Succeeded"):
+        """Ends those pods in this phase, or without one deletes them."""
+        for name in nodes:
+            if phase:
+                self.api.patch("pods", f"job-{name}", {"status": {"phase": phase}}, "team")
+                self.operate()
+            self.api.delete("pods", f"job-{name}", "team")
+        self.operate()
+
+    def upgrade(self, *nodes, state, driver=None):
+        """Does to the nodes what GPU Operator does as it moves them to this state."""
+        cordoned = state not in ("upgrade-required", "cordon-required", "upgrade-done")
+        labels = {names.UPGRADE_STATE_LABEL: state} | (
+            {names.DRIVER_LABEL: driver} if driver else {}
+        )
+        for name in nodes:
+            changes = {"metadata": {"labels": labels}, "spec": {"unschedulable": cordoned or None}}
+            self.api.patch("nodes", name, changes)
 
     def node(self, name):
         return parse_node(self.api.get("nodes", name))
@@ -126,6 +147,20 @@ class Site:
         """The nodes that the scheduler would give no job."""
         nodes = map(parse_node, self.api.list("nodes"))
         return sorted(node.name for node in nodes if node.taints or node.cordoned)
+
+    @property
+    def held(self):
+        return [name for name in self.out if self.node(name).is_held]
+
+    @property
+    def reserved(self):
+        return [name for name in self.out if self.node(name).reservation]
+
+    @property
+    def launched(self):
+        """The nodes of each run that has an MPIJob and has yet to end."""
+        jobs = (each["spec"] for each in self.api.list("mpijobs") if "status" not in each)
+        return [plan_of(job["mpiReplicaSpecs"]["Launcher"]["template"]).nodes for job in jobs]
 
     # Resources.
 
@@ -156,6 +191,7 @@ class Site:
         self.operator = Controller(MemoryClient(self.api), self.settings, lambda: self.now)
         self.operator.node_cache.resync()
         self.operator.slice_cache.resync()
+        self.operator.pod_cache.resync()
         if operate:
             self.operate()
 
@@ -163,10 +199,13 @@ class Site:
         self.operator = None
 
     def _watch(self, plural, item, deleted):
+        if self.operator and plural == "pods":
+            self.operator.pod_cache.on_event(item, deleted=deleted)
         if self.operator and plural == "nodes":
             self.operator.node_cache.on_event(item, deleted=deleted)
         elif self.operator and (own := self.operator.observers.get(item["metadata"]["namespace"])):
             is_ours = plural != "configmaps" or names.STORES_LABEL in item["metadata"]["labels"]
+            is_ours &= plural != "pods" or names.RUN_LABEL in item["metadata"].get("labels", {})
             for cache in own.caches.values() if is_ours else ():
                 if cache.kind.plural == plural:
                     cache.on_event(item, deleted=deleted)
@@ -291,7 +330,7 @@ class Site:
             assert (metric[name][0]["state"], metric[name][0]["group"]) == (state, shown["rack"])
             assert (condition or CONDITIONS["never-tested"])[:2] == CONDITIONS[state], name
             assert passed.get(name, (0, None))[1] == {"fit": 1, "failed": 0}.get(state), name
-            assert not (state == "fit" and name in self.out), name
+            assert not (state == "fit" and self.node(name).is_out), name
         return {name: shown["state"] for name, shown in status.items()}
 
     def state(self, name):

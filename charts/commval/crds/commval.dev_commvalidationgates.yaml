@@ -1144,6 +1144,10 @@ spec:
               heldNodes:
                 type: integer
                 description: Those of them that the taint keeps jobs off.
+              exemptNodes:
+                type: integer
+                description: Selected nodes that could never pass, and so are not held. `commval status`
+                  says why.
               nodes:
                 description: The nodes that have waited longest. `commval status` shows all.
                 items:
@@ -1157,6 +1161,7 @@ spec:
                       - Reboot
                       - DriverChange
                       - GPUChange
+                      - RackFailure
                       type: string
                       description: What happened to it.
                     since:

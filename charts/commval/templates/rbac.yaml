@@ -22,6 +22,9 @@ rules:
   # Pods and claims in any namespace can keep a tray busy.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
     verbs: [list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from commval_operator.controller.dispatch import Dispatcher, Failure
@@ -51,6 +52,7 @@ class Controller:
         }
         self._nodes = NodeLister(client, settings, clock, self.wake)
         self.node_cache, self.slice_cache = self._nodes.cache, self._nodes.slices
+        self.pod_cache = self._nodes.pods
         self._progress = ProgressReader(client, self.wake, self._stopping.wait)
         self._dispatcher = Dispatcher(self._carry_out, self.wake)
         client.on_write = self._written
@@ -64,8 +66,9 @@ class Controller:
 
     def watch_nodes(self) -> None:
         """Never returns."""
-        of_slices = self.client, self.slice_cache, self.wake
-        threading.Thread(target=keep_current, args=of_slices, name="slices", daemon=True).start()
+        for cache in (self.slice_cache, self.pod_cache):
+            given, name = (self.client, cache, self.wake), cache.kind.plural
+            threading.Thread(target=keep_current, args=given, name=name, daemon=True).start()
         keep_current(self.client, self.node_cache, self.wake)
 
     def stop(self) -> None:
@@ -149,6 +152,8 @@ class Controller:
         now, observers = self._clock(), self.observers.values()
         steps = self._dispatcher.under_way, self._dispatcher.retries
         owners = (step.owner for step in self._dispatcher.under_way.values())
+        nodes, fleet = self._nodes.watched(), self._nodes.fleet
+        usage = self._nodes.usage(nodes or {}, now)
         snapshot = Snapshot(
             now=now,
             settings=self.settings,
@@ -161,10 +166,11 @@ class Controller:
             gates=[gate for each in observers for gate in each.gates(*steps)],
             records=[record for each in observers for record in each.records()],
             capabilities=capabilities,
-            nodes=self._nodes.watched(),
+            nodes=nodes,
+            usage=usage,
             nodes_acted_on=frozenset(owner.name for owner in owners if isinstance(owner, Node)),
             upkeep_is_due=now >= self._upkeep_at,
-            fleet=self._nodes.fleet,
+            fleet=replace(fleet, busy=usage) if fleet and fleet.busy is not None else fleet,
             fleet_retry=self._nodes.retry,
         )
         self._dispatcher.forget_all_but(snapshot.keys)

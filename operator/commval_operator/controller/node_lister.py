@@ -3,19 +3,29 @@
 Their watch can lag, and a turn given from old labels would test the wrong group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from commval_operator.controller.dispatch import after_failure
+from commval_operator.controller.tenancies import Tenancies
 from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client
-from commval_operator.kube.fleet import with_usage
-from commval_operator.kube.kinds import NODES, SLICES
+from commval_operator.kube.kinds import NODES, PODS, SLICES
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.slices import SliceMerger, parse_slice
+from commval_operator.kube.tenants import (
+    Claims,
+    GpuPod,
+    parse_gpu_pod,
+    placed,
+    read_claims,
+    usage_of,
+)
 from commval_operator.model.snapshot import Fleet, Node, RetryState
+from commval_operator.model.usage import Tenant, Usage
 from commval_operator.settings import Settings
 
 _FRESH = timedelta(seconds=5)
@@ -38,6 +48,10 @@ class NodeLister:
         self._client, self._settings, self._clock, self._wake = client, settings, clock, wake
         self.cache = Cache(client, None, NODES, parse_node)
         self.slices = Cache(client, None, SLICES, parse_slice)
+        self.pods = Cache(client, None, PODS, partial(parse_gpu_pod, settings.namespaces))
+        self._claims = Claims({}, {})
+        self._tenancies, self._usage = Tenancies(), dict[str, Tenant]()
+        self._usage_from: object = None
         self._merger = SliceMerger()
         self._thread = ThreadPoolExecutor(1, "nodes")
         self._listing: Future[None] | None = None
@@ -49,6 +63,19 @@ class NodeLister:
         if not self.cache.listed_version or (self.slices.served and not self.slices.listed_version):
             return None
         return self._merger.merged(self.cache.objects(), self.slices.objects().values())
+
+    def usage(self, nodes: Mapping[str, Node], now: datetime) -> Usage | None:
+        """From the pods as the watch last told of them, and the claims as they were last listed."""
+        if not self.pods.listed_version:
+            return None
+        source = self.pods.changes, self._claims
+        if source != self._usage_from or self._tenancies.is_waiting:
+            self._usage = dict(self._tenancies.usage(self._gpu_pods(), source[1], nodes, now))
+            self._usage_from = source
+        return self._usage
+
+    def _gpu_pods(self) -> list[GpuPod]:
+        return list(filter(None, self.pods.objects().values()))
 
     def start(self, *, usage: bool) -> None:
         if not (self._listing or (self.retry and self.retry.is_resting(self._clock()))):
@@ -79,4 +106,7 @@ class NodeLister:
         nodes = SliceMerger().merged(self.cache.objects(), self.slices.objects().values())
         self._listed = Fleet(nodes, began)
         if usage:
-            self._listed = with_usage(self._client, self._listed, self._settings.namespaces)
+            self.pods.resync()
+            pods = self._gpu_pods()
+            claims = self._claims = read_claims(self._client, pods, self._settings.namespaces)
+            self._listed = Fleet(nodes, began, usage_of(placed(pods, claims), claims))

@@ -1,4 +1,4 @@
-"""Keeps nodes and their slices current, so that a node is held as soon as it reboots or returns.
+"""Keeps nodes, slices and all pods current, to act as soon as a node reboots or a job ends.
 
 It is a plain watch, since kopf took 40 s to take in 2,520 nodes.
 """
@@ -25,7 +25,7 @@ def keep_current(client: Client, cache: Cache[Any], wake: Callable[[], None]) ->
                 time.sleep(_RESYNC_SECONDS)
                 continue
             for event in client.watch(cache.kind, cache.listed_version, _RESYNC_SECONDS):
-                name = event["object"]["metadata"]["name"]
+                name = cache.key(event["object"])
                 before = cache.get(name)
                 cache.on_event(event["object"], deleted=event["type"] == "DELETED")
                 # Most events are a kubelet's heartbeat.

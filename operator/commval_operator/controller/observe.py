@@ -16,6 +16,7 @@ from commval_operator.kube.cache import Cache
 from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import Kind
 from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map, with_ledger
+from commval_operator.kube.tenants import read_priorities
 from commval_operator.model import actions as do
 from commval_operator.model.snapshot import (
     Children,
@@ -87,6 +88,10 @@ class NamespaceObserver:
             self._queue_reasons = kueue.read_reasons(self._client, self._namespace, queued)
         if any(may_use_network(v.spec) and not v.status.phase.is_final for v in validations):
             self._offered = networks.with_networks(self._client, self._namespace, self._offered)
+        gates = (gate.spec.template.spec for gate in self._gates.objects().values() if gate.spec)
+        unended = (v.spec for v in validations if not v.status.phase.is_final)
+        if any(spec.priority_class_name for spec in (*gates, *unended)):
+            self._offered = replace(self._offered, priorities=read_priorities(self._client))
         self._first_seen = {v.meta.uid: self._first_seen.get(v.meta.uid, now) for v in validations}
 
     def confirms(self, group: Group) -> bool:

@@ -1,4 +1,4 @@
-"""The objects of one kind in one namespace, parsed, as the API server last told of them.
+"""The objects of one kind, in one namespace or all, parsed, as the API server last told of them.
 
 A watch, a resync and a read-back may each tell of an object, on any thread and in any order. The
 newest resourceVersion wins, and a deletion is remembered, so that a late event revives nothing.
@@ -35,11 +35,19 @@ class Cache(Generic[_T]):
         self.kind, self.served = kind, True
         self.listed_version = 0
         """Of the last resync that ended."""
+        self.changes = 0
+        """Moves on whenever an object does."""
         self._client, self._namespace, self._parse = client, namespace, parse
         self._entries: dict[str, _Entry] = {}
         self._absent = _Entry(version=0, tick=0)
         """What the last resync says of every name that it did not list."""
         self._lock = threading.Lock()
+
+    def key(self, item: Json) -> str:
+        """Its name, and in a cache of all namespaces NAMESPACE/NAME."""
+        name: str = item["metadata"]["name"]
+        namespace = None if self._namespace else item["metadata"].get("namespace")
+        return f"{namespace}/{name}" if namespace else name
 
     def objects(self) -> dict[str, _T]:
         return {name: entry.value for name, entry in self._existing().items()}
@@ -53,7 +61,7 @@ class Cache(Generic[_T]):
         return [(e.run, e.owner_uid, e.value) for e in self._existing().values() if e.run]
 
     def on_event(self, item: Json, *, deleted: bool) -> None:
-        name, version = item["metadata"]["name"], _version(item)
+        name, version = self.key(item), _version(item)
         if version > self._entries.get(name, self._absent).version:
             self._store(name, _Entry(version, _next_tick()) if deleted else self._entry(item))
 
@@ -61,7 +69,7 @@ class Cache(Generic[_T]):
         """Finds what the watch has missed. Reports are large, so it lists metadata alone."""
         began, listed = _next_tick(), set()
         for page in self._pages(metadata_only=True):
-            listed |= {(item["metadata"]["name"], _version(item)) for item in page["items"] or []}
+            listed |= {(self.key(item), _version(item)) for item in page["items"] or []}
         with self._lock:
             self._absent = _Entry(_version(page), began)
             self._entries = {n: e for n, e in self._entries.items() if e.exists or e.tick > began}
@@ -77,7 +85,7 @@ class Cache(Generic[_T]):
         self.listed_version = _version(page)
 
     def read(self, name: str) -> None:
-        self._read({name}, fields=f"metadata.name={name}")
+        self._read({name}, fields=f"metadata.name={name.rpartition('/')[2]}")
 
     def read_run(self, run: str, *, latest: bool = True) -> None:
         """The latest may cost a scan of the namespace. Else it is as new as anything heard."""
@@ -94,13 +102,13 @@ class Cache(Generic[_T]):
         asked = _next_tick()
         for page in self._pages(False, **selectors):
             for item in page["items"] or []:
-                expected.discard(item["metadata"]["name"])
-                self._store(item["metadata"]["name"], self._entry(item), asked)
+                expected.discard(self.key(item))
+                self._store(self.key(item), self._entry(item), asked)
         for name in expected:
             self._store(name, _Entry(_version(page), _next_tick()), asked)
 
     def _pages(self, metadata_only: bool, **selectors: str) -> Iterator[Json]:
-        selectors = WATCHED.get(self.kind, {}) | selectors
+        selectors = (WATCHED.get(self.kind, {}) if self._namespace else {}) | selectors
         try:
             yield from self._client.pages(self.kind, self._namespace, metadata_only, **selectors)
             self.served = True
@@ -114,7 +122,7 @@ class Cache(Generic[_T]):
         labels = item["metadata"].get("labels", {})
         run, owner = labels.get(names.RUN_LABEL), labels.get(names.VALIDATION_UID_LABEL, "")
         # The watch and a read-back both tell of each write, and a record is slow to parse.
-        known = self._entries.get(item["metadata"]["name"], self._absent)
+        known = self._entries.get(self.key(item), self._absent)
         is_known = known.exists and known.version == _version(item)
         value = known.value if is_known else self._parse(item)
         return _Entry(_version(item), _next_tick(), value, True, run, owner)
@@ -125,6 +133,7 @@ class Cache(Generic[_T]):
             # An answer also beats all that came before its question: etcd may have been restored.
             if entry.version > known.version or asked > known.tick:
                 self._entries[name] = entry
+                self.changes += 1
 
     def _existing(self) -> dict[str, _Entry]:
         with self._lock:

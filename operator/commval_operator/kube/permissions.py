@@ -40,7 +40,8 @@ _IN_EACH_NAMESPACE = {
 }
 _IN_THE_CLUSTER = {
     ("", "nodes"): "get list watch",
-    ("", "pods"): "list",
+    ("", "pods"): "list watch",
+    ("scheduling.k8s.io", "priorityclasses"): "list",
     ("resource.k8s.io", "resourceclaims"): "list",
     ("resource.k8s.io", "resourceslices"): "list watch",
     ("resource.k8s.io", "deviceclasses"): "list",

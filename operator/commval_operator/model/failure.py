@@ -2,11 +2,12 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
 
 from commval.api.findings import FindingKind, Scope
 from commval.catalogue import WORKLOADS
-from commval_operator.model.base import Stored
-from commval_operator.model.requirement import Requirement
+from commval_operator.model.base import IF_ANY, Stored
+from commval_operator.model.requirement import Interconnect, Requirement
 
 
 class Mark(StrEnum):
@@ -30,6 +31,8 @@ class Failure(Stored):
     repeated: bool = False
     """Whether its part had failed before, and been cleared."""
     marks: list[Mark] = []
+    holds_rack: Annotated[bool, IF_ANY] = False
+    """Whether the rest of its rack is held too, each tray until it has passed."""
     boot_id: str | None = None
     spec_digest: str | None = None
     found_at: datetime
@@ -41,6 +44,11 @@ class Failure(Stored):
     @property
     def blames_a_part(self) -> bool:
         return self.scope is not Scope.GROUP and not self.requirement.whole_rack
+
+    @property
+    def is_of_rack(self) -> bool:
+        """Whether it names no tray of a clique, as for a switch or a rack that is slow all over."""
+        return self.scope is Scope.GROUP and self.requirement.reach is Interconnect.CLIQUE
 
     @property
     def blames_a_gpu(self) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Container
 from datetime import datetime
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from commval.api.gate import Trigger
-from commval_operator.model.base import Stored
+from commval_operator.model.base import IF_ANY, Stored
 
 _TRIGGERS = {
     "uid": Trigger.JOIN,
@@ -59,6 +59,11 @@ class Pending(Stored):
     why: str | None = None
     """Why the last attempt did not release it."""
 
+    @property
+    def holds(self) -> bool:
+        """Whether the gate holds the node meanwhile. A failed rack has a hold of its own."""
+        return self.trigger is not Trigger.RACK_FAILURE
+
 
 class GateEntry(Stored):
     """A node as a gate last saw it."""
@@ -68,6 +73,18 @@ class GateEntry(Stored):
     pending: Pending | None = None
     outside: str | None = None
     """For a node that the gate has never guarded, a digest of the selector that left it out."""
+    left: Annotated[bool, IF_ANY] = False
+    """Whether it was guarded once, and is not now."""
+    upgrading: Annotated[bool, IF_ANY] = False
+    exempt: str | None = None
+    """Why it could never pass, and so is not held."""
+    reserved_for: str | None = None
+    """The held tray whose peer it is to be, once its job has ended."""
+
+    def changes_to(self, machine: Machine, *, upgrading: bool) -> list[Trigger]:
+        """An upgrade counts from its start, as the driver's label may follow the uncordon."""
+        began = [Trigger.DRIVER_CHANGE] if upgrading and not self.upgrading else []
+        return self.machine.changes_to(machine) + began
 
 
 class Hold(Stored):
@@ -78,6 +95,8 @@ class Hold(Stored):
     reason: str
     gate: str | None = None
     """As NAMESPACE/NAME. None for a hold by hand, or for a failure."""
+    rack: str | None = None
+    """Set if it is held for its rack's failure, which it has not been tested for."""
     by: str | None = None
     for_failure: bool = False
     namespace: str | None = None
@@ -85,7 +104,7 @@ class Hold(Stored):
 
     @property
     def is_by_hand(self) -> bool:
-        return not (self.gate or self.for_failure)
+        return not (self.gate or self.for_failure or self.rack)
 
     def is_of(self, served: Container[str]) -> bool:
         """Whether it is up to the operator of these namespaces."""

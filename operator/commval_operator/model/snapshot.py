@@ -14,10 +14,12 @@ from commval_operator.model import names
 from commval_operator.model.holds import GateEntry, Hold, Machine
 from commval_operator.model.records import NodeRecord, Quarantine
 from commval_operator.model.stored import Result, Roster, Run
-from commval_operator.model.taints import RESERVED_PREFIX, Taint
+from commval_operator.model.taints import QUARANTINE_TAINT, RESERVED_PREFIX, Taint
+from commval_operator.model.usage import Usage
 from commval_operator.settings import Settings
 
 NEVER = datetime.min.replace(tzinfo=UTC)
+_UPGRADE_DUE = "upgrade-required"
 
 
 class NodeCondition(NamedTuple):
@@ -71,6 +73,23 @@ class Node:
         return next((each for each in values if each.startswith(RESERVED_PREFIX)), None)
 
     @property
+    def is_out(self) -> bool:
+        """Whether a cordon, a hold or a quarantine keeps jobs off it."""
+        return self.cordoned or self.is_held or QUARANTINE_TAINT in self.taints
+
+    @property
+    def upgrade_state(self) -> str | None:
+        """GPU Operator's word for its driver's upgrade, from when one is due until it is done."""
+        state = self.labels.get(names.UPGRADE_STATE_LABEL, "")
+        is_skipped = state == _UPGRADE_DUE and self.labels.get(names.UPGRADE_SKIP_LABEL) == "true"
+        return None if is_skipped or state in ("", "upgrade-done") else state
+
+    @property
+    def is_upgrading(self) -> bool:
+        """Whether that upgrade has begun. One that has failed has not ended."""
+        return self.upgrade_state not in (None, _UPGRADE_DUE)
+
+    @property
     def is_held_by_hand(self) -> bool:
         return bool(self.hold and self.hold.is_by_hand and self.is_held)
 
@@ -98,7 +117,7 @@ class Fleet:
     nodes: Mapping[str, Node]
     read_at: datetime
     """When the reading began."""
-    busy: frozenset[str] | None = None
+    busy: Usage | None = None
     """The nodes whose GPUs others use. None if nobody asked."""
     fresh_until: datetime | None = None
     """Until when groups may be given their turns from it."""
@@ -306,6 +325,9 @@ class Gate:
 
     def guards(self, node: Node) -> bool:
         """Whether it selects the node. One that registers with the taint has no GPU labels yet."""
+        entry = None if node.product else self.ledger.get(node.name)
+        if entry and entry.machine.gpus and not entry.left:
+            return True  # NVIDIA's labels and slices are gone while it reboots.
         selector = self.spec.node_selector if self.spec else None
         selected = selector is None or selector.matches(node.labels)
         return selected and (node.has_gpus or (node.is_held and not node.is_held_by_hand))
@@ -345,6 +367,14 @@ class ClusterCapabilities:
     device_classes: frozenset[str] = frozenset()
     attachments: tuple[tuple[str, str], ...] = ()
     """Each Multus network's NAMESPACE/NAME, and the resource that it takes a device of."""
+    priorities: Mapping[str, int] = field(default_factory=dict)
+    """The value of each PriorityClass that preempts."""
+
+    def preempts_at(self, spec: ValidationSpec) -> int | None:
+        """The priority below which the scheduler evicts pods for this spec's, if it evicts any."""
+        if spec.target.only_idle:
+            return None
+        return self.priorities.get(spec.priority_class_name) if spec.priority_class_name else 0
 
 
 @dataclass(frozen=True)
@@ -359,6 +389,8 @@ class Snapshot:
     """By namespace. One that could not be read this time is absent, and is left alone."""
     nodes: Mapping[str, Node] | None = None
     """As the watch last told of them. None until they have been listed."""
+    usage: Usage | None = None
+    """The same for who uses them."""
     nodes_acted_on: frozenset[str] = frozenset()
     upkeep_is_due: bool = True
     """Whether to go through every node's condition and record, which is most of a large pass."""

@@ -56,6 +56,8 @@ class RosterGroup(Stored):
     gpus_per_node: int = 0
     expected_nodes: int | None = None
     needs_clique: bool = False
+    alone: bool = False
+    """It is one node whose NVLinks end inside it, such as an HGX node among racks."""
     peers: list[str] = []
     """The clique-mates that withPeers chooses from."""
     rack_is_whole: bool = False

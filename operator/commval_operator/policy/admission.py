@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
+from commval.api.spec import ValidationSpec
 from commval.api.status import GroupPhase
 from commval_operator.model import names
 from commval_operator.model.actions import Abort, BeginRun, Launch
@@ -13,6 +14,7 @@ from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.node_selection import needs_usage, select_nodes
 from commval_operator.policy.placement.reservations import Reservations
 from commval_operator.policy.runs.progress import Progress
+from commval_operator.policy.runs.tenants import in_the_way, waits_for_jobs
 
 _BLIP = timedelta(seconds=5)
 
@@ -38,7 +40,12 @@ def usable_fleet(validation: Validation, snapshot: Snapshot) -> Fleet | None:
         return None
     if fleet.read_at < validation.first_seen:
         return None
-    return None if fleet.busy is None and needs_usage(validation.spec) else fleet
+    return None if fleet.busy is None and minds_jobs(validation.spec) else fleet
+
+
+def minds_jobs(spec: ValidationSpec) -> bool:
+    """Whether a turn needs to know who uses the nodes."""
+    return needs_usage(spec) or waits_for_jobs(spec)
 
 
 def _persists(retry: RetryState | None, snapshot: Snapshot) -> bool:
@@ -89,7 +96,8 @@ def admit(validation: Validation, waiting: list[RosterGroup], context: Context) 
                 slots, wanted = slots - 1, run.nodes
                 admission.needs_finalizer = True
                 if names.FINALIZER in meta.finalizers:
-                    launch = () if group.children.exist else (Launch(run),)
+                    must_wait = group.children.exist or in_the_way(validation, group, run, snapshot)
+                    launch = () if must_wait else (Launch(run),)
                     progress = Progress(GroupPhase.WAITING, None, (BeginRun(run), *launch))
         admission.progress[entry.name] = progress
         if progress.actions or not _persists(validation.retry, snapshot):

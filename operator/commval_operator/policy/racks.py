@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from commval.api.spec import Target
 from commval.hosts import natural
@@ -17,6 +18,11 @@ def is_tray(node: Node) -> bool:
     """Whether it is part of an NVL72 rack. Without feature discovery, its instance type says."""
     kind = node.product or node.labels.get(names.INSTANCE_TYPE_LABEL, "")
     return bool(_RACK_PRODUCT.search(kind))
+
+
+def may_be_in_rack(node: Node) -> bool:
+    """Whether its product leaves that open. Early drivers call a GB200 a Graphics Device."""
+    return is_tray(node) or not node.product or node.product.endswith("Graphics-Device")
 
 
 def full_size(rack: list[Node]) -> int:
@@ -67,6 +73,16 @@ class Racks:
         if not by_mates or (own and len(self.by_clique[node.clique]) > TRAYS_IN_RACK):
             return own
         return by_mates[0][0]
+
+    def stands_alone(self, node: Node) -> bool:
+        """Whether it is known to have no NVLink to another node, as an HGX node has not."""
+        return not may_be_in_rack(node) and node.product not in self._joined_products
+
+    @cached_property
+    def _joined_products(self) -> set[str]:
+        """Those of the nodes that share a clique. Such a node without one has lost it."""
+        shared = (nodes for clique, nodes in self.by_clique.items() if clique and nodes[1:])
+        return {node.product for nodes in shared for node in nodes}
 
     def share_of(self, rack: list[Node]) -> int:
         """The fewest nodes in one of its partitions. Fewer have more likely fallen out of one."""

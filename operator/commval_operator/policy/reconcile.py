@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 
 from commval_operator.model.actions import Step
 from commval_operator.model.snapshot import Meta, Snapshot
-from commval_operator.policy.admission import Context
+from commval_operator.policy.admission import Context, minds_jobs
 from commval_operator.policy.gate.gate import reconcile_gate
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.marks import node_steps
 from commval_operator.policy.health.upkeep import record_steps
-from commval_operator.policy.placement.node_selection import needs_usage
 from commval_operator.policy.placement.reservations import (
     Reservations,
     in_order_of_arrival,
@@ -56,8 +55,12 @@ def reconcile(snapshot: Snapshot) -> Decision:
         decision.wake_times += filter(None, [outcome.wake_at])
         if outcome.needs_fleet:
             decision.wants_nodes = True
-            decision.wants_usage |= needs_usage(validation.spec)
-    decision.wants_nodes |= _must_list_nodes(snapshot)
+            decision.wants_usage |= minds_jobs(validation.spec)
+    if _must_list_nodes(snapshot):
+        # No watch tells of the claims, and one may be all that a run waits for.
+        groups = ((v, group) for v in validations for group in v.groups.values() if group.run)
+        decision.wants_usage |= any(minds_jobs(v.spec) and not g.children.job for v, g in groups)
+        decision.wants_nodes = True
 
     for schedule in [] if snapshot.settings.draining else snapshot.schedules:
         if schedule.acting or schedule.meta.namespace not in snapshot.capabilities:

@@ -23,7 +23,7 @@ from commval_operator.model.actions import (
     WriteStatus,
 )
 from commval_operator.model.snapshot import Fleet, Group, RetryState, Snapshot, Validation
-from commval_operator.model.stored import FindingSummary, Result, Roster
+from commval_operator.model.stored import FindingSummary, Result, Roster, Run
 from commval_operator.model.wording import setup_error
 from commval_operator.policy import status
 from commval_operator.policy.admission import Context, admit, usable_fleet
@@ -34,6 +34,7 @@ from commval_operator.policy.results.comparison import comparisons
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
+from commval_operator.policy.runs.tenants import described, in_the_way, must_start_over
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
@@ -181,6 +182,19 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
     return spec.suspend and not (group.run and launcher and launcher.ended)
 
 
+def _with_its_turn(validation: Validation, group: Group, run: Run, context: Context) -> Progress:
+    spec, snapshot = validation.spec, context.snapshot
+    jobs = in_the_way(validation, group, run, snapshot)
+    if may_make_way(spec, group, run) and (ahead := context.reservations.next_for(run.nodes)):
+        message = f"Group {group.name} is still queued, and makes way for {ahead}"
+    elif must_start_over(validation, group, run, jobs):
+        message = f"Group {group.name} makes way for {described(jobs)}"
+    else:
+        return follow(spec, group, run, snapshot, jobs)
+    told = PostEvent("GroupMadeWay", message, warning=True)
+    return Progress(GroupPhase.WAITING, message, (*tear_down(spec, group, snapshot.nodes), told))
+
+
 def _advance(validation: Validation, context: Context) -> Outcome:
     assert validation.roster is not None
     spec, entries, snapshot = validation.spec, validation.roster.by_name, context.snapshot
@@ -194,17 +208,8 @@ def _advance(validation: Validation, context: Context) -> Outcome:
             message = None if is_clear(group) else "Stopping"
             actions = tear_down(spec, group, snapshot.nodes)
             progress[name] = Progress(GroupPhase.WAITING, message, actions)
-        elif (
-            run
-            and may_make_way(spec, group, run)
-            and (ahead := context.reservations.next_for(run.nodes))
-        ):
-            message = f"Group {name} is still queued, and makes way for {ahead}"
-            told = PostEvent("GroupMadeWay", message, warning=True)
-            actions = (*tear_down(spec, group, snapshot.nodes), told)
-            progress[name] = Progress(GroupPhase.WAITING, message, actions)
         elif run:
-            progress[name] = follow(spec, group, run, snapshot.fleet)
+            progress[name] = _with_its_turn(validation, group, run, context)
         elif group.acting:
             progress[name] = Progress(GroupPhase.WAITING)
         elif not is_clear(group):

@@ -92,7 +92,7 @@ def test_usage_that_cannot_be_read_holds_up_only_those_who_need_it():
     assert lister.retry.message == "too slow"
 
     idle = validation(TRAYS, "idle", age=9, target={"onlyIdle": True})
-    seen = snapshot(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS))
+    seen = snapshot(TRAYS, replace(idle, roster=None, groups={}), validation(TRAYS, backend="cpu"))
     retry = RetryState(Fleet, "too slow", 504, NOW)
     steps = reconcile(replace(seen, fleet=replace(seen.fleet, busy=None), fleet_retry=retry))
     assert [step.group.object_name for step in steps.steps if step.group] == ["v-a.1"]
@@ -105,7 +105,7 @@ def test_a_monitors_claim_makes_no_tray_busy():
         return {"metadata": {"name": pool, "namespace": "jobs"}, "status": status}
 
     claims = [claim("a-00"), claim("a-01", adminAccess=True)]
-    assert listed(client_with(resourceclaims=claims)).fleet.busy == {"a-00"}
+    assert listed(client_with(resourceclaims=claims)).fleet.busy.keys() == {"a-00"}
 
 
 @pytest.mark.parametrize("suspend", [False, True])
@@ -130,7 +130,7 @@ def test_no_turn_is_given_from_nodes_listed_before_a_quarantine_or_before_the_va
 
     ended, ticks = threading.Semaphore(0), map(after, itertools.count())
     lister = NodeLister(client_with(), SETTINGS, ticks.__next__, ended.release)
-    lister.start(usage=False)
+    lister.start(usage=True)
     ended.acquire()
     lister.collect()
     assert starts(lister.fleet)

@@ -102,7 +102,7 @@ def test_retest_takes_a_gates_template_as_it_is_now_also_for_a_failure():
     assert site.state("a-1") == "failed"
     corrected = {"template": {"spec": held_to(PAIRS, minBusBandwidthGBps=700)}}
     site.api.patch("commvalidationgates", "gate", {"spec": corrected})
-    assert site.commval("retest", "a-1")[0] == 0
+    assert [site.commval("retest", name)[0] for name in ("a-1", "a-4")] == [0, 0]
     assert (site.out, "failed" in site.states().values()) == ([], False)
 
 

@@ -70,8 +70,8 @@ def test_others_claims_make_a_node_busy_and_ours_do_not():
     def claim(node, labels):
         results = [{"driver": "gpu.nvidia.com", "pool": node, "device": "gpu-0"}]
         status = {"allocation": {"devices": {"results": results}}}
-        return {"metadata": {"namespace": "ns", "labels": labels}, "status": status}
+        return {"metadata": {"namespace": "ns", "name": node, "labels": labels}, "status": status}
 
     claims = [claim("theirs", {}), claim("ours", {names.RUN_LABEL: "run"})]
     client = SimpleNamespace(items=lambda kind, *_, **__: claims * (kind.name == "ResourceClaim"))
-    assert with_usage(client, Fleet({}, NOW), ["ns"]).busy == {"theirs"}
+    assert with_usage(client, Fleet({}, NOW), ["ns"]).busy.keys() == {"theirs"}

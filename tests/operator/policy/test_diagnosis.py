@@ -4,8 +4,7 @@ import pytest
 
 from commval.loading.loader import parse_spec
 from commval_operator.model.snapshot import Children, Domain, Group, Job, WarningEvent
-from commval_operator.policy.runs.progress import follow
-from tests.operator.builders import after, run, worker
+from tests.operator.builders import after, followed, run, worker
 
 CREATING = (worker("a"), worker("b", ready=False, started=False, reason="ContainerCreating"))
 
@@ -13,7 +12,7 @@ CREATING = (worker("a"), worker("b", ready=False, started=False, reason="Contain
 def findings(seconds, pods, event):
     domain = Domain("d", noticed=True)
     group = Group("g", "g", Children(after(seconds), Job(), domain, pods, (event,)))
-    progress = follow(parse_spec({}), group, run(launched=True, compute_domain=True), None)
+    progress = followed(parse_spec({}), group, run(launched=True, compute_domain=True))
     return [each for action in progress.actions for each in action.findings]
 
 

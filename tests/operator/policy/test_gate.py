@@ -25,6 +25,7 @@ from tests.operator.builders import (
     rack,
     result,
     snapshot,
+    usage,
     written,
 )
 
@@ -48,7 +49,7 @@ class World:
         while (decision := reconcile(self.snapshot())).wants_usage or self.steps(decision):
             if decision.wants_usage:
                 self.listings += 1
-                fresh = after(self.seconds), frozenset(self.busy), after(self.seconds + 5)
+                fresh = after(self.seconds), usage(self.busy), after(self.seconds + 5)
                 self.fleet = Fleet(dict(self.nodes), *fresh)
             for step in self.steps(decision):
                 self.writes += 1
@@ -68,13 +69,14 @@ class World:
             gates=list(self.gates.values()),
             nodes=dict(self.nodes),
             fleet=self.fleet,
+            busy=self.busy,
             records=self.records,
         )
 
     def apply(self, action, owner):
         match action:
-            case do.MarkNode(quarantine, hold, held):
-                self.nodes[owner.name] = marked(owner, quarantine, hold, held)
+            case do.MarkNode(quarantine, hold, held, reservation):
+                self.nodes[owner.name] = marked(owner, quarantine, hold, held, reservation)
             case do.SetNodeCondition(condition):
                 self.nodes[owner.name] = replace(owner, condition=condition)
             case do.WriteLedger(entries):
@@ -276,7 +278,11 @@ def test_trays_that_have_split_off_their_rack_do_not_pass_among_themselves(parti
 
 
 @pytest.mark.parametrize(
-    ("busy", "says"), [(["a-00"], "Other pods"), (["a-01", "a-02"], "No clique-mate is idle")]
+    ("busy", "says"),
+    [
+        (["a-00"], "job team/job-a-00 to end"),
+        (["a-01", "a-02"], "job team/job-a-01 on a-01"),
+    ],
 )
 def test_waiting_for_a_job_writes_nothing_and_ends_within_a_window(busy, says):
     world = World(rack("a", 3))
@@ -361,6 +367,7 @@ def test_a_hold_that_is_written_after_the_pass_goes_without_another_run():
 
 def test_a_hold_that_a_person_lifts_stays_lifted_until_the_next_trigger():
     world = World(triggers=["DriverChange"])
+    world.change("a-01", "a-02", driver=None)
     world.change("a-00", driver="2")
     world.nodes["a-00"] = replace(world.nodes["a-00"], taints=())
     world.change("a-00")

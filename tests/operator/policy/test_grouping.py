@@ -23,6 +23,7 @@ from tests.operator.builders import (
     rack,
     records_after,
     result,
+    usage,
 )
 
 RACKS = {"rackLabel": "rack"}
@@ -30,7 +31,7 @@ RACKS = {"rackLabel": "rack"}
 
 def selections(nodes, target=None, *, busy=(), taken=(), records=(), later=None, **spec):
     parsed = parse_spec({"target": target or {}, **spec})
-    fleet = Fleet(by_name(later or nodes), NOW, frozenset(busy))
+    fleet = Fleet(by_name(later or nodes), NOW, usage(busy))
     return {
         group.name: select_nodes(
             parsed,
@@ -118,7 +119,7 @@ HALVES = rack("a", 9) + rack("b", 9, rack="a", clique="a.2")
         (HALVES, RACKS | {"partitions": 2}, {"a.1": (9,), "a.2": (9,)}),
         (HALVES[:-1], RACKS | {"partitions": 2}, {"a.1": (9,), "a.2": (8, "MissingNodes")}),
         (HALVES, {"partitions": 2}, {"a.1": (9,), "a.2": (9,)}),
-        (HGX, {}, {"no-clique": (0, "MissingNodes")}),
+        (HGX, {}, {"hgx-0": (1,), "hgx-1": (1,), "hgx-2": (1,)}),
         (HGX, {"groupBy": "node"}, {"hgx-0": (1,), "hgx-1": (1,), "hgx-2": (1,)}),
         (HGX, {"groupBy": "all"}, {"all": (3,)}),
         (rack("a"), {"nodeNames": ["a-00", "a-01"]}, {"a.1": (2,)}),

@@ -24,7 +24,6 @@ CLUSTERS = {
     "no clique anywhere": (rack("x", clique=None), False),
     "one rack without": (rack("a") + rack("x", clique=None), False),
     "one rack without, one short": (rack("a", 17) + rack("x", clique=None), False),
-    "HGX beside a short rack": (rack("a", 17) + rack("x", 1, clique=None, product="H100"), False),
     "one tray without": (rack("a", 17) + ONE, True),
     "one tray without, and no products": (
         rack("a", 17, product="") + rack("x", 1, clique=None, rack="a", product=""),

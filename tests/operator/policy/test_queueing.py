@@ -18,12 +18,12 @@ from commval_operator.model.snapshot import (
     QueueReason,
 )
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.runs.progress import follow
 from tests.operator.builders import (
     NOW,
     SETTINGS,
     after,
     by_name,
+    followed,
     meta,
     rack,
     run,
@@ -77,7 +77,7 @@ def test_both_pods_select_what_the_nodes_share_of_the_flavors_labels(group_by, s
 def test_a_group_that_is_never_admitted_ends_with_kueues_reason(reason, limit, told):
     def at(seconds):
         children = Children(after(seconds), Job(suspended=True), queue_reason=reason)
-        return follow(parse_spec({"queueName": "q"}), Group("g", "g", children), QUEUED, None)
+        return followed(parse_spec({"queueName": "q"}), Group("g", "g", children), QUEUED)
 
     assert at(limit).actions == ()
     assert reason is None or reason.message in at(limit).message
@@ -117,7 +117,7 @@ def test_pods_that_kueue_sent_elsewhere_end_the_group_at_once(selector, astray):
     waiting = Pod("w", "u", "worker", NOW, node_selector=tuple(selector.items()))
     group = Group("g", "g", Children(after(9), Job(), pods=(worker("a-00"), waiting)))
     state, fleet = run(["a-00", "a-01"], launched=True), Fleet(by_name(nodes), after(5))
-    actions = follow(parse_spec({"queueName": "q"}), group, state, fleet).actions
+    actions = followed(parse_spec({"queueName": "q"}), group, state, fleet).actions
     assert ["Kueue sent a worker" in a.findings[0].message for a in actions] == [True] * astray
 
 

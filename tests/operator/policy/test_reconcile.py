@@ -17,7 +17,6 @@ from commval_operator.model import names
 from commval_operator.model.snapshot import Children, Domain, Group, Job, Node, RetryState
 from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
-from commval_operator.policy.runs.progress import follow
 from commval_operator.policy.runs.teardown import tear_down
 from tests.operator.builders import (
     NOW,
@@ -25,6 +24,7 @@ from tests.operator.builders import (
     after,
     by_name,
     finding,
+    followed,
     launcher,
     meta,
     rack,
@@ -74,7 +74,7 @@ def starting(*validations):
 def test_deadlines(spec, state, seconds, expected):
     pods = (*WORKERS, launcher()) if state.running_since else ()
     group = Group("g", "g", Children(after(seconds), Job(), pods=pods))
-    assert kinds(follow(parse_spec(spec), group, state, None).actions) == expected
+    assert kinds(followed(parse_spec(spec), group, state).actions) == expected
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(1800, []), (1801, [do.Judge])])
@@ -82,7 +82,7 @@ def test_workers_have_the_scheduling_time_although_a_queue_starts_the_launcher(s
     spec, state = parse_spec({"queueName": "q"}), run(launched=True)
     pulling = worker("b", started=False, ready=False, reason="ImagePullBackOff")
     group = Group("g", "g", Children(after(seconds), Job(), pods=(launcher(), worker(), pulling)))
-    actions = follow(spec, group, state, None).actions
+    actions = followed(spec, group, state).actions
     assert kinds(actions) == expected
     assert all("ImagePullBackOff" in judge.findings[0].message for judge in actions)
     job = mpi_job(meta(), spec, state, plan_for(spec, "g", state), SETTINGS)
@@ -106,7 +106,7 @@ def test_workers_have_the_scheduling_time_although_a_queue_starts_the_launcher(s
 )
 def test_a_lost_worker_is_told_from_one_that_is_being_tidied_away(job, pods, cause):
     group = Group("g", "g", Children(after(9), job, pods=pods))
-    (judge,) = follow(parse_spec({}), group, RUNNING, None).actions
+    (judge,) = followed(parse_spec({}), group, RUNNING).actions
     assert [cause in each.message for each in judge.findings] == ([True] if cause else [])
 
 
@@ -158,7 +158,7 @@ def test_a_short_deadline_still_gives_pods_the_time_to_stop(seconds, expected):
 def test_judging_is_not_retried_for_ever(code, seconds, expected):
     children = Children(after(seconds), Job(finished=True), pods=(ENDED,))
     group = Group("g", "g", children, retry=RetryState(do.Judge, "failed", code, NOW))
-    (action,) = follow(parse_spec({}), group, RUNNING, None).actions
+    (action,) = followed(parse_spec({}), group, RUNNING).actions
     assert (type(action), getattr(action, "last_try", None)) == expected
 
 

@@ -40,7 +40,7 @@ from commval_operator.model.snapshot import (
 )
 from commval_operator.model.stored import FindingSummary
 from commval_operator.policy.reconcile import reconcile
-from tests.operator.builders import NOW, SETTINGS, by_name, finding, rack, result
+from tests.operator.builders import NOW, SETTINGS, by_name, finding, rack, result, usage
 
 TARGETS = [
     {},
@@ -93,6 +93,7 @@ class Cluster(RuleBasedStateMachine):
         return Snapshot(
             now=self.now,
             settings=SETTINGS,
+            usage={},
             validations=[
                 replace(
                     each,
@@ -144,7 +145,7 @@ class Cluster(RuleBasedStateMachine):
     def list_nodes(self, code=None):
         if self.listing and code is None:
             fresh_until = self.now + timedelta(seconds=5)
-            self.fleet = Fleet(dict(self.nodes), self.now, frozenset({"b-00"}), fresh_until)
+            self.fleet = Fleet(dict(self.nodes), self.now, usage(["b-00"]), fresh_until)
             self.fleet_retry = None
         elif self.listing:
             since = self.fleet_retry.since if self.fleet_retry else self.now

@@ -1,7 +1,7 @@
 """When a gate's waiting nodes are tested, and with whom."""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -17,6 +17,7 @@ from commval_operator.model.actions import CreateGated
 from commval_operator.model.holds import Pending
 from commval_operator.model.snapshot import Gate, Node, Validation
 from commval_operator.model.taints import tolerations
+from commval_operator.model.usage import Tenancy, Tenant, jobs_on
 from commval_operator.policy.admission import Context
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import FIT_IN_CLIQUE, Wait
@@ -25,6 +26,7 @@ from commval_operator.policy.placement.labels import MEND_PARTITIONS, CliqueLabe
 from commval_operator.policy.placement.node_selection import choose_peers
 from commval_operator.policy.placement.subset import fit_to_subset
 from commval_operator.policy.racks import TRAYS_IN_RACK
+from commval_operator.policy.runs.tenants import described
 
 _MOST_WINDOWS = 10
 """A clique whose nodes keep coming is tested after this many windows."""
@@ -33,8 +35,6 @@ _ENOUGH_NODES = 3
 _FIRST_RETRY, _LAST_RETRY = timedelta(seconds=5), timedelta(hours=1)
 _MOST_NODES = 512
 _WHY = 300
-_BUSY = "Other pods use its GPUs"
-_NO_PEER = "No clique-mate is idle and fit to be its peer"
 _UNLABELLED = Ineligible(
     f"has no {names.PRODUCT_LABEL} label",
     "A gate needs it. Check that NVIDIA's GPU feature discovery runs on the node.",
@@ -46,6 +46,8 @@ class Batching:
     pending: dict[str, Pending]
     messages: dict[str, str] = field(default_factory=dict)
     """What each node waits for."""
+    reserved: dict[str, str] = field(default_factory=dict)
+    """The clique-mates that are to take no new job, each with the tray that needs it as a peer."""
     creations: list[CreateGated] = field(default_factory=list)
     wake_times: list[datetime] = field(default_factory=list)
     wants_usage: bool = False
@@ -60,21 +62,43 @@ class Batcher:
         self._spec = context.snapshot.settings.with_defaults(spec.template.spec)
         self._window, self._now = timedelta(seconds=spec.batch_window), context.snapshot.now
         self._pause = max(self._window, _FIRST_RETRY)
+        self._usage = context.snapshot.usage
+        self._priority = context.snapshot.capabilities[gate.meta.namespace].preempts_at(self._spec)
 
     def batch(self, pending: Mapping[str, Pending], latest: Mapping[str, Validation]) -> Batching:
         """`latest` has each node's latest validation for this gate."""
         self._out = out = Batching(dict(pending))
+        self._wanted: dict[str, list[str]] = defaultdict(list)
         ready = defaultdict(list)
         for name in sorted(pending, key=natural):
             if message := self._obstacle(name, latest.get(name)):
                 out.messages[name] = message
+            elif self._needs_mates(node := self._nodes[name]):
+                ready[node.clique, node.machine.driver].append(name)
             else:
-                node = self._nodes[name]
-                ready[node.clique if self._needs_mates(node) else None].append(name)
-        for clique, members in ready.items():
+                ready[None, None].append(name)
+        for (clique, _), members in ready.items():
             self._start(members, self._health.cliques[clique] if clique else [])
-            out.messages |= {name: _what_for(out.pending[name]) for name in members}
+            for name in members:
+                out.messages.setdefault(name, _what_for(out.pending[name]))
+        self._reserve(latest)
         return out
+
+    def _reserve(self, latest: Mapping[str, Validation]) -> None:
+        """Peers stay reserved through their run. Under the cap, each tray gets one, then two."""
+        for name, entry in self._gate.ledger.items() if self._out.pending else ():
+            tray = entry.reserved_for or ""
+            is_running = tray in latest and not latest[tray].status.phase.is_final
+            # Just after a restart, nothing shows whether it is still needed.
+            stays = self._usage is None or (is_running and not self._jobs([name]))
+            if stays and tray in self._out.pending and name in self._nodes:
+                self._wanted[tray].append(name)
+        turns = sorted((n, tray, p) for tray, ps in self._wanted.items() for n, p in enumerate(ps))
+        most = self._context.snapshot.settings.max_held_nodes
+        self._out.reserved = {peer: tray for _, tray, peer in turns[:most]}
+
+    def _jobs(self, nodes: Iterable[str]) -> dict[str, Tenant]:
+        return jobs_on(nodes, self._usage or {}, self._priority)
 
     @cached_property
     def _labels(self) -> CliqueLabels:
@@ -156,45 +180,60 @@ class Batcher:
 
     def _start(self, members: list[str], mates: list[Node]) -> None:
         """`mates` is their whole clique, or empty for nodes that are tested each alone."""
-        out, fleet = self._out, self._context.snapshot.fleet
-        if not fleet or fleet.busy is None or (fleet.fresh_until or fleet.read_at) < self._now:
-            self._await_usage(members, mates)
-            return
-        for name in members:
-            if name in fleet.busy:
-                self._change(name, why=_BUSY, retry_at=None)
-            elif out.pending[name].why == _BUSY:
-                self._change(name, why=None)
-        idle = [name for name in members if name not in fleet.busy][:_MOST_NODES]
-        if not idle:
+        out, jobs = self._out, self._jobs(members)
+        if jobs or self._usage is None:
+            self._await(jobs)
+        for name, tenant in jobs.items():
+            self._change(name, retry_at=None)
+            out.messages[name] = f"Waiting for job {tenant.job} to end"
+        idle = [name for name in members if name not in jobs][:_MOST_NODES]
+        if not idle or self._usage is None:
             return
         if (due := self._due(idle, mates)) > self._now:
             out.wake_times.append(due)
             return
-        peers = self._peers(idle, mates, fleet.busy)
-        if mates and len(idle) + peers == 1:
-            self._change(idle[0], why=_NO_PEER, retry_at=None)
-        else:
-            out.creations.append(self._creation(idle, peers, alone=not mates))
+        peers = self._peers(idle, mates)
+        jobs = self._jobs(peers)
+        free = [name for name in peers if name not in jobs][: max(0, _ENOUGH_NODES - len(idle))]
+        if mates and len(idle) + len(free) == 1:
+            self._await_peers(self._nodes[idle[0]], jobs)
+            return
+        out.creations.append(self._creation(idle, len(free), alone=not mates))
+        self._wanted[idle[0]] = [name for name in free if self._is_reserved(name)]
 
-    def _await_usage(self, members: list[str], mates: list[Node]) -> None:
-        """It takes a listing of all pods, so nodes that wait for a job to end ask less often."""
+    def _await(self, jobs: Mapping[str, Tenant]) -> None:
+        """A watch tells when pods go. Claims take a listing, which is asked for once a window."""
         out, fleet = self._out, self._context.snapshot.fleet
-        unblocked = [name for name in members if out.pending[name].why not in (_BUSY, _NO_PEER)]
-        times = [self._due(unblocked, mates)] if unblocked else []
-        if len(unblocked) < len(members):
-            known = fleet is not None and fleet.busy is not None
-            times.append(fleet.read_at + self._pause if fleet and known else self._now)
-        out.wake_times.append(min(times))
-        out.wants_usage |= min(times) <= self._now
+        due = fleet.read_at + self._pause if fleet and fleet.busy is not None else self._now
+        out.wake_times += [due, *(each.until for each in jobs.values() if each.until)]
+        out.wants_usage |= due <= self._now
 
-    def _peers(self, members: list[str], mates: list[Node], busy: Container[str]) -> int:
+    def _await_peers(self, tray: Node, jobs: Mapping[str, Tenant]) -> None:
+        """Reserves all that could serve, as a backlog refills a node the moment that it is free."""
+        self._await(jobs)
+        self._change(tray.name, retry_at=None)
+        driver = f" with driver {tray.machine.driver}" if tray.machine.driver else ""
+        message = f"No clique-mate{driver} is fit to be its peer yet"
+        if jobs:
+            message = f"Waiting for a peer, which the first of these frees: {described(jobs)}"
+        self._out.messages[tray.name] = clipped(message, _WHY)
+        if tray.is_held:
+            guarded = [
+                n for n in jobs if n in self._gate.ledger and self._gate.guards(self._nodes[n])
+            ]
+            leaving = [name for name in guarded if jobs[name].tenancy is Tenancy.LEAVING]
+            self._wanted[tray.name] = leaving[: _ENOUGH_NODES - 1] or guarded
+
+    def _is_reserved(self, name: str) -> bool:
+        return name in self._gate.ledger and self._gate.ledger[name].reserved_for is not None
+
+    def _peers(self, members: list[str], mates: list[Node]) -> list[str]:
+        """Those that could serve, once they are idle."""
         _, reservations, health = self._context
         if len(members) >= _ENOUGH_NODES:
-            return 0
-        free = (mate for mate in mates if not (mate.name in busy or mate.name in reservations))
-        fit = len(choose_peers(members, (m for m in free if not self._ineligible(m)), health))
-        return min(fit, _ENOUGH_NODES - len(members))
+            return []
+        free = (mate for mate in mates if not (mate.name in reservations or self._ineligible(mate)))
+        return choose_peers(members, sorted(free, key=lambda n: not n.reservation), health)
 
     def _creation(self, members: list[str], peers: int, *, alone: bool) -> CreateGated:
         nodes = [self._nodes[name] for name in members]

@@ -21,7 +21,8 @@ from commval_operator.model.holds import GateEntry
 from commval_operator.model.snapshot import NEVER, Gate, Node, Validation
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.batches import Batcher, Batching
-from commval_operator.policy.gate.triggers import observed_ledger
+from commval_operator.policy.gate.triggers import changed, observed_ledger
+from commval_operator.policy.health.marks import in_held_racks
 from commval_operator.policy.status import condition
 
 _VALIDATIONS_KEPT = 20
@@ -48,17 +49,18 @@ def reconcile_gate(gate: Gate, validations: list[Validation], context: Context) 
     waiting = {name: entry.pending for name, entry in ledger.items() if entry.pending}
     batching = Batcher(gate, spec, nodes, context).batch(waiting, latest)
     for name, pending in batching.pending.items():
-        if pending != waiting[name]:
-            ledger[name] = GateEntry(machine=ledger[name].machine, pending=pending)
+        ledger[name] = changed(ledger[name], pending=pending)
+    for name in {*batching.reserved, *(n for n, entry in ledger.items() if entry.reserved_for)}:
+        ledger[name] = changed(ledger[name], reserved_for=batching.reserved.get(name))
     changes: dict[str, GateEntry | None] = dict.fromkeys(gate.ledger.keys() - ledger.keys())
     changes |= {name: entry for name, entry in ledger.items() if entry is not gate.ledger.get(name)}
 
     # The ledger goes first: a validation must not be older than the wait that it ends.
     actions: list[Action] = [WriteLedger(changes)] if changes else []
     guarded = sum(map(gate.guards, nodes.values()))
-    actions += _write(
-        gate, _status(guarded, batching, nodes), _trouble(gate, batching, context), now
-    )
+    status = _status(guarded, batching, nodes)
+    status.exempt_nodes = sum(bool(entry.exempt) for entry in ledger.values()) or None
+    actions += _write(gate, status, _trouble(gate, batching, context), now)
     actions += _trim(
         gate, validations, {latest[n].meta.uid for n in waiting if n in latest}, context
     )
@@ -101,9 +103,10 @@ def _trouble(gate: Gate, batching: Batching, context: Context) -> tuple[str, str
             "NodeActionsOff",
             "Nodes are tested but not held, as the chart's nodeActions are off.",
         )
-    since = ((n, each.since) for n, each in batching.pending.items() if not nodes[n].is_held)
+    since = ((n, e.since) for n, e in batching.pending.items() if e.holds and not nodes[n].is_held)
     exposed = [name for name, began in since if began > (health.entry(name).lifted or NEVER)]
-    if exposed and sum(node.is_held for node in nodes.values()) >= settings.max_held_nodes:
+    held = {name for name, node in nodes.items() if node.is_held} if exposed else set()
+    if exposed and len(held - in_held_racks(health)) >= settings.max_held_nodes:
         cap = counted(settings.max_held_nodes, "node")
         return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {fold_hosts(exposed)}."
     return None

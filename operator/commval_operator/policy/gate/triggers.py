@@ -8,6 +8,7 @@ from commval_operator.model.holds import GateEntry, Machine, Pending
 from commval_operator.model.names import digest
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.snapshot import Gate, Node, Validation
+from commval_operator.policy.gate.exemptions import why_exempt
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import Wait
 
@@ -29,28 +30,62 @@ def observed_ledger(
         if not (gate.guards(node) or (entry and entry.pending)):
             if node.has_gpus and (entry is None or entry.outside not in (None, selector)):
                 entry = GateEntry(machine=Machine(), outside=selector)
+            elif entry and entry.outside is None and not entry.left:
+                entry = GateEntry(machine=entry.machine, left=True)
             ledger |= {name: entry} if entry else {}
             continue
         # A node that gets the selector's labels is new to the gate. One that it widens to is not.
         entry = None if entry and entry.outside == selector else entry
-        pending = entry.pending if entry else None
+        known = entry if entry and entry.machine.uid == node.machine.uid else None
+        machine = known.machine.updated(node.machine) if known else node.machine
+        exempt = why_exempt(node, spec.template.spec, record)
+        exempt = known.exempt if known and not node.product else exempt
         before = latest[name].meta.name if name in latest else None
-        if trigger := _trigger(gate, spec, node, entry, record):
-            pending = Pending(trigger=trigger, since=now, validation=before)
-        elif not pending and _is_held_for(gate, node):
-            # A kubelet's taint, or one of ours that was written late and has had its pass.
-            since = node.hold.since if node.hold else now
-            pending = Pending(trigger=Trigger.JOIN, since=since, validation=before)
-        elif pending and Wait(gate, pending).is_over(record):
-            # The taint goes first. Without a wait on record, it would be taken for a new one.
-            pending = pending if _is_held_for(gate, node) else None
-        same = entry and entry.machine.uid == node.machine.uid
-        machine = entry.machine.updated(node.machine) if entry and same else node.machine
-        if entry and machine == entry.machine and pending is entry.pending:
-            ledger[name] = entry
-        else:
-            ledger[name] = GateEntry(machine=machine, pending=pending)
+        pending = None if exempt else _wait(gate, spec, node, entry, health, before, now)
+        state = {
+            "machine": machine,
+            "pending": pending,
+            "upgrading": node.is_upgrading,
+            "exempt": exempt,
+            "outside": None,
+            "left": False,
+        }
+        ledger[name] = changed(entry or GateEntry(machine=machine), **state)
     return ledger
+
+
+def changed(entry: GateEntry, **fields: object) -> GateEntry:
+    """The entry with these values. It is the same object if it had them."""
+    is_same = fields.items() <= entry.__dict__.items()
+    return entry if is_same else entry.model_copy(update=fields)
+
+
+def _wait(
+    gate: Gate,
+    spec: GateSpec,
+    node: Node,
+    entry: GateEntry | None,
+    health: FleetHealth,
+    before: str | None,
+    now: datetime,
+) -> Pending | None:
+    """The node's wait, if it has one now. `before` is its latest validation for this gate."""
+    pending, record = entry.pending if entry else None, health.entries.get(node.name)
+    is_suspect = node.name in health.suspects and not health.failures_of(node.name)
+    if trigger := _trigger(gate, spec, node, entry, record):
+        return Pending(trigger=trigger, since=now, validation=before)
+    if _is_held_for(gate, node):
+        # A kubelet's taint, or one of ours that was written late and has had its pass. A wait that
+        # is over stays until the taint has gone, which would else be taken for a new one.
+        since = node.hold.since if node.hold else now
+        if pending and pending.holds:
+            return pending
+        return Pending(trigger=Trigger.JOIN, since=since, validation=before)
+    if pending and not Wait(gate, pending).is_over(record) and (pending.holds or is_suspect):
+        return pending
+    return (
+        Pending(trigger=Trigger.RACK_FAILURE, since=now, validation=before) if is_suspect else None
+    )
 
 
 def _is_held_for(gate: Gate, node: Node) -> bool:
@@ -60,9 +95,10 @@ def _is_held_for(gate: Gate, node: Node) -> bool:
 def _trigger(
     gate: Gate, spec: GateSpec, node: Node, entry: GateEntry | None, record: NodeRecord | None
 ) -> Trigger | None:
-    changes = (
-        entry.machine.changes_to(node.machine) if entry else _on_first_sight(gate, node, record)
-    )
+    if entry:
+        changes = entry.changes_to(node.machine, upgrading=node.is_upgrading)
+    else:
+        changes = _on_first_sight(gate, node, record) + [Trigger.DRIVER_CHANGE] * node.is_upgrading
     waits = entry is not None and entry.pending is not None
     # Whatever a held node has passed so far, after any change it is not the same machine.
     wanted = (each for each in changes if each in spec.triggers or (waits and node.is_held))

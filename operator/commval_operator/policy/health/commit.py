@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from commval.api.spec import FailureAction, OnFailure
 from commval.report.model import Scope
+from commval.words import counted
 from commval_operator.model.actions import CommitResult, MarkNode
 from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import Happening
@@ -23,6 +24,7 @@ from commval_operator.policy.health.failures import (
 )
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.marks import with_quarantine
+from commval_operator.policy.health.racks import SHARED_BY
 from commval_operator.settings import Settings
 
 _BY_NVLINK_TESTED = (None, Interconnect.NETWORK, Interconnect.NODE, Interconnect.CLIQUE)
@@ -35,11 +37,19 @@ def commit(
     meta, members = validation.meta, validation.members_of(result.group)
     group = validation.roster.by_name.get(result.group) if validation.roster else None
     found = failures_in(result, meta, group.nodes if group else ())
-    named = (n for n in result.nodes if any(f.scope is not Scope.GROUP for f in found.get(n, ())))
+    found, notes, is_shared = _with_racks_out(found, result, validation, health, settings)
+    # What names no part of one node or two is theirs.
+    named = (
+        name
+        for name in result.nodes
+        for each in found.get(name, ())
+        if each.scope is not Scope.GROUP
+        or not (is_shared or each.requirement.reach is Interconnect.NETWORK)
+    )
     on_failure = validation.spec.on_failure
-    suspects = [] if on_failure.action is FailureAction.NONE else list(named)
+    suspects = [] if on_failure.action is FailureAction.NONE else list(dict.fromkeys(named))
     refusals = _refusals(suspects, members, on_failure, health, settings)
-    entries, notes, marks = {}, [], list[tuple[Node, MarkNode]]()
+    entries, marks = {}, list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
         failures, key = found.get(name, []), key_of(name, result.coverage, health)
         if not failures and result.coverage and has_left(name, result.coverage, health):
@@ -57,9 +67,41 @@ def commit(
             marks += [(node, mark)] if mark.changes(node) else []
             if name in suspects and mark.quarantine:
                 notes.append(f"{key}: quarantined ({on_failure.action}) for {failures[0].kind}")
-            elif entry.was_quarantined or node.quarantine or mark.quarantine:
+            elif entry.was_quarantined or node.quarantine or (mark.quarantine and not is_shared):
                 notes.append(f"{key}: {_review(key, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
+
+
+def _with_racks_out(
+    found: dict[str, list[Failure]],
+    result: Result,
+    validation: Validation,
+    health: FleetHealth,
+    settings: Settings,
+) -> tuple[dict[str, list[Failure]], list[str], bool]:
+    """The failures with what keeps their rack out, a note on that, and whether trays share one."""
+    trays = [name for name, own in found.items() if any(each.is_of_rack for each in own)]
+    rack = next((health.rack_of(name) for name in trays if name in health.nodes), result.group)
+    earlier = health.failed_racks.get(rack)
+    if not trays or len({*trays, *(earlier.trays if earlier else ())}) < SHARED_BY:
+        return found, [], False
+    action = validation.spec.on_failure.action
+    holds = bool(validation.gate) or action in (FailureAction.TAINT, FailureAction.CORDON)
+    if not holds and action is FailureAction.NONE:
+        return found, [], True
+    held = {name for name, each in health.failed_racks.items() if each.holds}
+    if not settings.node_actions:
+        return found, [f"{rack}: not held, as the chart's nodeActions are off"], True
+    if holds and rack not in held and len(held) >= settings.max_held_racks:
+        cap = counted(settings.max_held_racks, "rack")
+        return found, [f"{rack}: not held, as the fleet is at its cap of {cap}"], True
+    changes = {"holds_rack": holds, "marks": [Mark.HOLD if holds else Mark.LABEL]}
+    marked = {
+        name: [each.model_copy(update=changes) if each.is_of_rack else each for each in own]
+        for name, own in found.items()
+    }
+    kind = next(each.kind for each in found[trays[0]] if each.is_of_rack)
+    return marked, [f"{rack}: {'held whole' if holds else 'labelled'} for {kind}"], True
 
 
 def _refusals(
@@ -74,6 +116,8 @@ def _refusals(
         return dict.fromkeys(suspects, "the chart's nodeActions are off")
     out = {n for n, entry in health.entries.items() if entry.failures and Mark.LABEL in entry.marks}
     out = {name for name, node in health.nodes.items() if node.quarantine or name in out}
+    # A rack that is only labelled would use up the cap, and keeps no job out.
+    out -= {name for name in out if _has_only_its_racks_label(health.entry(name))}
     refusals = {}
     for name in (each for each in suspects if each not in out):
         if len(out.intersection(members)) >= on_failure.max_nodes_per_group:
@@ -83,6 +127,10 @@ def _refusals(
         else:
             out.add(name)
     return refusals
+
+
+def _has_only_its_racks_label(entry: NodeRecord) -> bool:
+    return entry.marks == {Mark.LABEL} and all(each.is_of_rack for each in entry.failures)
 
 
 def _review(name: str, entry: NodeRecord, stays: bool) -> str:

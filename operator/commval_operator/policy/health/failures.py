@@ -158,5 +158,6 @@ def _merged(*both: Failure) -> Failure:
         "requirement": earlier.requirement.joined(later.requirement),
         "boot_id": later.boot_id or earlier.boot_id,
         "repeated": later.repeated or earlier.repeated,
+        "holds_rack": later.holds_rack or earlier.holds_rack,
     }
     return with_marks([later.model_copy(update=changes)], earlier.marks)[0]

@@ -14,6 +14,7 @@ from commval_operator.model.requirement import Interconnect, Requirement
 from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
 from commval_operator.policy.health.entries import inherited, joined, read_back
 from commval_operator.policy.health.history import Stay
+from commval_operator.policy.health.racks import RackFailure, rack_failures, suspects
 from commval_operator.policy.health.state import (
     FIT_ALONE,
     FIT_IN_CLIQUE,
@@ -121,7 +122,7 @@ class FleetHealth:
     def of(self, name: str) -> NodeHealth:
         node, entry = self.nodes.get(name) or Node(name, ready=False), self.entries.get(name)
         waits, fit = self.waits.get(name, ()), self.fit_requirement(node)
-        return node_health(node, entry, self.failures_of(name), waits, fit)
+        return node_health(node, entry, self.failures_of(name), waits, fit, self.suspects.get(name))
 
     def entry(self, name: str) -> NodeRecord:
         """The node's entry, or an empty one."""
@@ -218,6 +219,21 @@ class FleetHealth:
                 if entry.pending:
                     waits.setdefault(name, []).append(Wait(gate, entry.pending))
         return waits
+
+    @cached_property
+    def failed_racks(self) -> dict[str, RackFailure]:
+        racks = rack_failures(self.entries, self.nodes, self.rack_of)
+        return {rack: each for rack, each in racks.items() if rack != NO_RACK}
+
+    @cached_property
+    def suspects(self) -> dict[str, RackFailure]:
+        """The trays that have yet to be tested for their rack's failure."""
+        return suspects(self.failed_racks, self.entries, self.nodes, self.rack_of)
+
+    def exemptions(self, name: str) -> dict[str, str]:
+        """By gate, why it does not hold this node."""
+        entries = ((gate.meta.name, gate.ledger.get(name)) for gate in self.gates)
+        return {gate: entry.exempt for gate, entry in entries if entry and entry.exempt}
 
     @cached_property
     def cited(self) -> set[tuple[str, str]]:

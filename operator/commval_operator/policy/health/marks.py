@@ -9,6 +9,8 @@ from commval_operator.model.failure import Mark
 from commval_operator.model.holds import Hold
 from commval_operator.model.records import UNTESTED, NodeRecord, Quarantine
 from commval_operator.model.snapshot import Gate, Node, NodeCondition, Snapshot
+from commval_operator.model.taints import reservation_by
+from commval_operator.model.usage import Tenancy
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import WHAT_HAPPENED, NodeState
 
@@ -72,6 +74,10 @@ def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:
     """Of the nodes that have any, or should."""
     concerned = {name for name, entry in health.entries.items() if entry.failures or entry.hold}
     concerned |= {name for name, node in health.nodes.items() if node.quarantine or node.hold}
+    concerned |= {name for name, node in health.nodes.items() if node.reservation}
+    reserved = _reservations(snapshot, health)
+    concerned |= reserved.keys() | health.suspects.keys()
+    ours = set(map(reservation_by, snapshot.capabilities))
     marks, unheld = {}, []
     for name in sorted((concerned | health.waits.keys()) & health.nodes.keys()):
         node, entry = health.nodes[name], health.entry(name)
@@ -79,7 +85,7 @@ def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:
         # A namespace that cannot be read may hold a failure.
         if snapshot.unread and node.quarantine:
             mark = replace(mark, quarantine=node.quarantine)
-        lasting, gates = lasting_hold(entry), gates_hold(name, health)
+        lasting, gates = lasting_hold(entry) or racks_hold(name, health), gates_hold(name, health)
         if node.hold and not node.hold.is_of(snapshot.capabilities):
             pass
         elif hold := entry.hold or (gates if node.is_held else None) or lasting:
@@ -88,14 +94,46 @@ def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:
             unheld.append((name not in snapshot.nodes_acted_on, gates.since, name, gates))
         elif _may_let_go(snapshot, node, health):
             mark = replace(mark, hold=None, held=False)
+        if mark.held:
+            mark = replace(mark, reservation=None)
+        elif snapshot.usage is not None and (not node.reservation or node.reservation in ours):
+            mark = replace(mark, reservation=reserved.get(name))
         marks[name] = mark
     if unheld:
-        taken = sum(
-            n.is_held or (name in marks and marks[name].held) for name, n in health.nodes.items()
-        )
+        held = {n for n, node in health.nodes.items() if node.is_held}
+        taken = len((held | {n for n in marks if marks[n].held}) - in_held_racks(health))
         for *_, name, hold in sorted(unheld)[: max(0, snapshot.settings.max_held_nodes - taken)]:
-            marks[name] = replace(marks[name], hold=hold, held=True)
+            marks[name] = replace(marks[name], hold=hold, held=True, reservation=None)
     return marks
+
+
+def in_held_racks(health: FleetHealth) -> set[str]:
+    """The nodes whose holds come under the cap on racks, and not under the gates'."""
+    failed = {name for each in health.failed_racks.values() if each.holds for name in each.trays}
+    return failed | {name for name, each in health.suspects.items() if each.holds}
+
+
+def _reservations(snapshot: Snapshot, health: FleetHealth) -> dict[str, str]:
+    """The taints' values. A job that comes back for its node gets it at once."""
+    usage = snapshot.usage or {}
+    return {
+        name: reservation_by(gate.meta.namespace)
+        for gate in health.gates
+        if gate.spec and not gate.meta.deleting_since and health.waits
+        for name, entry in gate.ledger.items()
+        if entry.reserved_for in health.waits
+        if name not in usage or usage[name].tenancy is not Tenancy.RETURNING
+    }
+
+
+def racks_hold(name: str, health: FleetHealth) -> Hold | None:
+    """The hold for its rack's failure, unless a person has lifted that."""
+    failure = health.suspects.get(name)
+    if not (failure and failure.holds):
+        return None
+    rack, since, namespace = failure.rack, failure.found_at, failure.namespace
+    hold = Hold(since=since, reason=failure.reason, rack=rack, namespace=namespace)
+    return None if health.entry(name).has_lifted(hold) else hold
 
 
 def gates_hold(name: str, health: FleetHealth) -> Hold | None:
@@ -103,7 +141,7 @@ def gates_hold(name: str, health: FleetHealth) -> Hold | None:
     entry = health.entries.get(name)
     lifted = (entry.lifted if entry else None) or UNTESTED
     waits = [wait for wait in health.waits.get(name, ()) if not wait.is_over(entry)]
-    if not (waits := [wait for wait in waits if wait.pending.since > lifted]):
+    if not (waits := [w for w in waits if w.pending.since > lifted and w.pending.holds]):
         return None
     gate, pending = max(waits, key=lambda wait: wait.pending.since)
     return Hold(since=pending.since, reason=WHAT_HAPPENED[pending.trigger], gate=gate.key)
@@ -119,6 +157,7 @@ def _may_let_go(snapshot: Snapshot, node: Node, health: FleetHealth) -> bool:
         return False
     # A gate takes its own hold, without a wait, for a node that it has yet to note.
     unnoted = name not in health.waits and (not hold or hold.gate in {g.key for g in health.gates})
+    unnoted = unnoted and not health.exemptions(name)
     return not unnoted and not any(_has_news(gate, node) for gate in health.gates)
 
 
@@ -126,7 +165,8 @@ def _has_news(gate: Gate, node: Node) -> bool:
     """Whether the node has changed in a way that the gate has yet to note."""
     entry = gate.ledger.get(node.name)
     watched = entry and (entry.pending or gate.guards(node))
-    return bool(gate.spec and watched and entry and entry.machine.changes_to(node.machine))
+    changes = entry and entry.changes_to(node.machine, upgrading=node.is_upgrading)
+    return bool(gate.spec and watched and changes)
 
 
 def _condition(snapshot: Snapshot, node: Node, health: FleetHealth) -> Action | None:

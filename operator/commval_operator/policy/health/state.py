@@ -12,12 +12,14 @@ from commval_operator.model.holds import Pending
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.requirement import Interconnect, Requirement
 from commval_operator.model.snapshot import NEVER, Gate, Node
+from commval_operator.policy.health.racks import RackFailure
 
 WHAT_HAPPENED = {
     Trigger.JOIN: "joined the cluster",
     Trigger.REBOOT: "rebooted",
     Trigger.DRIVER_CHANGE: "got a new driver",
     Trigger.GPU_CHANGE: "got other GPUs",
+    Trigger.RACK_FAILURE: "is in a rack that failed",
 }
 FIT_ALONE = Requirement(large=True)
 FIT_IN_CLIQUE = Requirement(large=True, reach=Interconnect.CLIQUE)
@@ -56,8 +58,9 @@ def node_health(
     failures: Sequence[Failure],
     waits: Sequence[Wait],
     fit: Requirement,
+    of_rack: RackFailure | None = None,
 ) -> NodeHealth:
-    """`fit` is what makes this node fit."""
+    """`fit` is what makes this node fit, and `of_rack` a failure that it may share."""
     waits = [wait for wait in waits if not wait.is_over(record)]
     if failures:
         state, reason = NodeState.FAILED, f"failed with {failures[0].kind}"
@@ -67,6 +70,8 @@ def node_health(
         state, reason = NodeState.STALE, "has a record that is damaged, or from a later commval"
     elif record is None or not (record.last_pass or record.failed_at):
         state, reason = NodeState.NEVER_TESTED, "has never passed"
+    elif of_rack:
+        state, reason = NodeState.STALE, f"{of_rack.reason}, and has not passed since"
     elif doubt := _doubt(node, record, waits, fit):
         state, reason = NodeState.STALE, doubt
     else:
@@ -79,7 +84,7 @@ def _hold(node: Node, record: NodeRecord | None) -> str | None:
     if hold and hold.gate:
         return f"is held by gate {hold.gate}, as it {hold.reason}"
     if hold:
-        return f"is held {'as it ' if hold.for_failure else 'by hand: '}{hold.reason}"
+        return f"is held {'by hand: ' if hold.is_by_hand else 'as it '}{hold.reason}"
     if node.is_held:
         return "has the taint of a node that is not validated"
     return "is still in quarantine" if node.quarantine else None
@@ -89,6 +94,8 @@ def _doubt(node: Node, record: NodeRecord, waits: Sequence[Wait], fit: Requireme
     """Why its last pass does not answer for the node as it is now."""
     if not record.is_sound:
         return "has not passed since it failed"
+    if node.is_upgrading:
+        return f"is in a driver upgrade ({node.upgrade_state})"
     then = record.machine
     changes = [wait.pending.trigger for wait in waits]
     changes += then.changes_to(node.machine) if then else []

@@ -83,6 +83,12 @@ def why_ineligible(
 def _unavailable(
     spec: ValidationSpec, node: Node, tolerated: list[Toleration]
 ) -> Ineligible | None:
+    if node.upgrade_state:
+        return Ineligible(
+            f"is in a driver upgrade ({node.upgrade_state})",
+            "It can be tested once GPU Operator has labelled it upgrade-done.",
+            is_suspect=False,
+        )
     if not node.ready:
         return Ineligible(
             "is NotReady", "See `kubectl describe node`, and check power and the kubelet."

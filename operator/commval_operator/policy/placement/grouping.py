@@ -127,7 +127,8 @@ class _Grouping:
             return [self._group("all", [node.name for node in selected])]
         if self._target.group_by is GroupBy.NODE:
             return [self._group(node.name, [node.name]) for node in selected]
-        racks = bucketed(self._racks.rack_of, selected)
+        alone = {node.name: node for node in selected if self._racks.stands_alone(node)}
+        racks = bucketed(self._racks.rack_of, (n for n in selected if n.name not in alone))
         cliques = bucketed(lambda node: node.clique, racks.pop(None, []))
         homeless = cliques.pop(None, [])
         groups = [group for name, nodes in racks.items() for group in self._split(str(name), nodes)]
@@ -135,6 +136,10 @@ class _Grouping:
             whole = self._is_whole(nodes, self._racks.by_clique[clique])
             expected = self._racks.trays_due(str(clique)) if whole else None
             groups.append(self._clique(str(clique), nodes, expected))
+        groups += [
+            RosterGroup(name=name, nodes=[name], gpus_per_node=self._gpus([name]), alone=True)
+            for name in alone
+        ]
         groups.sort(key=lambda group: natural(group.name))
         if homeless:
             members = [node.name for node in homeless]

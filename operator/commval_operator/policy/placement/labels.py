@@ -9,13 +9,13 @@ from functools import cached_property
 
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
-from commval_operator.policy.racks import bucketed, domain_of, full_size, is_tray
+from commval_operator.policy.racks import bucketed, domain_of, full_size, may_be_in_rack
 
 SET_UP_CLIQUES = (
     "Run NVIDIA's GPU feature discovery, or set "
     "kubeletPlugin.containers.computeDomains.gpuCliqueLabelEnabled=true in the DRA driver's chart. "
     "If that is done, see Fabric in `nvidia-smi -q`. "
-    "For HGX nodes, set target.groupBy to node or all."
+    "For HGX nodes without a product label, set target.groupBy to node or all."
 )
 MEND_PARTITIONS = (
     "Mend the rack's NVLink partitions, or test with a spec that sets target.partitions."
@@ -30,7 +30,7 @@ SET_UP_PRODUCTS = (
 
 
 def may_be_tray(node: Node) -> bool:
-    return node.has_gpus and (is_tray(node) or not node.product)
+    return node.has_gpus and may_be_in_rack(node)
 
 
 class CliqueLabels:

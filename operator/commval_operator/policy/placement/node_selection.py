@@ -13,6 +13,7 @@ from commval.words import counted, some
 from commval_operator.model.requirement import Interconnect, TopologySnapshot
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Node
 from commval_operator.model.stored import RosterGroup, Run
+from commval_operator.model.usage import Tenancy, jobs_on
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.eligibility import Ineligible, ineligible_nodes
@@ -32,6 +33,7 @@ class NodeSelection:
 
 
 def needs_usage(spec: ValidationSpec) -> bool:
+    """Whether the choice of nodes depends on which are idle."""
     return spec.target.only_idle or spec.target.with_peers is not None
 
 
@@ -48,11 +50,19 @@ def select_nodes(
     target = spec.target
     ineligible = ineligible_nodes(spec, group, fleet.nodes)
     fit = [name for name in group.nodes + group.peers if name not in ineligible]
+    # To an onlyIdle run, a node that is being upgraded is a busy one.
+    upgrading = {n for n in ineligible if n in fleet.nodes and fleet.nodes[n].upgrade_state}
+    if target.only_idle:
+        ineligible = {name: why for name, why in ineligible.items() if name not in upgrading}
     choice, candidates = NicChoice(), [fleet.nodes[name] for name in fit]
     if fit and is_over_network(spec, _interconnect(spec, candidates)):
         choice = choose_nics(spec, candidates, capabilities)
         ineligible |= choice.lacking
-    in_use = {name for name in fit if name in taken or name in (fleet.busy or ())}
+    usage = fleet.busy or {}
+    jobs = jobs_on(fit, usage, capabilities.preempts_at(spec))
+    # The launch waits out the few seconds in which a job that has gone may restart.
+    in_use = {name for name, tenant in jobs.items() if tenant.tenancy is not Tenancy.LEAVING}
+    in_use |= upgrading | {name for name in fit if name in taken}
     busy = [name for name in group.nodes if name in in_use] if target.only_idle else []
     left_out = {*ineligible, *busy}
     members = [name for name in group.nodes if name not in left_out]
@@ -61,14 +71,16 @@ def select_nodes(
     peers, wanted = [], (target.with_peers or 0) if members else 0
     if wanted:
         idle = (fleet.nodes[n] for n in group.peers if n not in ineligible and n not in in_use)
-        peers = choose_peers(members, idle, health)[:wanted]
+        best = sorted(idle, key=lambda node: (node.name in usage, not node.reservation))
+        peers = choose_peers(members, best, health)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))
     if missing := _missing(group, len(peers), ineligible, health):
         findings.append(missing)
 
     nodes = [fleet.nodes[name] for name in members + peers]
-    fewest = 1 if target.group_by is GroupBy.NODE or not target.only_idle else target.min_nodes
+    alone = target.group_by is GroupBy.NODE or group.alone
+    fewest = 1 if alone or not target.only_idle else target.min_nodes
     run = None
     if len(nodes) >= fewest:
         domain = spec.compute_domain
@@ -154,18 +166,27 @@ def _topology(
 def choose_peers(members: list[str], idle: Iterable[Node], health: FleetHealth) -> list[str]:
     """Those of the idle nodes that may be tested beside the members, the best first.
 
-    A peer is above suspicion, except as the other end of a pair that is being retested.
+    A peer has their driver. It is above suspicion, except as the other end of a pair that is being
+    retested, or where the members are being tested for the very fault that its rack has.
     """
+    drivers = {health.nodes[name].machine.driver for name in members if name in health.nodes}
+    for_the_rack = any(name in health.suspects for name in members)
 
     def may_serve(peer: Node) -> bool:
         entry, failures = health.entries.get(peer.name), health.failures_of(peer.name)
         if peer.name in members or (entry and (entry.hold or entry.unreadable is not None)):
             return False
-        paired = all(set(each.requirement.partners) & set(members) for each in failures)
+        if len({peer.machine.driver, *drivers} - {None}) > max(1, len(drivers - {None})):
+            return False
+        paired = all(
+            set(each.requirement.partners) & set(members) or (for_the_rack and each.is_of_rack)
+            for each in failures
+        )
         return paired if failures else peer.quarantine is None
 
     partners = _partners(members, health)
-    return sorted((n.name for n in idle if may_serve(n)), key=lambda name: name not in partners)
+    serving = (node.name for node in idle if may_serve(node))
+    return sorted(serving, key=lambda name: (name not in partners, bool(health.failures_of(name))))
 
 
 def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:
@@ -210,7 +231,8 @@ def _too_few_peers(found: int, wanted: int, mates: int) -> Finding:
     return Finding(
         kind=FindingKind.MISSING_NODES,
         message=f"withPeers asks for {wanted}, and {found} of {counted(mates, 'clique-mate')} "
-        "can serve. A peer must be idle and ready, with no failure on record and no hold by hand.",
+        "can serve. A peer must be idle and ready, with the same driver, no failure on record and "
+        "no hold by hand.",
         next_step="Free more nodes of the clique or lift their holds, lower withPeers, or test the "
         "whole clique with `commval start --rack`.",
     )

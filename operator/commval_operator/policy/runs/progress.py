@@ -1,5 +1,6 @@
 """Follows a group from its turn to its result: queue, scheduling, running, and their deadlines."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -9,12 +10,14 @@ from commval.report.model import Finding
 from commval.units import format_duration
 from commval.words import counted
 from commval_operator.model.actions import Abort, Action, Judge, Launch, PostEvent, SaveRun
-from commval_operator.model.snapshot import Fleet, Group, Pod
+from commval_operator.model.snapshot import Group, Pod, Snapshot
 from commval_operator.model.stored import Run
+from commval_operator.model.usage import Tenant
 from commval_operator.model.wording import setup_error
-from commval_operator.policy.runs.diagnosis import diagnose
+from commval_operator.policy.runs.diagnosis import Holdup, diagnose
 from commval_operator.policy.runs.losses import how_it_ended, lost_nodes, lost_workers
 from commval_operator.policy.runs.queueing import misplaced, never_admitted, why_queued
+from commval_operator.policy.runs.tenants import described, upgrade_due, waits_for_jobs
 
 IDLE_SCHEDULING_SECONDS = 120
 LAUNCHER_GRACE_SECONDS = 60
@@ -34,8 +37,11 @@ def scheduling_seconds(spec: ValidationSpec) -> int:
     return min(limit, IDLE_SCHEDULING_SECONDS) if spec.target.only_idle else limit
 
 
-def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) -> Progress:
-    children = group.children
+def follow(
+    spec: ValidationSpec, group: Group, run: Run, snapshot: Snapshot, jobs: Mapping[str, Tenant]
+) -> Progress:
+    """`jobs` are those that are in its way."""
+    children, fleet = group.children, snapshot.fleet
     job, launcher, now = children.job, children.launcher, children.seen_at
     # Deleting the job also kills its launcher, which may be seen first.
     ended_well = launcher is not None and launcher.ended and not _ended_badly(launcher)
@@ -57,6 +63,8 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
         message += f"; {run.nics.summary}" if run.nics else ""
         phase = GroupPhase.QUEUED if job.suspended else GroupPhase.SCHEDULING
         return Progress(phase, None, (SaveRun(seen), PostEvent("GroupStarted", message)))
+    if not (launcher and launcher.ended) and (finding := upgrade_due(run, snapshot.nodes)):
+        return _abort(spec, group, finding)
     if job and job.suspended:
         return _queued(spec, group, run)
     if job and run.queued_since:
@@ -78,6 +86,8 @@ def follow(spec: ValidationSpec, group: Group, run: Run, fleet: Fleet | None) ->
         return _running(spec, group, run)
     if spec.queue_name and nodes and (finding := misplaced(run, group, nodes)):
         return _abort(spec, group, finding)
+    if not job and waits_for_jobs(spec) and (jobs or snapshot.usage is None):
+        return _scheduling(spec, group, run, _for_jobs(jobs))
     return _scheduling(spec, group, run)
 
 
@@ -131,8 +141,19 @@ def _queued(spec: ValidationSpec, group: Group, run: Run) -> Progress:
     return Progress(GroupPhase.QUEUED, message)
 
 
-def _scheduling(spec: ValidationSpec, group: Group, run: Run) -> Progress:
-    children, holdup = group.children, diagnose(run, group)
+def _for_jobs(jobs: Mapping[str, Tenant]) -> Holdup:
+    what = described(jobs) or "the list of pods"
+    return Holdup(
+        f"Waiting for {what}, and taking no GPU until all are free",
+        "Let the job end and keep the next off with `commval hold`, raise timeouts.scheduling, or "
+        "test only idle nodes with onlyIdle.",
+    )
+
+
+def _scheduling(
+    spec: ValidationSpec, group: Group, run: Run, waits: Holdup | None = None
+) -> Progress:
+    children, holdup = group.children, waits or diagnose(run, group)
     job, limit = children.job, scheduling_seconds(spec)
     if holdup.hopeless:
         return _abort(spec, group, setup_error(holdup.message, holdup.next_step))
@@ -142,7 +163,7 @@ def _scheduling(spec: ValidationSpec, group: Group, run: Run) -> Progress:
     if job and job.finished and children.launcher is None:
         return _abort(spec, group, _launcher_gone(group))
     leftovers = children.pods or (children.domain and children.domain.deleting)
-    actions = () if job or leftovers else (Launch(run),)
+    actions = () if job or leftovers or waits else (Launch(run),)
     return Progress(GroupPhase.SCHEDULING, holdup.message, actions)
 
 

@@ -1,0 +1,33 @@
+"""The nodes that a gate does not hold, as no run of its template could release them."""
+
+from commval.api.spec import ValidationSpec
+from commval.baselines.gpus import is_model, lacks_switch, nvlink_of
+from commval_operator.model.records import NodeRecord
+from commval_operator.model.snapshot import Node
+from commval_operator.policy.racks import may_be_in_rack
+
+
+def why_exempt(node: Node, template: ValidationSpec, record: NodeRecord | None) -> str | None:
+    """Says so only of a node whose product is known."""
+    if not node.product:
+        return None
+    is_split_up = any(name.startswith("nvidia.com/mig-") for name, _ in node.devices)
+    if is_split_up or "-MIG-" in node.product:
+        return "its GPUs are in MIG mode, which turns NVLink off"
+    nvlink = nvlink_of(node.product)
+    is_named = nvlink or lacks_switch(node.product) or node.product.startswith("NVIDIA")
+    if may_be_in_rack(node) or not is_named:
+        return None
+    # One that has been tested with more has lost the others.
+    if node.installed_gpus == 1 and not node.clique and not (record and record.parts[1:]):
+        return "it has one GPU, and so no NVLink to test"
+    if (
+        (nvlink and nvlink.has_floors)
+        or any(workload.thresholds for workload in template.workloads or ())
+        or any(is_model(node.product, baseline.gpu) for baseline in template.baselines)
+    ):
+        return None
+    return (
+        f"nothing judges the speed of {node.product}. If it has NVLink, give the gate's template "
+        "a baseline for it"
+    )

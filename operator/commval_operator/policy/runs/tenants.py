@@ -1,0 +1,64 @@
+"""Keeps a run out of the way of other people's jobs, and of driver upgrades."""
+
+from collections.abc import Mapping
+
+from commval.api.model import Backend
+from commval.api.spec import ValidationSpec
+from commval.hosts import fold_hosts
+from commval.report.model import Finding
+from commval.words import some
+from commval_operator.model.snapshot import Group, Node, Snapshot, Validation
+from commval_operator.model.stored import Run
+from commval_operator.model.usage import Tenancy, Tenant, jobs_on
+from commval_operator.model.wording import setup_error
+
+
+def waits_for_jobs(spec: ValidationSpec) -> bool:
+    """Whether its workers are made only once all their GPUs are free. Kueue sees to its own."""
+    return spec.backend is Backend.CUDA and not spec.queue_name
+
+
+def in_the_way(
+    validation: Validation, group: Group, run: Run, snapshot: Snapshot
+) -> dict[str, Tenant]:
+    """By node, the job that has GPUs which the run has yet to get."""
+    if not waits_for_jobs(validation.spec) or run.running_since:
+        return {}
+    staffed, nodes = {pod.node for pod in group.children.workers}, snapshot.nodes or {}
+    priority = snapshot.capabilities[validation.meta.namespace].preempts_at(validation.spec)
+    return {
+        name: tenant
+        for name, tenant in jobs_on(run.nodes, snapshot.usage or {}, priority).items()
+        if name not in staffed
+        if name not in nodes or tenant.gpus + run.ranks_per_node > nodes[name].allocatable_gpus
+    }
+
+
+def must_start_over(
+    validation: Validation, group: Group, run: Run, jobs: Mapping[str, Tenant]
+) -> bool:
+    """Whether a job came first: to a node of a launched run, or one that was chosen as idle."""
+    if job := group.children.job:
+        return bool(jobs) and not (job.finished or group.children.launcher)
+    roster, only_idle = validation.roster, validation.spec.target.only_idle
+    named = roster.by_name[group.name].nodes if roster and not only_idle else ()
+    return any(n not in named and each.tenancy is not Tenancy.LEAVING for n, each in jobs.items())
+
+
+def described(jobs: Mapping[str, Tenant]) -> str:
+    """Such as "job team/train on tray-[01-16]"."""
+    nodes: dict[str, list[str]] = {}
+    for name, tenant in jobs.items():
+        nodes.setdefault(tenant.job, []).append(name)
+    return some([f"job {job} on {fold_hosts(own)}" for job, own in nodes.items()], 3, "; ")
+
+
+def upgrade_due(run: Run, nodes: Mapping[str, Node] | None) -> Finding | None:
+    """An upgrade fails on a pod that it may not evict, and gives no more warning than this."""
+    due = [name for name in run.nodes if nodes and name in nodes and nodes[name].upgrade_state]
+    if not due:
+        return None
+    return setup_error(
+        f"The run made way for a driver upgrade of {fold_hosts(due)}",
+        "Run it again once GPU Operator has labelled them upgrade-done.",
+    )
