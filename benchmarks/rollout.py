@@ -43,8 +43,7 @@ SETTLE = 3 * sim.BATCH_WINDOW
 METHOD = f"""\
 Real: the API server, the scheduler, the Job and claim controllers, and commval's operator.
 Simulated: the nodes, their evidence, the tenants, mpi-operator and NVIDIA's controllers.
-Time runs {sim.COMPRESSION} times as fast. The real parts do not, so their delays count \
-{sim.COMPRESSION} times. In simulated time:
+In simulated time:
   an upgrade takes {sim.UPGRADE[0]} to {sim.UPGRADE[1]} min, and about half the driver labels \
 change {sim.LABEL_LAG[0] * 60:g} to {sim.LABEL_LAG[1] * 60:g} s after the uncordon
   a pod starts in {sim.POD_START * 60:g} s and stops in {sim.POD_STOP * 60:g} s; \
@@ -185,9 +184,12 @@ def main() -> int:
     parser.add_argument("--only", choices=SCENARIOS, help="one node at a time, or a quarter")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder for the operator's log and a timeline")
+    parser.add_argument("--compression", type=int, choices=(60, 30, 15, 5), default=sim.compression)
     given, began = parser.parse_args(), time.monotonic()
     if given.racks < 1:
         parser.error("--racks must be at least 1")
+    sim.compression = factor = given.compression
+    print(f"Time runs {factor} times as fast, so the real parts' delays count {factor} times.")
     print(METHOD, flush=True)
     scenarios = [given.only] if given.only else SCENARIOS
     results = [roll_out(each, given.racks, given.seed, given.keep) for each in scenarios]

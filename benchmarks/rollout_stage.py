@@ -8,8 +8,10 @@ from http import HTTPStatus
 from lab.api import Api, ApiError, Object, now
 from lab.standins.controller import Cache
 
-COMPRESSION = 60
-"""Simulated seconds in a real one. The times below are in simulated minutes."""
+compression = 60
+"""Simulated seconds in a real one. Only `main` sets it."""
+
+# In simulated minutes.
 UPGRADE = (3, 5)
 LABEL_LAG = (0.25, 1)
 POD_START, POD_STOP = 1 / 3, 1 / 6
@@ -37,7 +39,7 @@ TICK_SECONDS = 0.05
 
 
 def seconds(minutes: float) -> float:
-    return minutes * 60 / COMPRESSION
+    return minutes * 60 / compression
 
 
 def clock() -> float:
