@@ -14,6 +14,7 @@ from commval_operator.model.holds import Machine
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import Meta, Record, Validation
+from commval_operator.model.spells import Cause, Spell, as_text
 from commval_operator.model.stored import Result, Run, Stores, from_text, to_text
 from commval_operator.policy.health.commit import entry_after
 from commval_operator.policy.health.failures import failures_in
@@ -25,6 +26,8 @@ from lab.simulated_rack import Corrupts, rack_evidence, rack_plan
 NIGHTS = 365
 NIGHTS_A_FAULT = 14
 """A GPU of the rack fails this often, and is replaced the next day."""
+NIGHTS_A_REBOOT = 7
+"""A gate holds every tray this often, which fills its spells out of service."""
 _RACK = "RACK"
 
 
@@ -68,6 +71,8 @@ def _year() -> dict[str, str]:
         doomed.pop(faults.get(night, -1), None)
     # Without a machine on record, a Node object made today would count as one that just joined.
     known = {"machine": Machine(), "origins": ["0123456789"]}
+    reboots = (first + timedelta(days=night) for night in range(0, NIGHTS, NIGHTS_A_REBOOT))
+    known["spells"] = as_text(Spell(Cause.REBOOT, at, at + timedelta(hours=1)) for at in reboots)
     return {tray: to_text(entry.model_copy(update=known)) for tray, entry in entries.items()}
 
 

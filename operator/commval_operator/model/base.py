@@ -8,6 +8,7 @@ from commval.api.model import Model
 
 IF_ANY = Field(exclude_if=not_)
 """Stores a field only if it is not empty or false."""
+_NO_FIELDS: set[str] = set()
 
 
 class Stored(Model):
@@ -16,5 +17,5 @@ class Stored(Model):
     model_config = ConfigDict(frozen=True)
 
     def model_post_init(self, _: object, /) -> None:
-        # Nothing asks which fields were given, and that set is a third of a fleet's records.
-        self.model_fields_set.clear()
+        # Nothing asks which fields were given, so one empty set serves a whole fleet's records.
+        object.__setattr__(self, "__pydantic_fields_set__", _NO_FIELDS)

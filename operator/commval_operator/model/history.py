@@ -4,6 +4,8 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Annotated, Self
 
+from pydantic import Field
+
 from commval.api.findings import FindingKind
 from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.failure import Failure
@@ -13,6 +15,8 @@ FORMER_PARTS_KEPT = 8
 DAYS_KEPT = 7
 MONTHS_KEPT = 18
 REASON_CHARACTERS = 200
+VERSIONED = {"driver": "driver", "vbios": "VBIOS", "nccl": "NCCL"}
+"""What a record keeps the version of: each key, and its name in a sentence."""
 
 
 class Part(Stored):
@@ -25,8 +29,8 @@ class Part(Stored):
     """Its index in the node."""
     first_seen: datetime
     last_seen: datetime
-    removed: bool = False
-    failed_at: list[datetime] = []
+    removed: Annotated[bool, IF_ANY] = False
+    failed_at: Annotated[list[datetime], IF_ANY] = []
     """When its latest failures began, in any node."""
     cleared: Annotated[bool, IF_ANY] = False
     """Whether a pass has ever cleared a failure of it."""
@@ -48,7 +52,8 @@ class Part(Stored):
         older = sorted(points[:-DAYS_KEPT], key=lambda point: -point[1])
         lowest = {point[0].replace(day=1): point for point in older}
         kept = sorted(lowest.values())[-MONTHS_KEPT:] + points[-DAYS_KEPT:]
-        return self.model_copy(update={"bandwidth": " ".join(f"{d}={v:.4g}" for d, v in kept)})
+        words = (f"{day:%Y%m%d}={gbps:.4g}" for day, gbps in kept)
+        return self.model_copy(update={"bandwidth": " ".join(words)})
 
 
 class Happening(StrEnum):
@@ -69,12 +74,14 @@ class HistoryEvent(Stored):
     """Set if the fault was that GPU's NIC's."""
     part: str | None = None
     kind: FindingKind | None = None
-    named: bool = True
+    named: Annotated[bool, Field(exclude_if=bool)] = True
     """False where the node's whole group failed, and no part was blamed."""
     validation: str | None = None
     """As NAMESPACE/NAME."""
-    runs: int = 1
+    runs: Annotated[int, Field(exclude_if=lambda runs: runs == 1)] = 1
     """How many runs in a row found the same. `at` and `validation` are the latest's."""
     first_at: datetime | None = None
     reason: str | None = None
     by: str | None = None
+    waived: Annotated[bool, IF_ANY] = False
+    """Whether a release ended failures, and not only a hold."""

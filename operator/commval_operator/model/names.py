@@ -47,6 +47,7 @@ MULTUS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 GKE_NETWORKS_ANNOTATION = "networking.gke.io/interfaces"
 NETWORK_ANNOTATIONS = (MULTUS_ANNOTATION, GKE_NETWORKS_ANNOTATION)
 
+NO_CLIQUE_GROUP = "no-clique"
 TARGET_GROUP = "target"
 """Stands in for the groups of a validation that has none."""
 

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
+from pydantic import Field
+
 from commval.api.model import Backend
 from commval_operator.model import names
 from commval_operator.model.base import IF_ANY, Stored
@@ -10,6 +12,7 @@ from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import HistoryEvent, Part
 from commval_operator.model.holds import Hold, Machine
 from commval_operator.model.requirement import Interconnect
+from commval_operator.model.spells import SPELLS_PATTERN
 
 UNTESTED = datetime.fromtimestamp(0, UTC)
 
@@ -35,8 +38,8 @@ class NodeRecord(Stored):
     """What the last pass was of."""
     failed_at: datetime | None = None
     """When a failure last showed, whether or not it still stands."""
-    failures: list[Failure] = []
-    gate_passes: dict[str, datetime] = {}
+    failures: Annotated[list[Failure], IF_ANY] = []
+    gate_passes: Annotated[dict[str, datetime], IF_ANY] = {}
     """By gate, when its latest run began that was enough to make the node fit."""
     hold: Hold | None = None
     """A person's."""
@@ -44,10 +47,14 @@ class NodeRecord(Stored):
     """A person has lifted the operator's holds that began up to then."""
     ended: datetime | None = None
     """The same for people's own holds, which go by other clocks."""
-    may_uncordon: bool = False
+    may_uncordon: Annotated[bool, IF_ANY] = False
     """A cordon has no owner, so only a person's run or release lifts ours."""
-    parts: list[Part] = []
-    events: list[HistoryEvent] = []
+    parts: Annotated[list[Part], IF_ANY] = []
+    events: Annotated[list[HistoryEvent], IF_ANY] = []
+    spells: Annotated[str, IF_ANY, Field(pattern=SPELLS_PATTERN)] = ""
+    """Its latest times out of service. Kept apart, so that reboots push no failure out."""
+    versions: Annotated[dict[str, str], IF_ANY] = {}
+    """Keyed driver, vbios and nccl, as a run last saw each."""
     unreadable: str | None = None
     """The entry that was here and could not be read. It may have held a failure."""
 
@@ -73,8 +80,8 @@ class NodeRecord(Stored):
         return self.model_copy(update={"tested_at": later, **changes})
 
     def config_map_name(self, node: str) -> str:
-        """Its group's. One over the network can be a whole fleet, and so is spread."""
-        spread = self.reach is Interconnect.NETWORK
+        """Its group's. One over the network, or of no rack, can be a fleet, and so is spread."""
+        spread = self.reach is Interconnect.NETWORK or self.group == names.NO_CLIQUE_GROUP
         return names.record_name(f"{self.group} {names.shard_of(node)}" if spread else self.group)
 
 

@@ -82,6 +82,7 @@ class RunCoverage(Stored):
     machines: dict[str, Machine] = {}
     gpus: dict[str, list[GpuSighting]] = {}
     nics: dict[str, list[str]] = {}
+    versions: dict[str, dict[str, str]] = {}
 
 
 class Requirement(Stored):

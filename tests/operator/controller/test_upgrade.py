@@ -221,6 +221,18 @@ def moved_in_result(new, old):
         assert coverage["nodes"] == old["nodes"]
 
 
+def with_defaults(record, opened):
+    """A record's JSON with the fields that are not stored while they have their defaults."""
+
+    def filled(shown, model):
+        fields = type(model).model_fields.items()
+        return {field.alias: getattr(model, name) for name, field in fields} | shown
+
+    lists = {key: getattr(opened, key) for key in ("parts", "events")}
+    lists = {key: list(map(filled, record.get(key, ()), each)) for key, each in lists.items()}
+    return {"failures": [], "gatePasses": {}} | record | lists
+
+
 MOVED = {
     NodeRecord: moved_in_record,
     Quarantine: moved_in_quarantine,
@@ -236,6 +248,7 @@ def test_all_that_it_stored_opens_whole(release, more):
         opened = stored.from_text(model, text)
         assert stored.from_text(model, stored.to_text(opened)) == opened
         now, then = json.loads(stored.to_text(opened)), json.loads(text)
+        now = with_defaults(now, opened) if model is NodeRecord else now
         if model in MOVED:
             MOVED[model](now, then)
         assert_holds(now, then)

@@ -189,6 +189,7 @@ def entry_after(
         failed_at=max(filter(None, times), default=None),
         may_uncordon=bool(coverage and result.is_final_pass and not coverage.unattended),
         parts=parts,
+        versions=(coverage.versions.get(name) if coverage and is_latest else None) or old.versions,
         events=history.with_events(old.events, events),
     )
     new = _with_pass(new, result, coverage, name, node, health)

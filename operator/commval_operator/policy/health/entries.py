@@ -10,6 +10,7 @@ from commval_operator.model.holds import Hold
 from commval_operator.model.names import digest
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
+from commval_operator.model.spells import as_text, newest_first
 from commval_operator.policy.health.failures import combined, with_marks
 from commval_operator.policy.health.history import with_events, with_its_failures
 
@@ -24,6 +25,8 @@ def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
         hold=newer.hold or older.hold,
         parts=list(parts.values()),
         events=with_events([e for e in older.events if e not in newer.events], newer.events),
+        spells=as_text([*newest_first(older.spells), *newest_first(newer.spells)]),
+        versions=newer.versions or older.versions,
         unreadable=older.unreadable if newer.unreadable is None else newer.unreadable,
     )
 
@@ -93,8 +96,12 @@ def waived(entry: NodeRecord) -> NodeRecord:
     failed_at = entry.failed_at if entry.unreadable is None else entry.tested_at
     # A GPU may have been taken out already. Its failures go only if it is next seen here.
     parts = [with_its_failures(part, entry.failures) for part in entry.parts]
+    events = list(entry.events)
+    if entry.failures and events and events[-1].what is Happening.RELEASED:
+        events[-1] = events[-1].model_copy(update={"waived": True})
     return entry.changed(
         failures=[],
+        events=events,
         parts=parts,
         failed_at=failed_at,
         may_uncordon=True,

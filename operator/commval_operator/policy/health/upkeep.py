@@ -1,9 +1,10 @@
-"""Keeps the records tidy: stores what was read back, and drops copies and long-gone nodes."""
+"""Keeps the records tidy: stores what the Nodes show, and drops copies and long-gone nodes."""
 
 from commval_operator.model.actions import RecordWrite, Step, WriteRecords
 from commval_operator.model.records import UNTESTED
 from commval_operator.model.snapshot import ALL_RECORDS, Record, Snapshot
 from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.spells import with_new_spells
 
 _DEPARTED_KEPT = 36
 """In one record, besides those with a failure. A cloud gives each new tray a new name."""
@@ -21,6 +22,10 @@ def record_steps(snapshot: Snapshot, health: FleetHealth) -> list[Step]:
             writes.append(
                 RecordWrite(record.namespace, record.name, record.version, dict.fromkeys(stale))
             )
+    if not writes:
+        # A new record goes last, as a quota may refuse it for good.
+        spells = health.writes(with_new_spells(health, snapshot.now))
+        writes = sorted(spells, key=lambda write: write.version is None)
     return [Step((WriteRecords(tuple(writes)),), ALL_RECORDS)] if writes else []
 
 

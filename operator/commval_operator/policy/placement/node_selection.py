@@ -258,7 +258,7 @@ def _missing(
     ]
     remedies = list(dict.fromkeys(why.remedy for why in by_cause))
     if absent:
-        known = {name for name, entry in health.entries.items() if entry.group == group.name}
+        known = {n for n, e in health.entries.items() if e.group == group.name and e.reach}
         known -= {*group.nodes, *group.peers}
         last_seen = f" (last tested here: {fold_hosts(known)})" if known else ""
         causes.append(f"{absent} did not appear in the group{last_seen}")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
@@ -11,6 +11,8 @@ from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, build_plan
 from commval.limits import LARGE_BYTES, RANKS_PER_GROUP
 from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
+from commval.words import clipped
+from commval_operator.model.history import VERSIONED
 from commval_operator.model.holds import Machine
 from commval_operator.model.requirement import (
     ANY_FIGURE,
@@ -29,6 +31,7 @@ MOST_NODES_TRACKED = 256
 """A larger group's GPUs and boot IDs would crowd its report out of the ConfigMap."""
 _STRENGTH = {"profile", "workloads", "duration", "heat"}
 _COMMAND = WorkloadType.COMMAND
+_VERSION_LENGTH = 64
 
 
 def planned_cases(plan: Plan) -> Checks:
@@ -97,7 +100,22 @@ def coverage_of(
         machines=machines,
         gpus={node: gpus[node] for node in tracked if node in gpus},
         nics={node: sorted(names) for node, names in nics.items()},
+        versions=_versions(report, tracked),
     )
+
+
+def _versions(report: GroupReport, nodes: Container[str]) -> dict[str, dict[str, str]]:
+    """By node, its driver, VBIOS and NCCL. Where its GPUs differ, all that they have."""
+    seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for info in (each for each in report.ranks if each.node in nodes):
+        own = {"vbios": info.gpu.vbios if info.gpu else None, **info.versions}
+        for key in VERSIONED:
+            if version := own.get(key):
+                seen[info.node][key].add(version)
+    return {
+        node: {key: clipped("+".join(sorted(each)), _VERSION_LENGTH) for key, each in own.items()}
+        for node, own in seen.items()
+    }
 
 
 def _measurements(report: GroupReport) -> Iterator[tuple[WorkloadReport, Measurement]]:
