@@ -185,8 +185,8 @@ def scraping(rig: Rig, figures: Figures) -> Iterator[None]:
 
 
 def stored_samples(metrics: str) -> set[str]:
-    """Those that a restart must bring back."""
-    return set(re.findall(r"^commval_(?!operator_).*", metrics, re.MULTILINE))
+    """Those that a restart must bring back. A node's time out of service grows meanwhile."""
+    return set(re.findall(r"^commval_(?!operator_|week_out_of_service).*", metrics, re.MULTILINE))
 
 
 def check_restart(rig: Rig, before: str) -> None:

@@ -1,8 +1,13 @@
 """The fleet view: which racks can take jobs, and which parts to pull."""
 
-from grafana_foundation_sdk.builders import dashboard, table, timeseries
+from collections.abc import Iterator
+
+from grafana_foundation_sdk.builders import dashboard, stat, table, timeseries
 
 from commval_operator.metrics import table as metrics
+from commval_operator.metrics.table import Metric
+from commval_operator.model.history import VERSIONED
+from commval_operator.policy.health.outages import Outcome
 from monitoring import panels, queries
 from monitoring.panels import Column, coloured, steps
 from monitoring.queries import State, series
@@ -23,7 +28,7 @@ def build() -> dashboard.Dashboard:
         count = panels.figure(f"Racks {state.name.lower()}", meaning, _count(state))
         board.with_panel(count.thresholds(steps("text", (1, panels.COLOURS[state]))).span(4))
     last_passes = f"max by (node) ({series(metrics.NODE_LAST_PASS, WHERE)})"
-    return (
+    (
         board.with_panel(
             panels.figure(
                 "Lowest bandwidth",
@@ -69,6 +74,9 @@ def build() -> dashboard.Dashboard:
             )
         )
     )
+    for panel in (*_week_figures(), _week_failures(), _versions()):
+        board.with_panel(panel)
+    return board
 
 
 def _count(state: State) -> str:
@@ -118,6 +126,56 @@ def _repeats() -> table.Panel:
         .no_value("-")
         .sort_by([panels.sorted_by("Failures", descending=True)])
     )
+
+
+def _of_all_operators(metric: Metric, *labels: str, where: str = "") -> str:
+    """An operator's old and new pod may both be scraped for a while."""
+    own = f"max by ({', '.join(['namespace', *labels])}) ({series(metric, where)})"
+    return f"sum by ({', '.join(labels)}) ({own})"
+
+
+def _week_figures() -> Iterator[stat.Panel]:
+    """As `commval history --summary` shows them, whatever the time range and the namespace."""
+    for state in ("held", "quarantined"):
+        seconds = _of_all_operators(metrics.WEEK_OUT_OF_SERVICE, where=f'state="{state}"')
+        meaning = f"The time that trays were {state} in the last 7 days, times their GPUs."
+        yield panels.figure(f"GPU-hours {state}, 7 days", meaning, f"{seconds} / 3600").span(5)
+    for statistic in ("median", "longest"):
+        repair = series(metrics.WEEK_REPAIR, f'statistic="{statistic}"')
+        meaning = "From a failure's first showing to the pass that cleared it. Waived and open "
+        meaning += "ones do not count. Of several operators, the highest."
+        figure = panels.figure(f"{statistic.title()} repair, 7 days", meaning, f"max({repair})")
+        yield figure.unit("s").no_value("none").span(5)
+    yield panels.figure(
+        "Trays with a shorter history",
+        "Their records no longer reach back 7 days, so these figures may be too low.",
+        _of_all_operators(metrics.WEEK_INCOMPLETE),
+    ).span(4)
+
+
+def _week_failures() -> table.Panel:
+    def count(where: str = "") -> str:
+        return _of_all_operators(metrics.WEEK_FAILURES, "kind", "outcome", where=where)
+
+    columns = {"Failures": count()} | {e.title(): count(f'outcome="{e}"') for e in Outcome}
+    return panels.listing(
+        "Failures by kind, 7 days",
+        "Those that stood at any time. A rack's shared failure counts once, as does one that "
+        "shows every night. A departed one stands against a node that has left the cluster.",
+        ["kind"],
+        [Column(heading, f"sum by (kind) ({query})") for heading, query in columns.items()],
+    ).no_value("-")
+
+
+def _versions() -> table.Panel:
+    labels = metrics.NODES_BY_VERSION.labels
+    trays = f"max by ({', '.join(labels)}) ({metrics.NODES_BY_VERSION.name})"
+    return panels.listing(
+        "Versions",
+        "As last seen. For the odd ones out in a rack, run `commval status --rack RACK`.",
+        list(VERSIONED),
+        [Column("Trays", f"sum by ({', '.join(VERSIONED)}) ({trays})")],
+    ).no_value("-")
 
 
 def _verdicts_over_time() -> timeseries.Panel:

@@ -18,6 +18,7 @@ DATASOURCE = model.DataSourceRef(type_val="prometheus", uid="${datasource}")
 RACK_UID = "commval-rack"
 COLOURS = {State.PASSED: "green", State.INCONCLUSIVE: "orange", State.FAILED: "red"}
 _HEADINGS = {"namespace": "Namespace", "group": "Rack", "node": "Tray", "gpu": "GPU", "nic": "NIC"}
+_HEADINGS |= {"vbios": "VBIOS", "nccl": "NCCL"}
 
 
 def value_names(names: Mapping[int, tuple[str, str]]) -> list[model.ValueMapping]:

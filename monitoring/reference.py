@@ -38,6 +38,13 @@ Every GPU node has a state, also one that was never tested. Here `group` is the 
 
 {nodes}
 
+## The last 7 days
+
+What [`commval history --summary`](../tasks/status.md#count-what-it-catches-and-costs) shows. They
+include the nodes that have left the cluster.
+
+{week}
+
 ## The operator
 
 {operator}
@@ -49,6 +56,7 @@ def page() -> str:
         results=_table(table.RESULT_METRICS),
         record=_table(table.RECORD_METRICS),
         nodes=_table(table.NODE_METRICS),
+        week=_table(table.WEEK_METRICS),
         operator=_table(table.OPERATOR_METRICS),
     )
 

@@ -1,6 +1,6 @@
 """`commval status`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from commval_cli.cluster.fleet_status import FleetStatus, NodeStatus, fleet_stat
 from commval_cli.cluster.installation import connection, read_health, serving_operator
 from commval_cli.cluster.nodes import nodes_of_pods, require_known
 from commval_cli.options import DataFormat, seconds
-from commval_cli.tables import age, paragraph, table, write
+from commval_cli.tables import age, paragraph, table, version_table, write
 from commval_operator.kube.kinds import NODES
 from commval_operator.model.snapshot import NEVER
 from commval_operator.policy.health.state import NodeState
@@ -75,6 +75,7 @@ def status(
         write_document(found.model_dump_json(exclude_none=True, indent=2) + "\n", "utf-8")
     elif nodes:
         write(line for each in found.nodes for line in _described([each], now))
+        write(_versions(found, "NODES", lambda node: node.name))
     else:
         write(_fleet(found, now, with_fit=NodeState.FIT in (state or ())))
     raise typer.Exit(code)
@@ -86,10 +87,11 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
         counts = ", ".join(f"{count} {state}" for state, count in rack.nodes.items())
         rows.append((rack.name, rack.state, counts, age(rack.last_pass, now)))
     yield from table(_COLUMNS, rows) if rows else ["No node matches."]
+    yield from _versions(found, "RACKS", lambda node: node.rack)
     alike: dict[object, list[NodeStatus]] = {}
     for node in found.nodes:
         if with_fit or node.state is not NodeState.FIT:
-            unshown = {"name", "last_pass", "needs", *["gates"] * bool(node.failures)}
+            unshown = {"name", "last_pass", "needs", "versions", *["gates"] * bool(node.failures)}
             key = node.model_dump_json(exclude=unshown), node.advice
             alike.setdefault(key, []).append(node)
     for nodes in alike.values():
@@ -99,6 +101,13 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
         gone = ", ".join(f"{node.name} ({node.failures[0].kind})" for node in found.departed)
         yield ""
         yield from paragraph(f"Failed, and no longer in the cluster: {gone}")
+
+
+def _versions(found: FleetStatus, heading: str, name: Callable[[NodeStatus], str]) -> list[str]:
+    lines = list(version_table(heading, ((name(node), node.versions) for node in found.nodes)))
+    for rack in found.racks:
+        lines += (line for note in rack.notes for line in paragraph(f"Note on {rack.name}: {note}"))
+    return ["", *lines] if lines else []
 
 
 def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:

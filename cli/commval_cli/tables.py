@@ -3,11 +3,14 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
+from commval.hosts import fold_hosts
 from commval.report.render import write_document
 from commval.words import one_line
+from commval_operator.model.history import VERSIONED
 
 _WIDTH = 100
 
@@ -17,6 +20,15 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         yield "   ".join(map(str.ljust, line, widths)).rstrip()
+
+
+def version_table(heading: str, found: Iterable[tuple[str, Mapping[str, str]]]) -> Iterator[str]:
+    """A row for each set of versions, with the nodes or racks that have it. Empty if none has."""
+    alike = defaultdict(list)
+    for name, versions in (each for each in found if each[1]):
+        alike[tuple(versions.get(key, "-") for key in VERSIONED)].append(name)
+    rows = [(*versions, fold_hosts(names)) for versions, names in sorted(alike.items())]
+    yield from table((*map(str.upper, VERSIONED), heading), rows) if rows else ()
 
 
 def paragraph(text: str, indent: int = 0) -> list[str]:

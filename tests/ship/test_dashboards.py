@@ -103,6 +103,11 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
         **dict.fromkeys(["untested-tray-2", *racks.trays["rehearsed"]], "never-tested"),
     }
     assert fleet.values("GPUs that have failed repeatedly", "node") == {"bad-tray-2": 2}
+    assert fleet.values("Versions", "driver") == {"580.95.05": 4}
+    counts = [fleet.values("Failures by kind, 7 days", "kind", column) for column in range(5)]
+    assert [each["LowBandwidth"] for each in counts] == [2, 1, 0, 1, 0]
+    assert 0 < fleet.values("Median repair, 7 days") == fleet.values("Longest repair, 7 days")
+    assert fleet.values("GPU-hours quarantined, 7 days") == 0
     assert rack.values("Trays", "node") == {"bad-tray-1": 1, "bad-tray-2": 0}
     assert rack.values("Tray bandwidth", "node") == {"bad-tray-1": 786e9, "bad-tray-2": 628.8e9}
 
@@ -133,5 +138,7 @@ def test_the_dashboards_show_the_fleet_as_it_is(lab):
     for tray in racks.trays["good"]:
         lab.nodes.reboot(tray)
     wait_for(lambda: "good" not in fleet.values("Racks", "group"), "a stale rack's pass to go")
+    lab.kubectl("taint", "node", "good-tray-1", "commval.dev/unvalidated=true:NoSchedule")
+    wait_for(lambda: fleet.values("GPU-hours held, 7 days") > 0, "held time to count")
     stale = Dashboard(lab, "rack", group="good")
     assert list(stale.values("Trays", "node", column=1)) == racks.trays["good"]

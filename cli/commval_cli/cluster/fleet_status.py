@@ -14,10 +14,11 @@ from commval_operator.model.holds import Pending
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import NEVER, Gate, Node
-from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 from commval_operator.policy.health.state import NodeHealth, NodeState
+from commval_operator.policy.health.versions import version_notes, versions_of
 from commval_operator.policy.placement.labels import MEND_PARTITIONS, may_be_tray
-from commval_operator.policy.racks import is_tray
+from commval_operator.policy.racks import bucketed, is_tray
 
 ANY_NODE = "NODE"
 _WORST_FIRST = {state: place for place, state in enumerate(NodeState)}
@@ -48,6 +49,7 @@ class NodeStatus(Model):
     quarantined: bool
     held: bool
     failures: list[FailureStatus]
+    versions: dict[str, str]
 
 
 class RackStatus(Model):
@@ -57,6 +59,8 @@ class RackStatus(Model):
     nodes: dict[NodeState, int]
     last_pass: datetime | None
     """When all its nodes had passed."""
+    notes: list[str]
+    """Which of its nodes, chosen or not, have other versions than the rest."""
 
 
 class FleetStatus(Model):
@@ -90,8 +94,11 @@ def fleet_status(
     by_rack = defaultdict(list)
     for each in nodes:
         by_rack[each.rack].append(each)
+    mates = bucketed(lambda node: health.rack_of(node.name), health.nodes.values())
+    mates.pop(NO_RACK, None)
+    notes = {r: version_notes((node.name for node in mates.get(r, ())), health) for r in by_rack}
     return FleetStatus(
-        racks=[_rack_status(name, members) for name, members in by_rack.items()],
+        racks=[_rack_status(name, members, notes[name]) for name, members in by_rack.items()],
         nodes=nodes,
         departed=[
             node_status(health, name, stale_before) for name in sorted(departed, key=natural)
@@ -99,13 +106,14 @@ def fleet_status(
     )
 
 
-def _rack_status(name: str, members: list[NodeStatus]) -> RackStatus:
+def _rack_status(name: str, members: list[NodeStatus], notes: list[str]) -> RackStatus:
     passes = [each.last_pass for each in members if each.last_pass]
     return RackStatus(
         name=name,
         state=members[0].state,
         nodes=Counter(each.state for each in members),
         last_pass=min(passes) if len(passes) == len(members) else None,
+        notes=notes,
     )
 
 
@@ -130,6 +138,7 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
         failures=[
             FailureStatus(**f.model_dump(include=shown), until=f.until) for f in own.failures
         ],
+        versions=versions_of(name, health),
     )
 
 

@@ -1,13 +1,17 @@
 """Joins the nodes' records by GPU, so that a history follows a GPU from slot to slot."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import date, datetime
 
 from commval.api.model import Model
 from commval.errors import InputError
 from commval_operator.model.history import HistoryEvent, Part
+from commval_operator.model.snapshot import NEVER
+from commval_operator.model.spells import Cause
 from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.summary import has_forgotten, spells_since
+from commval_operator.policy.health.versions import versions_of
 
 
 class Stay(Model):
@@ -35,16 +39,31 @@ class GpuHistory(Model):
 
 class NodeEvent(HistoryEvent):
     node: str
+    # A record leaves these two out where they have their defaults.
+    named: bool = True
+    runs: int = 1
+
+
+class NodeSpell(Model):
+    node: str
+    cause: Cause
+    since: datetime
+    until: datetime | None
 
 
 class History(Model):
     gpus: list[GpuHistory]
     events: list[NodeEvent]
+    spells: list[NodeSpell]
+    """Each node's times out of service, in order."""
+    versions: dict[str, dict[str, str]]
+    incomplete: list[str]
+    """The nodes whose bounded history no longer reaches back as far as was asked."""
 
 
 class Histories:
-    def __init__(self, health: FleetHealth) -> None:
-        self._health = health
+    def __init__(self, health: FleetHealth, since: datetime | None = None) -> None:
+        self._health, self._since = health, since or NEVER
         self._stays: dict[str, list[tuple[str, Part]]] = defaultdict(list)
         for node, record in health.entries.items():
             for part in record.parts:
@@ -52,11 +71,10 @@ class Histories:
         for stays in self._stays.values():
             stays.sort(key=lambda stay: stay[1].last_seen)
 
-    def of_node(self, node: str) -> History:
-        """With what its GPUs went through in other nodes."""
-        record = self._health.entries.get(node)
-        own = [(node, event) for event in record.events] if record else []
-        return self._history([part.id for part in record.parts] if record else [], own)
+    def of_nodes(self, nodes: list[str]) -> History:
+        """With what their GPUs went through in other nodes."""
+        ids = (part.id for node in nodes for part in self._health.entry(node).parts)
+        return self._history(list(dict.fromkeys(ids)), nodes)
 
     def of_serial(self, serial: str) -> History:
         """Or of a UUID. A board's serial can stand for two GPUs."""
@@ -74,8 +92,9 @@ class Histories:
         repeats = (part_id for part_id, times in failed.items() if len(times) > 1)
         return self._history(sorted(repeats, key=lambda part_id: -len(failed[part_id])))
 
-    def _history(self, ids: list[str], own: Iterable[tuple[str, HistoryEvent]] = ()) -> History:
-        events = dict.fromkeys(own)
+    def _history(self, ids: list[str], nodes: Sequence[str] = ()) -> History:
+        since, entries = self._since, {node: self._health.entry(node) for node in nodes}
+        events = {(node, event): None for node in nodes for event in entries[node].events}
         for node, part in (stay for part_id in ids for stay in self._stays[part_id]):
             found = self._health.entries[node].events
             events |= {(node, event): None for event in found if _concerns(event, part)}
@@ -84,7 +103,15 @@ class Histories:
             events=[
                 NodeEvent(node=node, **event.model_dump())
                 for node, event in sorted(events, key=lambda each: each[1].at)
+                if event.at >= since
             ],
+            spells=[
+                NodeSpell(node=node, **spell._asdict())
+                for node in nodes
+                for spell in reversed(list(spells_since(entries[node], since)))
+            ],
+            versions={node: own for node in nodes if (own := versions_of(node, self._health))},
+            incomplete=[n for n in nodes if since > NEVER and has_forgotten(entries[n], since)],
         )
 
     def _gpu(self, part_id: str) -> GpuHistory:
@@ -93,6 +120,7 @@ class Histories:
             Reading(day=day, node=node, bandwidth_gbps=gbps)
             for node, part in stays
             for day, gbps in part.readings.items()
+            if day >= self._since.date()
         )
         return GpuHistory(
             id=part_id,

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from itertools import product
 from wsgiref.simple_server import WSGIServer
 
@@ -17,12 +18,15 @@ from commval_operator.controller.loop import Controller
 from commval_operator.metrics import table
 from commval_operator.metrics.table import Metric
 from commval_operator.model import names
+from commval_operator.model.history import VERSIONED
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.snapshot import Snapshot, Validation
 from commval_operator.model.stored import Result, Roster
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import NodeState
+from commval_operator.policy.health.summary import WINDOW_DAYS, summary
+from commval_operator.policy.health.versions import versions_of
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
@@ -111,12 +115,15 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
 
 def _node_samples(health: FleetHealth) -> Iterator[Sample]:
     """A departed node's record waits for it, but nobody can act on an alert about it."""
+    alike = Counter[tuple[str, ...]]()
     for name, node in health.nodes.items():
         entry, waits = health.entries.get(name), health.waits.get(name, [])
         if not (node.has_gpus or entry or waits):
             continue
         rack, state = health.rack_of(name), health.of(name).state
         yield table.NODE_STATE, (rack, name, state), 1
+        if versions := versions_of(name, health):
+            alike[rack, *(versions.get(key, "") for key in VERSIONED)] += 1
         for gate, pending in waits:
             key = (gate.meta.namespace, gate.meta.name, rack, name)
             yield table.GATE_WAIT, key, pending.since.timestamp()
@@ -132,6 +139,7 @@ def _node_samples(health: FleetHealth) -> Iterator[Sample]:
                     (rack, name, str(part.gpu), part.serial or ""),
                     len(part.failed_at),
                 )
+    yield from ((table.NODES_BY_VERSION, labels, count) for labels, count in alike.items())
     for gate in health.gates:
         for each in gate.status.conditions:
             key_of_gate = (gate.meta.namespace, gate.meta.name, each.reason)
@@ -153,6 +161,22 @@ def _record_samples(key: tuple[str, ...], entry: NodeRecord, state: NodeState) -
             yield table.SUSPECT, (*part, failure.kind), 1
 
 
+def _week_samples(health: FleetHealth, now: datetime) -> Iterator[Sample]:
+    week = summary(health, health.entries, now - timedelta(days=WINDOW_DAYS), now)
+    for kind, failures in week.by_kind.items():
+        for outcome, count in failures.outcomes.items():
+            yield table.WEEK_FAILURES, (kind, outcome), count
+    yield table.WEEK_OUT_OF_SERVICE, ("held",), week.gpu_hours_held * 3600
+    yield table.WEEK_OUT_OF_SERVICE, ("quarantined",), week.gpu_hours_quarantined * 3600
+    for statistic, seconds in (
+        ("median", week.failures.median_repair_seconds),
+        ("longest", week.failures.longest_repair_seconds),
+    ):
+        if seconds is not None:
+            yield table.WEEK_REPAIR, (statistic,), seconds
+    yield table.WEEK_INCOMPLETE, (), len(week.incomplete)
+
+
 def _samples(controller: Controller) -> Iterator[Sample]:
     yield table.BUILD_INFO, (__version__,), 1
     yield table.RECONCILES, (), controller.passes
@@ -166,7 +190,9 @@ def _samples(controller: Controller) -> Iterator[Sample]:
         for key in product(snapshot.settings.namespaces, Phase):
             yield table.VALIDATIONS, key, phases[key]
         yield from _result_samples(snapshot)
-        yield from _node_samples(FleetHealth.in_snapshot(snapshot))
+        yield from _node_samples(health := FleetHealth.in_snapshot(snapshot))
+        if snapshot.nodes is not None:
+            yield from _week_samples(health, snapshot.now)
 
 
 class OperatorCollector(Collector):

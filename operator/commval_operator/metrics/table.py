@@ -97,6 +97,11 @@ GPU_FAILURES = Metric(
     ("group", "node", "gpu", "serial"),
     "A fitted GPU's last 5 failures at most, in any node. Runs that show one fault count once.",
 )
+NODES_BY_VERSION = Metric(
+    "commval_nodes_by_version",
+    ("group", "driver", "vbios", "nccl"),
+    "How many of the rack's nodes have these versions, as last seen. An unknown one is empty.",
+)
 GATE_WAIT = Metric(
     "commval_gate_waiting_since_timestamp_seconds",
     _GATED,
@@ -109,6 +114,28 @@ GATE_READY = Metric(
     "commval_gate_ready",
     ("namespace", "gate", "reason"),
     "1 if the gate can hold and test every node that waits, else 0.",
+)
+
+WEEK_FAILURES = Metric(
+    "commval_week_failures",
+    ("kind", "outcome"),
+    "Failures that stood at any time in the week. outcome is open, repaired, waived or departed.",
+)
+WEEK_OUT_OF_SERVICE = Metric(
+    "commval_week_out_of_service_gpu_seconds",
+    ("state",),
+    "The time that nodes were held, or quarantined, times their GPUs.",
+)
+WEEK_REPAIR = Metric(
+    "commval_week_repair_seconds",
+    ("statistic",),
+    "The median and the longest time from a failure's first showing to the pass that cleared it. "
+    "Absent if none was cleared.",
+)
+WEEK_INCOMPLETE = Metric(
+    "commval_week_incomplete_nodes",
+    (),
+    "Nodes whose history no longer reaches back a week, so that these figures may be too low.",
 )
 
 VALIDATIONS = Metric("commval_validations", ("namespace", "phase"), "Validations by phase.")
@@ -142,7 +169,9 @@ RESULT_METRICS = (
 """From the newest stored result of each validation and group. They go when it is deleted."""
 RECORD_METRICS = (NODE_PASSED, NODE_LAST_PASS, SUSPECT, FAILURE_INFO)
 """From the lasting per-node record, which cpu runs and drills never enter."""
-NODE_METRICS = (NODE_STATE, GPU_FAILURES, GATE_WAIT, GATE_ATTEMPTS, GATE_READY)
+NODE_METRICS = (NODE_STATE, GPU_FAILURES, NODES_BY_VERSION, GATE_WAIT, GATE_ATTEMPTS, GATE_READY)
 """From the nodes that are in the cluster, and from the gates."""
+WEEK_METRICS = (WEEK_FAILURES, WEEK_OUT_OF_SERVICE, WEEK_REPAIR, WEEK_INCOMPLETE)
+"""What `commval history --summary` shows."""
 OPERATOR_METRICS = (VALIDATIONS, BUILD_INFO, LAST_RECONCILE, RECONCILES, ERRORS, API_REQUESTS)
-METRICS = RESULT_METRICS + RECORD_METRICS + NODE_METRICS + OPERATOR_METRICS
+METRICS = RESULT_METRICS + RECORD_METRICS + NODE_METRICS + WEEK_METRICS + OPERATOR_METRICS

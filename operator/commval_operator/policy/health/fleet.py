@@ -8,7 +8,7 @@ from functools import cached_property
 from commval.api.spec import Target
 from commval_operator.model.actions import RecordWrite
 from commval_operator.model.failure import Failure
-from commval_operator.model.names import digest
+from commval_operator.model.names import NO_CLIQUE_GROUP, digest
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.requirement import Interconnect, Requirement
 from commval_operator.model.snapshot import Gate, Node, Record, Snapshot
@@ -32,7 +32,7 @@ from commval_operator.policy.racks import (
 )
 from commval_operator.settings import Defaults
 
-NO_RACK = "no-clique"
+NO_RACK = NO_CLIQUE_GROUP
 _WAS = ".was-"
 _Place = tuple[str, str]
 _Entries = dict[str, NodeRecord | None]
