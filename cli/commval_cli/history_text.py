@@ -29,7 +29,7 @@ _BEGINNINGS = {
     Cause.TAINT: ("Held", "by the taint of a node that is not validated"),
     Cause.PERSON: ("Held", "by hand"),
     Cause.FAILURE: ("Held", "for its failure"),
-    Cause.RACK_FAILURE: ("Held", "for its whole group's failure"),
+    Cause.RACK_FAILURE: ("Held", "for its rack's failure"),
     Cause.QUARANTINE: ("Quarantined", ""),
     Cause.DEPARTED: ("Left", "the cluster"),
 }

@@ -10,7 +10,7 @@ from commval_operator.model.spells import SPELLS_KEPT, Cause, Spell, as_text, ne
 from commval_operator.policy.health.entries import joined
 from lab.simulated_rack import Corrupts
 from tests.operator.builders import NOW
-from tests.operator.health.timed_site import HOUR, TimedSite
+from tests.operator.health.timed_site import HOUR, STRICT, TimedSite
 
 
 @pytest.fixture
@@ -87,6 +87,27 @@ def test_a_gates_hold_and_release_show_in_the_history(site):
     ]
 
 
+def test_a_racks_failure_holds_the_trays_that_it_was_not_seen_on_too(site):
+    site.register("a-4")
+    site.speed = 0.3
+    site.validate("a-1", "a-2", "a-3", onFailure={"action": "Taint"}, **STRICT)
+    site.speed = 1
+    site.wait(HOUR)
+    site.validate(**STRICT)
+    assert site.spells("a-1") == site.spells("a-4") == [("rack-failure", 60)]
+    assert site.gpu_hours() == (16, 0)
+
+
+def test_a_reserved_peer_is_not_held(site):
+    site.occupy("a-2")
+    site.occupy("a-3")
+    site.gate()
+    site.reboot("a-1")
+    site.wait(HOUR)
+    assert site.node("a-2").reservation
+    assert (site.spells("a-1"), site.spells("a-2")) == ([("reboot", None)], [])
+
+
 def test_a_label_keeps_no_job_off(site):
     in_quarantine("Label")(site)
     assert (site.state("a-1"), site.spells("a-1")) == ("failed", [])
@@ -130,6 +151,15 @@ def test_an_entry_that_is_made_for_a_hold_is_no_test(site):
     shown = site.status("b-1")["b-1"]
     assert (site.state("b-1"), shown["rack"], "lastPass" in shown) == ("never-tested", "b.1", False)
     assert (site.spells("b-1"), site.history("b-1")) == ([("join", 60)], [])
+
+
+def test_no_entry_is_made_that_would_free_a_failed_node_whose_record_is_lost(site):
+    for_a_failure(site)
+    site.wait(1)
+    for record in site.operator.snapshot.records:
+        site.api.delete("configmaps", record.name, "ns")
+    site.wait(HOUR)
+    assert (site.out, site.spells("a-1")) == (["a-1"], [])
 
 
 def test_reboots_push_no_failure_out_and_a_short_history_is_owned_up_to(site):

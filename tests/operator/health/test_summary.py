@@ -4,13 +4,11 @@ import pytest
 
 from commval_operator.model import names
 from lab.simulated_rack import Corrupts
-from tests.operator.health.timed_site import HOUR, TimedSite
+from tests.operator.health.timed_site import HOUR, STRICT, TimedSite
 
 DAY = 24 * HOUR
 TAINT = {"onFailure": {"action": "Taint"}}
 RACK_A, RACK_B = ("a-1", "a-2", "a-3"), ("b-1", "b-2", "b-3")
-BOUND = {"size": "512Mi", "minBusBandwidthGBps": 600}
-STRICT = {"workloads": [{"type": "mnnvl-bandwidth", "thresholds": [BOUND]}]}
 
 
 @pytest.fixture

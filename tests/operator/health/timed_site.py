@@ -11,6 +11,9 @@ from tests.operator.builders import scrape
 from tests.operator.site import Site
 
 HOUR = 3600
+BOUND = {"size": "512Mi", "minBusBandwidthGBps": 600}
+STRICT = {"workloads": [{"type": "mnnvl-bandwidth", "thresholds": [BOUND]}]}
+"""A spec that a rack at half its speed fails as a whole."""
 
 
 class TimedSite(Site):

@@ -56,14 +56,14 @@ def _cause(node: Node, health: FleetHealth) -> Cause | None:
         return Cause.PERSON
     if entry is None and hold.for_failure:
         return None  # Its record is lost, and a new entry would say that nothing stands.
-    if entry and entry.failures:
-        named = any(each.blames_a_part for each in entry.failures)
-        return Cause.FAILURE if named else Cause.RACK_FAILURE
+    failures = entry.failures if entry else []
+    if failures or hold.rack:
+        return Cause.RACK_FAILURE if all(each.is_of_rack for each in failures) else Cause.FAILURE
     # A hold stays on the Node for a moment after the pass that ends it.
     was = lasting_cause(entry.spells) if entry else None
     if was and not (hold.gate and health.of(node.name).waits):
         return was
-    return _BY_REASON.get(hold.reason, Cause.GATE) if hold.gate else Cause.RACK_FAILURE
+    return _BY_REASON.get(hold.reason, Cause.GATE) if hold.gate else Cause.FAILURE
 
 
 def _by_hand_at(
