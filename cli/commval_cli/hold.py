@@ -4,26 +4,30 @@ from typing import Annotated
 
 import typer
 
+from commval.errors import InputError
 from commval.hosts import expand_all, fold_hosts
 from commval_cli import options
 from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, serving_operator
-from commval_cli.cluster.nodes import require_known
+from commval_cli.cluster.nodes import chosen_nodes
 
 
 def hold(
-    nodes: Annotated[list[str], typer.Argument(metavar="NODE...")],
     reason: options.Reason,
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE...]")] = None,
+    rack: options.Racks = None,
     namespace: options.Namespace = None,
     context: options.Context = None,
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
     """Keep new jobs off nodes until `commval release`."""
+    if not (nodes or rack):
+        raise InputError("name the nodes to hold, or give --rack")
     with connection(kubeconfig, context) as client:
         operator = serving_operator(client, namespace)
         operator.require_node_actions("a hold")
         person = ByHand(client, operator, reason)
-        require_known("node", nodes := expand_all(nodes), person.health.nodes)
+        nodes = chosen_nodes(person.health, expand_all(nodes), rack, person.health.nodes)
         person.hold(nodes)
     said = (
         "are held. Their pods go on, and they take"

@@ -24,6 +24,10 @@ class DataFormat(StrEnum):
 
 Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="The report's format.")]
 Data = Annotated[DataFormat, typer.Option("--output", "-o", help="The format.")]
+Racks = Annotated[
+    list[str] | None,
+    typer.Option("--rack", metavar="RACK", help="Every node of this rack. May be repeated."),
+]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the node's history.")]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the validation as YAML, and start nothing.")

@@ -1,6 +1,6 @@
 """Finds the nodes that a user means: by name, rack or label, or by the pods on them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from commval.errors import InputError
 from commval.hosts import natural
@@ -25,6 +25,22 @@ def nodes_of_racks(health: FleetHealth, racks: Collection[str]) -> list[str]:
     rack_of = {name: health.rack_of(name) for name in health.nodes} if racks else {}
     require_known("rack", racks, set(rack_of.values()) - {NO_RACK})
     return sorted((name for name, rack in rack_of.items() if rack in racks), key=natural)
+
+
+def chosen_nodes(
+    health: FleetHealth, nodes: list[str], racks: Collection[str] | None, known: Collection[str]
+) -> list[str]:
+    """The named nodes, which must be `known`, and then those of the racks."""
+    require_known("node", nodes, known)
+    return list(dict.fromkeys([*nodes, *nodes_of_racks(health, racks or ())]))
+
+
+def grouped(nodes: Iterable[str], said_of: Callable[[str], str]) -> dict[str, list[str]]:
+    """The nodes by what is said of them, so that a rack takes one line."""
+    alike: dict[str, list[str]] = {}
+    for name in nodes:
+        alike.setdefault(said_of(name), []).append(name)
+    return alike
 
 
 def nodes_of_pods(

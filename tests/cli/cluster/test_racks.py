@@ -6,7 +6,11 @@ from commval.errors import InputError
 from commval_cli.cluster.installation import Operator, read_health
 from commval_cli.cluster.nodes import nodes_of_racks
 from commval_operator.model import names
+from lab.simulated_rack import Corrupts, DeadLinks
+from tests.operator.health.test_failures import TAINT, WHY
 from tests.operator.site import Site
+
+A = [f"a-{number}" for number in range(1, 7)]
 
 
 def test_racks_are_named_as_status_names_them():
@@ -20,3 +24,120 @@ def test_racks_are_named_as_status_names_them():
         nodes_of_racks(health, ["left"])
     with pytest.raises(InputError, match="no-clique is not a rack"):
         nodes_of_racks(health, ["no-clique"])
+
+
+def rack_with_a_dead_switch(*tested, **spec):
+    """Rack a has failed with no tray named, and has since been mended."""
+    site = Site([*A, "b-1", "b-2"])
+    for gpu in (gpu for name in A for gpu in site.gpus[name]):
+        site.faults[gpu] = DeadLinks
+    status = site.validate(*(tested or A), **spec)
+    assert (status["phase"], status.get("suspects")) == ("Failed", None)
+    site.faults.clear()
+    return site
+
+
+def retest(site, *words):
+    """The exit code, the output, and the nodes that each new validation names."""
+    before = len(site.validations)
+    code, said = site.commval("retest", "--rack", "a.1", *words)
+    return code, said, [v["spec"]["target"]["nodeNames"] for v in site.validations[before:]]
+
+
+def test_a_rack_is_held_and_released_in_one_line():
+    site = Site([*A, "b-1", "b-2"])
+    held = site.commval("hold", "b-1", "a-1", "--rack", "a.1", *WHY)
+    assert held == (0, "a-[1-6], b-1 are held. Their pods go on, and they take no new ones.\n")
+    assert site.out == [*A, "b-1"]
+    lifted = site.commval("release", "--hold", "--rack", "b.1", *WHY)
+    assert (lifted, site.out) == ((0, "Lifted 1 hold: b-1.\n"), A)
+    said = site.commval("release", "--rack", "a.1", "--rack", "b.1", *WHY)[1]
+    assert said.splitlines() == [
+        "a-[1-6] are released from their hold.",
+        "b-1, b-2 have no failure, quarantine or hold.",
+    ]
+    assert site.out == []
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["hold", *WHY], "or give --rack"),
+        (["hold", "a-1", "--rack", "a.2", *WHY], "no rack named a.2; did you mean a.1"),
+        (["release", "--rack", "a.1", "--all-holds", *WHY], "either --rack or --all-holds"),
+        (["release", "--rack", "no-clique", *WHY], "no-clique is not a rack"),
+        (["retest"], "or give --rack"),
+        (["retest", "a-1", "--rack", "a.1"], "or give --rack"),
+    ],
+)
+def test_bad_racks_change_nothing(words, complaint):
+    site = Site()
+    code, said = site.commval(*words)
+    assert (code, complaint in said, site.out, site.validations) == (2, True, [], [])
+
+
+def test_one_run_clears_a_failure_that_names_no_tray():
+    site = rack_with_a_dead_switch(**TAINT)
+    code, said, runs = retest(site)
+    assert (code, runs, site.out) == (0, [A], [])
+    assert said.endswith("\na-[1-6] are released.\n")
+
+
+def test_the_trays_that_a_rack_s_failure_did_not_test_need_no_run():
+    site = rack_with_a_dead_switch(*A[:4], **TAINT)
+    code, _, runs = retest(site)
+    assert (code, runs, site.out) == (0, [A[:4]], [])
+
+
+def test_a_busy_tray_does_not_keep_the_idle_ones_waiting():
+    site = rack_with_a_dead_switch()
+    site.occupy("a-1")
+    code, _, runs = retest(site)
+    assert (code, runs) == (0, [A[1:], ["a-1"]])
+
+
+def test_trays_that_failed_in_one_validation_share_a_run():
+    site = Site(A)
+    for name in ("a-2", "a-5"):
+        site.faults[site.gpus[name][0]] = Corrupts
+    site.validate(**TAINT)
+    assert site.out == ["a-2", "a-5"]
+    site.faults.clear()
+    code, _, runs = retest(site)
+    assert (code, runs, site.out) == (0, [["a-2", "a-5"]], [])
+
+
+def test_trays_that_wait_for_a_gate_share_a_run():
+    site = Site(A)
+    site.gate(batchWindow="1h")
+    site.reboot(*A[:3])
+    site.wait(2)
+    assert site.out == A[:3]
+    code, _, runs = retest(site)
+    assert (code, runs, site.out) == (0, [A[:3]], [])
+
+
+def test_a_tray_that_is_down_keeps_only_itself_out():
+    site = rack_with_a_dead_switch()
+    site.edit("a-1", conditions=[{"type": "Ready", "status": "False"}])
+    code, said, runs = retest(site)
+    assert (code, runs) == (1, [A[1:]])
+    assert "\na-[2-6] are released.\na-1 cannot be retested now." in said
+
+
+def test_a_rack_that_still_fails_is_told_in_one_line():
+    site = rack_with_a_dead_switch()
+    site.faults = {gpu: DeadLinks for name in A for gpu in site.gpus[name]}
+    code, said, runs = retest(site)
+    assert (code, runs) == (1, [A])
+    assert said.splitlines()[-1].startswith("a-[1-6] are not released. For each, its LinkDown")
+
+
+def test_a_sound_rack_runs_whole_and_a_hold_by_hand_stays():
+    site = Site(A)
+    assert retest(site)[::2] == (0, [A])
+    site.commval("hold", "a-3", "--reason", "NODE swap")
+    code, said, _ = retest(site)
+    assert (code, site.out) == (3, ["a-3"])
+    assert "a-3 is not released: it is held by hand: NODE swap. Lift" in said
+    assert "`commval release --hold a-3 " in said

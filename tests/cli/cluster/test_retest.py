@@ -6,7 +6,7 @@ import pytest
 
 from commval.errors import InputError
 from commval_cli.cluster.installation import Operator, read_health
-from commval_cli.cluster.retest.planning import needs_of, plan_retest
+from commval_cli.cluster.retest.rounds import Rounds
 from lab.simulated_rack import Corrupts, DeadLinks, SlowGpu, SlowPair
 from tests.operator.builders import node, rack
 from tests.operator.cluster import Cluster
@@ -23,8 +23,7 @@ def planned(cluster, name, *, busy=(), cited=True):
         cluster.occupy(each)
     try:
         health = read_health(cluster.person, operator)
-        need = needs_of(health, name)[0]
-        return plan_retest(cluster.person, operator, health, name, need)["spec"]
+        return Rounds(cluster.person, operator, [name]).first(health)["spec"]
     finally:
         for each in busy:
             cluster.api.delete("pods", f"job-{each}", "team")

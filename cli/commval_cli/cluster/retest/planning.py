@@ -1,7 +1,6 @@
 """Builds each validation of a retest from what the node is required to pass."""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ from commval.errors import InputError
 from commval_cli.cluster.drafts import manifest_of
 from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.retest.targets import Participants
-from commval_operator.kube.client import Client, Json, tolerating
-from commval_operator.kube.fleet import with_usage
+from commval_operator.kube.client import Client, Json
 from commval_operator.kube.kinds import SCHEDULES, VALIDATIONS
 from commval_operator.kube.manifests import plan_for
 from commval_operator.kube.parsing import parse_schedule, parse_validation
@@ -23,6 +21,7 @@ from commval_operator.model import names
 from commval_operator.model.failure import Failure
 from commval_operator.model.requirement import Requirement, RunCoverage
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Gate, Node
+from commval_operator.model.stored import RosterGroup
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.labels import MEND_PARTITIONS
@@ -52,14 +51,17 @@ def needs_of(health: FleetHealth, node: str) -> list[Need]:
 
 
 def plan_retest(
-    client: Client, operator: Operator, health: FleetHealth, node: str, need: Need
+    client: Client, operator: Operator, health: FleetHealth, fleet: Fleet, needs: Mapping[str, Need]
 ) -> Json:
-    """The validation's manifest. Raises InputError if no run could settle the need now."""
-    fleet = Fleet(health.nodes, datetime.now(UTC))
-    with tolerating(403):  # The operator still takes only idle peers.
-        fleet = with_usage(client, fleet, operator.namespaces)
-    needed = reduce(Requirement.joined, (f.requirement for f in need.failures), Requirement())
-    objections = []
+    """The manifest of one validation for these nodes, whose needs have the same key.
+
+    Raises InputError if no run could settle them now.
+    """
+    node, *others = needs
+    need = needs[node]
+    failures = [failure for each in needs.values() for failure in each.failures]
+    needed = _joined(failures)
+    prefix, objections = f"retest-{health.rack_of(node) if others else node}", []
     for namespace, base, gate in _sources(client, operator, health, node, need):
         # A gate's template must pass whole. Its bounds, like a slow group's, are for this size.
         spec, own_bounds = (
@@ -67,17 +69,22 @@ def plan_retest(
             bool(gate or needed.speeds),
         )
         whole = operator.with_defaults(spec)
-        who = Participants(health, fleet.busy or (), health.nodes[node], whole, need.failures)
+        who = Participants(health, fleet.busy or (), health.nodes[node], whole, failures, others)
         for chosen, group_by, peers in who.choices():
             members = [health.nodes[name] for name in chosen]
             fitted = fit_to_subset(
                 spec, members, peers, group_by, health, keep_thresholds=own_bounds
             )
-            if objection := _objection(operator.with_defaults(fitted), fleet, health, node, needed):
+            full = operator.with_defaults(fitted)
+            if objection := _objection(full, fleet, health, needs):
                 objections.append(objection)
             else:
-                return manifest_of(fitted, namespace, f"retest-{node}", _metadata(gate))
+                return manifest_of(fitted, namespace, prefix, _metadata(gate))
     raise InputError(f"{node} cannot be retested now. {objections[0]}")
+
+
+def _joined(failures: Iterable[Failure]) -> Requirement:
+    return reduce(Requirement.joined, (each.requirement for each in failures), Requirement())
 
 
 def _sources(
@@ -134,10 +141,21 @@ def _for(needed: Requirement, spec: ValidationSpec, node: Node, *, cut: bool) ->
 
 
 def _objection(
-    spec: ValidationSpec, fleet: Fleet, health: FleetHealth, node: str, needed: Requirement
+    spec: ValidationSpec, fleet: Fleet, health: FleetHealth, needs: Mapping[str, Need]
 ) -> str | None:
-    """Why the operator would not run the spec, or its pass would leave some of `needed`."""
-    group = next(each for each in form_groups(spec, health.nodes) if node in each.nodes)
+    """Why the operator would not run the spec, or its pass would leave some of the needs."""
+    groups = (each for each in form_groups(spec, health.nodes) if needs.keys() & each.nodes)
+    found = (_objection_to(group, spec, fleet, health, needs) for group in groups)
+    return next(filter(None, found), None)
+
+
+def _objection_to(
+    group: RosterGroup,
+    spec: ValidationSpec,
+    fleet: Fleet,
+    health: FleetHealth,
+    needs: Mapping[str, Need],
+) -> str | None:
     anywhere = ClusterCapabilities(queues=frozenset(filter(None, [spec.queue_name])))
     selection = select_nodes(spec, group, fleet, anywhere, health, (), fleet.read_at)
     if selection.findings or (run := selection.run) is None:
@@ -152,19 +170,22 @@ def _objection(
     cases = planned_cases(plan)
     cases[WorkloadType.FABRIC_HEALTH] = {}
     if any(each.command for each in plan.workloads):
-        cases[_COMMAND] = needed.cases.get(_COMMAND, {})
+        failures = (failure for each in needs.values() for failure in each.failures)
+        cases[_COMMAND] = _joined(failures).cases.get(_COMMAND, {})
     planned = RunCoverage(
         **run.model_dump(include={"started_at", "nodes", "reach"}),
         topology=run.topology,
         burn_in_seconds=plan.burn_in_seconds,
         cases=cases,
     )
-    if left := needed.model_copy(update={"speeds": {}, "nic": None}).unmet(planned, node):
-        return (
-            f"Its failure stands until {left.describe()}, and no run that the idle nodes allow "
-            "would show that. Free more nodes, apply a spec that has those cases, or waive it "
-            f"with `commval release {node}`."
-        )
+    for node in (each for each in group.nodes if each in needs):
+        needed = _joined(needs[node].failures).model_copy(update={"speeds": {}, "nic": None})
+        if left := needed.unmet(planned, node):
+            return (
+                f"Its failure stands until {left.describe()}, and no run that the idle nodes allow "
+                "would show that. Free more nodes, apply a spec that has those cases, or waive it "
+                f"with `commval release {node}`."
+            )
     return None
 
 

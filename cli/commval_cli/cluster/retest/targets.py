@@ -32,6 +32,8 @@ class Participants:
     """With the chart's defaults."""
     failures: Sequence[Failure]
     """Of one validation and one path. Empty for a node that only needs a pass."""
+    others: Sequence[str] = ()
+    """Nodes of its clique that are retested in the same run. `failures` has theirs too."""
 
     def choices(self) -> Iterator[Choice]:
         """The likeliest first. Some cases exist only in a larger group."""
@@ -40,7 +42,8 @@ class Participants:
         spare = self._spare(members)
         in_clique = Interconnect.CLIQUE in (needed.reach, self._fit.reach)
         if needed.reach is Interconnect.NETWORK or (needed.nic and not in_clique):
-            members += [n for n in needed.partners if n in self.health.nodes and n not in members]
+            partners = {n: None for each in self.failures for n in each.requirement.partners}
+            members += [n for n in partners if n in self.health.nodes and n not in members]
             # Trays of its own clique would reach it over NVLink.
             others = [n.name for n in spare if not (self._is_mate(n) or n.name in members)]
             fewest = 0 if len(members) > PEERS or is_slow else min(PEERS, len(others))
@@ -55,7 +58,8 @@ class Participants:
                 control = [] if count else self._control_group(spare, len(members))
                 yield Choice(members + control, GroupBy.CLIQUE, count)
         if needed.reach is Interconnect.NODE:
-            yield Choice([self.node.name, *self._control_group(spare, 1)], GroupBy.NODE)
+            alone = [self.node.name, *self.others]
+            yield Choice(alone + self._control_group(spare, 1), GroupBy.NODE)
 
     @property
     def _fit(self) -> Requirement:
@@ -74,7 +78,7 @@ class Participants:
             if shared & set(map(_origin, self.health.failures_of(node.name)))
             if whole or self._is_free(node)
         )
-        return [self.node.name, *fellows]
+        return list(dict.fromkeys([self.node.name, *self.others, *fellows]))
 
     def _control_group(self, spare: list[Node], size: int) -> list[str]:
         """A sound group of the same size, if it may have been other groups that showed it slow."""
