@@ -36,6 +36,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Note
+      type: string
+      jsonPath: .status.note
     schema:
       openAPIV3Schema:
         description: Keeps jobs off nodes that join or change, until they have passed.
@@ -1182,4 +1185,10 @@ spec:
                   - message
                   type: object
                 type: array
+              note:
+                type: string
+                description: Only until an operator has seen the resource.
             type: object
+            default:
+              note: No operator has seen it. Is its namespace in the chart's watchNamespaces?
+              observedGeneration: 0

@@ -47,6 +47,9 @@ spec:
       type: string
       jsonPath: .status.nextScheduleTime
       priority: 1
+    - name: Note
+      type: string
+      jsonPath: .status.note
     schema:
       openAPIV3Schema:
         description: Creates CommValidations at set times.
@@ -1156,6 +1159,12 @@ spec:
                     type: integer
                 type: object
                 description: How many nodes it tested.
+              note:
+                type: string
+                description: Only until an operator has seen the resource.
             type: object
+            default:
+              note: No operator has seen it. Is its namespace in the chart's watchNamespaces?
+              observedGeneration: 0
         required:
         - spec

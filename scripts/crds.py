@@ -20,6 +20,15 @@ from commval.loading.loader import GATE_KIND, SCHEDULE_KIND, VALIDATION_KIND
 
 _FOLDERS = (Path("crds"), Path("charts/commval/crds"))
 
+# The API server shows this default until the operator first writes the status, which drops it.
+# It has no condition, as the operator takes one to mean that it has been here.
+_NOTE = {"type": "string", "description": "Only until an operator has seen the resource."}
+_UNSEEN = {
+    "note": "No operator has seen it. Is its namespace in the chart's watchNamespaces?",
+    "observedGeneration": 0,
+}
+_NOTE_COLUMN: dict[str, object] = {"name": "Note", "type": "string", "jsonPath": ".status.note"}
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
@@ -116,7 +125,9 @@ def _crd(
     status: Schema,
     columns: list[dict[str, object]],
 ) -> Schema:
-    plural = f"{kind.lower()}s"
+    plural, status = f"{kind.lower()}s", without_defaults(status)
+    status["properties"]["note"] = _NOTE
+    status["default"] = _UNSEEN | ({"phase": "Pending"} if kind == VALIDATION_KIND else {})
     schema: Schema = {
         "description": description,
         "type": "object",
@@ -125,7 +136,7 @@ def _crd(
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
             "spec": spec,
-            "status": {"description": "Written by the operator."} | without_defaults(status),
+            "status": {"description": "Written by the operator."} | status,
         },
     }
     if "default" not in spec:
@@ -150,7 +161,7 @@ def _crd(
                     "served": True,
                     "storage": True,
                     "subresources": {"status": {}},
-                    "additionalPrinterColumns": columns,
+                    "additionalPrinterColumns": [*columns, _NOTE_COLUMN],
                     "schema": {"openAPIV3Schema": schema},
                 }
             ],

@@ -4,7 +4,7 @@ data:
     local status = obj.status or {}
     local ended = {Passed = "Healthy", Failed = "Degraded", Inconclusive = "Degraded"}
     local otherwise = (obj.spec or {}).suspend and "Suspended" or "Progressing"
-    return {status = ended[status.phase or ""] or otherwise, message = status.message or ""}
+    return {status = ended[status.phase or ""] or otherwise, message = status.message or status.note or ""}
   resource.customizations.health.commval.dev_CommValidationSchedule: &ready |
     for _, condition in ipairs((obj.status or {}).conditions or {}) do
       if condition.type == "Ready" and condition.observedGeneration == obj.metadata.generation then
@@ -12,5 +12,5 @@ data:
         return {status = obj.spec.suspend and "Suspended" or health, message = condition.message}
       end
     end
-    return {status = "Progressing", message = "Waiting for the commval operator"}
+    return {status = "Progressing", message = (obj.status or {}).note or "Waiting for the commval operator"}
   resource.customizations.health.commval.dev_CommValidationGate: *ready

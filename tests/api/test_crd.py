@@ -65,3 +65,27 @@ def test_only_suspend_may_change(kubectl):
         {"volumes": [{"name": "b", "emptyDir": {}}]},
     ):
         assert "only suspend may change" in patch(change).stderr, change
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("CommValidation", {}),
+        ("CommValidationGate", {}),
+        ("CommValidationSchedule", {"schedule": "@yearly", "template": {"spec": {}}}),
+    ],
+)
+def test_a_resource_says_that_no_operator_has_seen_it_until_one_has(kubectl, cluster, kind, spec):  # noqa: F811
+    note, name = "No operator has seen it. Is its namespace in", f"{kind}/check"
+    assert kubectl("create", "-f", "-", body=resource(spec) | {"kind": kind}).returncode == 0
+    try:
+        assert note in kubectl("get", name).stdout
+        assert note in kubectl("describe", name).stdout
+        assert kubectl("wait", name, "--for=condition=Complete", "--timeout=0").returncode == 1
+        # As the operator writes it.
+        patch = json.dumps([{"op": "add", "path": "/status", "value": {"observedGeneration": 1}}])
+        kubectl("patch", name, "--subresource=status", "--type=json", "-p", patch)
+        assert cluster.api.get(kind, "check", "schema")["status"] == {"observedGeneration": 1}
+    finally:
+        kubectl("delete", name)

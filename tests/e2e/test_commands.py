@@ -242,7 +242,7 @@ def test_holds_by_hand_and_by_a_gate(lab, commval):
     gate = head | {"metadata": {"name": "gate"}, "spec": spec}
     age_nodes()
     lab.api.create(gate)
-    until(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
+    until(lambda: "conditions" in lab.api.get("CommValidationGate", "gate")["status"], "the gate")
     planned = lab.run("commval", "plan", "-", stdin=json.dumps(gate))
     assert (planned.returncode, "This is if all did" in planned.stdout) == (0, True)
     lab.nodes.reboot(first)

@@ -399,4 +399,4 @@ def test_turns_and_records_span_the_served_namespaces_and_no_other(cluster):
     assert [value for _, value in stage.series("commval_node_passed")] == [1, 1]
     records = "commval.dev/stores=record"
     until(lambda: not cluster.api.list("ConfigMap", "team-a", records), "the old record to go")
-    assert unserved.status == {}
+    assert unserved.status["note"].startswith("No operator has seen it")

@@ -97,7 +97,7 @@ class Stage:
         schedule = {"schedule": "@yearly", "template": {"spec": spec}, **fields}
         head = {"apiVersion": "commval.dev/v1alpha1", "kind": kind, "metadata": {"name": name}}
         api.create(head | {"spec": schedule})
-        until(lambda: api.get(kind, name).get("status"), "the schedule's first status")
+        until(lambda: "conditions" in api.get(kind, name)["status"], "the schedule's first status")
         long_ago = {"status": {"lastScheduleTime": "2020-01-01T00:00:00Z"}}
         api.patch(kind, name, long_ago, subresource="status")
         selector = f"commval.dev/schedule={name}"

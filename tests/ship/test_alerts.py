@@ -123,7 +123,7 @@ def test_the_alerts_on_gates_and_on_untested_nodes(lab):
     head = {"apiVersion": "commval.dev/v1alpha1", "kind": "CommValidationGate"}
     age_nodes()
     lab.api.create(head | {"metadata": {"name": "gate"}, "spec": spec})
-    wait_for(lambda: lab.api.get(head["kind"], "gate").get("status"), "the gate")
+    wait_for(lambda: "conditions" in lab.api.get(head["kind"], "gate")["status"], "the gate")
     for rack in ("off", "just-off"):
         lab.nodes.set_ready(racks.trays[rack][0], False)
     for rack in racks.trays.keys() - {"forgotten"}:

@@ -6,18 +6,31 @@ import pytest
 import yaml
 
 from commval.api.status import Phase
+from scripts import crds
 from tests.ship.chart import container, one, render
 
 CHECKS = Path(__file__).parents[2] / "examples/gitops/argocd-cm.yaml"
 
 
-def health(kind, status=None, **spec):
+def assessed(kind, status=None, **spec):
     from lupa.lua51 import LuaRuntime
 
     scripts, lua = yaml.safe_load(CHECKS.read_text())["data"], LuaRuntime()
     item = {"metadata": {"generation": 2}, "spec": spec, "status": status}
     lua.globals().obj = lua.table_from(item, recursive=True)
-    return lua.execute(scripts[f"resource.customizations.health.commval.dev_{kind}"]).status
+    return lua.execute(scripts[f"resource.customizations.health.commval.dev_{kind}"])
+
+
+def health(kind, status=None, **spec):
+    return assessed(kind, status, **spec).status
+
+
+@pytest.mark.parametrize("crd", [crds.validation_crd, crds.schedule_crd, crds.gate_crd])
+def test_what_no_operator_has_seen_is_progressing_and_says_why(crd):
+    spec = crd()["spec"]
+    default = spec["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["default"]
+    seen = assessed(spec["names"]["kind"], default)
+    assert (seen.status, "watchNamespaces" in seen.message) == ("Progressing", True)
 
 
 def test_only_a_validation_that_passed_is_healthy():

@@ -64,7 +64,7 @@ def test_an_upgrade_in_the_middle_of_a_run_loses_nothing(lab):
     lab.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
     lab.kubectl("wait", "--for=condition=Established", "crd/commvalidationgates.commval.dev")
     lab.kubectl("apply", "-f", "examples/gate.yaml")
-    wait_for(lambda: lab.api.get("CommValidationGate", "gate").get("status"), "the gate's status")
+    wait_for(lambda: "conditions" in lab.api.get("CommValidationGate", "gate")["status"], "a gate")
     lab.nodes.reboot("done-tray-1")
     wait_for(lambda: HOLD_KEY in taints_of(lab, "done-tray-1"), "the hold")
     trays = [tray for rack in racks.trays.values() for tray in rack]

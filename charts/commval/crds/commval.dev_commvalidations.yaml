@@ -44,6 +44,9 @@ spec:
       type: string
       jsonPath: .status.message
       priority: 1
+    - name: Note
+      type: string
+      jsonPath: .status.note
     schema:
       openAPIV3Schema:
         description: One run of checked GPU traffic across groups of nodes, and its verdict.
@@ -1384,4 +1387,11 @@ spec:
                 items:
                   type: string
                 type: array
+              note:
+                type: string
+                description: Only until an operator has seen the resource.
             type: object
+            default:
+              note: No operator has seen it. Is its namespace in the chart's watchNamespaces?
+              observedGeneration: 0
+              phase: Pending
