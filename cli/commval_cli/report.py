@@ -60,7 +60,7 @@ def report(
         with connection(kubeconfig, context) as client:
             operator = find_operator(client, namespace)
             validation = find_validation(client, operator.namespace, name.rsplit("/", 1)[-1])
-            if wait or patience:
+            if (wait or patience) and not operator.is_absent:
                 validation = watch(client, validation, patience)
             if bundle:
                 loaded = load_bundle(client, operator, validation, group or [], node or [])

@@ -24,7 +24,7 @@ def replay(bundle: Bundle) -> tuple[Report, list[str]]:
         groups, backend=old.backend, spec=old.spec, name=old.name, namespace=old.namespace
     )
     report.skipped, report.standing_failures = old.skipped, old.standing_failures
-    report.notes = [*changes, *old.notes]
+    report.schedulable, report.notes = old.schedulable, [*changes, *old.notes]
     if old.running:
         report.running, report.verdict = True, worst([report.verdict, Verdict.INCONCLUSIVE])
     return report, changes

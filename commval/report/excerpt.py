@@ -42,6 +42,11 @@ def excerpt(report: Report, groups: Collection[str], nodes: Collection[str]) -> 
             "groups": kept,
             "skipped": skipped,
             "standing_failures": standing,
+            "schedulable": [
+                each
+                for each in report.schedulable
+                if each.group in groups or not set(nodes).isdisjoint(each.nodes)
+            ],
             "spec": spec,
         }
     )

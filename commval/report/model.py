@@ -209,6 +209,17 @@ class EarlierFailure(Model):
     """The validation that found it."""
 
 
+class SchedulableNodes(Model):
+    """The nodes of one group whose failure still stands, and on which jobs can land."""
+
+    group: str
+    nodes: list[str]
+    command: str
+    """Keeps new jobs off them."""
+    read_at: datetime
+    """When this was so."""
+
+
 class Report(Model):
     schema_version: Literal[1] = 1
     commval_version: str = __version__
@@ -226,6 +237,8 @@ class Report(Model):
     """The groups that had too few idle nodes. The verdict says nothing about them."""
     standing_failures: list[EarlierFailure] = []
     """Those of the selected nodes that were not tested, as on record when the report was read."""
+    schedulable: list[SchedulableNodes] = []
+    """The nodes that this validation failed, and that no taint or cordon keeps jobs off."""
     notes: list[str] = []
     """What a reader should know about the whole, such as the coverage of an onlyIdle run."""
 

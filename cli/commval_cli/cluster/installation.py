@@ -48,6 +48,11 @@ class Operator:
         return tuple(dict.fromkeys([self.namespace, *served]))
 
     @property
+    def is_absent(self) -> bool:
+        """Whether the operators are known to serve only other namespaces."""
+        return self.settings is None and bool(self.others)
+
+    @property
     def defaults(self) -> Defaults | None:
         return self.settings.defaults if self.settings else None
 
@@ -75,7 +80,7 @@ def connection(kubeconfig: str | None, context: str | None) -> Iterator[Client]:
 def serving_operator(client: Client, namespace: str | None) -> Operator:
     """For a command that would wait for ever, or find no records, in another's namespace."""
     operator = find_operator(client, namespace)
-    if operator.settings is None and operator.others:
+    if operator.is_absent:
         raise InputError(
             f"no operator serves namespace {operator.namespace}; pass -n with one of "
             f"{some(operator.others)}"

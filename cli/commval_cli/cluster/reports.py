@@ -16,9 +16,10 @@ from commval.report.model import (
     Verdict,
     worst,
 )
-from commval.words import counted
+from commval.words import counted, some
 from commval_cli.cluster.installation import Operator, readable_records
-from commval_operator.kube.client import Client, Json
+from commval_cli.cluster.schedulable import add_schedulable
+from commval_operator.kube.client import Client, Json, tolerating
 from commval_operator.kube.kinds import CONFIG_MAPS, VALIDATIONS
 from commval_operator.kube.parsing import parse_validation
 from commval_operator.kube.storage import StoredGroup, StoredRoster, parse_config_map
@@ -40,6 +41,9 @@ def find_validation(client: Client, namespace: str, name: str) -> Validation:
     if scheduled:
         return max(scheduled, key=lambda validation: validation.meta.created_at)
     hint = did_you_mean(name, (other["metadata"]["name"] for other in others))
+    with tolerating(403):  # Where `kubectl apply` put it may not be where the operator looks.
+        if name and client.get(VALIDATIONS, own := client.default_namespace, name):
+            hint = f"; there is one in {own}, so pass -n {own}"
     raise InputError(f"no validation named {name} in namespace {namespace}{hint}")
 
 
@@ -68,21 +72,29 @@ def report_from(
                 results[name] = result
                 if result.verdict:
                     reports[name] = _stored_report(item, result)
-    report = _of_groups(validation, members, results, reports)
+    report = _of_groups(validation, operator, members, results, reports)
     left_out = {
         node: name
         for name in sorted(members.keys() & results.keys())
         for node in members[name]
         if node not in results[name].nodes
     }
-    if left_out:  # A fleet's records are large.
+    # Until a result is committed, nobody knows which of its nodes it takes out.
+    failed = [
+        (result, members.get(name, []))
+        for name, result in results.items()
+        if result.verdict is Verdict.FAILED and result.settled
+    ]
+    if left_out or failed:  # A fleet's records are large.
         health = FleetHealth(readable_records(client, operator), {}, operator.namespaces)
         report.standing_failures = list(_standing_failures(validation, left_out, health))
+        add_schedulable(report, client, operator, validation.meta, failed, health)
     return report
 
 
 def _of_groups(
     validation: Validation,
+    operator: Operator,
     members: Mapping[str, list[str]],
     results: Mapping[str, Result],
     reports: dict[str, GroupReport],
@@ -91,7 +103,7 @@ def _of_groups(
     running = None if status.phase.is_final else True
 
     def absent(name: str, nodes: list[str], group: str | None) -> GroupReport:
-        report = untested_group(name, backend, nodes, _why_absent(validation, group))
+        report = untested_group(name, backend, nodes, _why_absent(validation, operator, group))
         return report.model_copy(update={"running": running})
 
     for name in members.keys() - results.keys():
@@ -112,11 +124,13 @@ def _of_groups(
     ]
     if running:
         report.running, report.verdict = True, worst([report.verdict, Verdict.INCONCLUSIVE])
-        report.notes.append("The validation has not ended. --wait waits for it.")
-    if validation.spec.target.only_idle and (coverage := status.coverage):
+        if not operator.is_absent:
+            report.notes.append("The validation has not ended. --wait waits for it.")
+    if validation.spec.target.only_idle and (coverage := status.coverage) and coverage.busy_nodes:
+        were = "was" if coverage.busy_nodes == 1 else "were"
         report.notes.append(
             f"Only idle nodes were tested: {coverage.tested_nodes} of {coverage.selected_nodes}. "
-            f"The verdict says nothing about the {coverage.busy_nodes} that were in use."
+            f"The verdict says nothing about the {coverage.busy_nodes} that {were} in use."
         )
     return report
 
@@ -160,13 +174,19 @@ def node_notes(result: Result) -> list[str]:
     return [f"{note}." for note in result.node_actions]
 
 
-def _why_absent(validation: Validation, group: str | None) -> list[Finding]:
+def _why_absent(validation: Validation, operator: Operator, group: str | None) -> list[Finding]:
     status = validation.status
     if known := [finding for finding in status.findings if finding.group == group]:
         return [
             Finding(**finding.model_dump(by_alias=False, exclude={"group"})) for finding in known
         ]
-    if not status.phase.is_final:
+    if not status.phase.is_final and operator.is_absent:
+        message = f"No operator serves namespace {operator.namespace}, so it will not run."
+        next_step = (
+            f"Apply it in {some(operator.others, last=' or ')}, or add {operator.namespace} to the "
+            "chart's watchNamespaces."
+        )
+    elif not status.phase.is_final:
         entry = next((each for each in status.groups if each.name == group), None)
         state = f"{entry.phase}: {entry.message}" if entry and entry.message else status.message
         message = f"It has not ended. {state or 'The operator has not picked it up.'}"

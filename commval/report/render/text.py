@@ -91,6 +91,10 @@ def _opening(page: _Page, report: Report) -> None:
         where = f" in {part.group.name}" if not lone else ""
         page.say(f"{part.node}{where}: {part.reason}", lead=f"{part.action} ", style=_BOLD)
     _left_out(page, parts, "node")
+    for failed in report.schedulable[:_MOST_PARTS]:
+        page.say(wording.still_schedulable(failed), style=_STYLES[Verdict.FAILED])
+        page.verbatim(failed.command, 2)
+    _left_out(page, report.schedulable, "schedulable group")
     page.say(suspects.no_part_named(report) or "")
     for failure in report.standing_failures[:_MOST_PARTS]:
         page.say(wording.standing_failure(failure), style=_STYLES[Verdict.FAILED])

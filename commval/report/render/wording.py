@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from commval.api.model import Backend
+from commval.hosts import fold_hosts
 from commval.report.model import (
     EarlierFailure,
     Finding,
     GroupReport,
     Measurement,
     Report,
+    SchedulableNodes,
     Suspect,
     Verdict,
     WorkloadReport,
@@ -88,6 +90,14 @@ def standing_failure(failure: EarlierFailure) -> str:
     return (
         f"{part} in {failure.group} was not tested, and "
         f"still has the {failure.kind} that {failure.validation} found{when}."
+    )
+
+
+def still_schedulable(failed: SchedulableNodes) -> str:
+    """The sentence that goes before the command."""
+    return (
+        f"Jobs can still land on {fold_hosts(failed.nodes)}, which failed "
+        f"(as of {in_utc(failed.read_at):%Y-%m-%d %H:%M} UTC). To keep them off:"
     )
 
 
