@@ -94,7 +94,7 @@ def test_a_schedule_tests_the_idle_trays_and_then_writes_nothing(lab, run):
         return lab.api.get(KIND, name).get("status", {})
 
     for name in ("nightly", "forgetful") if run == "missed" else ():
-        until(lambda name=name: status(name), "the schedule's first status")
+        until(lambda name=name: "conditions" in status(name), "the schedule's first status")
         last_week = {"lastScheduleTime": (due - timedelta(days=7)).strftime("%Y-%m-%dT%H:%M:00Z")}
         lab.api.patch(KIND, name, {"status": last_week}, subresource="status")
     until(lambda: status("nightly").get("lastVerdict"), "the schedule's first run")
@@ -154,7 +154,7 @@ def test_runs_never_overlap_and_one_past_its_deadline_is_skipped(lab):
     for name, deadline in (("hourly", "50m"), ("late", "1m")):
         schedule = f"{first.minute} * * * *"
         add_schedule(lab, name, schedule=schedule, startingDeadline=deadline, template=template)
-        until(lambda name=name: status(name), "the schedule's first status")
+        until(lambda name=name: "conditions" in status(name), "the schedule's first status")
         before = {"lastScheduleTime": f"{first - timedelta(hours=1):%Y-%m-%dT%H:%M:%SZ}"}
         lab.api.patch(KIND, name, {"status": before}, subresource="status")
     running = started(first).running()
