@@ -19,9 +19,7 @@ from commval_operator.model.taints import QUARANTINE_TAINT
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 from commval_operator.policy.health.marks import lasting_hold
 
-_UNSEEN = (
-    "You may not read nodes, so a failed node that somebody has cordoned is called schedulable."
-)
+_UNSEEN = "You may not read nodes, so those said to take jobs may have been cordoned or deleted."
 
 
 def add_schedulable(
