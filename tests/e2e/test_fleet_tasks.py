@@ -400,3 +400,6 @@ def test_turns_and_records_span_the_served_namespaces_and_no_other(cluster):
     records = "commval.dev/stores=record"
     until(lambda: not cluster.api.list("ConfigMap", "team-a", records), "the old record to go")
     assert unserved.status["note"].startswith("No operator has seen it")
+    assert "note" not in night.status
+    said = cluster.run("commval", "report", "unserved", "-n", unserved.namespace, "--wait")
+    assert (said.returncode, "No operator serves namespace" in said.stdout) == (3, True)

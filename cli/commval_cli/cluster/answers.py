@@ -16,3 +16,5 @@ class Answer:
     health: Health
     message: str
     remedy: str | None = None
+    values: str | None = None
+    """Helm values that carry the remedy out, as YAML."""

@@ -1,32 +1,29 @@
 """Checks a cluster's prerequisites, and says how to mend each. It changes nothing."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 
-from commval.api.kubernetes import Toleration
 from commval.api.spec import ValidationSpec
 from commval.hosts import fold_hosts
 from commval.words import counted, some
 from commval_cli.cluster.answers import Answer, Health
+from commval_cli.cluster.daemons import describes, full_name
+from commval_cli.cluster.driver_upgrades import upgrade_policy, upgrade_state
 from commval_cli.cluster.installation import Installation, find_installations
 from commval_cli.cluster.pools import network, pool_taints
+from commval_cli.cluster.tolerations import Tolerations
 from commval_operator.kube import kinds
 from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.fleet import read_all_nodes
 from commval_operator.kube.permissions import Permission, needed_permissions
 from commval_operator.model import names
 from commval_operator.model.snapshot import Node
-from commval_operator.model.taints import HOLD_TAINT, QUARANTINE_TAINT, Taint, is_tolerated
 from commval_operator.policy.placement.labels import SET_UP_CLIQUES, SET_UP_PRODUCTS, CliqueLabels
 from commval_operator.policy.racks import bucketed, full_size, in_order, is_tray
 
 _INSTALL_MPI = "Install Kubeflow's mpi-operator, 0.8 or later."
 _INSTALL_DRIVER = "Install NVIDIA's DRA driver for GPUs, with ComputeDomains on."
-_NVIDIAS = "nvidia|nvcr|gpu-feature-discovery|dcgm"
-_NODE_SET_UP = "node-feature-discovery|nfd-worker|mofed|rdma|sriov|multus|efa-"
-_MOST_NAMED = 20
 
 
 def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
@@ -47,6 +44,8 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
         "network": doctor.network,
         "quarantine taint": doctor.quarantine_taint,
         "hold taint": doctor.hold_taint,
+        "upgrade policy": partial(upgrade_policy, client),
+        "upgrade state": doctor.upgrade_state,
     }
     for name, check in checks.items():
         try:
@@ -55,15 +54,6 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
             if error.code in (0, 401):
                 raise
             yield name, Answer(Health.UNKNOWN, str(error), "Ask a cluster admin to run this.")
-
-
-def _describes(workload: Json, pattern: str) -> bool:
-    images = [container["image"] for container in _pod_of(workload)["containers"]]
-    return bool(re.search(pattern, " ".join([workload["metadata"]["name"], *images])))
-
-
-def _full_name(item: Json) -> str:
-    return f"{item['metadata']['namespace']}/{item['metadata']['name']}"
 
 
 class _Doctor:
@@ -88,12 +78,9 @@ class _Doctor:
         return list(self._client.items(kinds.DEPLOYMENTS))
 
     @cached_property
-    def _daemons(self) -> list[Json]:
-        return list(self._client.items(kinds.DAEMON_SETS))
-
-    @property
-    def _acts_on_nodes(self) -> bool:
-        return any(each.settings.node_actions for each in self._serving)
+    def _tolerations(self) -> Tolerations:
+        settings = self._serving[0].settings if self._serving else None
+        return Tolerations(list(self._client.items(kinds.DAEMON_SETS)), self._nodes, settings)
 
     def own_crds(self) -> Answer:
         if absent := [k.name for k in (kinds.VALIDATIONS, kinds.SCHEDULES) if not self._serves(k)]:
@@ -185,15 +172,15 @@ class _Doctor:
         return self._controller("dra-driver|compute-domain-controller", _INSTALL_DRIVER)
 
     def _controller(self, pattern: str, install: str) -> Answer:
-        found = [each for each in self._deployments if _describes(each, pattern)]
+        found = [each for each in self._deployments if describes(each, pattern)]
         if not found:
             # It may be managed from outside the cluster.
             return Answer(Health.WARNING, "no Deployment of it was found", install)
         if ready := [each for each in found if each.get("status", {}).get("availableReplicas")]:
-            return Answer(Health.OK, f"{_full_name(ready[0])} is ready")
+            return Answer(Health.OK, f"{full_name(ready[0])} is ready")
         return Answer(
             Health.FAILED,
-            f"{_full_name(found[0])} has no ready pod",
+            f"{full_name(found[0])} has no ready pod",
             "See the Deployment's events and its log.",
         )
 
@@ -262,63 +249,13 @@ class _Doctor:
         return network(self._client, self._namespace, self._nodes, self._default_spec)
 
     def quarantine_taint(self) -> Answer:
-        nvidias = [each for each in self._daemons if _describes(each, _NVIDIAS)]
-        if not nvidias:
-            return Answer(Health.UNKNOWN, "none of NVIDIA's DaemonSets was found")
-        if not (shut_out := _shut_out(nvidias, QUARANTINE_TAINT)):
-            return Answer(Health.OK, f"tolerated by {counted(len(nvidias), 'NVIDIA DaemonSet')}")
-        return Answer(
-            Health.FAILED if self._acts_on_nodes else Health.WARNING,
-            f"{shut_out} would not come back on a tray that onFailure has tainted",
-            f"Give them the toleration {{key: {names.QUARANTINE_KEY}, operator: Exists}}, "
-            "or use Cordon.",
-        )
+        return self._tolerations.quarantine()
 
     def hold_taint(self) -> Answer:
-        """A node that joins is held before its DaemonSets start, and cannot pass without them."""
-        nvidias = [each for each in self._daemons if _describes(each, _NVIDIAS)]
-        others = [
-            each
-            for each in self._daemons
-            if each not in nvidias and _sets_nodes_up(each) and _runs_on_any(each, self._nodes)
-        ]
-        if not (shut_out := _shut_out(nvidias + others, HOLD_TAINT)):
-            if not nvidias:
-                return Answer(Health.UNKNOWN, "none of NVIDIA's DaemonSets was found")
-            return Answer(Health.OK, f"tolerated by {counted(len(nvidias + others), 'DaemonSet')}")
-        # That a node needs one of the others is a guess.
-        is_certain = _shut_out(nvidias, HOLD_TAINT) and self._holds_nodes()
-        return Answer(
-            Health.FAILED if is_certain else Health.WARNING,
-            f"{shut_out} would not start on a node that a gate holds, so it might never pass",
-            f"Give them the toleration {{key: {names.HOLD_KEY}, operator: Exists}}.",
-        )
+        return self._tolerations.hold(self._has_gate)
 
-    def _holds_nodes(self) -> bool:
-        gates = self._client.items(kinds.GATES, self._namespace)
-        return self._acts_on_nodes and self._serves(kinds.GATES) and any(gates)
+    def _has_gate(self) -> bool:
+        return self._serves(kinds.GATES) and any(self._client.items(kinds.GATES, self._namespace))
 
-
-def _sets_nodes_up(daemon: Json) -> bool:
-    """Network and storage plugins and kube-proxy have this priority, whatever their names."""
-    critical = _pod_of(daemon).get("priorityClassName") == "system-node-critical"
-    return critical or _describes(daemon, _NODE_SET_UP)
-
-
-def _runs_on_any(daemon: Json, nodes: list[Node]) -> bool:
-    wanted = _pod_of(daemon).get("nodeSelector", {}).items()
-    has_pods = daemon.get("status", {}).get("desiredNumberScheduled", 1)
-    return bool(has_pods) and any(wanted <= node.labels.items() for node in nodes)
-
-
-def _shut_out(daemons: list[Json], taint: Taint) -> str:
-    def tolerates(daemon: Json) -> bool:
-        given = _pod_of(daemon).get("tolerations", [])
-        return is_tolerated(taint, (Toleration.model_validate(t, extra="ignore") for t in given))
-
-    return some([_full_name(each) for each in daemons if not tolerates(each)], _MOST_NAMED)
-
-
-def _pod_of(workload: Json) -> Json:
-    pod: Json = workload["spec"]["template"]["spec"]
-    return pod
+    def upgrade_state(self) -> Answer:
+        return upgrade_state(self._nodes)
