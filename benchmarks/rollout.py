@@ -75,7 +75,7 @@ def set_up(rig: Rig, stage: Stage, racks: int, seed: int) -> UpgradeController:
     gate = yaml.safe_load(GATE.read_text())
     gate["spec"]["batchWindow"] = f"{sim.seconds(sim.BATCH_WINDOW):g}s"
     name = rig.api.create(gate)["metadata"]["name"]
-    wait_for(lambda: rig.api.get(gate["kind"], name).get("status"), "the gate", 30)
+    wait_for(lambda: "conditions" in rig.api.get(gate["kind"], name)["status"], "the gate", 30)
     stage.spawn(tenants.run)
 
     def running() -> int:

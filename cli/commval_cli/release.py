@@ -15,7 +15,7 @@ from commval_cli.cluster.nodes import chosen_nodes, grouped
 from commval_operator.model.failure import Mark
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.health.fleet import FleetHealth
-from commval_operator.policy.health.marks import gates_hold
+from commval_operator.policy.health.marks import gates_hold, racks_hold
 from commval_operator.policy.racks import bucketed
 
 
@@ -70,4 +70,6 @@ def _why_still_out(health: FleetHealth, node: Node) -> str | None:
         return "for a failure that stands"
     if entry.unreadable is not None:
         return "as its record cannot be read" if node.is_held else None
+    if racks_hold(node.name, health):
+        return "for its rack's failure"
     return "until it passes its gate" if gates_hold(node.name, health) else None

@@ -123,7 +123,7 @@ def _why_out(health: FleetHealth, name: str) -> str:
     status = node_status(health, name)
     if worst := max(status.failures, key=lambda each: each.repeated, default=None):
         return f"its {worst.kind} stands until {worst.until}"
-    if status.gates or status.held or status.quarantined:
+    if needs_of(health, name) or status.held or status.quarantined:
         return f"it {status.reason}. {status.advice.rstrip('.')}"
     return ""
 

@@ -19,7 +19,12 @@ from commval_operator.model.holds import Hold
 from commval_operator.model.records import NodeRecord
 from commval_operator.policy.health import entries
 from commval_operator.policy.health.fleet import FleetHealth
-from commval_operator.policy.health.marks import gates_hold, lasting_hold, with_quarantine
+from commval_operator.policy.health.marks import (
+    gates_hold,
+    lasting_hold,
+    racks_hold,
+    with_quarantine,
+)
 
 _WHO_AM_I = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 _MAY_I = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
@@ -65,12 +70,12 @@ class ByHand:
         return gone
 
     def lift_holds(self, nodes: Iterable[str], *, every: bool) -> list[str]:
-        """Returns those that had one. Unless `every`, a gate's stays under a person's."""
+        """Returns those that had one. Unless `every`, the operator's stay under a person's."""
         # A record that cannot be read may have a failure that the hold keeps out.
         nodes = [name for name in nodes if self.health.entry(name).unreadable is None]
         held = [name for name in nodes if self._is_held(name)]
         # Those that the cap kept out would take the places that come free.
-        next_up = [name for name in nodes if name not in held and gates_hold(name, self.health)]
+        next_up = [name for name in nodes if name not in held and self._operators(name)]
         marked = [name for name in held if name in self.health.nodes]
         settings, before = self._operator.settings, self.health.nodes
         every |= bool(settings and not settings.node_actions)  # Nothing else would lift it.
@@ -78,6 +83,10 @@ class ByHand:
         return [
             n for n in held if not (n in before and (hold := before[n].hold) and hold.for_failure)
         ]
+
+    def _operators(self, name: str) -> list[Hold]:
+        """The holds that a gate or its rack's failure asks for."""
+        return list(filter(None, [gates_hold(name, self.health), racks_hold(name, self.health)]))
 
     def _is_held(self, name: str) -> bool:
         node = self.health.nodes.get(name)
@@ -101,7 +110,7 @@ class ByHand:
 
     def _lifted(self, name: str, *, every: bool = True) -> NodeRecord:
         node, entry = self.health.nodes.get(name), self.health.entry(name)
-        holds = filter(None, [node.hold if node else None, gates_hold(name, self.health)])
+        holds = filter(None, [node.hold if node else None, *self._operators(name)])
         chosen = [each for each in holds if every or each.is_by_hand or not entry.hold]
         event = HistoryEvent(
             at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by
@@ -144,7 +153,7 @@ class ByHand:
     def _mark(self, item: Json) -> str:
         node = parse_node(item)
         entry = self.health.entry(node.name)
-        hold = lasting_hold(entry) or gates_hold(node.name, self.health)
+        hold = lasting_hold(entry) or next(iter(self._operators(node.name)), None)
         quarantine = with_quarantine(node, entry, self._operator.namespaces).quarantine
         patch = marks_patch(
             item, MarkNode(quarantine, hold, hold is not None), self._operator.settings

@@ -83,15 +83,42 @@ def test_one_run_clears_a_failure_that_names_no_tray():
     assert said.endswith("\na-[1-6] are released.\n")
 
 
-def test_the_trays_that_a_rack_s_failure_did_not_test_need_no_run():
+@pytest.mark.parametrize("gated", [False, True])
+def test_the_trays_that_a_rack_s_failure_did_not_test_need_no_run(gated):
     site = rack_with_a_dead_switch(*A[:4], **TAINT)
+    if gated:
+        site.gate(batchWindow="1h")
+    assert site.out == A
     code, _, runs = retest(site)
     assert (code, runs, site.out) == (0, [A[:4]], [])
+
+
+def test_a_failed_rack_s_holds_are_lifted_one_at_a_time():
+    site = rack_with_a_dead_switch(*A[:4], **TAINT)
+    site.commval("hold", "a-5", *WHY)
+    said = site.commval("release", "--hold", "--rack", "a.1", *WHY)[1]
+    assert said.splitlines() == [
+        "Lifted 2 holds: a-5, a-6.",
+        "Still out, for a failure that stands: a-[1-4].",
+        "Still out, for its rack's failure: a-5.",
+    ]
+    assert site.out == A[:5]
+    site.wait(2)
+    assert site.out == A[:5]
+    site.commval("release", "--rack", "a.1", *WHY)
+    site.wait(2)
+    assert site.out == []
 
 
 def test_a_busy_tray_does_not_keep_the_idle_ones_waiting():
     site = rack_with_a_dead_switch()
     site.occupy("a-1")
+
+    def end_the_job(_):
+        if site.api.get("pods", "job-a-1", "team"):
+            site.api.delete("pods", "job-a-1", "team")
+
+    site.edit_evidence = end_the_job
     code, _, runs = retest(site)
     assert (code, runs) == (0, [A[1:], ["a-1"]])
 
@@ -123,6 +150,13 @@ def test_a_tray_that_is_down_keeps_only_itself_out():
     code, said, runs = retest(site)
     assert (code, runs) == (1, [A[1:]])
     assert "\na-[2-6] are released.\na-1 cannot be retested now." in said
+
+
+def test_untested_trays_run_where_a_tray_that_is_down_keeps_the_rack_s_failure():
+    site = rack_with_a_dead_switch(*A[:4], **TAINT)
+    site.edit("a-1", conditions=[{"type": "Ready", "status": "False"}])
+    code, _, runs = retest(site)
+    assert (code, runs, site.out) == (1, [A[1:4], A[4:]], ["a-1"])
 
 
 def test_a_rack_that_still_fails_is_told_in_one_line():

@@ -8,6 +8,7 @@ import pytest
 from commval.errors import InputError
 from commval_cli.cluster.reports import find_validation
 from commval_operator.kube.client import ApiError
+from commval_operator.model import names
 from lab.simulated_rack import DeadLinks
 from tests.cli.cluster.test_doctor import workload
 from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed
@@ -41,10 +42,10 @@ def install(site, *flags):
     site.api.create("deployments", deployment)
 
 
-def failed_rack(*tested):
+def failed_rack(*tested, **spec):
     site = Site([*TRAYS, "a-4", "b-1", "b-2"])
     site.faults = {gpu: DeadLinks for name in [*TRAYS, "a-4"] for gpu in site.gpus[name]}
-    assert site.validate(*tested, **NIGHT)["phase"] == "Failed"
+    assert site.validate(*tested, **NIGHT, **spec)["phase"] == "Failed"
     return site
 
 
@@ -73,6 +74,13 @@ def test_the_command_keeps_a_failed_rack_out(tested, nodes, named):
     assert "Jobs can still land on a-[1-" in header
     assert site.commval(*shlex.split(command)[1:])[0] == 0
     assert (site.out, schedulable(site)) == (nodes, [])
+
+
+def test_a_rack_is_not_named_while_its_hold_is_on_the_way():
+    site = failed_rack(*TRAYS, **TAINT)
+    site.stop_operator()
+    site.untaint("a-1", names.HOLD_KEY)
+    assert ("a-1" in site.out, schedulable(site)) == (False, [])
 
 
 def test_another_rack_s_ticket_does_not_say_it():

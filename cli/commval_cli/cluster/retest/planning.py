@@ -23,6 +23,7 @@ from commval_operator.model.requirement import Requirement, RunCoverage
 from commval_operator.model.snapshot import ClusterCapabilities, Fleet, Gate, Node
 from commval_operator.model.stored import RosterGroup
 from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.marks import racks_hold
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.placement.labels import MEND_PARTITIONS
 from commval_operator.policy.placement.node_selection import select_nodes
@@ -46,8 +47,11 @@ def needs_of(health: FleetHealth, node: str) -> list[Need]:
     for each in sorted(health.failures_of(node), key=lambda each: each.blames_a_part):
         key = f"{each.namespace}/{each.validation} {each.requirement.reach}"
         alike.setdefault(key, []).append(each)
-    gates = (wait.gate for wait in health.of(node).waits)
-    return [*(Need(*item) for item in alike.items()), *(Need(g.key, gate=g) for g in gates)]
+    # A wait for its rack's failure ends with that failure, though the gate may have yet to note it.
+    gates = (w.gate for w in health.of(node).waits if w.pending.holds or node in health.suspects)
+    needs = [*(Need(*item) for item in alike.items()), *(Need(g.key, gate=g) for g in gates)]
+    # Where another tray keeps the rack's failure standing, only a pass of its own lets it go.
+    return needs or [Need("its rack's failure")] * bool(racks_hold(node, health))
 
 
 def plan_retest(
