@@ -58,7 +58,7 @@ class WatchedSite(Site):
         with ExitStack() as stack:
             for target, new in {
                 "commval_cli.cluster.by_hand.datetime": clock,
-                "commval_cli.cluster.retest.planning.datetime": clock,
+                "commval_cli.cluster.retest.rounds.datetime": clock,
                 "commval_cli.cluster.waiting.time": timer,
             }.items():
                 stack.enter_context(patch(target, new))
