@@ -21,6 +21,7 @@ from commval.judge.checks.speed import check_speed
 from commval.judge.checks.throttling import check_throttling
 from commval.judge.checks.transport import check_transport
 from commval.judge.checks.trends import check_trends
+from commval.judge.checks.versions import check_versions
 from commval.judge.checks.xids import check_xids
 from commval.judge.model.fact import CaseKey, Fact
 from commval.judge.model.observation import Compared, Measured, Note, Observation, Untested
@@ -30,7 +31,8 @@ from commval.report.model import Measurement
 CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
     check_conditions, check_corruption, check_coverage, check_fabric, check_faults, check_heat,
     check_host_links, check_link_errors, check_links, check_network, check_recovery,
-    check_slow_parts, check_speed, check_throttling, check_transport, check_trends, check_xids,
+    check_slow_parts, check_speed, check_throttling, check_transport, check_trends,
+    check_versions, check_xids,
 ]  # fmt: skip
 _OTHER_GPUS = "the other GPUs in the group"
 

@@ -28,6 +28,7 @@ from commval.report.model import (
     WorkloadReport,
     worst,
 )
+from commval.report.versions import driver_notes
 
 
 def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] = ()) -> GroupReport:
@@ -74,6 +75,7 @@ def build_report(
         drill=any(group.drill for group in reports),
         spec=None if spec is None else _without_env_values(spec),
         groups=reports,
+        notes=driver_notes(reports),
     )
 
 

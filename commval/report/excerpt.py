@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from commval.errors import InputError
 from commval.loading.problems import did_you_mean
 from commval.report.model import Finding, GroupReport, Report, Verdict, worst
+from commval.report.versions import driver_notes
 
 _NAMES_OTHERS = ("nodeNames", "groups", "nodeSelector")
 
@@ -36,6 +37,8 @@ def excerpt(report: Report, groups: Collection[str], nodes: Collection[str]) -> 
         for failure in report.standing_failures
         if failure.group in groups or failure.node in nodes
     ]
+    of_the_fleet = driver_notes(report.groups)
+    notes = [note for note in report.notes if note not in of_the_fleet]
     return report.model_copy(
         update={
             "verdict": worst(verdicts),
@@ -48,6 +51,7 @@ def excerpt(report: Report, groups: Collection[str], nodes: Collection[str]) -> 
                 if each.group in groups or not set(nodes).isdisjoint(each.nodes)
             ],
             "spec": spec,
+            "notes": driver_notes(kept) + notes,
         }
     )
 
