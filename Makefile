@@ -78,6 +78,7 @@ bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.cli_startup
 	$(BIN)/python -m benchmarks.localisation
 	$(BIN)/python -m benchmarks.network
+	$(BIN)/python -m benchmarks.diff_noise
 	$(BIN)/python -m benchmarks.importers
 	$(LOOPBACK) $(BIN)/python -m benchmarks.quick_overhead
 

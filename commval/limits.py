@@ -13,6 +13,8 @@ RANKS_PER_GROUP = 4096
 GROUPS = 5000
 GROUPS_IN_STATUS = 200
 ANALYZE_FILE_BYTES = 256 * MIB
+# A rack's report takes 1.2 to 1.8 MB.
+REPORT_FILE_BYTES = 1024 * MIB
 BUNDLE_BYTES = 256 * MIB
 # One for each group, and as many again for what a file manager adds in packing it anew.
 BUNDLE_MEMBERS = 2 * GROUPS + 100

@@ -20,6 +20,7 @@ COMMANDS = {
     "status": "Show which racks and trays are fit.",
     "start": "Validate racks, nodes or a job's nodes now.",
     "report": "Show a validation's result.",
+    "diff": "Compare two runs, such as before and after an upgrade.",
     "retest": "Rerun what a node failed, with idle peers.",
     "release": "Waive nodes' failures, or lift their holds.",
     "hold": "Keep new jobs off nodes.",

@@ -66,3 +66,11 @@ def seconds(flag: str, duration: str | None) -> int | None:
         return None if duration is None else parse_duration(duration)
     except ValueError as error:
         raise InputError(f"{flag}: {error}") from None
+
+
+def names_a_file(name: str) -> bool:
+    """Whether the argument is a path, and not the name of a validation or a schedule."""
+    # kubectl prints and takes names in these forms.
+    if name.startswith(("cv/", "commvalidation/", "commvalidation.commval.dev/")):
+        return Path(name).is_file()
+    return name == "-" or "/" in name or name.endswith(".json") or Path(name).is_file()

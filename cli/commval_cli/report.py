@@ -12,7 +12,7 @@ from commval.report.excerpt import excerpt
 from commval.report.file import read_report
 from commval_cli import options
 from commval_cli.bundles import finish_with_bundle
-from commval_cli.options import OutputFormat, seconds
+from commval_cli.options import OutputFormat, names_a_file, seconds
 from commval_cli.output import finish
 
 
@@ -40,7 +40,7 @@ def report(
 ) -> None:
     """Show a validation's result."""
     patience = seconds("--timeout", timeout)
-    if _names_a_file(name):
+    if names_a_file(name):
         if is_archive(Path(name)):
             raise InputError(f"{name}: an archive is no report; `commval analyze` reads a bundle")
         if bundle:
@@ -67,10 +67,3 @@ def report(
                 finish_with_bundle(loaded, bundle, output)
             whole = load_report(client, operator, validation)
     finish(excerpt(whole, group or [], node or []) if group or node else whole, output)
-
-
-def _names_a_file(name: str) -> bool:
-    # kubectl prints and takes names in these forms.
-    if name.startswith(("cv/", "commvalidation/", "commvalidation.commval.dev/")):
-        return Path(name).is_file()
-    return name == "-" or "/" in name or name.endswith(".json") or Path(name).is_file()

@@ -13,7 +13,7 @@ _SCHEMA_VERSION = Report.model_fields["schema_version"].default
 
 
 def read_report(path: Path) -> Report:
-    raw = read_bytes(path, limits.ANALYZE_FILE_BYTES)
+    raw = read_bytes(path, limits.REPORT_FILE_BYTES)
     if not raw.strip():
         raise InputError(f"{path}: the file is empty; did the command that wrote it fail?")
     try:
