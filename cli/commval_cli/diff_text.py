@@ -80,7 +80,7 @@ def _setup(diff: Diff) -> list[str]:
     lines = [f"{e.what}: {e.before} -> {e.after}, in {fold_hosts(e.racks, 3)}" for e in diff.setup]
     if renamed := [f"{e.name_before} -> {e.name}" for e in diff.racks if e.name_before]:
         lines.insert(0, f"Names: {some(renamed, 3)}")
-    return _wrapped(lines) or ["No version, NCCL setting or GPU."] * bool(diff.cases)
+    return _wrapped(lines) or ["Nothing that the reports show."] * bool(diff.cases)
 
 
 def _findings(diff: Diff) -> list[str]:

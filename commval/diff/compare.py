@@ -83,7 +83,8 @@ def _parts(finding: Finding) -> list[tuple[str, str | None]]:
 def _obstacle(before: Rack, after: Rack) -> str | None:
     """Why the two runs' speeds cannot be compared."""
     if not before.shape or not after.shape:
-        return f"not tested in {'the run before' if after.shape else 'the run after'}"
+        side = "before" if after.shape else "after" if before.shape else "before or after"
+        return f"not tested in the run {side}"
     if before.mode != after.mode:
         return f"{before.mode} before, and {after.mode} after"
     if after.mode != REAL:

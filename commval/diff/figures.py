@@ -144,7 +144,8 @@ def _kind(group: GroupReport, workload: WorkloadReport, shown: Measurement) -> K
         return Kind.HOST
     if not group.one_clique:
         return Kind.NETWORK
-    if shown.size_bytes < LARGE_BYTES or shown.collective is Collective.ALLTOALL:
+    # The narrow spreads are published for 512 MiB and up, which may be rounded down to the ranks.
+    if shown.size_bytes <= LARGE_BYTES or shown.collective is Collective.ALLTOALL:
         return Kind.MEDIUM
     if traits.pairwise or shown.matrix:
         return Kind.PAIR

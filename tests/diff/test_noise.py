@@ -7,9 +7,9 @@ import pytest
 from benchmarks.diff_noise import LOSSES, outcomes
 
 
-@pytest.mark.parametrize(("racks", "trials"), [(1, 150), (2, 100), (30, 10)])
+@pytest.mark.parametrize(("racks", "trials"), [(1, 60), (4, 15), (30, 3)])
 def test_healthy_runs_do_not_differ(racks, trials):
-    assert set(outcomes(racks, trials, "quick")) == {"unchanged"}
+    assert set(outcomes(racks, trials, "standard")) == {"unchanged"}
 
 
 def test_a_fleet_that_is_noisier_than_published_widens_its_own_limits():
