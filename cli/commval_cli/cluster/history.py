@@ -88,7 +88,7 @@ class Histories:
 
     def of_repeats(self) -> History:
         """The GPUs that have failed more than once, the worst first."""
-        failed = {part_id: stays[-1][1].failed_at for part_id, stays in self._stays.items()}
+        failed = {part_id: self._failed_at(part_id) for part_id in self._stays}
         repeats = (part_id for part_id, times in failed.items() if len(times) > 1)
         return self._history(sorted(repeats, key=lambda part_id: -len(failed[part_id])))
 
@@ -114,6 +114,9 @@ class Histories:
             incomplete=[n for n in nodes if since > NEVER and has_forgotten(entries[n], since)],
         )
 
+    def _failed_at(self, part_id: str) -> list[datetime]:
+        return [at for at in self._stays[part_id][-1][1].failed_at if at >= self._since]
+
     def _gpu(self, part_id: str) -> GpuHistory:
         stays = self._stays[part_id]
         readings = (
@@ -133,7 +136,7 @@ class Histories:
                 )
                 for node, part in stays
             ],
-            failed_at=stays[-1][1].failed_at,
+            failed_at=self._failed_at(part_id),
             readings=sorted(readings, key=lambda each: each.day),
         )
 

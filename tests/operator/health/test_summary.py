@@ -110,6 +110,8 @@ def test_a_pulled_tray_is_neither_open_nor_repaired_and_stays_in_its_racks_past(
     site.wait(DAY)
     assert outcomes(site.summary("--rack", "a.1")["failures"]) == {"departed": 1}
     assert site.summary("--since", "1h")["byKind"] == {}
+    shown = (site.rows("history", "--rack=a.1", "--since", s, under="PLACE") for s in ("2d", "1h"))
+    assert [[row[0] for row in rows] for rows in shown] == [["a-1 GPU 0"], []]
 
 
 @pytest.mark.parametrize(
