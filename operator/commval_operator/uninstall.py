@@ -1,19 +1,25 @@
-"""Run before the chart is removed. Results stay, and runs, finalizers and conditions go."""
+"""Run before the chart is removed. Results stay.
+
+Runs, finalizers, conditions and reservations go.
+"""
 
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from commval_operator.controller.loop import Controller
 from commval_operator.handlers import start_watching
 from commval_operator.kube.client import ApiError, Client, tolerating
 from commval_operator.kube.kinds import DEPLOYMENTS, NODES, PODS, VALIDATIONS
-from commval_operator.kube.marks import remove_condition
+from commval_operator.kube.marks import mark_node, remove_condition
 from commval_operator.kube.parsing import parse_meta, parse_node
 from commval_operator.kube.storage import set_finalizer
 from commval_operator.model import names
+from commval_operator.model.actions import MarkNode
 from commval_operator.model.snapshot import Meta, Snapshot
+from commval_operator.model.taints import reservation_by
 from commval_operator.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -34,6 +40,8 @@ def uninstall(client: Client, settings: Settings, namespace: str, deployment: st
         controller.run(until=lambda snapshot: _is_drained(snapshot) or time.monotonic() > deadline)
     if not _keep_trying(lambda: remove_conditions(client, settings), 0):
         _log.warning("some nodes keep a condition that nothing will update")
+    if not _keep_trying(lambda: remove_reservations(client, settings), _RELEASE_SECONDS):
+        _log.warning("some nodes stay reserved; `commval release --all-holds` frees them")
     return _keep_trying(lambda: _release(client, settings), _RELEASE_SECONDS)
 
 
@@ -77,6 +85,14 @@ def remove_conditions(client: Client, settings: Settings) -> bool:
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         for removal in [pool.submit(remove_condition, client, node) for node in ours]:
             removal.result()
+    return True
+
+
+def remove_reservations(client: Client, settings: Settings) -> bool:
+    """Lets jobs back on the peers that a gate was keeping for a run."""
+    ours = set(map(reservation_by, settings.namespaces))
+    for node in (each for each in map(parse_node, client.items(NODES)) if each.reservation in ours):
+        mark_node(client, node, replace(MarkNode.of(node), reservation=None))
     return True
 
 

@@ -203,7 +203,9 @@ class Site:
             self.operator.pod_cache.on_event(item, deleted=deleted)
         if self.operator and plural == "nodes":
             self.operator.node_cache.on_event(item, deleted=deleted)
-        elif self.operator and (own := self.operator.observers.get(item["metadata"]["namespace"])):
+        elif self.operator and (
+            own := self.operator.observers.get(item["metadata"].get("namespace"))
+        ):
             is_ours = plural != "configmaps" or names.STORES_LABEL in item["metadata"]["labels"]
             is_ours &= plural != "pods" or names.RUN_LABEL in item["metadata"].get("labels", {})
             for cache in own.caches.values() if is_ours else ():

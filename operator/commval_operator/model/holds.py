@@ -96,7 +96,7 @@ class Hold(Stored):
     gate: str | None = None
     """As NAMESPACE/NAME. None for a hold by hand, or for a failure."""
     rack: str | None = None
-    """Set if it is held for its rack's failure, which it has not been tested for."""
+    """Set if it is held for its rack's failure."""
     by: str | None = None
     for_failure: bool = False
     namespace: str | None = None

@@ -25,11 +25,12 @@ class Showing(NamedTuple):
 
 @dataclass
 class Fault:
-    place: int
+    place: int | None
     cases: dict[Case, Showing] = field(default_factory=dict)
     """Those that have yet to pass again."""
     again: bool = False
     took_out: bool = False
+    holds_rack: bool = False
 
     def copy(self):
         return Fault(self.place, dict(self.cases), self.again, self.took_out)
@@ -44,6 +45,10 @@ class Gpu:
     cleared: bool = False
     seen_in: "Tray | None" = None
     seen_at: int = 0
+
+
+SWITCH = Gpu("the switch")
+"""Stands for the part that a rack's trays share. No run ever sees it in a tray."""
 
 
 @dataclass(eq=False)
@@ -74,6 +79,10 @@ class Tray:
     must_be_held: bool = False
     may_be_held: bool = False
     """By the gate."""
+    lifted_at: int = 0
+    driver: int = 1
+    upgrading: bool = False
+    """From when its upgrade is due."""
 
     @property
     def is_sound(self):
@@ -103,6 +112,9 @@ class Run:
     """By case, in bytes."""
     failed: list[str] = field(default_factory=list)
     culprits: dict[Tray, Gpu] = field(default_factory=dict)
+    shows_switch: bool = False
+    is_short: bool = False
+    """Of trays that it asked for. It can then make the others fit, and no more."""
     judged: int = 0
     judged_boots: dict[Tray, int] = field(default_factory=dict)
     counted: set[tuple[Tray, bool]] = field(default_factory=set)
@@ -120,10 +132,23 @@ class Oracle:
         self.trays = [Tray(name, [Gpu(each) for each in ids]) for name, ids in fitted.items()]
         self.triggers, self.seen = None, seen
         """The gate's, while there is one."""
+        self.bad_switches = set()
+        """The racks that have one."""
         self.tick = itertools.count(1).__next__
 
     def named(self, name):
         return next((tray for tray in self.trays if tray.name == name), None)
+
+    def shared_faults(self, tray):
+        """Those that stand against its rack-mates, and name none of them."""
+        mates = (each for each in self.trays if each.name[0] == tray.name[0] and each is not tray)
+        return [each.faults[SWITCH] for each in mates if SWITCH in each.faults]
+
+    def suspected_since(self, tray):
+        """When three rack-mates showed a fault, if it has not passed since."""
+        faults = self.shared_faults(tray)
+        at = max((each.at for fault in faults for each in fault.cases.values()), default=0)
+        return at if len(faults) >= 3 and tray.passed_at < at else None
 
     # Changes and gates.
 
@@ -159,7 +184,7 @@ class Oracle:
         if every or not tray.held_by_hand:
             tray.must_be_held = False
             tray.may_be_held &= tray.noticed_at is None
-        tray.held_by_hand = False
+        tray.held_by_hand, tray.lifted_at = False, self.tick()
         self.seen["stayed out when its hold was lifted"] += tray.is_taken_out
 
     def release(self, tray):
@@ -185,7 +210,9 @@ class Oracle:
         if is_first and tray in run.culprits:
             self._fail(run.culprits[tray], tray, run)
             took_out |= stays_out
-        elif final and not run.culprits and tray.faults:
+        elif run.shows_switch:
+            took_out |= is_first and self._fail_with_rack(tray, run)
+        elif final and not (run.culprits or run.is_short) and tray.faults:
             self.seen["a pass on some GPUs cleared nothing"] += not is_whole
             for gpu in list(tray.faults) if is_whole else ():
                 self._pass(gpu, tray, run)
@@ -194,14 +221,17 @@ class Oracle:
             if gpu.seen_in is tray and gpu.fault:
                 gpu.fault.took_out = took_out
         tray.may_be_cordoned = bool(tray.faults or run.culprits or not run.attended or not final)
+        tray.may_be_cordoned |= run.is_short
         is_large = max(run.sizes.values(), default=0) >= LARGE_BYTES
+        if run.shows_switch:
+            return
         if not (final and is_whole and is_large and run.across_trays):
             why = "small" if not is_large else "alone" if is_whole else "on some GPUs"
             self.seen[f"a pass {why} made no tray fit"] += final and not tray.has_passed
             return
         if not tray.faults and run.began_at > tray.failed_at:
             tray.passed_at = max(tray.passed_at, run.began_at)
-        if run.for_gate and not run.culprits:
+        if run.for_gate and not (run.culprits or run.is_short):
             tray.gate_passed_at = run.began_at
         self._end_wait(tray)
 
@@ -237,6 +267,15 @@ class Oracle:
         fault.again |= gpu.cleared
         gpu.fault, tray.failed_at = fault.copy(), max(tray.failed_at, run.judged)
 
+    def _fail_with_rack(self, tray, run):
+        """Returns whether that holds the rack."""
+        fault = tray.faults.setdefault(SWITCH, Fault(None))
+        fault.cases |= dict.fromkeys((Case(n, True) for n in run.sizes), Showing(run.judged, 0))
+        fault.holds_rack |= run.takes_out or run.for_gate
+        tray.failed_at = max(tray.failed_at, run.judged)
+        self.seen["a gate found a rack's failure"] += run.for_gate
+        return fault.holds_rack
+
     def _pass(self, gpu, tray, run):
         fault, swapped = tray.faults[gpu], gpu not in run.gpus[tray]
         for case, showing in list(fault.cases.items()):
@@ -254,4 +293,4 @@ class Oracle:
         if not fault.cases:
             del tray.faults[gpu]
             how = "a swap" if swapped else "a person's run" if run.attended else "a reboot"
-            self.seen[f"cleared after {how}"] += 1
+            self.seen["a rack's failure cleared" if gpu is SWITCH else f"cleared after {how}"] += 1

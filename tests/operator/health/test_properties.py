@@ -1,4 +1,4 @@
-"""Rules 1 to 4 through random histories of repairs, runs, commands, races and outages.
+"""Rules 1 to 4 through random histories of repairs, rollouts, runs, commands, races and outages.
 
 A history is a list of numbers, each the seed of one event. One that fails is cut down to the events
 that matter, and then told line by line.
@@ -13,7 +13,7 @@ from commval_operator.model import actions as do
 from tests.operator.health.watched_site import WatchedSite
 from tests.operator.site import PAIRS, QUICK
 
-TRIGGERS = [["Join", "Reboot"], ["Join", "Reboot"], ["Join"], ["Reboot"]]
+TRIGGERS = [*[["Join", "Reboot", "DriverChange"]] * 2, ["Join"], ["Reboot"]]
 ACTIONS = ["None", "None", "Taint", "Taint", "Taint", "Cordon"]
 VARIANTS = {
     "small": {"workloads": [PAIRS | {"sizes": ["1Mi"]}]},
@@ -58,6 +58,8 @@ class History:
             self.gate_comes_or_goes: 1 if site.oracle.triggers else 4,
             self.kubectl_lifts_a_hold: 1,
             self.outage: 2,
+            self.rollout: 2,
+            self.switch_fails: 3,
         }
         (event,) = self.random.choices(list(events), events.values())
         if event != self.gpu_breaks and not tray.faults and self.chance(0.5):
@@ -106,6 +108,37 @@ class History:
         self.site.run()
         # Most faults come and go.
         gpu.broken = self.chance(0.25)
+
+    def switch_fails(self, _):
+        site, trays = self.site, [each for each in self.trays if each.name[0] == "a"]
+        site.end_launchers()
+        site.say("the switch of rack a fails")
+        site.oracle.bad_switches.add("a")
+        if site.oracle.triggers and self.chance(0.5):
+            site.restart_tray(self.random.choice(trays))
+        else:
+            tested = [
+                each.name for each in self.random.sample(trays, self.random.choice([3, 3, 4]))
+            ]
+            target = {"nodeNames": tested, "includeCordoned": True}
+            site.submit({"target": target} | self.on_failure(), attended=self.chance(0.5))
+        site.run()
+        if self.chance(0.7):
+            site.end_launchers()
+            site.oracle.bad_switches.clear()
+
+    def rollout(self, tray):
+        site, trays = self.site, [each for each in self.trays if each.name[0] == tray.name[0]]
+        site.run()
+        site.upgrade_is_due(trays)
+        for each in self.random.sample(trays, len(trays)):
+            if self.chance(0.2):
+                site.stop_operator()
+            site.begin_upgrade(each)
+            if self.chance(0.8):
+                site.check()
+            site.end_upgrade(each)
+            site.run()
 
     def submit(self, tray, kind):
         target = {"nodeNames": self.rack_of(tray)}
@@ -219,6 +252,7 @@ class History:
         site = self.site
         site.say("all is mended")
         site.run()
+        site.oracle.bad_switches.clear()
         for tray in self.trays:
             for gpu in tray.gpus:
                 gpu.broken = False
@@ -285,6 +319,11 @@ SITUATIONS = {
     "the operator met a conflict",
     "killed in CommitResult",
     "passed its gate",
+    "held amid its upgrade",
+    "a gate ran amid a rollout",
+    "held for its rack's failure",
+    "a gate found a rack's failure",
+    "a rack's failure cleared",
 }
 """The histories must reach each of these, or the rules hold for want of trying."""
 

@@ -14,11 +14,13 @@ from commval.evidence.model import Evidence
 from commval_operator.kube.parsing import parse_node
 from commval_operator.model import actions as do
 from commval_operator.model import names
+from lab.simulated_links import BadLinks
 from lab.simulated_rack import Corrupts
-from tests.operator.health.oracle import Gpu, Oracle, Run
+from tests.operator.health.oracle import LARGE_BYTES, SWITCH, Gpu, Oracle, Run
 from tests.operator.site import QUICK, Site
+from tests.operator.stage import plan_of
 
-TRAYS = ["a-1", "a-2", "a-3", "b-1", "b-2"]
+TRAYS = ["a-1", "a-2", "a-3", "a-4", "b-1", "b-2"]
 MOST_HELD, MOST_QUARANTINED = 2, 3
 _FEWEST_RANKS = 3
 """Between two, the judge blames both."""
@@ -91,12 +93,34 @@ class WatchedSite(Site):
             old, tray.gpus[place] = tray.gpus[place], gpu or Gpu(self.gpus[tray.name][place])
         return old
 
+    def register(self, name, machine=None):
+        super().register(name, machine)
+        tray = self.oracle.named(name) if hasattr(self, "oracle") else None
+        self.edit(name, {names.DRIVER_LABEL: f"580.{tray.driver if tray else 1}"})
+
+    def upgrade_is_due(self, trays):
+        self.say("an upgrade is due on", *(tray.name for tray in trays))
+        for tray in trays:
+            tray.upgrading = True
+            self.edit(tray.name, {names.UPGRADE_STATE_LABEL: "upgrade-required"})
+
+    def begin_upgrade(self, tray):
+        """Without the cordon, on which the hold must not rest."""
+        with self._changing(tray, "DriverChange", "is being upgraded"):
+            self.edit(tray.name, {names.UPGRADE_STATE_LABEL: "pod-restart-required"})
+
+    def end_upgrade(self, tray):
+        with self._changing(tray, "DriverChange", "has been upgraded"):
+            tray.driver, tray.upgrading = tray.driver + 1, False
+            done = {names.UPGRADE_STATE_LABEL: "upgrade-done"}
+            self.edit(tray.name, done | {names.DRIVER_LABEL: f"580.{tray.driver}"})
+
     def register_again(self, tray, *, renamed):
         old = tray.name
         self.seen["renamed with a failure"] += renamed and bool(tray.faults)
         new = f"{old.partition('-')[0]}-{100 + next(self._ids)}" if renamed else old
         with self._changing(tray, "Join", "registers as", new, renamed=renamed):
-            tray.name = new
+            tray.name, tray.upgrading = new, False
             self.register(new, machine=old)
 
     # Gates and runs.
@@ -155,6 +179,17 @@ class WatchedSite(Site):
         shown = list(dict(broken).items())[: max(1, len(plan.nodes) - 1)]
         run.culprits = dict(shown) if plan.world_size >= _FEWEST_RANKS else {}
         self.faults = {gpu.id: Corrupts for gpu in run.culprits.values()}
+        # A switch's fault shows among three trays, in a run of the usual size, and hides a GPU's.
+        usual = plan.ranks_per_node == self.gpus_each and all(
+            case.size_bytes >= LARGE_BYTES
+            for each in plan.workloads
+            for case in each.cases
+            if case.size_bytes
+        )
+        if usual and len(plan.nodes) >= 3 and plan.nodes[0][0] in self.oracle.bad_switches:
+            run.shows_switch, run.culprits = True, {}
+            gpus = (gpu.id for fitted in run.gpus.values() for gpu in fitted)
+            self.faults = dict.fromkeys(gpus, lambda rank: BadLinks({rank: [16, 17]}))
         evidence = super()._evidence(plan)
         cases = [(f"{w.type} {case.name}", case) for w in evidence.workloads for case in w.cases]
         run.sizes = {name: case.size_bytes for name, case in cases if not case.unsupported}
@@ -222,9 +257,11 @@ class WatchedSite(Site):
         if not (run and isinstance(step.actions[0], do.CommitResult)):
             return
         result = step.group.result
-        if not result.nodes or result.verdict == "Inconclusive":
+        found = [each for each in result.findings if each.kind != "MissingNodes"]
+        if not result.nodes or (found and result.verdict == "Inconclusive"):
             return
-        blamed = {(s.node, s.gpu) for finding in result.findings for s in finding.suspects}
+        run.is_short = found != result.findings
+        blamed = {(s.node, s.gpu) for finding in found for s in finding.suspects}
         at_fault = ((n, t) for n, t in run.names.items() if t in run.culprits)
         assert blamed == {(n, run.gpus[t].index(run.culprits[t])) for n, t in at_fault}
         # The failure of a tray that has been renamed is entered under its new name, or aside.
@@ -288,11 +325,21 @@ class WatchedSite(Site):
                 del self._nodes[name]
             elif old:
                 self._check_write(old, self._nodes[name])
+        elif plural == "mpijobs" and "status" not in item and not deleted:
+            self._check_launch(item)
         elif item["metadata"].get("labels", {}).get(names.STORES_LABEL) == "record":
             old, new = self._records.get(name, {}), item.get("data", {})
             self._records[name] = {} if deleted else dict(new)
             if self._writer:
                 self._writer({node for node in new if new[node] != old.get(node)})
+
+    def _check_launch(self, job):
+        nodes = plan_of(job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]).nodes
+        trays = list(filter(None, map(self.oracle.named, nodes)))
+        assert not any(tray.upgrading for tray in trays), f"a run on {nodes} met an upgrade"
+        if job["metadata"]["name"].startswith("gate"):
+            assert len({tray.driver for tray in trays}) <= 1, f"{nodes} differ in driver"
+            self.seen["a gate ran amid a rollout"] += any(t.upgrading for t in self.oracle.trays)
 
     def _check_write(self, old, new):
         name, tray = new.name, self.oracle.named(new.name)
@@ -302,7 +349,11 @@ class WatchedSite(Site):
         if is_gate_held(new) and not old.is_held:
             self.seen["held by the gate"] += 1
             held = [each.name for each in self._nodes.values() if is_gate_held(each)]
+            held = [each for each in held if not self._in_failed_rack(self.oracle.named(each))]
             assert len(held) <= MOST_HELD, f"{held} are more than the cap"
+
+    def _in_failed_rack(self, tray):
+        return bool(tray and (SWITCH in tray.faults or self.oracle.shared_faults(tray)))
 
     # What must hold whenever the operator has nothing left to do.
 
@@ -322,9 +373,11 @@ class WatchedSite(Site):
             said = f"{tray.name} is {state}: {json.dumps(shown[tray.name])[:900]}"
             self._check_failures(tray, node, shown[tray.name]["failures"], said)
             self._check_holds(tray, node, held, said)
+            self._check_rack(tray, node, state, said)
             if not (tray.faults or is_out(node)):
                 assert state != "fit" or (tray.has_passed and not tray.must_wait), said
-                assert state == "fit" or not tray.has_passed or tray.may_wait, said
+                in_doubt = tray.may_wait or self._in_failed_rack(tray)
+                assert state == "fit" or not tray.has_passed or in_doubt, said
             assert (state == "failed") == bool(tray.faults), said
             self.seen[state] += 1
 
@@ -334,7 +387,7 @@ class WatchedSite(Site):
 
     def _check_failures(self, tray, node, failures, said):
         faults = tray.faults.values()
-        assert {each["gpu"] for each in failures} == {each.place for each in faults}, said
+        assert {each.get("gpu") for each in failures} == {each.place for each in faults}, said
         again = {each["gpu"] for each in failures if each["repeated"]}
         assert again == {each.place for each in faults if each.again}, said
         assert is_out(node) or not tray.is_taken_out, said
@@ -343,10 +396,19 @@ class WatchedSite(Site):
             assert names.QUARANTINE_KEY not in {taint.key for taint in node.taints}, said
             assert tray.may_be_cordoned or not node.cordoned, said
 
+    def _check_rack(self, tray, node, state, said):
+        if since := self.oracle.suspected_since(tray):
+            holds = any(fault.holds_rack for fault in self.oracle.shared_faults(tray))
+            assert state != "fit", said
+            assert is_out(node) or not holds or tray.lifted_at > since, said
+            self.seen["held for its rack's failure"] += state == "held" and holds
+
     def _check_holds(self, tray, node, held, said):
         assert (node.is_held and node.is_held_by_hand) == tray.held_by_hand, said
         assert tray.may_be_held or not is_gate_held(node), said
-        assert tray.faults or tray.held_by_hand or tray.may_be_held or not node.is_held, said
+        has_cause = tray.faults or tray.held_by_hand or self._in_failed_rack(tray)
+        assert has_cause or tray.may_be_held or not node.is_held, said
+        self.seen["held amid its upgrade"] += tray.upgrading and is_gate_held(node)
         if tray.must_be_held and not node.is_held:
             assert held >= MOST_HELD, said
             self.seen["the cap on holds was reached"] += 1

@@ -233,7 +233,8 @@ class Batcher:
         if len(members) >= _ENOUGH_NODES:
             return []
         free = (mate for mate in mates if not (mate.name in reservations or self._ineligible(mate)))
-        return choose_peers(members, sorted(free, key=lambda n: not n.reservation), health)
+        best = sorted(free, key=lambda mate: (not self._is_reserved(mate.name), natural(mate.name)))
+        return choose_peers(members, best, health)
 
     def _creation(self, members: list[str], peers: int, *, alone: bool) -> CreateGated:
         nodes = [self._nodes[name] for name in members]

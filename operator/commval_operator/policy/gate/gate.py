@@ -22,7 +22,6 @@ from commval_operator.model.snapshot import NEVER, Gate, Node, Validation
 from commval_operator.policy.admission import Context
 from commval_operator.policy.gate.batches import Batcher, Batching
 from commval_operator.policy.gate.triggers import changed, observed_ledger
-from commval_operator.policy.health.marks import in_held_racks
 from commval_operator.policy.status import condition
 
 _VALIDATIONS_KEPT = 20
@@ -106,7 +105,7 @@ def _trouble(gate: Gate, batching: Batching, context: Context) -> tuple[str, str
     since = ((n, e.since) for n, e in batching.pending.items() if e.holds and not nodes[n].is_held)
     exposed = [name for name, began in since if began > (health.entry(name).lifted or NEVER)]
     held = {name for name, node in nodes.items() if node.is_held} if exposed else set()
-    if exposed and len(held - in_held_racks(health)) >= settings.max_held_nodes:
+    if exposed and len(held - health.in_held_racks.keys()) >= settings.max_held_nodes:
         cap = counted(settings.max_held_nodes, "node")
         return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {fold_hosts(exposed)}."
     return None

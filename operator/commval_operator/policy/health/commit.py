@@ -24,7 +24,6 @@ from commval_operator.policy.health.failures import (
 )
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.marks import with_quarantine
-from commval_operator.policy.health.racks import SHARED_BY
 from commval_operator.settings import Settings
 
 _BY_NVLINK_TESTED = (None, Interconnect.NETWORK, Interconnect.NODE, Interconnect.CLIQUE)
@@ -37,17 +36,10 @@ def commit(
     meta, members = validation.meta, validation.members_of(result.group)
     group = validation.roster.by_name.get(result.group) if validation.roster else None
     found = failures_in(result, meta, group.nodes if group else ())
-    found, notes, is_shared = _with_racks_out(found, result, validation, health, settings)
-    # What names no part of one node or two is theirs.
-    named = (
-        name
-        for name in result.nodes
-        for each in found.get(name, ())
-        if each.scope is not Scope.GROUP
-        or not (is_shared or each.requirement.reach is Interconnect.NETWORK)
-    )
+    found, notes = _with_rack_out(found, validation, health, settings)
+    named = (name for name in result.nodes if any(map(_is_its_own, found.get(name, ()))))
     on_failure = validation.spec.on_failure
-    suspects = [] if on_failure.action is FailureAction.NONE else list(dict.fromkeys(named))
+    suspects = [] if on_failure.action is FailureAction.NONE else list(named)
     refusals = _refusals(suspects, members, on_failure, health, settings)
     entries, marks = {}, list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
@@ -67,41 +59,39 @@ def commit(
             marks += [(node, mark)] if mark.changes(node) else []
             if name in suspects and mark.quarantine:
                 notes.append(f"{key}: quarantined ({on_failure.action}) for {failures[0].kind}")
-            elif entry.was_quarantined or node.quarantine or (mark.quarantine and not is_shared):
+            elif entry.was_quarantined or node.quarantine or (mark.quarantine and not failures):
                 notes.append(f"{key}: {_review(key, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
 
 
-def _with_racks_out(
-    found: dict[str, list[Failure]],
-    result: Result,
-    validation: Validation,
-    health: FleetHealth,
-    settings: Settings,
-) -> tuple[dict[str, list[Failure]], list[str], bool]:
-    """The failures with what keeps their rack out, a note on that, and whether trays share one."""
-    trays = [name for name, own in found.items() if any(each.is_of_rack for each in own)]
-    rack = next((health.rack_of(name) for name in trays if name in health.nodes), result.group)
-    earlier = health.failed_racks.get(rack)
-    if not trays or len({*trays, *(earlier.trays if earlier else ())}) < SHARED_BY:
-        return found, [], False
+def _with_rack_out(
+    found: dict[str, list[Failure]], validation: Validation, health: FleetHealth, settings: Settings
+) -> tuple[dict[str, list[Failure]], list[str]]:
+    """The failures with what keeps their rack out, if one names no tray, and a note on that."""
+    shared = {name: each for name, own in found.items() for each in own if each.is_of_rack}
     action = validation.spec.on_failure.action
     holds = bool(validation.gate) or action in (FailureAction.TAINT, FailureAction.CORDON)
-    if not holds and action is FailureAction.NONE:
-        return found, [], True
+    if not shared or not (holds or action is FailureAction.LABEL):
+        return found, []
+    first = next(iter(shared.values()))
+    rack = next((health.rack_of(name) for name in shared if name in health.nodes), first.group)
     held = {name for name, each in health.failed_racks.items() if each.holds}
     if not settings.node_actions:
-        return found, [f"{rack}: not held, as the chart's nodeActions are off"], True
+        return found, [f"{rack}: not held, as the chart's nodeActions are off"]
     if holds and rack not in held and len(held) >= settings.max_held_racks:
         cap = counted(settings.max_held_racks, "rack")
-        return found, [f"{rack}: not held, as the fleet is at its cap of {cap}"], True
+        return found, [f"{rack}: not held, as the fleet is at its cap of {cap}"]
     changes = {"holds_rack": holds, "marks": [Mark.HOLD if holds else Mark.LABEL]}
     marked = {
         name: [each.model_copy(update=changes) if each.is_of_rack else each for each in own]
         for name, own in found.items()
     }
-    kind = next(each.kind for each in found[trays[0]] if each.is_of_rack)
-    return marked, [f"{rack}: {'held whole' if holds else 'labelled'} for {kind}"], True
+    return marked, [f"{rack}: {'held whole' if holds else 'labelled'} for {first.kind}"]
+
+
+def _is_its_own(failure: Failure) -> bool:
+    """Whether it names the node, or the node was tested alone."""
+    return failure.scope is not Scope.GROUP or failure.requirement.reach is Interconnect.NODE
 
 
 def _refusals(

@@ -230,6 +230,12 @@ class FleetHealth:
         """The trays that have yet to be tested for their rack's failure."""
         return suspects(self.failed_racks, self.entries, self.nodes, self.rack_of)
 
+    @cached_property
+    def in_held_racks(self) -> dict[str, RackFailure]:
+        """The trays whose holds come under the cap on racks, and not under the gates'."""
+        failed = {name: each for each in self.failed_racks.values() for name in each.trays}
+        return {name: each for name, each in (failed | self.suspects).items() if each.holds}
+
     def exemptions(self, name: str) -> dict[str, str]:
         """By gate, why it does not hold this node."""
         entries = ((gate.meta.name, gate.ledger.get(name)) for gate in self.gates)

@@ -76,7 +76,7 @@ def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:
     concerned |= {name for name, node in health.nodes.items() if node.quarantine or node.hold}
     concerned |= {name for name, node in health.nodes.items() if node.reservation}
     reserved = _reservations(snapshot, health)
-    concerned |= reserved.keys() | health.suspects.keys()
+    concerned |= reserved.keys() | health.in_held_racks.keys()
     ours = set(map(reservation_by, snapshot.capabilities))
     marks, unheld = {}, []
     for name in sorted((concerned | health.waits.keys()) & health.nodes.keys()):
@@ -101,16 +101,10 @@ def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:
         marks[name] = mark
     if unheld:
         held = {n for n, node in health.nodes.items() if node.is_held}
-        taken = len((held | {n for n in marks if marks[n].held}) - in_held_racks(health))
+        taken = len((held | {n for n in marks if marks[n].held}) - health.in_held_racks.keys())
         for *_, name, hold in sorted(unheld)[: max(0, snapshot.settings.max_held_nodes - taken)]:
             marks[name] = replace(marks[name], hold=hold, held=True, reservation=None)
     return marks
-
-
-def in_held_racks(health: FleetHealth) -> set[str]:
-    """The nodes whose holds come under the cap on racks, and not under the gates'."""
-    failed = {name for each in health.failed_racks.values() if each.holds for name in each.trays}
-    return failed | {name for name, each in health.suspects.items() if each.holds}
 
 
 def _reservations(snapshot: Snapshot, health: FleetHealth) -> dict[str, str]:
@@ -128,8 +122,7 @@ def _reservations(snapshot: Snapshot, health: FleetHealth) -> dict[str, str]:
 
 def racks_hold(name: str, health: FleetHealth) -> Hold | None:
     """The hold for its rack's failure, unless a person has lifted that."""
-    failure = health.suspects.get(name)
-    if not (failure and failure.holds):
+    if not (failure := health.in_held_racks.get(name)):
         return None
     rack, since, namespace = failure.rack, failure.found_at, failure.namespace
     hold = Hold(since=since, reason=failure.reason, rack=rack, namespace=namespace)
@@ -172,7 +165,7 @@ def _has_news(gate: Gate, node: Node) -> bool:
 def _condition(snapshot: Snapshot, node: Node, health: FleetHealth) -> Action | None:
     name, old, served = node.name, node.condition, snapshot.settings.namespaces
     waits, home = health.waits.get(name, ()), health.homes.get(name)
-    if not (name in health.entries or waits or old) or snapshot.unread:
+    if not (name in health.entries or name in health.suspects or waits or old) or snapshot.unread:
         return None
     namespace = waits[0].gate.meta.namespace if waits else home.namespace if home else served[0]
     state, reason, *_ = health.of(name)

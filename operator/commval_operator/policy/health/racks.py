@@ -11,7 +11,7 @@ from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.racks import domain_of, is_tray
 
-SHARED_BY = 3
+_SHARED_BY = 3
 """Trays. Between two, the fault may as well be either's own."""
 
 
@@ -26,7 +26,8 @@ class RackFailure(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return len(self.trays) >= SHARED_BY or self.holds
+        """Whether the rack's other trays are in doubt."""
+        return len(self.trays) >= _SHARED_BY or self.holds
 
     @property
     def reason(self) -> str:
