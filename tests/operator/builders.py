@@ -152,7 +152,7 @@ def snapshot(nodes, /, *validations, busy=(), **fields):
 
 def followed(spec, group, its_run, fleet=None):
     """What becomes of a run that no job is in the way of."""
-    return follow(spec, group, its_run, snapshot([], fleet=fleet), {})
+    return follow(spec, group, its_run, snapshot([], fleet=fleet), None)
 
 
 def scrape(seen):

@@ -50,6 +50,8 @@ class Pending(Stored):
 
     trigger: Trigger
     since: datetime
+    upgraded: Annotated[bool, IF_ANY] = False
+    """Whether GPU Operator has given it a new driver, and its label shows that."""
     ready_at: datetime | None = None
     """Since when it could be tested."""
     attempts: int = 0

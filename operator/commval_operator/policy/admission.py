@@ -89,7 +89,8 @@ def admit(validation: Validation, waiting: list[RosterGroup], context: Context) 
             run = selection.run
             if selection.short_of_peers and (reason := reservations.wait_for(entry.peers)):
                 progress, wanted = Progress(GroupPhase.WAITING, reason), wanted + entry.peers
-            elif run is None:
+            elif run is None or (selection.short_of_peers and validation.gate_uid):
+                # A gate counts no run that is short of peers, and will make another.
                 abort = Abort(tuple(selection.findings), len(selection.busy))
                 progress, wanted = Progress(GroupPhase.WAITING, None, (abort,)), []
             else:

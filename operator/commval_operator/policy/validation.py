@@ -34,7 +34,7 @@ from commval_operator.policy.results.comparison import comparisons
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
-from commval_operator.policy.runs.tenants import described, in_the_way, must_start_over
+from commval_operator.policy.runs.tenants import described, in_the_way, must_start_over, waits_for
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
@@ -190,7 +190,7 @@ def _with_its_turn(validation: Validation, group: Group, run: Run, context: Cont
     elif must_start_over(validation, group, run, jobs):
         message = f"Group {group.name} makes way for {described(jobs)}"
     else:
-        return follow(spec, group, run, snapshot, jobs)
+        return follow(spec, group, run, snapshot, waits_for(validation, jobs, snapshot))
     told = PostEvent("GroupMadeWay", message, warning=True)
     return Progress(GroupPhase.WAITING, message, (*tear_down(spec, group, snapshot.nodes), told))
 

@@ -217,3 +217,39 @@ def test_a_run_on_some_gpus_shares_a_node_that_has_room(taken, starts):
     site.occupy("a-2", gpus=taken)
     started(site, gpusPerNode=2)
     assert bool(site.launched) == starts
+
+
+def test_a_gates_run_gives_up_a_tray_that_a_job_has_got_and_the_rest_go_ahead():
+    site = Site(RACK, max_held_nodes=1)
+    site.gate()
+    site.reboot("a-1", "a-2")
+    site.wait(2)
+    site.occupy("a-2")
+    site.wait(1)
+    assert site.launched == [["a-1", "a-3", "a-4"]]
+
+
+def test_a_gates_run_that_has_lost_its_peer_is_not_launched_alone():
+    site = Site(RACK[:2])
+    site.gate()
+    site.reboot("a-1")
+    site.wait(2)
+    site.occupy("a-2")
+    site.wait(1)
+    assert (site.launched, site.reserved) == ([], ["a-2"])
+    site.vacate("a-2")
+    assert site.launched == [RACK[:2]]
+
+
+def test_the_trays_of_one_run_are_reserved_for_the_next():
+    site = full_rack()
+    site.vacate("a-5")
+    site.vacate("a-6")
+    site.occupy("a-6")
+    site.reboot("a-6")
+    site.vacate("a-6")
+    was_open = []
+    site.api.watchers.append(lambda *_: was_open.append("a-5" not in site.out))
+    site.end_launchers()
+    site.wait(1)
+    assert (len(site.launched), site.launched[0][0], any(was_open)) == (1, "a-6", False)

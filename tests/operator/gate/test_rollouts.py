@@ -127,3 +127,16 @@ def test_a_run_makes_way_as_soon_as_an_upgrade_is_due():
     status = site.validations[0]["status"]
     assert (site.launched, status["phase"]) == ([], "Inconclusive")
     assert "made way for a driver upgrade of a-3" in status["message"]
+
+
+@pytest.mark.parametrize(
+    ("driver", "next_one", "starts"),
+    [("590.1", "upgrade-required", True), ("590.1", "drain-required", False), (None, "", False)],
+)
+def test_upgraded_trays_wait_no_window_unless_a_mate_or_a_label_is_to_come(
+    driver, next_one, starts
+):
+    site = gated(batchWindow="2m")
+    site.upgrade("a-3", state=next_one)
+    upgraded(site, "a-1", "a-2", driver=driver)
+    assert bool(site.launched) == starts

@@ -79,6 +79,7 @@ class Tray:
     must_be_held: bool = False
     may_be_held: bool = False
     """By the gate."""
+    is_renamed: bool = False
     lifted_at: int = 0
     driver: int = 1
     upgrading: bool = False
@@ -153,13 +154,16 @@ class Oracle:
     # Changes and gates.
 
     def changed(self, tray, trigger, *, renamed=False):
+        # What happens to it before the operator has seen its new name is part of that renaming.
+        tray.is_renamed |= renamed
         tray.changed_at, tray.noticed_at = self.tick(), None
         tray.boot = tray.changed_at if trigger == "Reboot" else tray.boot
         if self.triggers is None:
             return
         # A gate knows its nodes by name, so a wait may be lost with the name.
         if trigger in self.triggers or renamed:
-            tray.must_wait = tray.must_be_held = trigger in self.triggers
+            shows = "Join" if tray.is_renamed else trigger
+            tray.must_wait = tray.must_be_held = shows in self.triggers
             tray.waits_since = tray.changed_at
         if trigger in self.triggers or tray.may_wait or renamed:
             tray.may_wait = tray.may_be_held = True
@@ -171,6 +175,7 @@ class Oracle:
 
     def operator_rests(self):
         for tray in self.trays:
+            tray.is_renamed = False
             tray.noticed_at = self.tick() if tray.noticed_at is None else tray.noticed_at
             if tray.is_sound and tray.gate_passed_at > tray.noticed_at:
                 tray.may_wait = tray.may_be_held = False

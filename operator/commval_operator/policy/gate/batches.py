@@ -1,7 +1,7 @@
 """When a gate's waiting nodes are tested, and with whom."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -17,8 +17,9 @@ from commval_operator.model.actions import CreateGated
 from commval_operator.model.holds import Pending
 from commval_operator.model.snapshot import Gate, Node, Validation
 from commval_operator.model.taints import tolerations
-from commval_operator.model.usage import Tenancy, Tenant, jobs_on
+from commval_operator.model.usage import Tenant, jobs_on
 from commval_operator.policy.admission import Context
+from commval_operator.policy.gate.peers import ENOUGH_NODES, Peers, within_cap
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import FIT_IN_CLIQUE, Wait
 from commval_operator.policy.placement.eligibility import Ineligible, why_ineligible
@@ -30,8 +31,6 @@ from commval_operator.policy.runs.tenants import described
 
 _MOST_WINDOWS = 10
 """A clique whose nodes keep coming is tested after this many windows."""
-_ENOUGH_NODES = 3
-"""Between two, a slow path cannot be pinned on either end."""
 _FIRST_RETRY, _LAST_RETRY = timedelta(seconds=5), timedelta(hours=1)
 _MOST_NODES = 512
 _WHY = 300
@@ -85,7 +84,7 @@ class Batcher:
         return out
 
     def _reserve(self, latest: Mapping[str, Validation]) -> None:
-        """Peers stay reserved through their run. Under the cap, each tray gets one, then two."""
+        """Notes the peers that are wanted now, and those of the runs that have yet to end."""
         for name, entry in self._gate.ledger.items() if self._out.pending else ():
             tray = entry.reserved_for or ""
             is_running = tray in latest and not latest[tray].status.phase.is_final
@@ -93,9 +92,8 @@ class Batcher:
             stays = self._usage is None or (is_running and not self._jobs([name]))
             if stays and tray in self._out.pending and name in self._nodes:
                 self._wanted[tray].append(name)
-        turns = sorted((n, tray, p) for tray, ps in self._wanted.items() for n, p in enumerate(ps))
         most = self._context.snapshot.settings.max_held_nodes
-        self._out.reserved = {peer: tray for _, tray, peer in turns[:most]}
+        self._out.reserved = within_cap(self._wanted, most)
 
     def _jobs(self, nodes: Iterable[str]) -> dict[str, Tenant]:
         return jobs_on(nodes, self._usage or {}, self._priority)
@@ -138,12 +136,16 @@ class Batcher:
         if unfit := self._ineligible(self._nodes[name]):
             self._change(name, ready_at=None)
             return f"It {unfit.reason}. {unfit.remedy}"
+        if wait := self._context.reservations.wait_for([name]):
+            return wait
         self._change(name, ready_at=pending.ready_at or self._now)
         return None
 
     def _back_off(self, name: str, tried: Validation) -> None:
         attempts = self._out.pending[name].attempts + 1
-        retry_at = self._now + min(self._pause * 2 ** min(attempts, 12), _LAST_RETRY)
+        # The first try may only have lost a peer to a job, or been with a broken tray.
+        delay = self._pause * 2 ** min(attempts - 1, 12) * (attempts > 1)
+        retry_at = self._now + min(delay, _LAST_RETRY)
         why = clipped(_why_not(tried, self._nodes[name], self._health), _WHY)
         self._change(
             name, attempts=attempts, retry_at=retry_at, why=why, validation=tried.meta.name
@@ -170,12 +172,18 @@ class Batcher:
         # Until then, nothing shows that it has a fabric to test.
         return None if node.product else _UNLABELLED
 
-    def _due(self, members: list[str], mates: list[Node]) -> datetime:
+    def _due(self, members: list[str], mates: list[Node], free: Sequence[str]) -> datetime:
+        """When to test them. `free` are their peers."""
         waits = [self._out.pending[name] for name in members]
         times = [each.retry_at for each in waits if each.retry_at]
         if fresh := [each.ready_at for each in waits if each.ready_at and not each.retry_at]:
             latest = min(max(fresh) + self._window, min(fresh) + _MOST_WINDOWS * self._window)
-            times.append(self._now if len(members) == len(mates) >= TRAYS_IN_RACK else latest)
+            is_whole = len(members) == len(mates) >= TRAYS_IN_RACK
+            # GPU Operator says who is coming, and a reserved peer stands idle meanwhile.
+            more_come = len(members) < ENOUGH_NODES and any(mate.is_upgrading for mate in mates)
+            in_rollout = all(each.upgraded for each in waits) and not more_come
+            at_once = is_whole or in_rollout or any(map(self._is_reserved, free))
+            times.append(self._now if at_once else latest)
         return min(times)
 
     def _start(self, members: list[str], mates: list[Node]) -> None:
@@ -189,17 +197,16 @@ class Batcher:
         idle = [name for name in members if name not in jobs][:_MOST_NODES]
         if not idle or self._usage is None:
             return
-        if (due := self._due(idle, mates)) > self._now:
-            out.wake_times.append(due)
-            return
         peers = self._peers(idle, mates)
-        jobs = self._jobs(peers)
-        free = [name for name in peers if name not in jobs][: max(0, _ENOUGH_NODES - len(idle))]
-        if mates and len(idle) + len(free) == 1:
-            self._await_peers(self._nodes[idle[0]], jobs)
-            return
-        out.creations.append(self._creation(idle, len(free), alone=not mates))
-        self._wanted[idle[0]] = [name for name in free if self._is_reserved(name)]
+        free = peers.free[: ENOUGH_NODES - len(idle)]
+        is_resting = (out.pending[idle[0]].retry_at or self._now) > self._now
+        if mates and len(idle) + len(free) == 1 and not is_resting:
+            self._await_peers(self._nodes[idle[0]], peers)
+        elif (due := self._due(idle, mates, free)) > self._now:
+            out.wake_times.append(due)
+        else:
+            out.creations.append(self._creation(idle, len(free), alone=not mates))
+            self._wanted[idle[0]] = list(filter(self._is_reserved, free))
 
     def _await(self, jobs: Mapping[str, Tenant]) -> None:
         """A watch tells when pods go. Claims take a listing, which is asked for once a window."""
@@ -208,33 +215,31 @@ class Batcher:
         out.wake_times += [due, *(each.until for each in jobs.values() if each.until)]
         out.wants_usage |= due <= self._now
 
-    def _await_peers(self, tray: Node, jobs: Mapping[str, Tenant]) -> None:
-        """Reserves all that could serve, as a backlog refills a node the moment that it is free."""
-        self._await(jobs)
+    def _await_peers(self, tray: Node, peers: Peers) -> None:
+        self._await(peers.jobs)
         self._change(tray.name, retry_at=None)
         driver = f" with driver {tray.machine.driver}" if tray.machine.driver else ""
         message = f"No clique-mate{driver} is fit to be its peer yet"
-        if jobs:
-            message = f"Waiting for a peer, which the first of these frees: {described(jobs)}"
+        if peers.jobs or peers.taken:
+            users = described(peers.jobs) or "another validation"
+            message = f"Waiting for a peer, which the first of these frees: {users}"
         self._out.messages[tray.name] = clipped(message, _WHY)
-        if tray.is_held:
-            guarded = [
-                n for n in jobs if n in self._gate.ledger and self._gate.guards(self._nodes[n])
-            ]
-            leaving = [name for name in guarded if jobs[name].tenancy is Tenancy.LEAVING]
-            self._wanted[tray.name] = leaving[: _ENOUGH_NODES - 1] or guarded
+        known = (self._nodes[name] for name in peers.to_reserve if name in self._gate.ledger)
+        self._wanted[tray.name] = [n.name for n in known if tray.is_held and self._gate.guards(n)]
 
     def _is_reserved(self, name: str) -> bool:
         return name in self._gate.ledger and self._gate.ledger[name].reserved_for is not None
 
-    def _peers(self, members: list[str], mates: list[Node]) -> list[str]:
-        """Those that could serve, once they are idle."""
+    def _peers(self, members: list[str], mates: list[Node]) -> Peers:
         _, reservations, health = self._context
-        if len(members) >= _ENOUGH_NODES:
-            return []
-        free = (mate for mate in mates if not (mate.name in reservations or self._ineligible(mate)))
-        best = sorted(free, key=lambda mate: (not self._is_reserved(mate.name), natural(mate.name)))
-        return choose_peers(members, best, health)
+        if len(members) >= ENOUGH_NODES:
+            return Peers()
+        able = (mate for mate in mates if not self._ineligible(mate))
+        best = sorted(able, key=lambda mate: (not self._is_reserved(mate.name), natural(mate.name)))
+        jobs = self._jobs(chosen := choose_peers(members, best, health))
+        idle = [name for name in chosen if name not in jobs]
+        taken = [name for name in idle if name in reservations]
+        return Peers([name for name in idle if name not in taken], jobs, taken)
 
     def _creation(self, members: list[str], peers: int, *, alone: bool) -> CreateGated:
         nodes = [self._nodes[name] for name in members]

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from commval.api.gate import GateSpec, Trigger
 from commval_operator.model.holds import GateEntry, Machine, Pending
-from commval_operator.model.names import digest
+from commval_operator.model.names import UPGRADE_STATE_LABEL, digest
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.snapshot import Gate, Node, Validation
 from commval_operator.policy.gate.exemptions import why_exempt
@@ -73,7 +73,9 @@ def _wait(
     pending, record = entry.pending if entry else None, health.entries.get(node.name)
     is_suspect = node.name in health.suspects and not health.failures_of(node.name)
     if trigger := _trigger(gate, spec, node, entry, record):
-        return Pending(trigger=trigger, since=now, validation=before)
+        relabelled = entry and Trigger.DRIVER_CHANGE in entry.machine.changes_to(node.machine)
+        upgraded = bool(relabelled) and UPGRADE_STATE_LABEL in node.labels
+        return Pending(trigger=trigger, since=now, upgraded=upgraded, validation=before)
     if _is_held_for(gate, node):
         # A kubelet's taint, or one of ours that was written late and has had its pass. A wait that
         # is over stays until the taint has gone, which would else be taken for a new one.

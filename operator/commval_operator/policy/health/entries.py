@@ -36,6 +36,8 @@ def inherited(former_name: str, former: NodeRecord, own: NodeRecord | None) -> N
     origin = digest(former_name, str(former.system_uuid))
     if own and origin in own.origins and own.succeeds(former):
         return own
+    # After two changes of name, the second entry has all that the first knew.
+    own = None if own and own.origins and former.succeeds(own) else own
     both = joined(*sorted([own, former], key=lambda each: each.tested_at)) if own else former
     origins = sorted({*both.origins, origin})
     return both.model_copy(update={"system_uuid": former.system_uuid, "origins": origins})

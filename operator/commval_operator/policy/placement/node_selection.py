@@ -71,7 +71,9 @@ def select_nodes(
     peers, wanted = [], (target.with_peers or 0) if members else 0
     if wanted:
         idle = (fleet.nodes[n] for n in group.peers if n not in ineligible and n not in in_use)
-        best = sorted(idle, key=lambda node: (node.name in usage, not node.reservation))
+        best = sorted(
+            idle, key=lambda node: (node.name in usage, not node.reservation, node.is_held)
+        )
         peers = choose_peers(members, best, health)[:wanted]
         if len(peers) < wanted:
             findings.append(_too_few_peers(len(peers), wanted, len(group.peers)))

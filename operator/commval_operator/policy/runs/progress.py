@@ -1,6 +1,5 @@
 """Follows a group from its turn to its result: queue, scheduling, running, and their deadlines."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -12,12 +11,11 @@ from commval.words import counted
 from commval_operator.model.actions import Abort, Action, Judge, Launch, PostEvent, SaveRun
 from commval_operator.model.snapshot import Group, Pod, Snapshot
 from commval_operator.model.stored import Run
-from commval_operator.model.usage import Tenant
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.runs.diagnosis import Holdup, diagnose
 from commval_operator.policy.runs.losses import how_it_ended, lost_nodes, lost_workers
 from commval_operator.policy.runs.queueing import misplaced, never_admitted, why_queued
-from commval_operator.policy.runs.tenants import described, upgrade_due, waits_for_jobs
+from commval_operator.policy.runs.tenants import upgrade_due
 
 IDLE_SCHEDULING_SECONDS = 120
 LAUNCHER_GRACE_SECONDS = 60
@@ -38,9 +36,9 @@ def scheduling_seconds(spec: ValidationSpec) -> int:
 
 
 def follow(
-    spec: ValidationSpec, group: Group, run: Run, snapshot: Snapshot, jobs: Mapping[str, Tenant]
+    spec: ValidationSpec, group: Group, run: Run, snapshot: Snapshot, waits: Holdup | None
 ) -> Progress:
-    """`jobs` are those that are in its way."""
+    """`waits` is what keeps it from being launched, if anything."""
     children, fleet = group.children, snapshot.fleet
     job, launcher, now = children.job, children.launcher, children.seen_at
     # Deleting the job also kills its launcher, which may be seen first.
@@ -86,9 +84,7 @@ def follow(
         return _running(spec, group, run)
     if spec.queue_name and nodes and (finding := misplaced(run, group, nodes)):
         return _abort(spec, group, finding)
-    if not job and waits_for_jobs(spec) and (jobs or snapshot.usage is None):
-        return _scheduling(spec, group, run, _for_jobs(jobs))
-    return _scheduling(spec, group, run)
+    return _scheduling(spec, group, run, None if job else waits)
 
 
 def _is_past(now: datetime, start: datetime, seconds: float) -> bool:
@@ -141,18 +137,7 @@ def _queued(spec: ValidationSpec, group: Group, run: Run) -> Progress:
     return Progress(GroupPhase.QUEUED, message)
 
 
-def _for_jobs(jobs: Mapping[str, Tenant]) -> Holdup:
-    what = described(jobs) or "the list of pods"
-    return Holdup(
-        f"Waiting for {what}, and taking no GPU until all are free",
-        "Let the job end and keep the next off with `commval hold`, raise timeouts.scheduling, or "
-        "test only idle nodes with onlyIdle.",
-    )
-
-
-def _scheduling(
-    spec: ValidationSpec, group: Group, run: Run, waits: Holdup | None = None
-) -> Progress:
+def _scheduling(spec: ValidationSpec, group: Group, run: Run, waits: Holdup | None) -> Progress:
     children, holdup = group.children, waits or diagnose(run, group)
     job, limit = children.job, scheduling_seconds(spec)
     if holdup.hopeless:

@@ -11,6 +11,7 @@ from commval_operator.model.snapshot import Group, Node, Snapshot, Validation
 from commval_operator.model.stored import Run
 from commval_operator.model.usage import Tenancy, Tenant, jobs_on
 from commval_operator.model.wording import setup_error
+from commval_operator.policy.runs.diagnosis import Holdup
 
 
 def waits_for_jobs(spec: ValidationSpec) -> bool:
@@ -43,6 +44,21 @@ def must_start_over(
     roster, only_idle = validation.roster, validation.spec.target.only_idle
     named = roster.by_name[group.name].nodes if roster and not only_idle else ()
     return any(n not in named and each.tenancy is not Tenancy.LEAVING for n, each in jobs.items())
+
+
+def waits_for(
+    validation: Validation, jobs: Mapping[str, Tenant], snapshot: Snapshot
+) -> Holdup | None:
+    """Why a run is not launched yet. A gate's gives up, as the rest of its batch could go ahead."""
+    if not jobs and (snapshot.usage is not None or not waits_for_jobs(validation.spec)):
+        return None
+    what = described(jobs) or "the list of pods"
+    return Holdup(
+        f"Waiting for {what}, and taking no GPU until all are free",
+        "Let the job end and keep the next off with `commval hold`, raise timeouts.scheduling, or "
+        "test only idle nodes with onlyIdle.",
+        bool(validation.gate_uid) and any(e.tenancy is not Tenancy.LEAVING for e in jobs.values()),
+    )
 
 
 def described(jobs: Mapping[str, Tenant]) -> str:
