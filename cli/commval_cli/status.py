@@ -90,7 +90,7 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
     yield from _versions(found, "RACKS", lambda node: node.rack)
     alike: dict[object, list[NodeStatus]] = {}
     for node in found.nodes:
-        if with_fit or node.state is not NodeState.FIT:
+        if with_fit or node.reserved or node.state is not NodeState.FIT:
             unshown = {"name", "last_pass", "needs", "versions", *["gates"] * bool(node.failures)}
             key = node.model_dump_json(exclude=unshown), node.advice
             alike.setdefault(key, []).append(node)
@@ -115,6 +115,7 @@ def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
     node, names = nodes[0], fold_hosts((each.name for each in nodes), _MOST_NAMES)
     marks = ", in quarantine" if node.quarantined else ""
     marks += ", held" if node.held and node.state is not NodeState.HELD else ""
+    marks += ", reserved as a peer" if node.reserved else ""
     yield from paragraph(f"{names} in {node.rack}: {node.state}{marks}")
     if not node.failures:
         last = f" Last pass: {age(node.last_pass, now)}." * bool(node.last_pass and not nodes[1:])
@@ -127,5 +128,7 @@ def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
         yield from paragraph(f"It stands until {failure.until}.", 2)
     for gate, message in () if node.failures else node.gates.items():
         yield from paragraph(f"Gate {gate}: {message.rstrip('.')}.", 2)
+    for gate, why in node.exempt.items():
+        yield from paragraph(f"Gate {gate} does not hold it, as {why}.", 2)
     for sentence in node.needs:
         yield from paragraph(node.advice if nodes[1:] else sentence, 2)

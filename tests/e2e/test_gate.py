@@ -5,7 +5,13 @@ import json
 import pytest
 import yaml
 
-from commval_operator.model.names import DRIVER_LABEL, GATE_LABEL, HOLD_ANNOTATION, HOLD_KEY
+from commval_operator.model.names import (
+    DRIVER_LABEL,
+    GATE_LABEL,
+    HOLD_ANNOTATION,
+    HOLD_KEY,
+    UPGRADE_STATE_LABEL,
+)
 from lab import tools
 from lab.api import ApiError
 from lab.nodes import CLIQUE_LABEL, RACK_LABEL, clique_of
@@ -112,8 +118,10 @@ def changes(stage, name):
     """Three trays change in three ways within the window, and make one validation."""
     gate = Gate(stage, name, 4, labels={DRIVER_LABEL: "580.1"}, batchWindow="4s")
     nodes, (rebooted, updated, refitted, same) = stage.lab.nodes, gate.trays
+    nodes.set_label(updated, UPGRADE_STATE_LABEL, "validation-required")
+    gate.holds(updated)
+    nodes.set_label(updated, UPGRADE_STATE_LABEL, "upgrade-done")
     nodes.reboot(rebooted)
-    nodes.set_label(updated, DRIVER_LABEL, "580.2")
     nodes.set_label(refitted, "nvidia.com/gpu.product", "Lab-CPU-2")
     nodes.set_label(same, DRIVER_LABEL, None)
     assert sorted(gate.holds(rebooted, updated, refitted)) == [
@@ -147,8 +155,9 @@ def idle_peers(stage, name):
     for tray in (busy, freed):
         add_gpu_pod(lab, f"{tray}-job", tray)
     lab.nodes.reboot(rebooted)
-    gate.says("No clique-mate is idle")
-    assert (gate.holds(rebooted), gate.validations) == (["Reboot"], [])
+    gate.says(f"{busy}-job on {busy}")
+    until(lambda: HOLD_KEY in taints_of(lab, freed), "the reservation")
+    assert gate.validations == []
     lab.api.delete("Pod", f"{freed}-job", gracePeriodSeconds=0)
     assert gate.validation().ends("Passed").groups[0].nodes == [rebooted, freed]
     gate.holds()

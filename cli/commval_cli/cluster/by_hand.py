@@ -78,6 +78,7 @@ class ByHand:
         next_up = [name for name in nodes if name not in held and self._operators(name)]
         marked = [name for name in held if name in self.health.nodes]
         settings, before = self._operator.settings, self.health.nodes
+        marked += [name for name in nodes if every and name in before and before[name].reservation]
         every |= bool(settings and not settings.node_actions)  # Nothing else would lift it.
         self._change(held + next_up, marked, partial(self._lifted, every=every))
         return [

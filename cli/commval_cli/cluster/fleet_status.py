@@ -45,9 +45,13 @@ class NodeStatus(Model):
     """What it needs, with ANY_NODE for its name."""
     gates: dict[str, str]
     """By gate that it has yet to pass, what it waits for."""
+    exempt: dict[str, str]
+    """By gate that does not hold it, why it could never pass."""
     last_pass: datetime | None
     quarantined: bool
     held: bool
+    reserved: bool
+    """Whether it takes no new job, so as to be a held tray's peer."""
     failures: list[FailureStatus]
     versions: dict[str, str]
 
@@ -132,7 +136,9 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
         needs=[advice.replace(ANY_NODE, name)] if advice else [],
         advice=advice,
         gates={gate.meta.name: _gate_says(name, gate, pending) for gate, pending in own.waits},
+        exempt=health.exemptions(name),
         last_pass=entry.last_pass,
+        reserved=bool(node and node.reservation),
         quarantined=bool(node and node.quarantine),
         held=bool(node and node.is_held),
         failures=[
@@ -145,6 +151,8 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
 def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: FleetHealth) -> str:
     """The next thing to do for a node that is not fit, as one sentence."""
     retest, release = f"`commval retest {ANY_NODE}`", f"`commval release {ANY_NODE} --reason TEXT`"
+    rack = health.rack_of(node.name) if node else NO_RACK
+    of_rack = f"`commval retest --rack {rack}`"
     if again := next((each for each in own.failures if each.repeated), None):
         if again.nic:
             return f"Replace {again.part}, then run {release}."
@@ -153,15 +161,22 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: Fleet
         return f"Repair it, then run {retest}."
     if own.failures:
         report = f"`commval report {own.failures[0].validation} -n {own.failures[0].namespace}`"
-        return f"Pull no tray yet: mend what {report} points to, then run {retest}."
+        rerun = of_rack if own.failures[0].is_of_rack and rack != NO_RACK else retest
+        return f"Pull no tray yet: mend what {report} points to, then run {rerun}."
     if entry.unreadable is not None:
         return f"Upgrade commval, or give up what the record held with {release}."
+    if node and node.name in health.suspects and not entry.hold:
+        return f"Mend the rack's failure, then run {of_rack}."
     if entry.hold or (node and node.is_held and (node.is_held_by_hand or not own.waits)):
         return f"Lift the hold with `commval release --hold {ANY_NODE} --reason TEXT`."
     if node is None:
         return f"Let it join the cluster again, then run `commval start --node {ANY_NODE}`."
     if node.quarantine:
         return f"Lift its quarantine with {release}."
+    if node.upgrade_state:
+        return "Let GPU Operator finish its upgrade."
+    if health.exemptions(node.name):
+        return ""
     if not node.ready or node.allocatable_gpus < node.installed_gpus:
         return f"Find out why with `kubectl describe node {ANY_NODE}`."
     if not node.clique and (may_be_tray(node) or entry.reach is Interconnect.CLIQUE):

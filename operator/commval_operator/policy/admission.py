@@ -14,7 +14,7 @@ from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.node_selection import needs_usage, select_nodes
 from commval_operator.policy.placement.reservations import Reservations
 from commval_operator.policy.runs.progress import Progress
-from commval_operator.policy.runs.tenants import in_the_way, waits_for_jobs
+from commval_operator.policy.runs.tenants import in_the_way, lost_to_jobs, waits_for_jobs
 
 _BLIP = timedelta(seconds=5)
 
@@ -87,18 +87,19 @@ def admit(validation: Validation, waiting: list[RosterGroup], context: Context) 
                 spec, entry, fleet, capabilities, health, reservations, snapshot.now
             )
             run = selection.run
+            jobs = in_the_way(validation, group, run, snapshot) if run else {}
+            lost = lost_to_jobs(validation, jobs)
             if selection.short_of_peers and (reason := reservations.wait_for(entry.peers)):
                 progress, wanted = Progress(GroupPhase.WAITING, reason), wanted + entry.peers
-            elif run is None or (selection.short_of_peers and validation.gate_uid):
+            elif run is None or lost or (selection.short_of_peers and validation.gate_uid):
                 # A gate counts no run that is short of peers, and will make another.
-                abort = Abort(tuple(selection.findings), len(selection.busy))
+                abort = Abort((*selection.findings, *filter(None, [lost])), len(selection.busy))
                 progress, wanted = Progress(GroupPhase.WAITING, None, (abort,)), []
             else:
                 slots, wanted = slots - 1, run.nodes
                 admission.needs_finalizer = True
                 if names.FINALIZER in meta.finalizers:
-                    must_wait = group.children.exist or in_the_way(validation, group, run, snapshot)
-                    launch = () if must_wait else (Launch(run),)
+                    launch = () if group.children.exist or jobs else (Launch(run),)
                     progress = Progress(GroupPhase.WAITING, None, (BeginRun(run), *launch))
         admission.progress[entry.name] = progress
         if progress.actions or not _persists(validation.retry, snapshot):

@@ -310,7 +310,7 @@ def test_waiting_for_a_job_writes_nothing_and_ends_within_a_window(busy, says):
         ([], {"gate": None}, "passed, but it is held"),
         ([], {"started_at": after(0)}, "passed, but it is held"),
         ([finding(kind=FindingKind.SETUP_ERROR)], {}, "was Inconclusive: It ended. Next try at"),
-        ([finding("a-01")], {}, "was Failed"),
+        ([finding("a-01")], {}, "In validation"),
         ([finding("a-00")], {}, "LowBandwidth stands"),
         ([finding()], {}, "LowBandwidth stands"),
     ],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from commval.api.findings import FindingKind
 from commval.api.gate import GateSpec
 from commval.api.kubernetes import Toleration
 from commval.api.spec import GroupBy
@@ -143,8 +144,10 @@ class Batcher:
 
     def _back_off(self, name: str, tried: Validation) -> None:
         attempts = self._out.pending[name].attempts + 1
-        # The first try may only have lost a peer to a job, or been with a broken tray.
-        delay = self._pause * 2 ** min(attempts - 1, 12) * (attempts > 1)
+        # It may only have been with a broken tray, or lost a node to a job.
+        kinds = {each.kind for each in tried.status.findings}
+        was_unlucky = tried.status.phase is Phase.FAILED or kinds == {FindingKind.MISSING_NODES}
+        delay = self._pause * 2 ** min(attempts, 12) * (attempts > 1 or not was_unlucky)
         retry_at = self._now + min(delay, _LAST_RETRY)
         why = clipped(_why_not(tried, self._nodes[name], self._health), _WHY)
         self._change(

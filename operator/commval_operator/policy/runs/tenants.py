@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from commval.api.model import Backend
 from commval.api.spec import ValidationSpec
 from commval.hosts import fold_hosts
-from commval.report.model import Finding
+from commval.report.model import Finding, FindingKind
 from commval.words import some
 from commval_operator.model.snapshot import Group, Node, Snapshot, Validation
 from commval_operator.model.stored import Run
@@ -41,15 +41,26 @@ def must_start_over(
     """Whether a job came first: to a node of a launched run, or one that was chosen as idle."""
     if job := group.children.job:
         return bool(jobs) and not (job.finished or group.children.launcher)
-    roster, only_idle = validation.roster, validation.spec.target.only_idle
-    named = roster.by_name[group.name].nodes if roster and not only_idle else ()
+    roster, all_idle = validation.roster, validation.spec.target.only_idle or validation.gate_uid
+    named = roster.by_name[group.name].nodes if roster and not all_idle else ()
     return any(n not in named and each.tenancy is not Tenancy.LEAVING for n, each in jobs.items())
+
+
+def lost_to_jobs(validation: Validation, jobs: Mapping[str, Tenant]) -> Finding | None:
+    """A gate's run waits for no job: that would hold up the rest of its batch."""
+    if not validation.gate_uid or all(e.tenancy is Tenancy.LEAVING for e in jobs.values()):
+        return None
+    return Finding(
+        kind=FindingKind.MISSING_NODES,
+        message=f"Not all of its nodes are free any more: {described(jobs)}.",
+        next_step="The gate tries again.",
+    )
 
 
 def waits_for(
     validation: Validation, jobs: Mapping[str, Tenant], snapshot: Snapshot
 ) -> Holdup | None:
-    """Why a run is not launched yet. A gate's gives up, as the rest of its batch could go ahead."""
+    """Why a run is not launched yet."""
     if not jobs and (snapshot.usage is not None or not waits_for_jobs(validation.spec)):
         return None
     what = described(jobs) or "the list of pods"
@@ -57,7 +68,6 @@ def waits_for(
         f"Waiting for {what}, and taking no GPU until all are free",
         "Let the job end and keep the next off with `commval hold`, raise timeouts.scheduling, or "
         "test only idle nodes with onlyIdle.",
-        bool(validation.gate_uid) and any(e.tenancy is not Tenancy.LEAVING for e in jobs.values()),
     )
 
 
