@@ -34,6 +34,8 @@ from lab.waiting import wait_for
 
 GATE = Path(__file__).parents[1] / "examples" / "gate.yaml"
 SCENARIOS = {"one": "One node at a time", "quarter": "A quarter at a time"}
+COMPRESSION = {"one": 60, "quarter": 20}
+"""As low as ten minutes allow, since the real parts' delays count so many times."""
 AIM = 2
 PATIENCE = 100
 """Simulated minutes after the latest upgrade at which a rollout counts as stalled."""
@@ -184,15 +186,17 @@ def main() -> int:
     parser.add_argument("--only", choices=SCENARIOS, help="one node at a time, or a quarter")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder for the operator's log and a timeline")
-    parser.add_argument("--compression", type=int, choices=(60, 30, 15, 5), default=sim.compression)
+    parser.add_argument("--compression", type=int, choices=(60, 30, 20, 15, 5))
     given, began = parser.parse_args(), time.monotonic()
     if given.racks < 1:
         parser.error("--racks must be at least 1")
-    sim.compression = factor = given.compression
-    print(f"Time runs {factor} times as fast, so the real parts' delays count {factor} times.")
     print(METHOD, flush=True)
     scenarios = [given.only] if given.only else SCENARIOS
-    results = [roll_out(each, given.racks, given.seed, given.keep) for each in scenarios]
+    results = []
+    for each in scenarios:
+        sim.compression = factor = given.compression or COMPRESSION[each]
+        print(f"\nTime runs {factor} times as fast, so the real parts' delays count as many times.")
+        results.append(roll_out(each, given.racks, given.seed, given.keep))
     print(f"\nThe benchmark took {(time.monotonic() - began) / 60:.1f} minutes.")
     return 0 if all(results) else 1
 

@@ -325,3 +325,15 @@ def test_a_gpu_that_was_released_and_then_seen_in_its_tray_moves_freely():
     site.swap("b-2", 0, site.swap("a-1", 2))
     site.validate("b-1", "b-2")
     assert site.state("b-2") == "fit"
+
+
+def test_a_release_outlasts_two_changes_of_name_that_the_operator_missed():
+    site = Site()
+    site.faults[site.gpus["a-1"][0]] = Corrupts
+    site.validate("a-1", "a-2", "a-3")
+    site.stop_operator()
+    site.register("a-8", machine="a-1")
+    site.commval("release", "a-8", "--reason", "reseated")
+    site.register("a-9", machine="a-8")
+    site.start_operator()
+    assert site.state("a-9") == "stale"
