@@ -43,6 +43,7 @@ _NO_SWITCH = re.compile(
     r"PCI[eE]|\bNVL\b|RTX|GeForce|Quadro|TITAN"
     r"|\b(?:[PV]100|L[24]|L[24]0S?|A2|A10G?|A16|A[34]0|T4|T[46]00|T1000)\b"
 )
+_NO_NVLINK = re.compile(r"\b(?:P4|L[24]|L[24]0S?|A2|A10G?|A16|T4|T[46]00|T1000)\b")
 
 
 def with_model(gpu_name: str, device_id: int | None) -> str:
@@ -69,6 +70,11 @@ def may_be_in_a_rack(gpu_name: str, index: int) -> bool:
 def lacks_switch(gpu_name: str) -> bool:
     """Without an NVSwitch, some pairs are slower than others by design."""
     return _NO_SWITCH.search(gpu_name) is not None
+
+
+def lacks_nvlink(gpu_name: str) -> bool:
+    """Whether it is a card that takes not even a bridge."""
+    return _NO_NVLINK.search(gpu_name) is not None
 
 
 def nvlink_of(gpu_name: str | None) -> NvLink | None:

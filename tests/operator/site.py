@@ -111,7 +111,7 @@ class Site:
         taints = [each._asdict() for each in self.node(name).taints if each.key != key]
         self.api.patch("nodes", name, {"spec": {"taints": taints}})
 
-    def occupy(self, *nodes, job=None, gpus=1, **spec):
+    def occupy(self, *nodes, job=None, gpus=4, **spec):
         """Puts a pod of somebody's job on each node. One on None waits for a node."""
         container = {"resources": {"limits": {names.GPU_RESOURCE: str(gpus)}}}
         for name in nodes:

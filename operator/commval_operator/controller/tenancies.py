@@ -12,14 +12,19 @@ from commval_operator.kube.tenants import Claims, GpuPod, placed, tenant_of, usa
 from commval_operator.model.snapshot import Node
 from commval_operator.model.usage import Tenancy, Tenant, Usage
 
-# A Job replaces a failed pod after 10 s, and then after 20, 40 and 80.
-_PATIENCE = {Tenancy.LEAVING: timedelta(seconds=15), Tenancy.RESTARTING: timedelta(seconds=90)}
+_PATIENCE = {
+    # A Job replaces a failed pod after 10 s, and then after 20, 40 and 80.
+    Tenancy.LEAVING: timedelta(seconds=15),
+    Tenancy.RESTARTING: timedelta(seconds=90),
+    # A pod that has not taken a free node by then waits for something else, such as a held tray.
+    Tenancy.RETURNING: timedelta(minutes=3),
+}
 
 
 class _Stay(NamedTuple):
     pod: GpuPod
     job_size: int
-    """How many pods its job had on nodes while this one was well."""
+    """The most pods that its job has had on nodes beside this one."""
     missed_since: datetime | None = None
 
 
@@ -37,23 +42,23 @@ class Tenancies:
     ) -> Usage:
         running, before = list(placed(pods, claims)), self._stays
         sizes = Counter(pod.job for pod in running if not pod.deleting)
+        peaks = {uid: stay.job_size for uid, stay in before.items()}
         self._stays = {
-            pod.uid: _Stay(pod, before[pod.uid].job_size)
-            if pod.deleting and pod.uid in before
-            else _Stay(pod, sizes[pod.job] + pod.deleting)
-            for pod in running
+            pod.uid: _Stay(pod, max(sizes[pod.job], peaks.get(pod.uid, 1))) for pod in running
         }
-        refilled = {pod.node for pod in running if pod.uid not in before}
-        # A pod that is still there has not failed, even if its claims turn out to hold no GPU.
-        done = {pod.uid for pod in pods if pod.phase != "Failed"}
+        waiting = {pod.job for pod in pods if pod.is_waiting}
+        # One that is deleted may well exit with 0. One that is still there may hold no GPU.
+        lost = (pod for pod in pods if pod.phase == "Failed" or (pod.deleting and pod.has_ended))
+        done = {pod.uid for pod in pods} - {pod.uid for pod in lost}
         missed = [
             stay
             for uid, stay in before.items()
-            if uid not in done and sizes[stay.pod.job] < stay.job_size
-            if stay.pod.node not in refilled and _is_open(nodes.get(str(stay.pod.node)))
+            if uid not in done and _is_open(nodes.get(str(stay.pod.node)))
+            if sizes[stay.pod.job] < stay.job_size or stay.pod.job in waiting
         ]
-        waiting = {pod.job for pod in pods if pod.is_waiting}
-        return usage_of(running, claims, list(self._absent(missed, waiting, sizes, now)))
+        usage = usage_of(running, claims, list(self._absent(missed, waiting, sizes, now)))
+        short = {node: each for node, each in usage.items() if each.job in waiting}
+        return usage | {node: each._replace(is_short=True) for node, each in short.items()}
 
     def _absent(
         self,
@@ -64,10 +69,9 @@ class Tenancies:
     ) -> Iterator[tuple[str, Tenant]]:
         for pod, size, since in missed:
             tenancy = Tenancy.RESTARTING if sizes[pod.job] else Tenancy.LEAVING
-            until = None if pod.job in waiting else (since or now) + _PATIENCE[tenancy]
-            if until is None or now < until:
+            tenancy = Tenancy.RETURNING if pod.job in waiting else tenancy
+            if now < (until := (since or now) + _PATIENCE[tenancy]):
                 self._stays[pod.uid] = _Stay(pod, size, since or now)
-                tenancy = tenancy if until else Tenancy.RETURNING
                 yield str(pod.node), tenant_of(pod)._replace(tenancy=tenancy, until=until)
 
 

@@ -30,13 +30,14 @@ def marks_patch(node: Json, marks: MarkNode, settings: Settings | None = None) -
             taints = spec["taints"] = _with(taints, QUARANTINE_TAINT, now.tainted)
         if was.cordoned or now.cordoned:
             spec["unschedulable"] = now.cordoned or None
-    if (marks.held, marks.reservation) != (old.is_held, old.reservation):
+    value = HOLD_TAINT.value if marks.held else marks.reservation
+    is_same = (marks.held, marks.reservation) == (old.is_held, old.reservation)
+    if not is_same or (settings and old.is_marked_unlike(settings)):
         key = settings.hold_taint_key if settings else HOLD_TAINT.key
-        value = HOLD_TAINT.value if marks.held else marks.reservation
         ours = [Taint(key, value, HOLD_TAINT.effect)._asdict()] if value else []
         spec["taints"] = [each for each in taints if not is_hold_key(each["key"])] + ours
-    if settings or not marks.held:
-        wanted = settings.hold_annotations if settings and marks.held else {}
+    if settings or not value:
+        wanted = settings.hold_annotations if settings and value else {}
         annotations |= _for_autoscalers(node["metadata"].get("annotations", {}), wanted)
     version = node["metadata"]["resourceVersion"]
     metadata = {"resourceVersion": version, "labels": labels, "annotations": annotations}
@@ -47,7 +48,11 @@ def _for_autoscalers(present: Json, wanted: Mapping[str, str]) -> dict[str, str 
     """The changes that leave a node with these annotations. One that it had before stays."""
     added = present.get(names.ADDED_ANNOTATION, "").split()
     new = {key: value for key, value in wanted.items() if key in added or key not in present}
-    return {**dict.fromkeys(added), **new, names.ADDED_ANNOTATION: " ".join(new) or None}
+    return {
+        **dict.fromkeys(added),
+        **new,
+        names.ADDED_ANNOTATION: " ".join(new) if wanted else None,
+    }
 
 
 def mark_node(

@@ -169,6 +169,7 @@ def parse_node(item: Json) -> Node:
         installed_gpus=_count(labels.get(names.GPU_COUNT_LABEL)) or capacity or allocatable,
         quarantine=_mark(Quarantine, metadata, names.QUARANTINE_ANNOTATION) if labelled else None,
         hold=_mark(Hold, metadata, names.HOLD_ANNOTATION),
+        has_hold_annotations=names.ADDED_ANNOTATION in metadata.get("annotations", {}),
         machine=_machine(metadata, labels, status.get("nodeInfo", {})),
         created_at=_time(metadata.get("creationTimestamp")) or NEVER,
         condition=NodeCondition(*words) if ours else None,

@@ -31,6 +31,8 @@ class Failure(Stored):
     repeated: bool = False
     """Whether its part had failed before, and been cleared."""
     marks: list[Mark] = []
+    clique: str | None = None
+    """For a rack's failure. Its trays may lose their labels, or leave."""
     holds_rack: Annotated[bool, IF_ANY] = False
     """Whether the rest of its rack is held too, each tray until it has passed."""
     boot_id: str | None = None

@@ -78,6 +78,8 @@ class GateEntry(Stored):
     left: Annotated[bool, IF_ANY] = False
     """Whether it was guarded once, and is not now."""
     upgrading: Annotated[bool, IF_ANY] = False
+    lost_gpus: Annotated[int, IF_ANY] = 0
+    """How many fewer it shows than it once had."""
     exempt: str | None = None
     """Why it could never pass, and so is not held."""
     reserved_for: str | None = None

@@ -38,6 +38,8 @@ class NodeRecord(Stored):
     """What the last pass was of."""
     failed_at: datetime | None = None
     """When a failure last showed, whether or not it still stands."""
+    doubted_at: datetime | None = None
+    """When its rack last showed a shared fault in a run that it had no part in."""
     failures: Annotated[list[Failure], IF_ANY] = []
     gate_passes: Annotated[dict[str, datetime], IF_ANY] = {}
     """By gate, when its latest run began that was enough to make the node fit."""
@@ -67,6 +69,11 @@ class NodeRecord(Stored):
         """Whether it has passed, and nothing has been held against it since."""
         in_doubt = self.failures or self.unreadable is not None
         return not in_doubt and (self.last_pass or UNTESTED) > (self.failed_at or UNTESTED)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it has yet to pass since its rack failed, also if that failure has ended."""
+        return self.doubted_at is not None and (self.last_pass or UNTESTED) <= self.doubted_at
 
     def has_lifted(self, hold: Hold) -> bool:
         return hold.since <= ((self.ended if hold.is_by_hand else self.lifted) or UNTESTED)

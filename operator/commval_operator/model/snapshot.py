@@ -44,6 +44,8 @@ class Node:
     installed_gpus: int = 0
     quarantine: Quarantine | None = None
     hold: Hold | None = None
+    has_hold_annotations: bool = False
+    """The chart's, for an autoscaler."""
     machine: Machine = field(default_factory=Machine)
     created_at: datetime = NEVER
     condition: NodeCondition | None = None
@@ -71,6 +73,12 @@ class Node:
         """The value of the taint that keeps it for a held tray's run."""
         values = (taint.value for taint in self.taints if is_hold_key(taint.key))
         return next((each for each in values if each.startswith(RESERVED_PREFIX)), None)
+
+    def is_marked_unlike(self, settings: Settings) -> bool:
+        """Whether a command or a kubelet has held it with other marks than the chart asks for."""
+        keys = {taint.key for taint in self.taints if is_hold_key(taint.key)}
+        is_told = self.has_hold_annotations == bool(settings.hold_annotations)
+        return bool(keys) and not (is_told and keys == {settings.hold_taint_key})
 
     @property
     def is_out(self) -> bool:

@@ -28,7 +28,9 @@ class Tenant(NamedTuple):
     priority: int = 0
     gpus: int = ALL_GPUS
     until: datetime | None = None
-    """When the job loses the node, if no pod comes for it."""
+    """When the job loses the node, if no pod has come to it."""
+    is_short: bool = False
+    """Whether the job has a pod that waits for a node."""
 
     def yields_to(self, priority: int | None) -> bool:
         """Whether the scheduler would evict it for a pod that preempts at this priority."""

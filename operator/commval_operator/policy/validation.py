@@ -31,10 +31,17 @@ from commval_operator.policy.health.commit import commit
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.results.comparison import comparisons
+from commval_operator.policy.runs.diagnosis import Holdup
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
-from commval_operator.policy.runs.tenants import described, in_the_way, must_start_over, waits_for
+from commval_operator.policy.runs.tenants import (
+    described,
+    has_changed,
+    in_the_way,
+    must_start_over,
+    waits_for,
+)
 
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
@@ -189,8 +196,13 @@ def _with_its_turn(validation: Validation, group: Group, run: Run, context: Cont
         message = f"Group {group.name} is still queued, and makes way for {ahead}"
     elif must_start_over(validation, group, run, jobs):
         message = f"Group {group.name} makes way for {described(jobs)}"
+    elif not (run.launched or group.children.exist) and has_changed(run, snapshot.nodes):
+        message = f"Group {group.name} starts over, as a node has changed while it waited"
     else:
-        return follow(spec, group, run, snapshot, waits_for(validation, jobs, snapshot))
+        waits = waits_for(validation, jobs, snapshot)
+        if not waits and (turn := context.reservations.wait_for(run.nodes, validation.meta)):
+            waits = Holdup(turn, "Run it again, or raise timeouts.scheduling.")
+        return follow(spec, group, run, snapshot, waits)
     told = PostEvent("GroupMadeWay", message, warning=True)
     return Progress(GroupPhase.WAITING, message, (*tear_down(spec, group, snapshot.nodes), told))
 

@@ -53,7 +53,7 @@ def test_a_pod_that_restarts_gets_its_reserved_tray_back(tray, job, pause, phase
     site.wait(pause)
     assert (site.launched, tray in site.reserved) == ([], True)
     site.occupy(None, job=job)
-    site.wait(600)
+    site.wait(60)
     assert (site.launched, tray in site.out) == ([], False)
     site.api.patch("pods", "job-None", {"spec": {"nodeName": tray}}, "team")
     site.operate()
@@ -253,3 +253,75 @@ def test_the_trays_of_one_run_are_reserved_for_the_next():
     site.end_launchers()
     site.wait(1)
     assert (len(site.launched), site.launched[0][0], any(was_open)) == (1, "a-6", False)
+
+
+def test_a_job_that_waits_for_the_held_tray_lends_it_the_trays_that_it_has_left():
+    site = Site(RACK)
+    site.occupy(*RACK, job="train")
+    site.gate()
+    site.reboot("a-1")
+    site.vacate("a-1", phase="Failed")
+    site.occupy(None, job="train")
+    site.wait(2)
+    assert "may be waiting for it" in site.status()["a-1"]["gates"]["gate"]
+    site.vacate(*RACK[1:], phase=None)
+    site.wait(181)
+    assert [len(nodes) for nodes in site.launched] == [3]
+
+
+def test_a_pod_that_is_deleted_keeps_its_tray_although_it_exits_with_0():
+    site = full_rack()
+    site.api.patch("pods", "job-a-2", {"metadata": {"finalizers": ["kubelet"]}}, "team")
+    site.api.delete("pods", "job-a-2", "team")
+    site.occupy(None, job="train")
+    site.api.patch("pods", "job-a-2", {"status": {"phase": "Succeeded"}}, "team")
+    site.operate()
+    assert (site.launched, "a-2" in site.out) == ([], False)
+
+
+def test_a_job_whose_pods_fail_in_turn_keeps_every_tray_until_the_last_is_back():
+    site = full_rack()
+    site.vacate("a-2", "a-3", "a-4", phase="Failed")
+    site.occupy("a-2", job="train")
+    site.operate()
+    assert site.launched == []
+    site.occupy(None, job="train")
+    site.operate()
+    assert (site.launched, {"a-3", "a-4"} & {*site.out}) == ([], set())
+
+
+def test_a_run_that_waits_for_a_job_lets_the_gate_go_ahead_and_then_tests_the_new_boot():
+    site = Site(RACK)
+    site.gate()
+    site.occupy("a-6")
+    started(site)
+    site.reboot("a-1")
+    site.wait(2)
+    assert site.launched == [RACK[:3]]
+    site.vacate("a-6")
+    assert site.launched == [RACK[:3]]
+    site.run()
+    assert {each["status"]["phase"] for each in site.validations} == {"Passed"}
+    assert set(site.states().values()) == {"fit"}
+
+
+def test_runs_that_wait_for_one_job_start_one_at_a_time():
+    site = Site(RACK)
+    site.occupy("a-6")
+    started(site)
+    site.apply("CommValidation", "second", QUICK | {"target": {"nodeNames": RACK[3:]}})
+    site.wait(1)
+    site.vacate("a-6")
+    assert site.launched == [RACK]
+    site.run()
+    assert [each["status"]["phase"] for each in site.validations] == ["Passed"] * 2
+
+
+@pytest.mark.parametrize(("gpus", "template", "count"), [(1, {}, 2), (4, {"backend": "cpu"}, 0)])
+def test_no_more_is_reserved_than_may_pay(gpus, template, count):
+    site = Site(RACK)
+    site.occupy(*RACK[1:], gpus=gpus)
+    site.gate(QUICK | template)
+    site.reboot("a-1")
+    site.wait(2)
+    assert len(site.reserved) == count

@@ -2,6 +2,7 @@
 
 import pytest
 
+from commval_operator.model import names
 from lab.simulated_links import BadLinks
 from tests.operator.site import QUICK, Site
 
@@ -44,6 +45,7 @@ def test_the_trays_that_were_not_tested_are_not_fit_until_they_pass(spec, state)
 @pytest.mark.parametrize("ending", [["retest", "a-1"], ["release", "a-[1-3]", "--reason", "r"]])
 def test_the_rest_of_the_rack_is_let_go_when_the_failure_ends(ending):
     site = Site(A)
+    site.validate(*A)
     site.occupy(*A[3:])
     switch_fails(site, A)
     site.validate(*A[:3], **TAINT)
@@ -51,7 +53,7 @@ def test_the_rest_of_the_rack_is_let_go_when_the_failure_ends(ending):
     site.faults = {}
     assert site.commval(*ending)[0] == 0
     site.operate()
-    assert site.out == []
+    assert (site.out, {site.state(name) for name in A[3:]}) == ([], {"stale"})
 
 
 def test_a_person_can_lift_the_hold_of_an_untested_tray_only():
@@ -81,11 +83,10 @@ def test_a_gate_that_finds_a_shared_fault_holds_the_rack_and_tests_the_rest_as_t
     site.reboot("a-1")
     site.run()
     assert (site.held, site.launched) == (A, [])
-    for freed in A[3:]:
-        assert site.state(freed) == "held"
-        site.vacate(freed)
-        site.run()
-        assert site.state(freed) == "failed"
+    assert site.state("a-4") == "held"
+    site.vacate("a-4", "a-5")
+    site.run()
+    assert [site.state(name) for name in A[3:]] == ["failed", "failed", "held"]
     made = len(site.validations)
     site.run(7200)
     assert (site.held, len(site.validations)) == (A, made)
@@ -113,6 +114,8 @@ def test_racks_have_a_cap_of_their_own_and_use_up_no_other():
     site.gate()
     site.reboot("c-1")
     site.wait(1)
+    (ready,) = site.api.get("commvalidationgates", "gate")["status"]["conditions"]
+    assert ready["message"] == "nodeActions.maxHeldRacks is 1 rack. Not held: b.1."
     assert site.held == [*A, "c-1"]
 
 
@@ -130,3 +133,45 @@ def test_a_node_that_is_slow_all_over_alone_is_quarantined():
     site.speed = 0.5
     site.validate(target={"groupBy": "node"}, **QUICK | TAINT)
     assert site.out == ["x-1"]
+
+
+LABELS = dict.fromkeys([names.CLIQUE_LABEL, names.PRODUCT_LABEL])
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        lambda site: [site.edit(name, LABELS) for name in A[:3]],
+        lambda site: [site.edit(name, LABELS) for name in A],
+        lambda site: [site.api.delete("nodes", name) for name in A[:3]],
+    ],
+)
+def test_the_rack_stays_held_when_its_trays_lose_their_labels_or_leave(mishap):
+    site = Site(A)
+    switch_fails(site, A)
+    site.validate(*A[:3], **TAINT)
+    mishap(site)
+    site.wait(2)
+    assert site.held[-3:] == A[3:]
+
+
+def test_a_racks_other_partition_is_held_too():
+    site = Site(A + B)
+    for name in A[3:]:
+        site.edit(name, {names.CLIQUE_LABEL: "a.2"})
+    switch_fails(site, A)
+    site.validate(target={"nodeNames": A[:3], "partitions": 2}, **TAINT)
+    assert site.held == A
+
+
+def test_a_sound_tray_is_not_failed_by_a_run_with_its_failed_mates():
+    site = Site(A)
+    site.occupy(*A[3:])
+    site.gate()
+    switch_fails(site, A[:3])
+    site.reboot("a-1")
+    site.run()
+    for name in A[3:]:
+        site.vacate(name)
+        site.run()
+    assert site.out == A[:3]

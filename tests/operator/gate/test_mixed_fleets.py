@@ -1,5 +1,6 @@
 """Nodes that are no trays, labels that come and go, and autoscalers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -32,8 +33,8 @@ def add(site, name, product, gpus=8, **resources):
     [
         ("NVIDIA-H100-NVL", 2, {}, "nothing judges the speed of NVIDIA-H100-NVL"),
         ("NVIDIA-H100-PCIe", 8, {}, "nothing judges"),
-        ("NVIDIA-L4", 4, {}, "nothing judges"),
-        ("Tesla-T4", 4, {}, "nothing judges"),
+        ("NVIDIA-L4", 4, {}, "has no NVLink"),
+        ("Tesla-T4", 4, {}, "has no NVLink"),
         ("NVIDIA-A100-SXM4-80GB", 8, {}, "nothing judges"),
         ("NVIDIA-H100-80GB-HBM3", 1, {}, "one GPU"),
         ("NVIDIA-H100-80GB-HBM3-MIG-1g.10gb", 56, {}, "MIG"),
@@ -155,3 +156,34 @@ def test_an_autoscaler_is_told_of_the_hold_by_its_key_and_annotations():
     assert AUTOSCALERS_KEY in [each["key"] for each in pod["tolerations"]]
     site.run()
     assert (site.out, kept()) == ([], ["a-2"])
+
+
+@pytest.mark.parametrize("key", [AUTOSCALERS_KEY, names.HOLD_KEY])
+def test_a_hold_by_hand_or_under_an_earlier_key_gets_the_charts_marks(key):
+    site = Site(TRAYS, hold_taint_key="old.example/commval-unvalidated")
+    site.commval("hold", "a-1", "--reason", "r")
+    site.operate()
+    site.settings = replace(site.settings, hold_taint_key=key, hold_annotations={KEEP: "true"})
+    site.start_operator()
+    assert [taint.key for taint in site.node("a-1").taints] == [key]
+    assert KEEP in site.api.get("nodes", "a-1")["metadata"]["annotations"]
+
+
+def test_a_node_that_is_down_to_one_gpu_is_not_exempt():
+    site = Site(())
+    add(site, "x-1", "NVIDIA-B200")
+    site.gate()
+    site.edit("x-1", {names.GPU_COUNT_LABEL: "1"}, allocatable={names.GPU_RESOURCE: "1"})
+    site.wait(1)
+    site.reboot("x-1")
+    site.wait(1)
+    assert site.held == ["x-1"]
+
+
+def test_a_node_that_leaves_mig_mode_is_held():
+    site = Site(())
+    add(site, "x-1", "NVIDIA-B200", **{"nvidia.com/mig-1g.10gb": "7"})
+    site.gate()
+    site.edit("x-1", allocatable={"nvidia.com/mig-1g.10gb": "0"})
+    site.operate()
+    assert site.held == ["x-1"]

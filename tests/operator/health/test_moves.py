@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from lab.simulated_rack import Corrupts
 from tests.operator.health.test_failures import TAINT, TRAYS, WHY, breaks, failed, failed_again
 from tests.operator.site import QUICK, Site
 

@@ -226,9 +226,13 @@ class Batcher:
         if peers.jobs or peers.taken:
             users = described(peers.jobs) or "another validation"
             message = f"Waiting for a peer, which the first of these frees: {users}"
+        if peers.jobs and not peers.taken and all(each.is_short for each in peers.jobs.values()):
+            message = f"Its peers' jobs may be waiting for it. End one, or lift the hold: {users}"
         self._out.messages[tray.name] = clipped(message, _WHY)
-        known = (self._nodes[name] for name in peers.to_reserve if name in self._gate.ledger)
-        self._wanted[tray.name] = [n.name for n in known if tray.is_held and self._gate.guards(n)]
+        if not tray.is_held or any(c.reason == "InvalidSpec" for c in self._gate.status.conditions):
+            return
+        known = (self._nodes[n] for n in peers.to_reserve(self._nodes) if n in self._gate.ledger)
+        self._wanted[tray.name] = [node.name for node in known if self._gate.guards(node)]
 
     def _is_reserved(self, name: str) -> bool:
         return name in self._gate.ledger and self._gate.ledger[name].reserved_for is not None

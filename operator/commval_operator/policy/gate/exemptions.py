@@ -1,26 +1,28 @@
 """The nodes that a gate does not hold, as no run of its template could release them."""
 
 from commval.api.spec import ValidationSpec
-from commval.baselines.gpus import is_model, lacks_switch, nvlink_of
-from commval_operator.model.records import NodeRecord
+from commval.baselines.gpus import is_model, lacks_nvlink, lacks_switch, nvlink_of
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.racks import may_be_in_rack
 
+IN_MIG_MODE = "its GPUs are in MIG mode, which turns NVLink off"
 
-def why_exempt(node: Node, template: ValidationSpec, record: NodeRecord | None) -> str | None:
-    """Says so only of a node whose product is known."""
+
+def why_exempt(node: Node, template: ValidationSpec, most_gpus: int) -> str | None:
+    """Says so only of a node whose product is known. It has had `most_gpus`."""
     if not node.product:
         return None
     is_split_up = any(name.startswith("nvidia.com/mig-") for name, _ in node.devices)
     if is_split_up or "-MIG-" in node.product:
-        return "its GPUs are in MIG mode, which turns NVLink off"
+        return IN_MIG_MODE
     nvlink = nvlink_of(node.product)
     is_named = nvlink or lacks_switch(node.product) or node.product.startswith("NVIDIA")
     if may_be_in_rack(node) or not is_named:
         return None
-    # One that has been tested with more has lost the others.
-    if node.installed_gpus == 1 and not node.clique and not (record and record.parts[1:]):
+    if most_gpus == 1 and not node.clique:
         return "it has one GPU, and so no NVLink to test"
+    if lacks_nvlink(node.product):
+        return f"{node.product} has no NVLink to test"
     if (
         (nvlink and nvlink.has_floors)
         or any(workload.thresholds for workload in template.workloads or ())

@@ -9,7 +9,7 @@ from commval.api.model import Backend
 from commval.api.status import READY
 from commval.catalogue.fitness import why_never_fit
 from commval.hosts import fold_hosts, natural
-from commval.words import clipped, counted
+from commval.words import clipped, counted, some
 from commval_operator.model.actions import (
     Action,
     DeleteValidation,
@@ -108,6 +108,10 @@ def _trouble(gate: Gate, batching: Batching, context: Context) -> tuple[str, str
     if exposed and len(held - health.in_held_racks.keys()) >= settings.max_held_nodes:
         cap = counted(settings.max_held_nodes, "node")
         return "CapReached", f"nodeActions.maxHeldNodes is {cap}. Not held: {fold_hosts(exposed)}."
+    failed = {rack for rack, each in health.failed_racks.items() if not each.holds}
+    if failed and len(health.held_racks) >= settings.max_held_racks > 0:
+        cap = counted(settings.max_held_racks, "rack")
+        return "CapReached", f"nodeActions.maxHeldRacks is {cap}. Not held: {some(sorted(failed))}."
     return None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from commval_operator.model.snapshot import Node
 from commval_operator.model.usage import Tenancy, Tenant
 
 ENOUGH_NODES = 3
@@ -17,12 +18,13 @@ class Peers(NamedTuple):
     taken: Sequence[str] = ()
     """By another validation."""
 
-    @property
-    def to_reserve(self) -> list[str]:
-        """All, as any may be the first to come free. Of those that are empty already, enough."""
+    def to_reserve(self, nodes: Mapping[str, Node]) -> list[str]:
+        """All, as any may be the first to come free. Of those that have idle GPUs, only enough."""
         leaving = [name for name, each in self.jobs.items() if each.tenancy is Tenancy.LEAVING]
         in_use = [name for name in self.jobs if name not in leaving]
-        return [*leaving[: ENOUGH_NODES - 1], *self.taken, *in_use]
+        partly = [name for name in in_use if self.jobs[name].gpus < nodes[name].allocatable_gpus]
+        full = [name for name in in_use if name not in partly]
+        return [*(leaving + partly)[: ENOUGH_NODES - 1], *self.taken, *full]
 
 
 def within_cap(wanted: Mapping[str, Sequence[str]], most: int) -> dict[str, str]:

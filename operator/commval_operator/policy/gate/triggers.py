@@ -8,7 +8,7 @@ from commval_operator.model.holds import GateEntry, Machine, Pending
 from commval_operator.model.names import UPGRADE_STATE_LABEL, digest
 from commval_operator.model.records import NodeRecord
 from commval_operator.model.snapshot import Gate, Node, Validation
-from commval_operator.policy.gate.exemptions import why_exempt
+from commval_operator.policy.gate.exemptions import IN_MIG_MODE, why_exempt
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.state import Wait
 
@@ -38,7 +38,8 @@ def observed_ledger(
         entry = None if entry and entry.outside == selector else entry
         known = entry if entry and entry.machine.uid == node.machine.uid else None
         machine = known.machine.updated(node.machine) if known else node.machine
-        exempt = why_exempt(node, spec.template.spec, record)
+        shown, most = _gpus_of(machine), _most_gpus(entry, node, record)
+        exempt = why_exempt(node, spec.template.spec, most)
         exempt = known.exempt if known and not node.product else exempt
         before = latest[name].meta.name if name in latest else None
         pending = None if exempt else _wait(gate, spec, node, entry, health, before, now)
@@ -46,12 +47,26 @@ def observed_ledger(
             "machine": machine,
             "pending": pending,
             "upgrading": node.is_upgrading,
+            "lost_gpus": most - shown if shown and exempt != IN_MIG_MODE else 0,
             "exempt": exempt,
             "outside": None,
             "left": False,
         }
         ledger[name] = changed(entry or GateEntry(machine=machine), **state)
     return ledger
+
+
+def _gpus_of(machine: Machine) -> int:
+    return int(machine.gpus.partition(" ")[0]) if machine.gpus else 0
+
+
+def _most_gpus(entry: GateEntry | None, node: Node, record: NodeRecord | None) -> int:
+    """The most GPUs that the machine has been seen with."""
+    if entry and entry.machine.is_other_than(node.machine):
+        return node.installed_gpus
+    tested = sum(not part.removed for part in record.parts) if record else 0
+    seen = _gpus_of(entry.machine) + entry.lost_gpus if entry else 0
+    return max(node.installed_gpus, tested, seen)
 
 
 def changed(entry: GateEntry, **fields: object) -> GateEntry:
@@ -71,7 +86,7 @@ def _wait(
 ) -> Pending | None:
     """The node's wait, if it has one now. `before` is its latest validation for this gate."""
     pending, record = entry.pending if entry else None, health.entries.get(node.name)
-    is_suspect = node.name in health.suspects and not health.failures_of(node.name)
+    is_suspect = health.is_in_doubt(node.name) and not health.failures_of(node.name)
     if trigger := _trigger(gate, spec, node, entry, record):
         relabelled = entry and Trigger.DRIVER_CHANGE in entry.machine.changes_to(node.machine)
         upgraded = bool(relabelled) and UPGRADE_STATE_LABEL in node.labels
@@ -99,6 +114,8 @@ def _trigger(
 ) -> Trigger | None:
     if entry:
         changes = entry.changes_to(node.machine, upgrading=node.is_upgrading)
+        # Its links have been off, and a wait that it had is gone.
+        changes += [Trigger.GPU_CHANGE] * (entry.exempt == IN_MIG_MODE)
     else:
         changes = _on_first_sight(gate, node, record) + [Trigger.DRIVER_CHANGE] * node.is_upgrading
     waits = entry is not None and entry.pending is not None

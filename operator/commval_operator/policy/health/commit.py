@@ -75,7 +75,7 @@ def _with_rack_out(
         return found, []
     first = next(iter(shared.values()))
     rack = next((health.rack_of(name) for name in shared if name in health.nodes), first.group)
-    held = {name for name, each in health.failed_racks.items() if each.holds}
+    held = health.held_racks
     if not settings.node_actions:
         return found, [f"{rack}: not held, as the chart's nodeActions are off"]
     if holds and rack not in held and len(held) >= settings.max_held_racks:

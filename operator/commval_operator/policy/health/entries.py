@@ -22,6 +22,7 @@ def joined(older: NodeRecord, newer: NodeRecord) -> NodeRecord:
         origins=sorted({*older.origins, *newer.origins}),
         failures=combined(older.failures, newer.failures),
         failed_at=max(filter(None, [older.failed_at, newer.failed_at]), default=None),
+        doubted_at=max(filter(None, [older.doubted_at, newer.doubted_at]), default=None),
         hold=newer.hold or older.hold,
         parts=list(parts.values()),
         events=with_events([e for e in older.events if e not in newer.events], newer.events),

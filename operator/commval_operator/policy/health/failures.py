@@ -59,6 +59,8 @@ def failures_in(
                 validation=validation.name,
                 group=result.group,
             )
+            if failure.is_of_rack and node in coverage.machines:
+                failure = failure.model_copy(update={"clique": coverage.machines[node].clique})
             failures[node].append(_anchored(failure, coverage, node))
     return dict(failures)
 

@@ -236,6 +236,16 @@ class FleetHealth:
         failed = {name: each for each in self.failed_racks.values() for name in each.trays}
         return {name: each for name, each in (failed | self.suspects).items() if each.holds}
 
+    @property
+    def held_racks(self) -> set[str]:
+        """Those that count against the cap. One that has left the cluster does not."""
+        return {each.rack for name, each in self.in_held_racks.items() if name in self.nodes}
+
+    def is_in_doubt(self, name: str) -> bool:
+        """Whether it has yet to pass since a failure of its rack, which may have ended."""
+        entry = self.entries.get(name)
+        return name in self.suspects or (entry is not None and entry.is_in_doubt)
+
     def exemptions(self, name: str) -> dict[str, str]:
         """By gate, why it does not hold this node."""
         entries = ((gate.meta.name, gate.ledger.get(name)) for gate in self.gates)

@@ -61,13 +61,18 @@ def node_steps(snapshot: Snapshot, health: FleetHealth) -> list[Step]:
         node = health.nodes[name]
         if name in snapshot.nodes_acted_on:
             continue
-        if name in wanted and wanted[name].changes(node):
+        if name in wanted and (wanted[name].changes(node) or _is_out_of_line(snapshot, node)):
             home = health.homes.get(name)
             source = home if home and home.namespace in snapshot.capabilities else None
             marks.append(Step((replace(wanted[name], source=source),), node))
         elif len(conditions) < room and (said := _condition(snapshot, node, health)):
             conditions.append(Step((said,), node))
     return marks + conditions
+
+
+def _is_out_of_line(snapshot: Snapshot, node: Node) -> bool:
+    is_ours = node.hold is not None and node.hold.is_of(snapshot.capabilities)
+    return is_ours and node.is_held and node.is_marked_unlike(snapshot.settings)
 
 
 def _marks(snapshot: Snapshot, health: FleetHealth) -> dict[str, MarkNode]:

@@ -9,7 +9,7 @@ from commval.api.findings import FindingKind
 from commval_operator.model.failure import Failure
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
-from commval_operator.policy.racks import domain_of, is_tray
+from commval_operator.policy.racks import TRAYS_IN_RACK, bucketed, domain_of, may_be_in_rack
 
 _SHARED_BY = 3
 """Trays. Between two, the fault may as well be either's own."""
@@ -19,6 +19,7 @@ class RackFailure(NamedTuple):
     rack: str
     trays: list[str]
     """Those that it stands against."""
+    cliques: set[str]
     kind: FindingKind
     found_at: datetime
     namespace: str
@@ -38,17 +39,21 @@ class RackFailure(NamedTuple):
 def rack_failures(
     entries: Mapping[str, NodeRecord], nodes: Mapping[str, Node], rack_of: Callable[[str], str]
 ) -> dict[str, RackFailure]:
-    """By rack, those that stand against nodes which are in the cluster."""
+    """By rack, those that stand, also against trays that have left the cluster."""
     found: dict[str, list[tuple[str, Failure]]] = defaultdict(list)
     for name, entry in entries.items():
         for failure in entry.failures:
-            if failure.is_of_rack and name in nodes:
+            if failure.is_of_rack:
                 found[rack_of(name)].append((name, failure))
     racks = {}
     for rack, own in found.items():
         last = max((each for _, each in own), key=lambda each: each.found_at)
         trays, holds = list(dict(own)), any(each.holds_rack for _, each in own)
-        racks[rack] = RackFailure(rack, trays, last.kind, last.found_at, last.namespace, holds)
+        now = (nodes[name].clique for name in trays if name in nodes)
+        cliques = set(filter(None, [*now, *(each.clique for _, each in own)]))
+        racks[rack] = RackFailure(
+            rack, trays, cliques, last.kind, last.found_at, last.namespace, holds
+        )
     return racks
 
 
@@ -59,14 +64,23 @@ def suspects(
     rack_of: Callable[[str], str],
 ) -> dict[str, RackFailure]:
     """The other trays of the racks with a shared failure, which have not passed since."""
-    shared = {rack: each for rack, each in failures.items() if each.is_shared}
-    # A rack's label may also be on HGX nodes, or on a whole row of racks.
-    domains = {rack: {domain_of(nodes[n]) for n in each.trays} for rack, each in shared.items()}
     found: dict[str, RackFailure] = {}
-    for name, node in nodes.items() if shared else ():
-        failure = shared.get(rack_of(name))
-        if failure and name not in failure.trays:
-            is_mate = domain_of(node) in domains[failure.rack] if node.clique else is_tray(node)
-            passed_at = (entries[name].last_pass if name in entries else None) or UNTESTED
-            found |= {name: failure} if is_mate and passed_at <= failure.found_at else {}
+    if not (shared := [each for each in failures.values() if each.is_shared]):
+        return found
+    domains = bucketed(domain_of, nodes.values())
+    for failure in sorted(shared, key=lambda each: (each.holds, each.found_at)):
+        for domain in {None, *(clique.rpartition(".")[0] for clique in failure.cliques)}:
+            for node in domains.get(domain, ()):
+                entry, in_rack = entries.get(node.name), rack_of(node.name) == failure.rack
+                if domain:
+                    # A rack's partitions share its domain, but so may other racks.
+                    is_one_rack = round(len(domains[domain]) / TRAYS_IN_RACK) <= 1
+                    is_mate = in_rack or is_one_rack or node.clique in failure.cliques
+                else:
+                    # It has lost its labels, or is an HGX node with the rack's label.
+                    was_held = node.hold is not None and node.hold.rack == failure.rack
+                    is_mate = was_held or (in_rack and may_be_in_rack(node))
+                has_passed = entry and (entry.last_pass or UNTESTED) > failure.found_at
+                if is_mate and not has_passed and node.name not in failure.trays:
+                    found[node.name] = failure
     return found

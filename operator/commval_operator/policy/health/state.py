@@ -94,6 +94,8 @@ def _doubt(node: Node, record: NodeRecord, waits: Sequence[Wait], fit: Requireme
     """Why its last pass does not answer for the node as it is now."""
     if not record.is_sound:
         return "has not passed since it failed"
+    if record.is_in_doubt:
+        return "has not passed since its rack failed"
     if node.is_upgrading:
         return f"is in a driver upgrade ({node.upgrade_state})"
     then = record.machine

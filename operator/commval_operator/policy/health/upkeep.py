@@ -1,7 +1,7 @@
 """Keeps the records tidy: stores what the Nodes show, and drops copies and long-gone nodes."""
 
 from commval_operator.model.actions import RecordWrite, Step, WriteRecords
-from commval_operator.model.records import UNTESTED
+from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import ALL_RECORDS, Record, Snapshot
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.spells import with_new_spells
@@ -24,9 +24,18 @@ def record_steps(snapshot: Snapshot, health: FleetHealth) -> list[Step]:
             )
     if not writes:
         # A new record goes last, as a quota may refuse it for good.
-        spells = health.writes(with_new_spells(health, snapshot.now))
+        spells = health.writes(_doubted(health) or with_new_spells(health, snapshot.now))
         writes = sorted(spells, key=lambda write: write.version is None)
     return [Step((WriteRecords(tuple(writes)),), ALL_RECORDS)] if writes else []
+
+
+def _doubted(health: FleetHealth) -> dict[str, NodeRecord]:
+    """Notes a rack's failure against its other trays, as a repair may not reach them all."""
+    return {
+        name: health.entry(name).changed(doubted_at=failure.found_at)
+        for name, failure in health.suspects.items()
+        if (health.entry(name).doubted_at or UNTESTED) < failure.found_at
+    }
 
 
 def _long_gone(record: Record, health: FleetHealth) -> list[str]:

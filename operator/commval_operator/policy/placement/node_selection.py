@@ -169,10 +169,9 @@ def choose_peers(members: list[str], idle: Iterable[Node], health: FleetHealth) 
     """Those of the idle nodes that may be tested beside the members, the best first.
 
     A peer has their driver. It is above suspicion, except as the other end of a pair that is being
-    retested, or where the members are being tested for the very fault that its rack has.
+    retested.
     """
     drivers = {health.nodes[name].machine.driver for name in members if name in health.nodes}
-    for_the_rack = any(name in health.suspects for name in members)
 
     def may_serve(peer: Node) -> bool:
         entry, failures = health.entries.get(peer.name), health.failures_of(peer.name)
@@ -180,15 +179,11 @@ def choose_peers(members: list[str], idle: Iterable[Node], health: FleetHealth) 
             return False
         if len({peer.machine.driver, *drivers} - {None}) > max(1, len(drivers - {None})):
             return False
-        paired = all(
-            set(each.requirement.partners) & set(members) or (for_the_rack and each.is_of_rack)
-            for each in failures
-        )
+        paired = all(set(each.requirement.partners) & set(members) for each in failures)
         return paired if failures else peer.quarantine is None
 
     partners = _partners(members, health)
-    serving = (node.name for node in idle if may_serve(node))
-    return sorted(serving, key=lambda name: (name not in partners, bool(health.failures_of(name))))
+    return sorted((n.name for n in idle if may_serve(n)), key=lambda name: name not in partners)
 
 
 def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:

@@ -35,6 +35,17 @@ def in_the_way(
     }
 
 
+def is_blocked(snapshot: Snapshot, validation: Validation, group: Group) -> bool:
+    is_read = validation.meta.namespace in snapshot.capabilities
+    return bool(group.run and is_read and in_the_way(validation, group, group.run, snapshot))
+
+
+def has_changed(run: Run, nodes: Mapping[str, Node] | None) -> bool:
+    """Whether one of its nodes is no longer as it was at its turn."""
+    known = ((then, nodes[name]) for name, then in run.machines.items() if nodes and name in nodes)
+    return any(then.changes_to(node.machine) for then, node in known)
+
+
 def must_start_over(
     validation: Validation, group: Group, run: Run, jobs: Mapping[str, Tenant]
 ) -> bool:
