@@ -196,7 +196,7 @@ def _with_its_turn(validation: Validation, group: Group, run: Run, context: Cont
         message = f"Group {group.name} is still queued, and makes way for {ahead}"
     elif must_start_over(validation, group, run, jobs):
         message = f"Group {group.name} makes way for {described(jobs)}"
-    elif not (run.launched or group.children.exist) and has_changed(run, snapshot.nodes):
+    elif not (jobs or run.launched or group.children.exist) and has_changed(run, snapshot.fleet):
         message = f"Group {group.name} starts over, as a node has changed while it waited"
     else:
         waits = waits_for(validation, jobs, snapshot)
