@@ -28,6 +28,9 @@ _RANGE_OF_TEN = 3.08
 _TRIALS = {1: 2000, 2: 2000, 4: 2000, 30: 1000, 300: 300}
 _FALSE_ALARM_TARGET, _FOUND_TARGET = 0.01, 0.99
 LOSS = 0.06
+# Each two in turn average 6%.
+_UNEVEN = (0.055, 0.065, 0.025, 0.095, 0.035, 0.085, 0.045, 0.075)
+_MUST_BE_FOUND = ("6% in every rack", "2.5% to 9.5%, by rack")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ LOSSES: dict[str, Loss] = {
     "6% in every other rack": lambda rack, case, node: LOSS * (rack % 2 == 0),
     "6% in one rack": lambda rack, case, node: LOSS * (rack == 0),
     "6% in one tray's copies": lambda rack, case, node: LOSS * (rack == 0 and node == "tray-07"),
+    "2.5% to 9.5%, by rack": lambda rack, case, node: _UNEVEN[rack % len(_UNEVEN)],
     "3% in every rack": lambda rack, case, node: LOSS / 2,
     "6% in every rack, but not in copies": lambda rack, case, node: LOSS * (not _is_copy(case)),
     "6% in one rack, but not in copies": lambda rack, case, node: (
@@ -137,13 +141,16 @@ def outcomes(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", choices=["quick", "standard"], default="standard")
-    profile, met = parser.parse_args().profile, True
+    parser.add_argument("--half", action="store_true", help="run half of the trials")
+    arguments = parser.parse_args()
+    profile, met = arguments.profile, True
     noises = {
         "published noise": PUBLISHED,
         "the noise between two images": _TWO_IMAGES,
         "heavy tails": Noise(heavy_tails=True),
     }
-    for racks, trials in _TRIALS.items():
+    for racks, most in _TRIALS.items():
+        trials = most // 2 if arguments.half else most
         print(f"{racks} racks, {profile}")
         for name, noise in noises.items():
             runs = trials if noise is PUBLISHED else trials // 5
@@ -154,7 +161,7 @@ def main() -> None:
             runs = trials // 10
             found = outcomes(racks, runs, profile, loss=loss).count(State.REGRESSED)
             print(f"  found {name}: {found} of {runs}", flush=True)
-            met &= name != "6% in every rack" or found >= _FOUND_TARGET * runs
+            met &= name not in _MUST_BE_FOUND or found >= _FOUND_TARGET * runs
     sys.exit(not met)
 
 

@@ -1,22 +1,16 @@
 """How far a figure moves between two healthy runs, and so how large a change must be to count.
 
 A change is the logarithm of a ratio of speeds, so a loss is negative, also for a latency.
+Noise is never taken from the changes themselves, as an uneven loss would then hide itself.
 """
 
 import math
-from collections.abc import Sequence
 from enum import StrEnum
 from statistics import NormalDist
-
-import numpy as np
 
 TOLERANCE_PERCENT = 2.0
 # For each of three families of tests: of racks, of the fleet, and of single GPUs.
 _FALSE_ALARMS = 0.001
-_FEWEST_RACKS = 8
-_MOST_RACKS = 100
-# Of two normal values, a quarter are closer together than this many standard deviations.
-_QUARTILE_GAP = math.sqrt(2) * NormalDist().inv_cdf(0.625)
 _MEDIAN_OVER_MEAN = math.sqrt(math.pi / 2)
 # Some noise is common to all racks of a run, and no number of racks averages it out.
 _LEAST_FLEET_SHARE = 0.5
@@ -50,19 +44,6 @@ _ONE_RUN = {
 def deviations(tests: int) -> float:
     """How many standard deviations noise rarely reaches in any of so many tests (Bonferroni)."""
     return -NormalDist().inv_cdf(_FALSE_ALARMS / 2 / max(1, tests))
-
-
-def scatter(changes: Sequence[float]) -> float:
-    """The standard deviation of the racks' changes, or 0 if they are too few to tell.
-
-    It goes by the closest pairs of racks, so a loss in half of the fleet is not taken for noise.
-    """
-    if len(changes) < _FEWEST_RACKS:
-        return 0
-    values = np.array(changes[:: math.ceil(len(changes) / _MOST_RACKS)])
-    gaps = np.abs(values[:, None] - values)[~np.tri(len(values), dtype=bool)]
-    quartile = len(gaps) // 4
-    return float(np.partition(gaps, quartile)[quartile]) / _QUARTILE_GAP
 
 
 def fleet_share(racks: int) -> float:

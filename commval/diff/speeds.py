@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from commval.diff.figures import Case, Rack
 from commval.diff.model import Change, FleetChange, RackDiff, State
-from commval.diff.noise import Kind, deviations, fleet_share, scatter
+from commval.diff.noise import Kind, deviations, fleet_share
 
 
 class Pair(NamedTuple):
@@ -37,13 +37,12 @@ def compare_speeds(pairs: Sequence[Pair], tolerance_percent: float) -> list[Flee
     for_gpus = deviations(sum(len(each) for p in pairs for each in p.after.gpu_figures.values()))
     cases = []
     for (shape, new_versions, case), racks in by_case.items():
-        seen = scatter([step.change for _, step in racks])
-        noises = [max(seen, _noise(case, pair)) for pair, _ in racks]
+        noises = [_noise(case, pair) for pair, _ in racks]
+        gpu_limit = max(least, for_gpus * case.kind.noise)
         for (pair, step), noise in zip(racks, noises, strict=True):
             if abs(step.change) > (limit := max(least, for_racks * noise)):
                 pair.shown.changes.append(_change(case, step, limit))
-            gpu_limit = max(least, for_gpus * max(seen, case.kind.noise))
-            pair.shown.changes += _slower_gpus(case, pair, gpu_limit)
+            pair.shown.changes += _slower_gpus(case, pair, gpu_limit, step.change < -limit)
         usual = median(noises)
         rack_limit = max(least, for_racks * usual)
         limit = max(least, for_fleet * usual * fleet_share(len(racks)))
@@ -73,16 +72,18 @@ def _noise(case: Case, pair: Pair) -> float:
 def _middle(racks: list[tuple[Pair, _Step]]) -> _Step:
     """The median. Of two it is the smaller change, so that one rack never speaks for both."""
     steps = sorted(step for _, step in racks)
-    return min(steps[(len(steps) - 1) // 2], steps[len(steps) // 2], key=lambda s: abs(s.change))
+    low, high = steps[(len(steps) - 1) // 2], steps[len(steps) // 2]
+    smaller = min(low, high, key=lambda step: abs(step.change))
+    return smaller._replace(change=0) if low.change < 0 < high.change else smaller
 
 
-def _slower_gpus(case: Case, pair: Pair, limit: float) -> Iterator[Change]:
-    """Those that lost speed by themselves, and not just with their whole rack."""
+def _slower_gpus(case: Case, pair: Pair, limit: float, rack_is_slower: bool) -> Iterator[Change]:
+    """In a rack that is slower as a whole, only those that lost more than the rest."""
     before, after = pair.before.gpu_figures.get(case), pair.after.gpu_figures.get(case)
     if not before or not after:
         return
     steps = {gpu: _step(case, before[gpu], after[gpu]) for gpu in after if gpu in before}
-    usual = median([step.change for step in steps.values()] or [0])
+    usual = median(step.change for step in steps.values()) if steps and rack_is_slower else 0
     for gpu, step in steps.items():
         if step.change < min(0, usual) - limit:
             yield _change(case, step, limit, gpu.node, gpu.number)

@@ -75,6 +75,34 @@ def test_a_fleet_that_lost_six_percent_and_still_passes_has_regressed(diff):
     assert "2 racks together are 6.4% faster" in text
 
 
+@pytest.mark.parametrize("losses", [range(25, 96, 10), range(25, 86, 10), range(30, 91, 4)])
+def test_an_uneven_loss_is_not_taken_for_noise(diff, losses):
+    before = [rack(f"r{n}", trays=1) for n in losses]
+    code, text, data = diff(before, [rack(f"r{n}", trays=1, speed=1 - n / 1000) for n in losses])
+    worse = {each["name"] for each in data["racks"] if each["state"] == "regressed"}
+    assert (code, f"{len(losses)} racks together are" in text) == (1, True)
+    assert worse >= {f"r{n}" for n in losses if n >= 35}
+
+
+@pytest.mark.parametrize("speed", [0.96, 0.95])
+def test_racks_that_move_apart_say_nothing_of_the_fleet(diff, speed):
+    before, after = ([rack(n, trays=1) for n in "ab"] for _ in range(2))
+    for group, factor in zip(after, (speed, 1.048), strict=True):
+        measured(group, ALLREDUCE).bus_bandwidth_gbps *= factor
+    assert diff(before, after)[2]["state"] == "unchanged"
+
+
+@pytest.mark.parametrize("others", [1, 0.98, 0.9])
+def test_a_slower_gpu_is_not_excused_by_a_loss_in_the_rest(diff, others):
+    after = rack()
+    cells = measured(after, "read kernel 512Mi").matrix.gbps
+    for source, row in enumerate(cells):
+        factor = min(others, 0.96) if source == 0 else others
+        row[:] = [cell and cell * factor for cell in row]
+    measured(after, "read kernel 512Mi").bus_bandwidth_gbps *= others
+    assert diff([rack()], [after])[0] == 1
+
+
 def test_one_slow_rack_does_not_speak_for_the_fleet(diff):
     code, text, data = diff([rack(), rack("b")], [rack(), rack("b", speed=0.94)])
     assert (code, [each["state"] for each in data["racks"]]) == (1, ["unchanged", "regressed"])
