@@ -35,7 +35,8 @@ def diff(
 ) -> None:
     """Compare two runs by rack and case, beyond their noise.
 
-    Exits 1 for a regression, 0 for none, and 3 if nothing can be compared.
+    Exits 1 for a regression, 0 for none, and 3 if a rack can no longer be tested or nothing can be
+    compared.
     """
     if not 0 <= tolerance < 100:
         raise InputError(f"--tolerance: {tolerance:g} is not a percentage from 0 to under 100")

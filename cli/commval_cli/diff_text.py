@@ -40,6 +40,8 @@ def _conclusion(diff: Diff) -> Iterator[str]:
     compared = sum(rack.state is not State.NOT_COMPARED for rack in diff.racks)
     if diff.state is State.REGRESSED:
         yield "REGRESSION."
+    elif diff.state is State.INCONCLUSIVE:
+        yield "INCONCLUSIVE."
     elif diff.state is State.NOT_COMPARED:
         yield "NO REGRESSION SO FAR." if compared else "NOTHING CAN BE COMPARED."
     else:
@@ -51,12 +53,14 @@ def _conclusion(diff: Diff) -> Iterator[str]:
             where = counted(len(titles), "case")
             yield f"{racks:,} racks together are {usual:.1f}% {word} in {where}."
     said = defaultdict(list)
-    for rack in diff.racks:
+    for rack in sorted(diff.racks, key=lambda rack: list(State).index(rack.state)):
         if words := _outcome(rack):
             said[words].append(rack.name)
     for words, names in said.items():
         share = f"{len(names):,} of {len(diff.racks):,} racks" if diff.racks[1:] else "The rack"
         yield f"{share} {words}: {fold_hosts(names, 3)}."
+    if resized := [rack.name for rack in diff.racks if rack.shared_gpus]:
+        yield f"Only pair copies were compared in {fold_hosts(resized, 3)}."
     if lost := {case for rack in diff.racks for case in rack.only_before}:
         yield f"The run after lacks {counted(len(lost), 'case')}."
 
@@ -69,6 +73,8 @@ def _outcome(rack: RackDiff) -> str | None:
     before, after = rack.verdict_before, rack.verdict_after
     if rack.state is State.REGRESSED:
         return "got worse"
+    if rack.state is State.INCONCLUSIVE:
+        return "ran before, and could not be fully tested after"
     if rack.state is State.NOT_COMPARED:
         return "could not be compared" + (", and failed" if after is Verdict.FAILED else "")
     if before is not after:
@@ -86,8 +92,9 @@ def _setup(diff: Diff) -> list[str]:
 def _findings(diff: Diff) -> list[str]:
     return _wrapped(
         [
-            f"{rack.name}, {rack.verdict_before} -> {rack.verdict_after}. {clipped(finding, 300)}"
-            for rack in diff.racks
+            f"{rack.name}, {rack.verdict_before or 'not tested'} -> {rack.verdict_after}. "
+            + clipped(finding, 300)
+            for rack in sorted(diff.racks, key=lambda rack: list(State).index(rack.state))
             for finding in rack.new_findings
         ]
     )
@@ -127,6 +134,9 @@ def _left_out(diff: Diff) -> list[str]:
     for rack in diff.racks:
         if rack.reason:
             racks[rack.reason].append(rack.name)
+        if rack.shared_gpus:
+            gpus = f"the {rack.shared_gpus:,} GPUs in both runs"
+            racks[f"ran at two sizes, so all but pair copies on {gpus}"].append(rack.name)
         for side, cases in (("before", rack.only_before), ("after", rack.only_after)):
             if cases:
                 named = listed(cases) if len(cases) < 3 else some(cases, 2)

@@ -1,12 +1,13 @@
 """Reduces a report to what is compared, so that two fleets' reports are never held at once."""
 
-from collections.abc import Iterator
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from commval.api.findings import FindingKind, Verdict
+from commval.api.findings import Verdict
 from commval.api.model import Backend, Collective
 from commval.catalogue import WORKLOADS
 from commval.diff.model import Source
@@ -19,8 +20,6 @@ from commval.report.versions import versions_of
 from commval.words import counted, listed
 
 REAL, DRILL = "a real run", "a drill"
-# These say that something did not run, and not that it went wrong.
-_ABSENCES = (FindingKind.NOT_TESTED, FindingKind.MISSING_NODES)
 
 
 class Case(NamedTuple):
@@ -46,32 +45,46 @@ class Rack:
     """None if it was skipped."""
     mode: str = REAL
     shape: str | None = None
-    """What must be alike for speeds to be compared. None if it never ran."""
+    """What must be alike for all speeds to be compared. None if it never ran."""
+    burn_in: bool = False
     one_clique: bool = True
-    problems: list[Finding] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    settings: dict[str, str] = field(default_factory=dict)
+    ranks: list[RankInfo] = field(default_factory=list)
     gpus: frozenset[Gpu] = frozenset()
     figures: dict[Case, float] = field(default_factory=dict)
     """In GB/s, or microseconds for a latency."""
     gpu_figures: dict[Case, dict[Gpu, float]] = field(default_factory=dict)
+    cells: dict[Case, list[Sequence[float]]] = field(default_factory=dict)
+    """Of the loaded matrices that were stored whole, by rank. 0 where not measured."""
+    pair_figures: dict[Case, dict[tuple[Gpu, Gpu], float]] = field(default_factory=dict)
+    """Of the pairs that were measured alone."""
 
 
 @dataclass
 class Run:
     source: Source
     racks: list[Rack]
+    selection: dict[str, Any] | None = None
+    """How a validation chose its nodes: empty for all. None if that is not known."""
 
 
 def run_of(report: Report, name: str) -> Run:
     ended = max((g.ended_at.astimezone(UTC) for g in report.groups if g.ended_at), default=None)
     source = Source(name=name, verdict=report.verdict, ended_at=ended, running=report.running)
     skipped = [Rack(group.name, frozenset(group.nodes)) for group in report.skipped]
-    return Run(source, [*map(_rack, report.groups), *skipped])
+    return Run(source, [*map(_rack, report.groups), *skipped], _selection(report))
+
+
+def _selection(report: Report) -> dict[str, Any] | None:
+    target = (report.spec or {}).get("target")
+    if not report.namespace or not isinstance(target, dict):
+        return None
+    return {key: target[key] for key in ("nodeSelector", "nodeNames", "groups") if target.get(key)}
 
 
 def _rack(group: GroupReport) -> Rack:
-    gpus = {info.rank: _gpu(info) for info in group.ranks}
+    gpus = {info.rank: gpu_of(info) for info in group.ranks}
     rack = Rack(
         name=group.name,
         nodes=frozenset(group.nodes),
@@ -79,9 +92,10 @@ def _rack(group: GroupReport) -> Rack:
         mode=_mode(group),
         shape=_shape(group),
         one_clique=group.one_clique,
-        problems=[each for each in group.findings if each.kind not in _ABSENCES],
+        burn_in=_is_burn_in(group),
+        findings=group.findings,
         versions=versions_of(group.ranks),
-        settings={k: v for info in group.ranks for k, v in info.nccl_settings.items()},
+        ranks=group.ranks,
         gpus=frozenset(gpus.values()),
     )
     for workload in group.workloads:
@@ -92,12 +106,22 @@ def _rack(group: GroupReport) -> Rack:
                     case = case._replace(title=f"{case.title}, again")
                 rack.figures[case] = value
                 if shown.matrix and case.loaded:
-                    speeds = _by_rank(shown.matrix)
+                    speeds = by_rank(shown.matrix)
                     rack.gpu_figures[case] = {gpus[r]: speeds[r] for r in speeds if r in gpus}
+                    rack.cells[case] = [
+                        array("f", (cell or 0 for cell in row)) for row in shown.matrix.gbps
+                    ]
+                elif shown.matrix and case.kind is Kind.PAIR:
+                    rack.pair_figures[case] = {
+                        (gpus[each.source], gpus[each.destination]): speed
+                        for each in shown.matrix.samples
+                        if each.source in gpus and each.destination in gpus
+                        if (speed := median(each.alone_gbps or [0])) > 0
+                    }
     return rack
 
 
-def _gpu(info: RankInfo) -> Gpu:
+def gpu_of(info: RankInfo) -> Gpu:
     if info.gpu is None:
         return Gpu(info.node, info.local_rank, None)
     return Gpu(info.node, info.gpu.index, info.gpu.uuid)
@@ -117,8 +141,12 @@ def _shape(group: GroupReport) -> str | None:
     models = listed(sorted({info.gpu.name for info in group.ranks if info.gpu})) or "GPU"
     shape = f"{len(group.ranks)} × {models} on {counted(len(group.nodes), 'node')}"
     shape += "" if group.one_clique else " across racks"
-    # A burn-in reports its worst round, which is slower than a single one.
-    return shape + (" in a burn-in" if any(each.rounds > 1 for each in group.workloads) else "")
+    return shape + (" in a burn-in" if _is_burn_in(group) else "")
+
+
+def _is_burn_in(group: GroupReport) -> bool:
+    """A burn-in reports its worst round, which is slower than a single one."""
+    return any(each.rounds > 1 for each in group.workloads)
 
 
 def _figures(
@@ -152,7 +180,7 @@ def _kind(group: GroupReport, workload: WorkloadReport, shown: Measurement) -> K
     return Kind.LARGE if shown.collective else Kind.MEDIUM
 
 
-def _by_rank(matrix: PairMatrix) -> dict[int, float]:
+def by_rank(matrix: PairMatrix) -> dict[int, float]:
     """Each rank's median as a sender or as a receiver, whichever is lower."""
     sends, receives = matrix.send_median_gbps, matrix.receive_median_gbps
     if matrix.gbps:

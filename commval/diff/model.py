@@ -11,13 +11,15 @@ from commval.diff.noise import Kind
 
 class State(StrEnum):
     REGRESSED = "regressed"
+    INCONCLUSIVE = "inconclusive"
+    """The run after shows less than the run before, and blames no hardware for it."""
     IMPROVED = "improved"
     UNCHANGED = "unchanged"
     NOT_COMPARED = "not-compared"
 
     @property
     def exit_code(self) -> int:
-        return {State.REGRESSED: 1, State.NOT_COMPARED: 3}.get(self, 0)
+        return {State.REGRESSED: 1, State.INCONCLUSIVE: 3, State.NOT_COMPARED: 3}.get(self, 0)
 
 
 class Source(Model):
@@ -63,6 +65,8 @@ class RackDiff(Model):
     verdict_after: Verdict | None = None
     reason: str | None = None
     """Why its speeds were not compared."""
+    shared_gpus: int | None = None
+    """Set if it ran at two sizes. Only pair copies were compared, on so many GPUs."""
     new_findings: list[str] = []
     changes: list[Change] = []
     """Those beyond the noise, worst first."""

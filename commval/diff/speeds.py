@@ -38,10 +38,10 @@ def compare_speeds(pairs: Sequence[Pair], tolerance_percent: float) -> list[Flee
     cases = []
     for (shape, new_versions, case), racks in by_case.items():
         noises = [_noise(case, pair) for pair, _ in racks]
-        gpu_limit = max(least, for_gpus * case.kind.noise)
         for (pair, step), noise in zip(racks, noises, strict=True):
             if abs(step.change) > (limit := max(least, for_racks * noise)):
                 pair.shown.changes.append(_change(case, step, limit))
+            gpu_limit = max(least, for_gpus * (noise if _regrouped(pair) else case.kind.noise))
             pair.shown.changes += _slower_gpus(case, pair, gpu_limit, step.change < -limit)
         usual = median(noises)
         rack_limit = max(least, for_racks * usual)
@@ -67,6 +67,11 @@ def _step(case: Case, before: float, after: float) -> _Step:
 def _noise(case: Case, pair: Pair) -> float:
     """Under load GPUs spread from 94% to 108%, which cancels only while they are the same GPUs."""
     return (Kind.MEDIUM if case.loaded and pair.before.gpus != pair.after.gpus else case.kind).noise
+
+
+def _regrouped(pair: Pair) -> bool:
+    """With other partners, a GPU has another speed under load."""
+    return pair.before.nodes != pair.after.nodes or pair.before.shape != pair.after.shape
 
 
 def _middle(racks: list[tuple[Pair, _Step]]) -> _Step:

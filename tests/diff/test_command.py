@@ -14,6 +14,7 @@ from commval.bundle.model import Bundle, BundledGroup
 from commval.judge import build_report, judge_group, shrink_report, untested_group
 from commval.loading.loader import parse_spec
 from commval.report.model import Finding, SkippedGroup
+from commval_operator.model.names import CLIQUE_LABEL, GPU_RESOURCE
 from lab.simulated_rack import Corrupts, rack_evidence, rack_plan, slow_tray
 from tests.cli.test_report import commval as commval
 from tests.operator.site import Site
@@ -152,18 +153,94 @@ def test_a_new_failure_is_a_regression_and_an_old_one_is_said(diff):
     assert (code, data["state"], "from Failed to Passed" in text) == (0, "improved", True)
 
 
-def test_a_rack_that_can_no_longer_run_has_regressed(diff):
-    crash = Finding(kind="Crash", message="It died.", next_step="Read the log.")
-    assert diff([rack()], [untested_group("a", Backend.CUDA, ["a-0"], [crash])])[0] == 1
+def found(kind, message="It went wrong."):
+    return Finding(kind=kind, message=message, next_step="Look.")
+
+
+def with_finding(group, finding):
+    verdict = max(group.verdict, finding.kind.verdict, key=lambda each: each.severity)
+    return group.model_copy(update={"verdict": verdict, "findings": [*group.findings, finding]})
+
+
+@pytest.mark.parametrize("kind", ["Crash", "SetupError", "MissingNodes", "NotTested"])
+@pytest.mark.parametrize("ran", [False, True])
+def test_a_rack_that_no_longer_passes_is_inconclusive_unless_another_regressed(diff, kind, ran):
+    lost = untested_group("a", Backend.CUDA, ["a-0"], [found(kind)])
+    before, lost = [rack(), rack("b")], with_finding(rack(), found(kind)) if ran else lost
+    code, text, data = diff(before, [lost, rack("b")])
+    assert (code, data["state"]) == (3, "inconclusive")
+    assert text.startswith("INCONCLUSIVE. 1 of 2 racks ran before, and could not be fully tested")
+    assert f"a, Passed -> Inconclusive. {kind}: It went wrong." in text
+    assert diff(before, [lost, rack("b", speed=0.94)])[0] == 1
+    assert diff([lost, rack("b")], [lost, rack("b")])[0] == 0
+
+
+@pytest.mark.parametrize("faults", [(), (Corrupts(1),)])
+@pytest.mark.parametrize(("missing", "code"), [(1, 0), (2, 3)])
+def test_a_rack_that_was_short_of_nodes_can_lose_more(diff, faults, missing, code):
+    before, after = (
+        with_finding(rack("a", *faults, trays=trays), found("MissingNodes", f"{count} of 4 nodes"))
+        for trays, count in ((3, 1), (2, missing))
+    )
+    assert diff([before], [after])[0] == code
+
+
+@pytest.mark.parametrize("before", [[], [untested_group("a", Backend.CUDA, ["a-0"], [])]])
+def test_a_new_failure_counts_in_a_rack_that_did_not_run_before(diff, before):
+    code, text, _ = diff([*before, rack("b")], [rack("a", Corrupts(5)), rack("b")])
+    assert (code, "-> Failed. DataCorruption" in text) == (1, True)
+
+
+@pytest.mark.parametrize(("speed", "code"), [(1, 0), (0.92, 1)])
+@pytest.mark.parametrize("sizes", [(6, 5), (2, 6)])
+def test_pair_copies_are_compared_across_sizes(diff, sizes, speed, code):
+    got, text, data = diff([rack(trays=sizes[0])], [rack(trays=sizes[1], speed=speed)])
+    assert (got, data["racks"][0]["sharedGpus"], data["setup"]) == (code, 4 * min(sizes), [])
+    assert {each["kind"] for each in data["cases"]} == {"pair copies"}
+    alone = [each["changePercent"] for each in data["cases"] if "alone" in each["case"]]
+    assert alone == pytest.approx([100 * (speed - 1)] * 2, abs=0.5)
+    assert "Only pair copies were compared in a." in text
+
+
+def test_nodes_of_one_run_alone_change_nothing(diff):
+    before = rack("a", *(each for tray in (2, 3) for each in slow_tray(tray, 0.3)), trays=4)
+    before.ranks[-1].gpu.vbios, before.ranks[-1].nccl_settings = "98", {"NCCL_ALGO": "Ring"}
+    _, _, data = diff([before], [rack(trays=2)])
+    assert (data["state"], data["setup"]) == ("unchanged", [])
+
+
+A, B = ("a-1", "a-2", "a-3"), ("b-1", "b-2", "b-3")
+EVENTS = {
+    "offers no GPUs": (3, lambda site: [site.edit(n, allocatable={GPU_RESOURCE: "0"}) for n in A]),
+    "lost a node": (3, lambda site: site.edit("a-1", allocatable={GPU_RESOURCE: "0"})),
+    "lost its labels": (3, lambda site: [site.edit(n, {CLIQUE_LABEL: None}) for n in A]),
+    "is busy": (0, lambda site: site.occupy(*A)),
+    "has a busy node": (0, lambda site: site.occupy("a-1")),
+}
+
+
+@pytest.mark.parametrize("event", EVENTS)
+def test_a_lost_rack_is_told_from_a_busy_one(event):
+    site, (code, happen) = Site(A + B), EVENTS[event]
+    site.validate(name="old")
+    happen(site)
+    site.validate(name="new", target={"onlyIdle": True})
+    assert site.commval("diff", "old", "new")[0] == code
+
+
+@pytest.mark.parametrize(("target", "code"), [({}, 3), ({"nodeNames": ["b-0"]}, 0)])
+def test_a_rack_that_is_gone_is_told_from_one_that_was_not_selected(diff, target, code):
+    fields = {"namespace": "ns", "spec": {"target": target}}
+    assert diff([rack(), rack("b")], [rack("b")], **fields)[0] == code
 
 
 UNLIKE = {
-    "and 8 × NVIDIA GB200 on 2 nodes after": lambda: rack(trays=2),
+    "and 4 × NVIDIA GB200 on 1 node after": lambda: rack(trays=1),
+    "and 8 × NVIDIA GB300 on 2 nodes after": lambda: rack(trays=2, model="GB300"),
     "and 12 × NVIDIA GB300 on 3 nodes after": lambda: rack(model="GB300"),
     "and a rehearsal on CPUs after": lambda: rack(spec={"backend": "cpu"}),
     "and a drill after": lambda: rack("a", Corrupts(5)).model_copy(update={"drill": True}),
     "no case has a speed in both": lambda: rack(spec={"workloads": [{"type": "tp-cycle"}]}),
-    "not tested in the run after": lambda: untested_group("a", Backend.CUDA, ["a-0"], []),
     "b: only in the run after": lambda: rack("b"),
 }
 
