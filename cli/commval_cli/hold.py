@@ -9,7 +9,7 @@ from commval.hosts import expand_all, fold_hosts
 from commval_cli import options
 from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, serving_operator
-from commval_cli.cluster.nodes import chosen_nodes
+from commval_cli.cluster.nodes import named_and_trays
 
 
 def hold(
@@ -27,11 +27,13 @@ def hold(
         operator = serving_operator(client, namespace)
         operator.require_node_actions("a hold")
         person = ByHand(client, operator, reason)
-        nodes = chosen_nodes(person.health, expand_all(nodes), rack, person.health.nodes)
-        person.hold(nodes)
+        named, trays = named_and_trays(person.health, expand_all(nodes), rack, person.health.nodes)
+        had_one, nodes = person.hold(named, trays), named + trays
     said = (
         "are held. Their pods go on, and they take"
         if nodes[1:]
         else "is held. Its pods go on, and it takes"
     )
     typer.echo(f"{fold_hosts(nodes, len(nodes))} {said} no new ones.")
+    if had_one:
+        typer.echo(f"Held before, and left as it was: {fold_hosts(had_one, len(had_one))}.")

@@ -14,6 +14,7 @@ from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.storage import write_records
 from commval_operator.model.actions import MarkNode
+from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import REASON_CHARACTERS, Happening, HistoryEvent
 from commval_operator.model.holds import Hold
 from commval_operator.model.records import NodeRecord
@@ -51,11 +52,22 @@ class ByHand:
         """As it was before the change, and then as it is after it."""
         self._by, self._now = _user(client), datetime.now(UTC)
 
-    def hold(self, nodes: list[str]) -> None:
+    def hold(self, named: list[str], trays: list[str]) -> list[str]:
+        """Holds nodes by name, and trays with their rack. Returns the trays that had a hold."""
         namespace = self._operator.namespace
         hold = Hold(since=self._now, reason=self._reason, by=self._by, namespace=namespace)
-        known = self.health.nodes
-        self._change(nodes, nodes, lambda n: entries.held(self.health.entry(n), known[n], hold))
+        known, with_rack = self.health.nodes, hold.model_copy(update={"with_rack": True})
+        had_one = [n for n in trays if self.health.entry(n).hold or self._has_bare_taint(n)]
+
+        def held(name: str) -> NodeRecord:
+            entry = self.health.entry(name)
+            if name in named:
+                return entries.held(entry, known[name], hold)
+            return entry if entry.hold else entries.held(entry, known[name], with_rack)
+
+        nodes = named + [name for name in trays if not self._has_bare_taint(name)]
+        self._change(nodes, nodes, held)
+        return had_one
 
     def release(self, nodes: list[str]) -> dict[str, list[str]]:
         """Waives their failures, and takes all our marks off. Returns what went, by node."""
@@ -85,6 +97,42 @@ class ByHand:
             n for n in held if not (n in before and (hold := before[n].hold) and hold.for_failure)
         ]
 
+    def release_racks(self, trays: list[str], *, waive: bool) -> dict[str, list[str]]:
+        """Undoes only what is their rack's, and its failures with `waive`. Returns what went."""
+
+        def causes(name: str) -> list[str]:
+            failures = [f for f in self.health.failures_of(name) if waive and f.is_of_rack]
+            self._require_served(name, failures)
+            kinds = dict.fromkeys(f"{each.kind} failure" for each in failures)
+            return [*kinds, *["hold"] * bool(self._holds_with_rack(name))]
+
+        def released(name: str) -> NodeRecord:
+            entry, holds = self.health.entry(name), self._holds_with_rack(name)
+            return entries.released_with_rack(entry, holds, self._release, waive=waive)
+
+        gone = {name: causes(name) for name in trays}
+        changed = [name for name in trays if gone[name]]
+        self._change(changed, list(filter(self._is_marked, changed)), released)
+        return gone
+
+    def _holds_with_rack(self, name: str) -> list[Hold]:
+        node, entry = self.health.nodes[name], self.health.entry(name)
+        # A record that cannot be read may have a failure that the hold keeps out.
+        if entry.unreadable is not None:
+            return []
+        holds = [entry.hold] if entry.hold and entry.hold.with_rack else []
+        # Lifting the operator's hold would lift a gate's earlier one too, and free no failed tray.
+        if gates_hold(name, self.health) or entry.marks - {Mark.LABEL}:
+            return holds
+        operators = racks_hold(name, self.health), node.hold if node.is_held else None
+        return holds + [each for each in operators if each and each.rack]
+
+    def _has_bare_taint(self, name: str) -> bool:
+        """Whether somebody has put the hold's taint on it, and no gate will take that over."""
+        node = self.health.nodes[name]
+        is_guarded = any(gate.guards(node) for gate in self.health.gates)
+        return node.is_held and not (node.hold or is_guarded)
+
     def _operators(self, name: str) -> list[Hold]:
         """The holds that a gate or its rack's failure asks for."""
         return list(filter(None, [gates_hold(name, self.health), racks_hold(name, self.health)]))
@@ -99,9 +147,7 @@ class ByHand:
 
     def _what_keeps_out(self, name: str) -> list[str]:
         node, failures = self.health.nodes.get(name), self.health.failures_of(name)
-        # From the wrong namespace, its marks would go and its failure would stay.
-        for namespace in {each.namespace for each in failures} - {*self._operator.namespaces}:
-            raise InputError(f"{name} failed in namespace {namespace}; pass -n {namespace}")
+        self._require_served(name, failures)
         causes = dict.fromkeys((f"{each.kind} failure" for each in failures), True) | {
             "unreadable record": self.health.entry(name).unreadable is not None,
             "quarantine": bool(node and node.quarantine),
@@ -109,14 +155,20 @@ class ByHand:
         }
         return [cause for cause, applies in causes.items() if applies]
 
+    def _require_served(self, name: str, failures: Iterable[Failure]) -> None:
+        """From the wrong namespace, its marks would go and its failure would stay."""
+        for namespace in {each.namespace for each in failures} - {*self._operator.namespaces}:
+            raise InputError(f"{name} failed in namespace {namespace}; pass -n {namespace}")
+
+    @property
+    def _release(self) -> HistoryEvent:
+        return HistoryEvent(at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by)
+
     def _lifted(self, name: str, *, every: bool = True) -> NodeRecord:
         node, entry = self.health.nodes.get(name), self.health.entry(name)
         holds = filter(None, [node.hold if node else None, *self._operators(name)])
         chosen = [each for each in holds if every or each.is_by_hand or not entry.hold]
-        event = HistoryEvent(
-            at=self._now, what=Happening.RELEASED, reason=self._reason, by=self._by
-        )
-        return entries.lifted(entry, chosen, event)
+        return entries.lifted(entry, chosen, self._release)
 
     def _change(
         self, nodes: list[str], marked: list[str], change: Callable[[str], NodeRecord]

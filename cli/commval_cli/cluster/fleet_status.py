@@ -165,8 +165,14 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: Fleet
         return f"Pull no tray yet: mend what {report} points to, then run {rerun}."
     if entry.unreadable is not None:
         return f"Upgrade commval, or give up what the record held with {release}."
-    if node and node.name in health.suspects and not entry.hold:
+    with_rack = bool(node and entry.hold and entry.hold.with_rack and rack != NO_RACK)
+    if node and node.name in health.suspects and (with_rack or not entry.hold):
         return f"Mend the rack's failure, then run {of_rack}."
+    if node and with_rack:
+        lift = f"`commval release --hold --rack {rack} --reason TEXT`"
+        if health.is_in_doubt(node.name):
+            return f"Test it with {of_rack}, then lift the hold with {lift}."
+        return f"Lift the hold with {lift}."
     if entry.hold or (node and node.is_held and (node.is_held_by_hand or not own.waits)):
         return f"Lift the hold with `commval release --hold {ANY_NODE} --reason TEXT`."
     if node is None:

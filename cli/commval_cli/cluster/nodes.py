@@ -35,6 +35,14 @@ def chosen_nodes(
     return list(dict.fromkeys([*nodes, *nodes_of_racks(health, racks or ())]))
 
 
+def named_and_trays(
+    health: FleetHealth, nodes: list[str], racks: Collection[str] | None, known: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """The same, with the racks' other nodes apart."""
+    named = list(dict.fromkeys(nodes))
+    return named, chosen_nodes(health, named, racks, known)[len(named) :]
+
+
 def grouped(nodes: Iterable[str], said_of: Callable[[str], str]) -> dict[str, list[str]]:
     """The nodes by what is said of them, so that a rack takes one line."""
     alike: dict[str, list[str]] = {}

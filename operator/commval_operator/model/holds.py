@@ -102,6 +102,8 @@ class Hold(Stored):
     rack: str | None = None
     """Set if it is held for its rack's failure."""
     by: str | None = None
+    with_rack: Annotated[bool, IF_ANY] = False
+    """Whether a person held it with `hold --rack`, and not by its name."""
     for_failure: bool = False
     namespace: str | None = None
     """Of the record that asks for it."""

@@ -87,6 +87,23 @@ def lifted(entry: NodeRecord, others: Iterable[Hold], event: HistoryEvent) -> No
     return entry.changed(events=with_events(entry.events, [event]))
 
 
+def released_with_rack(
+    entry: NodeRecord, holds: Iterable[Hold], event: HistoryEvent, *, waive: bool
+) -> NodeRecord:
+    """The entry without these holds and, with `waive`, the failures that name no tray.
+
+    A failure of its own keeps every mark, as a node stays out for as long as any stands.
+    """
+    kept = [each for each in entry.failures if not (waive and each.is_of_rack)]
+    # A summary reads `waived` as the end of all the node's failures.
+    event = event.model_copy(update={"waived": bool(entry.failures) and not kept})
+    return reduce(_without, holds, entry).changed(
+        failures=kept,
+        was_quarantined=entry.was_quarantined and bool(kept),
+        events=with_events(entry.events, [event]),
+    )
+
+
 def _without(entry: NodeRecord, hold: Hold) -> NodeRecord:
     if not hold.is_by_hand:
         return entry.changed(lifted=max(hold.since, entry.lifted or UNTESTED))
