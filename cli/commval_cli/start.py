@@ -13,19 +13,25 @@ from commval.loading.loader import parse_spec
 from commval.loading.problems import did_you_mean
 from commval_cli import options
 from commval_cli.cluster.drafts import PEERS, given, manifest_of, submit
-from commval_cli.cluster.installation import Operator, connection, serving_operator
+from commval_cli.cluster.installation import (
+    Operator,
+    connection,
+    readable_records,
+    serving_operator,
+)
 from commval_cli.cluster.nodes import nodes_of_pods, require_known
 from commval_cli.cluster.reports import load_report
 from commval_cli.live import watch
 from commval_cli.options import OutputFormat, seconds
 from commval_cli.output import finish
-from commval_operator.kube.client import Client, Json
+from commval_operator.kube.client import Client, Json, tolerating
 from commval_operator.kube.fleet import read_all_nodes
 from commval_operator.kube.kinds import SCHEDULES
 from commval_operator.kube.manifests import scheduled_spec
 from commval_operator.kube.parsing import parse_schedule
+from commval_operator.model.names import CLIQUE_LABEL
 from commval_operator.model.snapshot import Node
-from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 from commval_operator.policy.placement.subset import fit_to_subset
 from commval_operator.policy.racks import Racks, is_tray
 
@@ -107,11 +113,13 @@ def start(
             base, flags, _set(onlyIdle=only_idle, rackLabel=rack_label), bool(choices)
         )
         if rack or node or pods is not None:
-            health = FleetHealth(
-                [], read_all_nodes(client), operator.namespaces, (), operator.defaults
-            )
+            nodes, records = read_all_nodes(client), []
+            with tolerating(403):  # Only they know a rack whose clique has a new ID.
+                records = readable_records(client, operator) if rack else []
+            health = FleetHealth(records, nodes, operator.namespaces, (), operator.defaults)
             if rack:
-                spec = _for_racks(spec, rack, health.nodes, operator)
+                wanted = [each for shown in rack for each in _names_in_spec(shown, health)]
+                spec = _for_racks(spec, wanted, health.nodes, operator)
             else:
                 gpu_nodes = {each.name for each in health.nodes.values() if each.has_gpus}
                 named = expand_all(node) or nodes_of_pods(
@@ -157,6 +165,17 @@ def _with_flags(base: Json, flags: Json, target: Json, chooses_nodes: bool) -> V
         spec["onFailure"] = base.get("onFailure", {}) | flags["onFailure"]
     kept = {k: v for k, v in base.get("target", {}).items() if not (chooses_nodes and k in _CHOICE)}
     return parse_spec(spec | {"target": kept | target})
+
+
+def _names_in_spec(rack: str, health: FleetHealth) -> list[str]:
+    """A rack as `status` names it, by what its nodes' labels say now."""
+    members = [node for name, node in health.nodes.items() if health.rack_of(name) == rack]
+    labels = (value for n in members for key, value in n.labels.items() if key != CLIQUE_LABEL)
+    if rack == NO_RACK or not members or rack in labels:
+        return [rack]
+    if cliques := sorted({node.clique for node in members if node.clique}):
+        return cliques
+    raise InputError(f"no node of rack {rack} has the label {CLIQUE_LABEL}; run `commval doctor`")
 
 
 def _for_racks(
