@@ -6,7 +6,7 @@ from datetime import date, datetime
 
 from commval.api.model import Model
 from commval.errors import InputError
-from commval_operator.model.history import HistoryEvent, Part
+from commval_operator.model.history import Happening, HistoryEvent, Part
 from commval_operator.model.snapshot import NEVER
 from commval_operator.model.spells import Cause
 from commval_operator.policy.health.fleet import FleetHealth
@@ -103,7 +103,7 @@ class Histories:
             events=[
                 NodeEvent(node=node, **event.model_dump())
                 for node, event in sorted(events, key=lambda each: each[1].at)
-                if event.at >= since
+                if event.at >= since or self._stands(node, event)
             ],
             spells=[
                 NodeSpell(node=node, **spell._asdict())
@@ -114,8 +114,16 @@ class Histories:
             incomplete=[n for n in nodes if since > NEVER and has_forgotten(entries[n], since)],
         )
 
+    def _stands(self, node: str, event: HistoryEvent) -> bool:
+        standing = ((each.kind, each.found_at) for each in self._health.entry(node).failures)
+        return event.what is Happening.FAILED and (event.kind, event.at) in standing
+
     def _failed_at(self, part_id: str) -> list[datetime]:
-        return [at for at in self._stays[part_id][-1][1].failed_at if at >= self._since]
+        """A failure that still stands counts, however long ago it began."""
+        node, part = self._stays[part_id][-1]
+        stands = any(part_id in each.parts for each in self._health.entry(node).failures)
+        since = min([self._since, *(part.failed_at[-1:] if stands else [])])
+        return [at for at in part.failed_at if at >= since]
 
     def _gpu(self, part_id: str) -> GpuHistory:
         stays = self._stays[part_id]

@@ -111,7 +111,19 @@ def test_a_pulled_tray_is_neither_open_nor_repaired_and_stays_in_its_racks_past(
     assert outcomes(site.summary("--rack", "a.1")["failures"]) == {"departed": 1}
     assert site.summary("--since", "1h")["byKind"] == {}
     shown = (site.rows("history", "--rack=a.1", "--since", s, under="PLACE") for s in ("2d", "1h"))
-    assert [[row[0] for row in rows] for rows in shown] == [["a-1 GPU 0"], []]
+    assert [[row[0] for row in rows] for rows in shown] == [["a-1 GPU 0"]] * 2
+
+
+def test_a_failure_that_stands_is_shown_however_old_it_is(site):
+    def shown():
+        found = site.shown("a-1", "--since", "1h")
+        return len(found["gpus"][0]["failedAt"]), [each["what"] for each in found["events"]]
+
+    fail(site, "a-1")
+    site.wait(DAY)
+    assert shown() == (1, ["Failed"])
+    site.commval("release", "a-1", "--reason", "no fault")
+    assert shown() == (0, ["Released"])
 
 
 @pytest.mark.parametrize(
