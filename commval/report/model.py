@@ -214,6 +214,8 @@ class SchedulableNodes(Model):
 
     group: str
     nodes: list[str]
+    in_doubt: list[str] = []
+    """The other trays of a rack that failed, which have not passed since and take jobs too."""
     command: str
     """Keeps new jobs off them."""
     read_at: datetime

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from commval.hosts import fold_hosts, natural
@@ -17,7 +17,7 @@ from commval_operator.model.snapshot import Meta
 from commval_operator.model.stored import Result
 from commval_operator.model.taints import QUARANTINE_TAINT
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
-from commval_operator.policy.health.marks import lasting_hold
+from commval_operator.policy.health.marks import lasting_hold, racks_hold
 
 _UNSEEN = "You may not read nodes, so those said to take jobs may have been cordoned or deleted."
 
@@ -44,16 +44,24 @@ def add_schedulable(
     sizes, now = Counter(map(health.rack_of, health.nodes)), datetime.now(UTC)
     for group, names in sorted(standing.items()):
         names &= health.nodes.keys() or names
-        if exposed := [n for n in sorted(names, key=natural) if _takes_jobs(n, health, may_hold)]:
-            words = ["kubectl", "cordon", *exposed]
+        shared = (n for n in names if any(each.is_of_rack for each in health.failures_of(n)))
+        racks = set(map(health.rack_of, shared)) - {NO_RACK}
+        mates = (n for n in health.nodes if n not in names and health.rack_of(n) in racks)
+        exposed = _taking_jobs(names, health, may_hold)
+        in_doubt = _taking_jobs(filter(health.is_in_doubt, mates), health, may_hold)
+        if exposed or in_doubt:
+            words = ["kubectl", "cordon", *exposed, *in_doubt]
             if may_hold:
                 reason = f"failed {validation.name}"[:REASON_CHARACTERS]
-                words = ["commval", "hold", *_arguments(exposed, names, health, sizes)]
+                counts = Counter(map(health.rack_of, names))
+                racks |= {rack for rack in counts if counts[rack] == sizes[rack]} - {NO_RACK}
+                words = ["commval", "hold", *_arguments(exposed + in_doubt, racks, health)]
                 words += ["-n", validation.namespace, "--reason", reason]
             report.schedulable.append(
                 SchedulableNodes(
                     group=group,
                     nodes=exposed,
+                    in_doubt=in_doubt,
                     command=shlex.join(words),
                     read_at=now.replace(microsecond=0),
                 )
@@ -77,21 +85,22 @@ def _still_failed(
                 yield name
 
 
+def _taking_jobs(names: Iterable[str], health: FleetHealth, may_hold: bool) -> list[str]:
+    return sorted((name for name in names if _takes_jobs(name, health, may_hold)), key=natural)
+
+
 def _takes_jobs(name: str, health: FleetHealth, may_hold: bool) -> bool:
     node, entry = health.nodes.get(name), health.entry(name)
     if node is None:
         return not (may_hold and (entry.hold or entry.marks - {Mark.LABEL}))
     # A commit sets a quarantine itself, but a hold follows from the record a moment later.
-    is_due = may_hold and lasting_hold(entry)
+    is_due = may_hold and (lasting_hold(entry) or racks_hold(name, health))
     return not (node.cordoned or node.is_held or QUARANTINE_TAINT in node.taints or is_due)
 
 
-def _arguments(
-    exposed: list[str], failed: Collection[str], health: FleetHealth, sizes: Mapping[str, int]
-) -> list[str]:
-    """Names the nodes for `commval hold`: by their rack, where all of it has failed."""
-    counts, words = Counter(map(health.rack_of, failed)), []
+def _arguments(exposed: list[str], racks: Collection[str], health: FleetHealth) -> list[str]:
+    """Names the nodes for `commval hold`: by their rack, if it is one of these."""
+    words = []
     for rack, own in grouped(exposed, health.rack_of).items():
-        is_whole = rack != NO_RACK and counts[rack] == sizes.get(rack)
-        words += ["--rack", rack] if is_whole else fold_hosts(own, len(own)).split(", ")
+        words += ["--rack", rack] if rack in racks else fold_hosts(own, len(own)).split(", ")
     return words

@@ -95,8 +95,10 @@ def standing_failure(failure: EarlierFailure) -> str:
 
 def still_schedulable(failed: SchedulableNodes) -> str:
     """The sentence that goes before the command."""
+    kinds = (failed.nodes, "which failed"), (failed.in_doubt, "untested since the rack failed")
+    where = ", and on ".join(f"{fold_hosts(nodes)}, {what}" for nodes, what in kinds if nodes)
     return (
-        f"Jobs can still land on {fold_hosts(failed.nodes)}, which failed "
+        f"Jobs can still land on {where} "
         f"(as of {in_utc(failed.read_at):%Y-%m-%d %H:%M} UTC). To keep them off:"
     )
 

@@ -61,19 +61,25 @@ def test_a_failed_node_is_named_unless_an_action_keeps_it_out(action, takes_jobs
     assert ("You may not read nodes" in said) == (takes_jobs and not may_read_nodes)
 
 
-@pytest.mark.parametrize(
-    ("tested", "nodes", "named"), [((), [*TRAYS, "a-4"], "--rack a.1"), (TRAYS, TRAYS, "'a-[1-3]'")]
-)
-def test_the_command_keeps_a_failed_rack_out(tested, nodes, named):
+@pytest.mark.parametrize(("tested", "nodes"), [((), [*TRAYS, "a-4"]), (TRAYS, TRAYS)])
+def test_the_command_keeps_a_failed_rack_out(tested, nodes):
     site = failed_rack(*tested)
-    assert schedulable(site) == [(nodes, command := HOLD.format(named))]
+    assert schedulable(site) == [(nodes, command := HOLD.format("--rack a.1"))]
     opening = site.commval("report", "night")[1].partition("\n\n")[0]
     assert f"\nJobs can still land on a-[1-{len(nodes)}], which failed" in opening
     assert f"\n  {command}" in opening
     header = site.commval("report", "night", "-o", "html")[1].partition("</header>")[0]
     assert "Jobs can still land on a-[1-" in header
     assert site.commval(*shlex.split(command)[1:])[0] == 0
-    assert (site.out, schedulable(site)) == (nodes, [])
+    assert (site.out, schedulable(site)) == ([*TRAYS, "a-4"], [])
+
+
+def test_it_is_said_while_the_rack_s_untested_trays_take_jobs():
+    site = failed_rack(*TRAYS)
+    site.commval("hold", *TRAYS, *WHY)
+    assert schedulable(site) == [([], HOLD.format("--rack a.1"))]
+    said = site.commval("report", "night")[1]
+    assert "\nJobs can still land on a-4, untested since the rack failed" in said
 
 
 def test_a_rack_is_not_named_while_its_hold_is_on_the_way():
