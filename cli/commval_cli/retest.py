@@ -1,6 +1,7 @@
 """`commval retest`."""
 
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -51,19 +52,23 @@ def retest(
         operator = serving_operator(client, namespace)
         health = read_health(client, operator)
         nodes = chosen_nodes(health, [] if node is None else [node], rack, health.nodes)
-        was_out = any(_why_out(health, name) for name in nodes)
+        was_out = [name for name in nodes if _why_out(health, name)]
         if marked := [n for n in nodes if health.nodes[n].quarantine or health.nodes[n].is_held]:
             operator.require_node_actions(f"releasing {fold_hosts(marked)} by a retest")
         for name in nodes:
             for failure in (each for each in health.failures_of(name) if each.repeated):
                 typer.echo(f"The {failure.kind} of {name} stands until {failure.until}.", err=True)
-        report, health, refused = _run(client, operator, health, nodes, patience, dry_run)
-    out = grouped(nodes, partial(_why_out, health))
+        rounds = Rounds(client, operator, nodes, by_rack=bool(rack))
+        report, health, refused = _run(client, operator, health, rounds, patience, dry_run)
+    out = grouped((name for name in nodes if name not in rounds.busy), partial(_why_out, health))
     free = [name for name in out.pop("", []) if name not in refused]
+    if report.verdict is Verdict.PASSED:  # Nothing is said of those that took no part.
+        free = [name for name in free if name in was_out or name in rounds.taken]
     objections = [*refused.values(), *(_not_released(*each) for each in out.items())]
+    objections += _not_tested(rounds.busy, health)
     report.notes += objections
     write_report(report, output.value)
-    for line in [*_conclusion(free, report.verdict, was_out=was_out), *objections]:
+    for line in [*_conclusion(free, report.verdict, was_out=bool(was_out)), *objections]:
         typer.echo(one_line(line), err=True)
     verdict = report.verdict
     if objections and verdict is Verdict.PASSED:
@@ -75,7 +80,7 @@ def _run(
     client: Client,
     operator: Operator,
     health: FleetHealth,
-    nodes: list[str],
+    rounds: Rounds,
     patience: int | None,
     dry_run: bool,
 ) -> tuple[Report, FleetHealth, dict[str, str]]:
@@ -83,8 +88,10 @@ def _run(
 
     Gives the last one's report, and by node why no run could be planned for it.
     """
-    began, rounds = time.monotonic(), Rounds(client, operator, nodes)
-    manifest = rounds.first(health)
+    began, nodes = time.monotonic(), rounds.nodes
+    if (manifest := rounds.first(health)) is None:
+        typer.echo("\n".join(_not_tested(rounds.busy, health)), err=True)
+        raise typer.Exit(Verdict.INCONCLUSIVE.exit_code)
     while True:
         left = patience and max(1, round(patience - (time.monotonic() - began)))
         validation = submit(client, manifest, dry_run=dry_run)
@@ -101,7 +108,7 @@ def _run(
 
 
 def _once_lifted(
-    client: Client, operator: Operator, health: FleetHealth, nodes: list[str]
+    client: Client, operator: Operator, health: FleetHealth, nodes: Sequence[str]
 ) -> FleetHealth:
     """The fleet's health once the operator has taken off the holds that nothing asks for."""
 
@@ -134,6 +141,14 @@ def _not_released(why: str, nodes: list[str]) -> str:
     # The advice comes last, and a hold's reason is the user's own text.
     reason, dot, advice = why.rpartition(". ")
     return f"{nodes[0]} is not released: {reason}{dot}{advice.replace(ANY_NODE, nodes[0])}."
+
+
+def _not_tested(busy: list[str], health: FleetHealth) -> list[str]:
+    return [
+        f"Busy, and not tested since the failure: {fold_hosts(own, len(own))}. "
+        f"Run `commval retest --rack {rack}` again once the jobs have ended."
+        for rack, own in grouped(busy, health.rack_of).items()
+    ]
 
 
 def _conclusion(free: list[str], verdict: Verdict, *, was_out: bool) -> list[str]:

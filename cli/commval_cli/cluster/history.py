@@ -115,7 +115,7 @@ class Histories:
         )
 
     def _stands(self, node: str, event: HistoryEvent) -> bool:
-        standing = ((each.kind, each.found_at) for each in self._health.entry(node).failures)
+        standing = {(each.kind, each.found_at) for each in self._health.entry(node).failures}
         return event.what is Happening.FAILED and (event.kind, event.at) in standing
 
     def _failed_at(self, part_id: str) -> list[datetime]:

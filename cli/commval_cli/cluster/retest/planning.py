@@ -41,23 +41,26 @@ class Need(NamedTuple):
     gate: Gate | None = None
 
 
+A_PASS = Need("a pass since the failure")
+
+
 def needs_of(health: FleetHealth, node: str) -> list[Need]:
     """A whole group's failure goes first, as its nodes cannot be peers until it has cleared."""
     alike: dict[str, list[Failure]] = {}
     for each in sorted(health.failures_of(node), key=lambda each: each.blames_a_part):
         key = f"{each.namespace}/{each.validation} {each.requirement.reach}"
         alike.setdefault(key, []).append(each)
-    # A wait for its rack's failure ends with that failure, though the gate may have yet to note it.
-    gates = (w.gate for w in health.of(node).waits if w.pending.holds or node in health.suspects)
+    # A wait for its rack's failure ends with the doubt, though the gate may have yet to note it.
+    in_doubt = health.is_in_doubt(node)
+    gates = (w.gate for w in health.of(node).waits if w.pending.holds or in_doubt)
     needs = [*(Need(*item) for item in alike.items()), *(Need(g.key, gate=g) for g in gates)]
-    # Where another tray keeps the rack's failure standing, only a pass of its own lets it go.
-    return needs or [Need("its rack's failure")] * bool(racks_hold(node, health))
+    return needs or [A_PASS] * bool(in_doubt or racks_hold(node, health))
 
 
 def plan_retest(
     client: Client, operator: Operator, health: FleetHealth, fleet: Fleet, needs: Mapping[str, Need]
 ) -> Json:
-    """The manifest of one validation for these nodes, whose needs have the same key.
+    """The manifest of one validation for these nodes, whose needs the first one's spec settles.
 
     Raises InputError if no run could settle them now.
     """
