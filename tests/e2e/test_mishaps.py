@@ -53,14 +53,14 @@ def scheduling_deadline_by_the_real_clock(stage, name):
     validation.ends("Inconclusive", "SetupError", "did not start within 2s")
 
 
-def half_scheduled(stage, name):
+def half_taken_by_a_job(stage, name):
     _, taken = stage.rack(name)
     staging.add_gpu_pod(stage.lab, name, taken)
     validation = stage.start(name, name)
-    validation.says("1 of 2 workers are ready")
-    validation.says("Insufficient nvidia.com/gpu")
+    validation.says(waits := f"Waiting for job commval/{name} on {taken}")
     validation.age()
-    validation.ends("Inconclusive", "SetupError", "1 of 2 workers", "Insufficient nvidia.com/gpu")
+    validation.ends("Inconclusive", "SetupError", waits)
+    assert not validation.launches
 
 
 def refused_by_pod_security(stage, name):
@@ -129,9 +129,9 @@ def channel_held_by_another_domain(stage, name):
     _, taken = stage.rack(name)
     staging.add_channel_pod(stage.lab, name, taken)
     validation = stage.start(name, name)
-    validation.says("cannot allocate all claims")
+    validation.says(waits := f"Waiting for job commval/{name} on {taken}")
     validation.age()
-    validation.ends("Inconclusive", "SetupError", "1 of 2 workers", "ComputeDomain channels")
+    validation.ends("Inconclusive", "SetupError", waits)
     assert stage.lab.api.get("Pod", name)["status"]["phase"] == "Running"
     stage.lab.api.delete("Pod", name)
     until(lambda: not stage.lab.api.find("Pod", name), "the other job to go")
@@ -303,7 +303,7 @@ def healthy(stage, name):
 
 POD_MISHAPS = [
     unschedulable,
-    half_scheduled,
+    half_taken_by_a_job,
     refused_by_pod_security,
     over_quota,
     image_pull_back_off,
