@@ -69,7 +69,7 @@ def test_the_demo_fails_quarantines_retests_and_releases_a_tray(tmp_path):
         r"\$ commval retest rack-b-tray-2",
         r"rack-b-tray-2 is released",
         r"\$ commval status\n.*\nrack-a +fit .*\nrack-b +fit ",
-        r"GPU 1 +Failed +DataCorruption, in rehearsal\n.*GPU 1 +Cleared",
+        r"GPU 1 +Failed +DataCorruption, in rehearsal\n.* Quarantined *\n.*GPU 1 +Cleared",
         r"This was a CPU rehearsal",
     ]
     assert re.search("(?s:.*)".join(expected_in_order), output)
