@@ -42,6 +42,7 @@ _LIMITS = [
     ("A group's stored report", f"{format_size(limits.STORED_REPORT_BYTES)}B"),
     ("Ranks whose pair matrix is kept whole", f"{limits.WHOLE_MATRIX_RANKS}"),
     ("File to analyze", f"{format_size(limits.ANALYZE_FILE_BYTES)}B"),
+    ("A saved report", f"{format_size(limits.REPORT_FILE_BYTES)}B"),
     ("A bundle, packed or unpacked", f"{format_size(limits.BUNDLE_BYTES)}B"),
     ("Members of a bundle", f"{limits.BUNDLE_MEMBERS:,}"),
 ]

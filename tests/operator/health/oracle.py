@@ -81,6 +81,9 @@ class Tray:
     """By the gate."""
     is_renamed: bool = False
     lifted_at: int = 0
+    rack_failed_at: int = 0
+    doubted_at: int = 0
+    """The same, for a failure that the operator came to rest on, and that it had no part in."""
     driver: int = 1
     upgrading: bool = False
     """From when its upgrade is due."""
@@ -278,6 +281,8 @@ class Oracle:
         fault.cases |= dict.fromkeys((Case(n, True) for n in run.sizes), Showing(run.judged, 0))
         fault.holds_rack |= run.takes_out or run.for_gate
         tray.failed_at = max(tray.failed_at, run.judged)
+        for mate in (each for each in self.trays if each.name[0] == tray.name[0]):
+            mate.rack_failed_at = max(mate.rack_failed_at, run.judged)
         self.seen["a gate found a rack's failure"] += run.for_gate
         return fault.holds_rack
 

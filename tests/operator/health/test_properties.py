@@ -331,8 +331,8 @@ SITUATIONS = {
 @pytest.mark.parametrize(
     "numbers",
     [
-        pytest.param(range(8), marks=pytest.mark.slow, id="few"),
-        pytest.param(range(8, 300), marks=pytest.mark.exhaustive, id="many"),
+        pytest.param([*range(5), 30, 38, 42], marks=pytest.mark.slow, id="few"),
+        pytest.param(range(300), marks=pytest.mark.exhaustive, id="many"),
     ],
 )
 @pytest.mark.timeout(3600)

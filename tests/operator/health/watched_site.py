@@ -376,7 +376,7 @@ class WatchedSite(Site):
             self._check_rack(tray, node, state, said)
             if not (tray.faults or is_out(node)):
                 assert state != "fit" or (tray.has_passed and not tray.must_wait), said
-                in_doubt = tray.may_wait or self._in_failed_rack(tray)
+                in_doubt = tray.may_wait or tray.passed_at < tray.rack_failed_at
                 assert state == "fit" or not tray.has_passed or in_doubt, said
             assert (state == "failed") == bool(tray.faults), said
             self.seen[state] += 1
@@ -399,9 +399,10 @@ class WatchedSite(Site):
     def _check_rack(self, tray, node, state, said):
         if since := self.oracle.suspected_since(tray):
             holds = any(fault.holds_rack for fault in self.oracle.shared_faults(tray))
-            assert state != "fit", said
+            tray.doubted_at = since
             assert is_out(node) or not holds or tray.lifted_at > since, said
             self.seen["held for its rack's failure"] += state == "held" and holds
+        assert state != "fit" or tray.passed_at > tray.doubted_at, said
 
     def _check_holds(self, tray, node, held, said):
         assert (node.is_held and node.is_held_by_hand) == tray.held_by_hand, said
