@@ -144,7 +144,8 @@ def test_a_spell_of_401_replies_only_costs_time(lab):
     quarantined = lab.api.list("Node", labels="commval.dev/quarantined")
     assert [node["metadata"]["name"] for node in quarantined] == ["bad-tray-1"]
     until(
-        lambda: len(watched()) == len([*WATCHED, NODES, SLICES]), "every kind to be watched again"
+        lambda: len(watched()) == len([*WATCHED, NODES, SLICES, "all pods"]),
+        "every kind to be watched again",
     )
     assert lab.operator.pod().restarts == restarts
 

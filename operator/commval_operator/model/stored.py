@@ -122,6 +122,8 @@ class Run(Stored):
     findings: list[Finding] = []
     started_at: datetime
     """When the scheduling clock started: at its turn, or when Kueue admitted it."""
+    waits_for_jobs: bool = False
+    """Jobs had its GPUs at its turn. It only keeps the clock: once they go, a new turn is given."""
     launched: bool = False
     """Its MPIJob has been seen, so one that is absent was deleted and is not made again."""
     domain_uid: str | None = None

@@ -99,6 +99,7 @@ def admit(validation: Validation, waiting: list[RosterGroup], context: Context) 
                 slots, wanted = slots - 1, run.nodes
                 admission.needs_finalizer = True
                 if names.FINALIZER in meta.finalizers:
+                    run = run.model_copy(update={"waits_for_jobs": bool(jobs)})
                     launch = () if group.children.exist or jobs else (Launch(run),)
                     progress = Progress(GroupPhase.WAITING, None, (BeginRun(run), *launch))
         admission.progress[entry.name] = progress

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import partial
 
 from commval_operator.model.actions import Step
 from commval_operator.model.snapshot import Meta, Snapshot
@@ -17,7 +16,6 @@ from commval_operator.policy.placement.reservations import (
     in_order_of_arrival,
     in_order_of_service,
 )
-from commval_operator.policy.runs.tenants import is_blocked
 from commval_operator.policy.schedule import reconcile_schedule
 from commval_operator.policy.validation import reconcile_validation
 
@@ -41,7 +39,7 @@ def reconcile(snapshot: Snapshot) -> Decision:
     decision = Decision()
     validations = in_order_of_arrival(snapshot.validations)
     health = FleetHealth.in_snapshot(snapshot)
-    context = Context(snapshot, Reservations(validations, partial(is_blocked, snapshot)), health)
+    context = Context(snapshot, Reservations(validations), health)
     by_schedule = defaultdict(list)
     for validation in validations:
         by_schedule[validation.schedule_uid].append(validation)

@@ -31,13 +31,11 @@ from commval_operator.policy.health.commit import commit
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.results.comparison import comparisons
-from commval_operator.policy.runs.diagnosis import Holdup
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
 from commval_operator.policy.runs.teardown import is_clear, tear_down
 from commval_operator.policy.runs.tenants import (
     described,
-    has_changed,
     in_the_way,
     must_start_over,
     waits_for,
@@ -196,13 +194,11 @@ def _with_its_turn(validation: Validation, group: Group, run: Run, context: Cont
         message = f"Group {group.name} is still queued, and makes way for {ahead}"
     elif must_start_over(validation, group, run, jobs):
         message = f"Group {group.name} makes way for {described(jobs)}"
-    elif not (jobs or run.launched or group.children.exist) and has_changed(run, snapshot.fleet):
-        message = f"Group {group.name} starts over, as a node has changed while it waited"
-    else:
-        waits = waits_for(validation, jobs, snapshot)
-        if not waits and (turn := context.reservations.wait_for(run.nodes, validation.meta)):
-            waits = Holdup(turn, "Run it again, or raise timeouts.scheduling.")
+    elif (waits := waits_for(validation, jobs, snapshot)) or not run.waits_for_jobs:
         return follow(spec, group, run, snapshot, waits)
+    else:
+        # Its nodes may have changed, failed or gone to another validation meanwhile.
+        return Progress(GroupPhase.WAITING, None, tear_down(spec, group, snapshot.nodes))
     told = PostEvent("GroupMadeWay", message, warning=True)
     return Progress(GroupPhase.WAITING, message, (*tear_down(spec, group, snapshot.nodes), told))
 

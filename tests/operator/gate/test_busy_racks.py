@@ -325,3 +325,37 @@ def test_no_more_is_reserved_than_may_pay(gpus, template, count):
     site.reboot("a-1")
     site.wait(2)
     assert len(site.reserved) == count
+
+
+def test_a_run_that_has_waited_for_a_job_chooses_its_peers_afresh():
+    site = Site(RACK)
+    site.occupy("a-1")
+    started(site, target={"nodeNames": ["a-1"], "withPeers": 2})
+    site.commval("hold", "a-2", "a-3", "--reason", "r")
+    site.vacate("a-1")
+    assert site.launched == [["a-1", "a-4", "a-5"]]
+
+
+def test_a_run_whose_job_has_gone_waits_its_turn_with_no_deadline():
+    site = Site(RACK)
+    site.occupy("a-6")
+    started(site, timeouts={"scheduling": "1m"})
+    site.apply("CommValidation", "second", QUICK | {"target": {"nodeNames": RACK[:3]}})
+    site.wait(1)
+    site.vacate("a-6")
+    site.wait(120)
+    assert site.launched == [RACK[:3]]
+    site.run()
+    assert [each["status"]["phase"] for each in site.validations] == ["Passed"] * 2
+
+
+def test_a_reserved_tray_stays_so_while_it_drains():
+    site = Site(RACK)
+    site.occupy("a-2", "a-3", "a-5", "a-6", gpus=1)
+    site.occupy("a-4", gpus=2)
+    site.occupy("beside", gpus=2, nodeName="a-4")
+    site.gate()
+    site.reboot("a-1")
+    site.wait(2)
+    site.vacate("beside")
+    assert site.reserved == ["a-2", "a-3", "a-4"]

@@ -3,6 +3,7 @@
 import pytest
 
 from commval_operator.model import names
+from commval_operator.settings import Defaults
 from lab.simulated_links import BadLinks
 from tests.operator.site import QUICK, Site
 
@@ -175,3 +176,25 @@ def test_a_sound_tray_is_not_failed_by_a_run_with_its_failed_mates():
         site.vacate(name)
         site.run()
     assert site.out == A[:3]
+
+
+def test_a_tray_that_moves_takes_no_doubt_to_its_new_rack():
+    site = Site(A + B)
+    switch_fails(site, A)
+    site.validate(*A[:3], **TAINT)
+    site.edit("a-1", {names.CLIQUE_LABEL: "b.1"})
+    site.wait(2)
+    assert site.held == A
+
+
+def test_a_rack_label_keeps_the_hold_off_another_rack_and_nodes_that_are_no_trays():
+    site = Site([*A, *B, "cpu-1", "hgx-1"], defaults=Defaults(rack_label="rack"))
+    for name in A + B:
+        site.edit(name, {"rack": name[0], names.CLIQUE_LABEL: f"shared.{name[0]}"})
+    site.edit("cpu-1", LABELS | {"rack": "a", names.GPU_COUNT_LABEL: None}, allocatable=None)
+    site.edit("hgx-1", LABELS | {"rack": "a"})
+    switch_fails(site, A)
+    site.validate(*A[:3], **TAINT)
+    site.edit("hgx-1", {names.PRODUCT_LABEL: "NVIDIA-B200"})
+    site.wait(2)
+    assert site.held == A

@@ -187,3 +187,13 @@ def test_a_node_that_leaves_mig_mode_is_held():
     site.edit("x-1", allocatable={"nvidia.com/mig-1g.10gb": "0"})
     site.operate()
     assert site.held == ["x-1"]
+
+
+def test_the_slices_of_a_single_gpu_are_not_gpus_that_it_has_lost():
+    site = Site(())
+    add(site, "x-1", "NVIDIA-H100-80GB-HBM3-MIG-1g.10gb", 7)
+    site.gate()
+    whole = {names.PRODUCT_LABEL: "NVIDIA-H100-80GB-HBM3", names.GPU_COUNT_LABEL: "1"}
+    site.edit("x-1", whole, allocatable={names.GPU_RESOURCE: "1"})
+    site.wait(2)
+    assert site.out == []

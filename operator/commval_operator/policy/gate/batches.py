@@ -231,7 +231,8 @@ class Batcher:
         self._out.messages[tray.name] = clipped(message, _WHY)
         if not tray.is_held or any(c.reason == "InvalidSpec" for c in self._gate.status.conditions):
             return
-        known = (self._nodes[n] for n in peers.to_reserve(self._nodes) if n in self._gate.ledger)
+        wanted = peers.to_reserve(self._nodes, self._is_reserved)
+        known = (self._nodes[name] for name in wanted if name in self._gate.ledger)
         self._wanted[tray.name] = [node.name for node in known if self._gate.guards(node)]
 
     def _is_reserved(self, name: str) -> bool:

@@ -1,6 +1,6 @@
 """The clique-mates that a gate reserves, so that a backlog cannot refill them before a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from commval_operator.model.snapshot import Node
@@ -18,13 +18,16 @@ class Peers(NamedTuple):
     taken: Sequence[str] = ()
     """By another validation."""
 
-    def to_reserve(self, nodes: Mapping[str, Node]) -> list[str]:
-        """All, as any may be the first to come free. Of those that have idle GPUs, only enough."""
+    def to_reserve(self, nodes: Mapping[str, Node], was: Callable[[str], bool]) -> list[str]:
+        """All, as any may be the first to come free. Of those that have idle GPUs, only enough.
+
+        One that `was` reserved stays so while it drains.
+        """
         leaving = [name for name, each in self.jobs.items() if each.tenancy is Tenancy.LEAVING]
         in_use = [name for name in self.jobs if name not in leaving]
         partly = [name for name in in_use if self.jobs[name].gpus < nodes[name].allocatable_gpus]
-        full = [name for name in in_use if name not in partly]
-        return [*(leaving + partly)[: ENOUGH_NODES - 1], *self.taken, *full]
+        spared = {name for name in partly[ENOUGH_NODES - 1 :] if not was(name)}
+        return [*leaving[: ENOUGH_NODES - 1], *self.taken, *(n for n in in_use if n not in spared)]
 
 
 def within_cap(wanted: Mapping[str, Sequence[str]], most: int) -> dict[str, str]:

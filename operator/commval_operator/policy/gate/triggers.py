@@ -62,7 +62,8 @@ def _gpus_of(machine: Machine) -> int:
 
 def _most_gpus(entry: GateEntry | None, node: Node, record: NodeRecord | None) -> int:
     """The most GPUs that the machine has been seen with."""
-    if entry and entry.machine.is_other_than(node.machine):
+    # In MIG mode, slices are counted as GPUs.
+    if entry and (entry.exempt == IN_MIG_MODE or entry.machine.is_other_than(node.machine)):
         return node.installed_gpus
     tested = sum(not part.removed for part in record.parts) if record else 0
     seen = _gpus_of(entry.machine) + entry.lost_gpus if entry else 0
@@ -118,7 +119,7 @@ def _trigger(
         changes += [Trigger.GPU_CHANGE] * (entry.exempt == IN_MIG_MODE)
     else:
         changes = _on_first_sight(gate, node, record) + [Trigger.DRIVER_CHANGE] * node.is_upgrading
-    waits = entry is not None and entry.pending is not None
+    waits = entry and entry.pending and entry.pending.holds
     # Whatever a held node has passed so far, after any change it is not the same machine.
     wanted = (each for each in changes if each in spec.triggers or (waits and node.is_held))
     return next(wanted, None)

@@ -228,7 +228,10 @@ class FleetHealth:
     @cached_property
     def suspects(self) -> dict[str, RackFailure]:
         """The trays that have yet to be tested for their rack's failure."""
-        return suspects(self.failed_racks, self.entries, self.nodes, self.rack_of)
+        if not self.failed_racks:
+            return {}
+        entries, nodes = self.entries, self.nodes
+        return suspects(self.failed_racks, entries, nodes, self.rack_of, self._racks.rack_of)
 
     @cached_property
     def in_held_racks(self) -> dict[str, RackFailure]:

@@ -41,20 +41,28 @@ def rack_failures(
 ) -> dict[str, RackFailure]:
     """By rack, those that stand, also against trays that have left the cluster."""
     found: dict[str, list[tuple[str, Failure]]] = defaultdict(list)
+    cliques: dict[str, set[str]] = defaultdict(set)
     for name, entry in entries.items():
-        for failure in entry.failures:
-            if failure.is_of_rack:
-                found[rack_of(name)].append((name, failure))
+        for failure in (each for each in entry.failures if each.is_of_rack):
+            node = nodes.get(name) or Node(name)
+            has_moved = _has_moved(node, failure, nodes)
+            found[rack := failure.group if has_moved else rack_of(name)].append((name, failure))
+            cliques[rack].update(filter(None, [failure.clique, None if has_moved else node.clique]))
     racks = {}
     for rack, own in found.items():
         last = max((each for _, each in own), key=lambda each: each.found_at)
         trays, holds = list(dict(own)), any(each.holds_rack for _, each in own)
-        now = (nodes[name].clique for name in trays if name in nodes)
-        cliques = set(filter(None, [*now, *(each.clique for _, each in own)]))
         racks[rack] = RackFailure(
-            rack, trays, cliques, last.kind, last.found_at, last.namespace, holds
+            rack, trays, cliques[rack], last.kind, last.found_at, last.namespace, holds
         )
     return racks
+
+
+def _has_moved(node: Node, failure: Failure, nodes: Mapping[str, Node]) -> bool:
+    """Whether the tray is in another NVLink domain now, and the one that failed is still there."""
+    then = failure.clique and failure.clique.rpartition(".")[0]
+    is_elsewhere = then and domain_of(node) not in (None, then)
+    return bool(is_elsewhere) and any(domain_of(each) == then for each in nodes.values())
 
 
 def suspects(
@@ -62,6 +70,7 @@ def suspects(
     entries: Mapping[str, NodeRecord],
     nodes: Mapping[str, Node],
     rack_of: Callable[[str], str],
+    label_of: Callable[[Node], str | None],
 ) -> dict[str, RackFailure]:
     """The other trays of the racks with a shared failure, which have not passed since."""
     found: dict[str, RackFailure] = {}
@@ -75,11 +84,13 @@ def suspects(
                 if domain:
                     # A rack's partitions share its domain, but so may other racks.
                     is_one_rack = round(len(domains[domain]) / TRAYS_IN_RACK) <= 1
-                    is_mate = in_rack or is_one_rack or node.clique in failure.cliques
+                    is_mate = in_rack or node.clique in failure.cliques
+                    is_mate |= is_one_rack and label_of(node) is None
                 else:
-                    # It has lost its labels, or is an HGX node with the rack's label.
+                    # It has lost its labels, or is no tray and has the rack's label.
                     was_held = node.hold is not None and node.hold.rack == failure.rack
-                    is_mate = was_held or (in_rack and may_be_in_rack(node))
+                    is_known = was_held or (in_rack and (node.has_gpus or entry is not None))
+                    is_mate = is_known and may_be_in_rack(node)
                 has_passed = entry and (entry.last_pass or UNTESTED) > failure.found_at
                 if is_mate and not has_passed and node.name not in failure.trays:
                     found[node.name] = failure

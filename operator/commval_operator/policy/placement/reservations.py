@@ -7,10 +7,10 @@ Those with a queue come last, as they may have to wait for days, and make way wh
 A run that waits for somebody's job has no node meanwhile: that job may be waiting for a gate.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from commval.api.findings import Verdict
-from commval_operator.model.snapshot import Group, Meta, Validation
+from commval_operator.model.snapshot import Meta, Validation
 from commval_operator.model.stored import Result
 
 
@@ -25,28 +25,18 @@ def in_order_of_service(arrived: Iterable[Validation]) -> list[Validation]:
 class Reservations:
     """Who has, or is next for, each node. It fills up as one pass goes down the line."""
 
-    def __init__(
-        self, validations: Iterable[Validation], is_blocked: Callable[[Validation, Group], bool]
-    ) -> None:
-        """`is_blocked` says whether a job is in the way of a group's run."""
+    def __init__(self, validations: Iterable[Validation]) -> None:
         self._owners: dict[str, Meta] = {}
         self._next: dict[str, Meta] = {}
         self.closed_by: Meta | None = None
         """An earlier validation that has yet to say which nodes it wants."""
         self._failure_in_commit = False
-        unlaunched = []
         for validation in validations:
             for group in validation.groups.values():
-                if run := group.run:
-                    if run.launched or group.acting or group.result or group.children.exist:
-                        self.keep(run.nodes, validation.meta)
-                    elif not is_blocked(validation, group):
-                        unlaunched.append((run.nodes, validation.meta))
+                if group.run and not group.run.waits_for_jobs:
+                    self.keep(group.run.nodes, validation.meta)
                 if group.acting and group.result and not group.result.settled:
                     self.may_commit(group.result)
-        for nodes, meta in unlaunched:
-            if not self.wait_for(nodes):
-                self.keep(nodes, meta)
 
     def __contains__(self, node: object) -> bool:
         return node in self._owners
@@ -67,9 +57,9 @@ class Reservations:
         is_free, self._failure_in_commit = not self._failure_in_commit, True
         return is_free
 
-    def wait_for(self, nodes: Iterable[str], own: Meta | None = None) -> str | None:
-        """Why a group that needs these nodes must wait, if it must. Its `own` do not count."""
+    def wait_for(self, nodes: Iterable[str]) -> str | None:
+        """Why a group that needs these nodes must wait, if it must."""
         for node in nodes:
-            if node in self._owners and not (own and self._owners[node].uid == own.uid):
+            if node in self._owners:
                 return f"Waiting for its turn: {self._owners[node]} is ahead on node {node}"
         return None

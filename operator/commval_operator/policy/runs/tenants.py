@@ -7,7 +7,7 @@ from commval.api.spec import ValidationSpec
 from commval.hosts import fold_hosts
 from commval.report.model import Finding, FindingKind
 from commval.words import some
-from commval_operator.model.snapshot import Fleet, Group, Node, Snapshot, Validation
+from commval_operator.model.snapshot import Group, Node, Snapshot, Validation
 from commval_operator.model.stored import Run
 from commval_operator.model.usage import Tenancy, Tenant, jobs_on
 from commval_operator.model.wording import setup_error
@@ -33,18 +33,6 @@ def in_the_way(
         if name not in staffed
         if name not in nodes or tenant.gpus + run.ranks_per_node > nodes[name].allocatable_gpus
     }
-
-
-def is_blocked(snapshot: Snapshot, validation: Validation, group: Group) -> bool:
-    is_read = validation.meta.namespace in snapshot.capabilities
-    return bool(group.run and is_read and in_the_way(validation, group, group.run, snapshot))
-
-
-def has_changed(run: Run, fleet: Fleet | None) -> bool:
-    """Whether one of its nodes is no longer as it was at its turn."""
-    nodes = fleet.nodes if fleet else {}
-    known = ((then, nodes[name]) for name, then in run.machines.items() if name in nodes)
-    return any(then.changes_to(node.machine) for then, node in known)
 
 
 def must_start_over(
