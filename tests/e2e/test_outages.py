@@ -272,7 +272,10 @@ def test_crds_that_are_missing(lab):
     stage.alone("no-jobs").ends("Inconclusive", "SetupError", "no MPIJob CRD", "mpi-operator")
     doctor = lab.run("commval", "doctor")
     assert doctor.returncode == 1
-    assert re.search(r"failed +MPIJob CRD.*\n(.*mpi-operator:.*\n)? +Install Kubeflow's mpi-operator", doctor.stdout)
+    assert re.search(
+        r"failed +MPIJob CRD.*\n(.*mpi-operator:.*\n)? +Install Kubeflow's mpi-operator",
+        doctor.stdout,
+    )
     assert re.search(r"warning +ComputeDomain CRD", doctor.stdout)
 
     crds.install(lab.api)
