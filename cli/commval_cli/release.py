@@ -11,7 +11,6 @@ from commval_cli import options
 from commval_cli.cluster.by_hand import ByHand
 from commval_cli.cluster.installation import connection, read_health, serving_operator
 from commval_cli.cluster.nodes import grouped, named_and_trays
-from commval_operator.model.failure import Mark
 from commval_operator.policy.health.fleet import FleetHealth
 from commval_operator.policy.health.marks import gates_hold, racks_hold
 
@@ -74,7 +73,7 @@ def _what_stays(health: FleetHealth, name: str, is_by_rack: bool) -> str | None:
     """Follows "Still". A release by rack leaves more than one by name."""
     node, entry = health.nodes[name], health.entry(name)
     own = listed(each.kind for each in entry.failures if not each.is_of_rack)
-    if entry.marks - {Mark.LABEL}:
+    if entry.is_taken_out:
         return f"out, for its own {own}" if own and is_by_rack else "out, for a failure that stands"
     if entry.unreadable is not None:
         return "out, as its record cannot be read" if node.is_held else None

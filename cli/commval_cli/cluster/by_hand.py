@@ -14,7 +14,7 @@ from commval_operator.kube.marks import marks_patch
 from commval_operator.kube.parsing import parse_node
 from commval_operator.kube.storage import write_records
 from commval_operator.model.actions import MarkNode
-from commval_operator.model.failure import Failure, Mark
+from commval_operator.model.failure import Failure
 from commval_operator.model.history import REASON_CHARACTERS, Happening, HistoryEvent
 from commval_operator.model.holds import Hold
 from commval_operator.model.records import NodeRecord
@@ -122,7 +122,7 @@ class ByHand:
             return []
         holds = [entry.hold] if entry.hold and entry.hold.with_rack else []
         # Lifting the operator's hold would lift a gate's earlier one too, and free no failed tray.
-        if gates_hold(name, self.health) or entry.marks - {Mark.LABEL}:
+        if gates_hold(name, self.health) or entry.is_taken_out:
             return holds
         operators = racks_hold(name, self.health), node.hold if node.is_held else None
         return holds + [each for each in operators if each and each.rack]

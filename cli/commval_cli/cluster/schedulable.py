@@ -11,11 +11,9 @@ from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.nodes import grouped
 from commval_operator.kube.client import Client, tolerating
 from commval_operator.kube.fleet import read_all_nodes
-from commval_operator.model.failure import Mark
 from commval_operator.model.history import REASON_CHARACTERS
 from commval_operator.model.snapshot import Meta
 from commval_operator.model.stored import Result
-from commval_operator.model.taints import QUARANTINE_TAINT
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 from commval_operator.policy.health.marks import lasting_hold, racks_hold
 
@@ -92,10 +90,10 @@ def _taking_jobs(names: Iterable[str], health: FleetHealth, may_hold: bool) -> l
 def _takes_jobs(name: str, health: FleetHealth, may_hold: bool) -> bool:
     node, entry = health.nodes.get(name), health.entry(name)
     if node is None:
-        return not (may_hold and (entry.hold or entry.marks - {Mark.LABEL}))
+        return not (may_hold and (entry.hold or entry.is_taken_out))
     # A commit sets a quarantine itself, but a hold follows from the record a moment later.
     is_due = may_hold and (lasting_hold(entry) or racks_hold(name, health))
-    return not (node.cordoned or node.is_held or QUARANTINE_TAINT in node.taints or is_due)
+    return not (node.is_out or is_due)
 
 
 def _arguments(exposed: list[str], racks: Collection[str], health: FleetHealth) -> list[str]:

@@ -25,7 +25,7 @@ from commval_operator.kube.tenants import (
     usage_of,
 )
 from commval_operator.model.snapshot import Fleet, Node, RetryState
-from commval_operator.model.usage import Tenant, Usage
+from commval_operator.model.usage import Usage
 from commval_operator.settings import Settings
 
 _FRESH = timedelta(seconds=5)
@@ -50,7 +50,8 @@ class NodeLister:
         self.slices = Cache(client, None, SLICES, parse_slice)
         self.pods = Cache(client, None, PODS, partial(parse_gpu_pod, settings.namespaces))
         self._claims = Claims({}, {})
-        self._tenancies, self._usage = Tenancies(), dict[str, Tenant]()
+        self._tenancies = Tenancies()
+        self._usage: Usage = {}
         self._usage_from: object = None
         self._merger = SliceMerger()
         self._thread = ThreadPoolExecutor(1, "nodes")
@@ -70,7 +71,7 @@ class NodeLister:
             return None
         source = self.pods.changes, self._claims
         if source != self._usage_from or self._tenancies.is_waiting:
-            self._usage = dict(self._tenancies.usage(self._gpu_pods(), source[1], nodes, now))
+            self._usage = self._tenancies.usage(self._gpu_pods(), source[1], nodes, now)
             self._usage_from = source
         return self._usage
 

@@ -65,6 +65,15 @@ class NodeRecord(Stored):
         return {mark for failure in self.failures for mark in failure.marks}
 
     @property
+    def is_taken_out(self) -> bool:
+        """Whether a failure asks for a mark that keeps jobs off it, which a label does not."""
+        return bool(self.marks - {Mark.LABEL})
+
+    @property
+    def fitted_gpus(self) -> int:
+        return sum(not part.removed for part in self.parts)
+
+    @property
     def is_sound(self) -> bool:
         """Whether it has passed, and nothing has been held against it since."""
         in_doubt = self.failures or self.unreadable is not None

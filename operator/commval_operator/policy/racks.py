@@ -33,9 +33,18 @@ def full_size(rack: list[Node]) -> int:
     return half if is_half else TRAYS_IN_RACK
 
 
-def domain_of(node: Node) -> str | None:
+def is_one_rack(trays: int) -> bool:
+    """Racks may share a domain, and a pulled tray's Node may linger beside its successor's."""
+    return round(trays / TRAYS_IN_RACK) <= 1
+
+
+def domain_of_clique(clique: str | None) -> str | None:
     """A clique is named `DOMAIN.ID`, and the partitions of a rack share their NVLink domain."""
-    return node.clique and node.clique.rpartition(".")[0]
+    return clique and clique.rpartition(".")[0]
+
+
+def domain_of(node: Node) -> str | None:
+    return domain_of_clique(node.clique)
 
 
 def in_order(nodes: Mapping[str, Node]) -> list[Node]:

@@ -88,10 +88,11 @@ class Batcher:
         """Notes the peers that are wanted now, and those of the runs that have yet to end."""
         for name, entry in self._gate.ledger.items() if self._out.pending else ():
             tray = entry.reserved_for or ""
+            if tray not in self._out.pending or name not in self._nodes:
+                continue
             is_running = tray in latest and not latest[tray].status.phase.is_final
             # Just after a restart, nothing shows whether it is still needed.
-            stays = self._usage is None or (is_running and not self._jobs([name]))
-            if stays and tray in self._out.pending and name in self._nodes:
+            if self._usage is None or (is_running and not self._jobs([name])):
                 self._wanted[tray].append(name)
         most = self._context.snapshot.settings.max_held_nodes
         self._out.reserved = within_cap(self._wanted, most)

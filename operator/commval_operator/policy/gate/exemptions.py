@@ -15,9 +15,10 @@ def why_exempt(node: Node, template: ValidationSpec, most_gpus: int) -> str | No
     is_split_up = any(name.startswith("nvidia.com/mig-") for name, _ in node.devices)
     if is_split_up or "-MIG-" in node.product:
         return IN_MIG_MODE
+    if may_be_in_rack(node):
+        return None
     nvlink = nvlink_of(node.product)
-    is_named = nvlink or lacks_switch(node.product) or node.product.startswith("NVIDIA")
-    if may_be_in_rack(node) or not is_named:
+    if not (nvlink or lacks_switch(node.product) or node.product.startswith("NVIDIA")):
         return None
     if most_gpus == 1 and not node.clique:
         return "it has one GPU, and so no NVLink to test"

@@ -65,7 +65,7 @@ def _most_gpus(entry: GateEntry | None, node: Node, record: NodeRecord | None) -
     # In MIG mode, slices are counted as GPUs.
     if entry and (entry.exempt == IN_MIG_MODE or entry.machine.is_other_than(node.machine)):
         return node.installed_gpus
-    tested = sum(not part.removed for part in record.parts) if record else 0
+    tested = record.fitted_gpus if record else 0
     seen = _gpus_of(entry.machine) + entry.lost_gpus if entry else 0
     return max(node.installed_gpus, tested, seen)
 

@@ -28,6 +28,7 @@ from commval_operator.policy.racks import (
     bucketed,
     domain_of,
     full_size,
+    is_one_rack,
     is_tray,
 )
 from commval_operator.settings import Defaults
@@ -160,10 +161,9 @@ class FleetHealth:
     def is_stray(self, node: Node, partitions: int) -> bool:
         """Whether its clique has split off its rack. Such trays pass well among themselves."""
         rack = self._trays_by_domain.get(domain_of(node), Counter())
-        # Racks may share a domain, and a pulled tray's Node may linger beside its successor's.
-        is_one_rack = round(rack.total() / TRAYS_IN_RACK) <= 1
         is_small = 2 * rack[node.clique] <= TRAYS_IN_RACK // partitions
-        return (is_one_rack or is_small) and node.clique in dict(rack.most_common()[partitions:])
+        is_surplus = node.clique in dict(rack.most_common()[partitions:])
+        return is_surplus and (is_one_rack(rack.total()) or is_small)
 
     def rack_of(self, name: str) -> str:
         """The node's rack, by the chart's label, or else as reports have called its clique."""

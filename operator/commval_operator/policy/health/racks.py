@@ -9,7 +9,13 @@ from commval.api.findings import FindingKind
 from commval_operator.model.failure import Failure
 from commval_operator.model.records import UNTESTED, NodeRecord
 from commval_operator.model.snapshot import Node
-from commval_operator.policy.racks import TRAYS_IN_RACK, bucketed, domain_of, may_be_in_rack
+from commval_operator.policy.racks import (
+    bucketed,
+    domain_of,
+    domain_of_clique,
+    is_one_rack,
+    may_be_in_rack,
+)
 
 _SHARED_BY = 3
 """Trays. Between two, the fault may as well be either's own."""
@@ -60,7 +66,7 @@ def rack_failures(
 
 def _has_moved(node: Node, failure: Failure, nodes: Mapping[str, Node]) -> bool:
     """Whether the tray is in another NVLink domain now, and the one that failed is still there."""
-    then = failure.clique and failure.clique.rpartition(".")[0]
+    then = domain_of_clique(failure.clique)
     is_elsewhere = then and domain_of(node) not in (None, then)
     return bool(is_elsewhere) and any(domain_of(each) == then for each in nodes.values())
 
@@ -78,14 +84,13 @@ def suspects(
         return found
     domains = bucketed(domain_of, nodes.values())
     for failure in sorted(shared, key=lambda each: (each.holds, each.found_at)):
-        for domain in {None, *(clique.rpartition(".")[0] for clique in failure.cliques)}:
+        for domain in {None, *map(domain_of_clique, failure.cliques)}:
             for node in domains.get(domain, ()):
                 entry, in_rack = entries.get(node.name), rack_of(node.name) == failure.rack
                 if domain:
                     # A rack's partitions share its domain, but so may other racks.
-                    is_one_rack = round(len(domains[domain]) / TRAYS_IN_RACK) <= 1
                     is_mate = in_rack or node.clique in failure.cliques
-                    is_mate |= is_one_rack and label_of(node) is None
+                    is_mate |= is_one_rack(len(domains[domain])) and label_of(node) is None
                 else:
                     # It has lost its labels, or is no tray and has the rack's label.
                     was_held = node.hold is not None and node.hold.rack == failure.rack

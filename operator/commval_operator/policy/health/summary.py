@@ -84,7 +84,7 @@ def has_forgotten(entry: NodeRecord, since: datetime) -> bool:
 def _gpus(name: str, health: FleetHealth) -> int:
     """A Node tells of none while its driver is down."""
     offered = health.nodes[name].installed_gpus if name in health.nodes else 0
-    return offered or sum(not part.removed for part in health.entries[name].parts)
+    return offered or health.entries[name].fitted_gpus
 
 
 def _counted(found: list[Outage], since: datetime) -> Failures:

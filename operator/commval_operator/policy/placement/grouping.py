@@ -143,7 +143,7 @@ class _Grouping:
         groups.sort(key=lambda group: natural(group.name))
         if homeless:
             members = [node.name for node in homeless]
-            groups.append(RosterGroup(name="no-clique", nodes=members, needs_clique=True))
+            groups.append(RosterGroup(name=names.NO_CLIQUE_GROUP, nodes=members, needs_clique=True))
         return groups
 
     def _is_whole(self, selected: list[Node], everyone: list[Node]) -> bool:
