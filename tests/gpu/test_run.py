@@ -66,7 +66,7 @@ def test_a_rank_that_hangs_is_named_and_not_waited_for_again(gpu_count, workload
 def test_a_link_that_drops_names_its_rank(gpu_count):
     flags = ["--ranks", "4", "--ranks-per-node", "2"] + ["--share-gpu"] * (gpu_count < 4)
     group = run(OWN_KERNELS, *flags, "--inject", "linkdown:rank=2")
-    assert (group.verdict, named(group)) == ("Failed", [("LinkErrors", [2])])
+    assert (group.verdict, named(group)) == ("Failed", [("LinkErrors", [2])]), group.findings
 
 
 @pytest.mark.parametrize(("refusals", "verdict"), [(3, "Passed"), (1000, "Inconclusive")])

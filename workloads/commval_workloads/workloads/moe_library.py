@@ -81,8 +81,7 @@ class _Layer:
 
     def _transfer(self, name: str, move: Callable[[], T]) -> T:
         self._context.collective(name)
-        self._barrier.arrive()
-        self.stopwatch.start()
+        self.stopwatch.start(self._barrier.arrive)
         self._context.data_path.delay(self._tokens)
         result = move()
         self.stopwatch.stop()
