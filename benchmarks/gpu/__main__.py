@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu import heat, host, kernels, libraries, peers
-from benchmarks.gpu.stream_ranks import StreamRanks
+from benchmarks.gpu.stream_ranks import StreamRanks, start_cuda
+from commval_workloads.errors import SetupError
 
 
 def main() -> int:
@@ -16,9 +17,10 @@ def main() -> int:
     parser.add_argument("--nvbandwidth", type=Path, help="the nvbandwidth binary")
     parser.add_argument("--nccl-tests", type=Path, help="all_reduce_perf, built with MPI=1")
     arguments = parser.parse_args()
-    gpus = torch.cuda.device_count()
-    if not gpus:
-        parser.error("this machine has no GPU")
+    try:
+        gpus = start_cuda()
+    except SetupError as error:
+        parser.error(f"this machine has no GPU: {error}")
     print(f"{gpus} × {torch.cuda.get_device_name(0)}, torch {torch.__version__}")
 
     rig = StreamRanks()

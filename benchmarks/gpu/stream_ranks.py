@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -27,14 +28,21 @@ T = TypeVar("T")
 MAX_STREAMS = 72
 _NON_BLOCKING = 1
 
-# Read when CUDA starts. With the default of 8 hardware queues, ranks would wait behind each other.
-os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+def start_cuda() -> int:
+    """Starts CUDA in this process, and returns the number of GPUs. Call it before any CUDA call."""
+    # With the default of 8 hardware queues, ranks would wait behind each other. Child processes
+    # keep the default: many with 32 queues each would use up the channels of a shared GPU.
+    with patch.dict(os.environ, CUDA_DEVICE_MAX_CONNECTIONS="32"):
+        call("cuInit", 0)
+        torch.zeros(1, device="cuda:0")
+    return int(call("cuDeviceGetCount"))
 
 
 class StreamRanks:
     def __init__(self) -> None:
+        start_cuda()
         self.device = torch.device("cuda", 0)
-        torch.zeros(1, device=self.device)
         self.modules = Modules(self.device)
         self.data = DataKernels(self.modules.get(compiler.DATA))
         self.streams = [

@@ -5,13 +5,11 @@ import pytest
 
 @pytest.fixture(scope="session")
 def gpu_count():
-    import benchmarks.gpu.stream_ranks  # noqa: F401  (sets up CUDA, before it starts)
-    from commval_workloads.backends.cuda.driver import call
+    from benchmarks.gpu.stream_ranks import start_cuda
     from commval_workloads.errors import SetupError
 
     try:
-        call("cuInit", 0)
-        return call("cuDeviceGetCount")
+        return start_cuda()
     except SetupError as error:
         pytest.skip(f"needs a GPU: {error}")
 
