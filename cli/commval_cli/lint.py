@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from commval.api.secrets import secret_leaks
-from commval.catalogue.fitness import why_never_fit
 from commval.errors import InputError
+from commval.judge.fitness import why_never_fit
 from commval.loading.loader import Resource, load_resources
 from commval_cli.options import DataFormat
 

@@ -25,7 +25,7 @@ _USUAL_NVLINK_GBPS = 300
 _OLD_NVLINK_GBPS = 150
 _RINGS = (Collective.ALLREDUCE, Collective.ALLGATHER, Collective.REDUCESCATTER)
 _GATHERS = (Collective.ALLGATHER, Collective.REDUCESCATTER)
-_ONE_BOARD = 8
+ONE_BOARD = 8
 _FEWEST_PUBLISHED_RANKS = 4
 # Published MoE exchanges reach 47% to 69% without their local tokens, and 80% with them.
 _KERNEL_SHARE = 0.42
@@ -37,6 +37,7 @@ _EXCHANGE_LAUNCH_US = 500
 # NCCL's ring passes each rank twice, in up to 4 µs each time. A kernel writes to all at once.
 _RING_RANK_US, _KERNEL_RANK_US = 10, 1
 _CEILING_SHARE = 0.05
+_SLOWEST_GBPS = 0.001
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,11 @@ def copy_floor(case: Case, size: int, *, loaded: bool) -> Floor | None:
 def collective_floor(case: Case, size: int, ranks: int, algorithm: str | None) -> Floor | None:
     """For NCCL inside one NVLink domain. `algorithm` is the one that really ran."""
     forces_nvls = case.forces_nvls
-    if case.own_kernel or not at_least(size, 512 * MIB) or (forces_nvls and ranks < _ONE_BOARD):
+    if case.own_kernel or not at_least(size, 512 * MIB) or (forces_nvls and ranks < ONE_BOARD):
         return None
-    large, few = at_least(size, 8 * GIB), ranks <= _ONE_BOARD
+    large, few = at_least(size, 8 * GIB), ranks <= ONE_BOARD
     if case.collective is Collective.ALLREDUCE:
-        share = (0.72 if algorithm == "NVLS" and ranks >= _ONE_BOARD else 0.6) if large else 0.5
+        share = (0.72 if algorithm == "NVLS" and ranks >= ONE_BOARD else 0.6) if large else 0.5
     elif case.collective in _GATHERS and (large or few):
         share = 0.6 if large else 0.5
     elif case.collective is Collective.ALLTOALL and (large or few):
@@ -96,12 +97,12 @@ def short_sweep_floor_gbps(gpu_name: str, size: int, ranks: int) -> float | None
     if not (rate and at_least(size, 4 * MIB)) or at_least(size, 256 * MIB):
         return None
     # Fewer GPUs may split their links among absent peers, and more take longer to fill them.
-    is_full_board = ranks == _ONE_BOARD and at_least(size, 64 * MIB)
+    is_full_board = ranks == ONE_BOARD and at_least(size, 64 * MIB)
     gbps = (0.25 if is_full_board else _SHORT_SHARE) * rate
     if at_least(size, 32 * MIB):
         return gbps
     # Latency counts here, so a call may take as long as one of 32 MiB, and in a rack twice that.
-    return gbps * size / (32 * MIB) / (1 if ranks <= _ONE_BOARD else 2)
+    return gbps * size / (32 * MIB) / (1 if ranks <= ONE_BOARD else 2)
 
 
 def kernel_floor_share(case: Case, size: int, ranks: int) -> float | None:
@@ -111,16 +112,16 @@ def kernel_floor_share(case: Case, size: int, ranks: int) -> float | None:
     """
     if case.engine is Engine.KERNEL:
         return _KERNEL_SHARE if at_least(size, 256 * MIB) else None
-    few = min(ranks, _ONE_BOARD)
+    few = min(ranks, ONE_BOARD)
     if _is_exchange(case):
         # Fewer ranks keep more of their tokens, and may take as long as eight.
-        sent = Collective.ALLTOALL.bus_factor(few) / Collective.ALLTOALL.bus_factor(_ONE_BOARD)
+        sent = Collective.ALLTOALL.bus_factor(few) / Collective.ALLTOALL.bus_factor(ONE_BOARD)
         return _KERNEL_SHARE * sent if at_least(size, _LARGE_EXCHANGE_BYTES) else None
-    forced_on_few = case.forces_nvls and ranks < _ONE_BOARD
+    forced_on_few = case.forces_nvls and ranks < ONE_BOARD
     # On few GPUs each sums a large slice, and torch's eight blocks then set the pace.
-    by_a_kernel = case.own_kernel or (case.library and ranks >= _ONE_BOARD)
+    by_a_kernel = case.own_kernel or (case.library and ranks >= ONE_BOARD)
     if case.collective is Collective.ALLREDUCE and (by_a_kernel or forced_on_few):
-        scale = _nvls_gain(few) / _nvls_gain(_ONE_BOARD)
+        scale = _nvls_gain(few) / _nvls_gain(ONE_BOARD)
         return _KERNEL_SHARE * scale if at_least(size, 256 * MIB) else None
     return None
 
@@ -135,7 +136,8 @@ def ceiling_us(
     if not (rate := _likely_gbps(gpu_name)):
         return None
     launch = _EXCHANGE_LAUNCH_US if _is_exchange(case) else _LAUNCH_US
-    moving = size / min([_CEILING_SHARE * rate, *(each / 2 for each in accepted)]) / 1000
+    gbps = min([_CEILING_SHARE * rate, *(each / 2 for each in accepted)])
+    moving = size / max(gbps, _SLOWEST_GBPS) / 1000
     if case.collective is None:
         return launch + moving
     waiting = ranks * (_KERNEL_RANK_US if _is_kernel(case) else _RING_RANK_US)

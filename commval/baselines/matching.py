@@ -11,6 +11,7 @@ import yaml
 from commval import limits
 from commval.api.baseline import Baseline, BaselineFile
 from commval.api.model import WorkloadType
+from commval.api.workload import Threshold
 from commval.baselines.gpus import is_model
 from commval.catalogue.case import Case
 from commval.errors import InputError
@@ -91,6 +92,11 @@ def for_case(
         and baseline.direction in (None, case.direction)
         and baseline.engine in (None, case.engine)
     ]
+
+
+def is_for(threshold: Threshold, case: Case, ranks: int) -> bool:
+    same_size = rounds_to(case.requested_size_bytes or case.size_bytes, threshold.size, ranks)
+    return same_size and threshold.collective in (None, case.collective)
 
 
 def is_about(baseline: Baseline, workload: WorkloadType, case: Case) -> bool:

@@ -8,7 +8,6 @@ from commval.api.model import Collective, WorkloadType
 from commval.api.workload import Threshold
 from commval.baselines import floors, matching
 from commval.baselines.gpus import lacks_nvls, nvlink_of
-from commval.catalogue.case import Case
 from commval.evidence.model import Aspect, CaseResult
 from commval.evidence.nccl_settings import LIMITING
 from commval.judge.loose_bounds import or_loose
@@ -30,13 +29,8 @@ _SHORTEST_US = 1
 
 
 def thresholds_for(run: GroupRun, planned: PlannedCase) -> list[Threshold]:
-    return [each for each in planned.workload.thresholds if concerns(run, each, planned.case)]
-
-
-def concerns(run: GroupRun, threshold: Threshold, case: Case) -> bool:
-    asked = case.requested_size_bytes or case.size_bytes
-    same_size = matching.rounds_to(asked, threshold.size, run.roster.size)
-    return same_size and threshold.collective in (None, case.collective)
+    thresholds = planned.workload.thresholds
+    return [each for each in thresholds if matching.is_for(each, planned.case, run.roster.size)]
 
 
 def was_cut(run: GroupRun, planned: PlannedCase) -> bool:

@@ -178,7 +178,7 @@ def _sound_headlines(report: GroupReport) -> Iterator[_Figure]:
         for shown in workload.measurements:
             if WORKLOADS[workload.type].needs_nics:  # Racks with like GPUs may have unlike NICs.
                 continue
-            is_compared = shown.headline or _is_nccls_switch_sum(workload, shown)
+            is_compared = shown.headline or is_nccls_switch_sum(workload, shown)
             if not is_compared or shown.verdict is Verdict.FAILED or shown.case in untested:
                 continue
             bounded = shown.max_latency_us or (shown.min_bus_bandwidth_gbps and not shown.is_floor)
@@ -232,7 +232,7 @@ def _cause_of(slow: Fact, findings: Iterable[Finding]) -> Finding | None:
     return next(causes, None)
 
 
-def _is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
+def is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
     """It is no headline, and yet all that tells a slow switch from commval's slow kernel."""
     return workload.type is WorkloadType.NVLS_ALLREDUCE and shown.requested_algorithm == "NVLS"
 
@@ -240,7 +240,7 @@ def _is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
 def _is_control(workload: WorkloadReport, shown: Measurement) -> bool:
     """Whether NCCL or the copy engine moved the data, and no kernel of commval's."""
     is_stock = WORKLOADS[workload.type].stock_benchmark and shown.engine is not Engine.KERNEL
-    return is_stock or _is_nccls_switch_sum(workload, shown)
+    return is_stock or is_nccls_switch_sum(workload, shown)
 
 
 def _only_in_own_kernels(
@@ -249,17 +249,22 @@ def _only_in_own_kernels(
     """Whether all that is slow is commval's kernels, beside pair copies or NCCL that were fast."""
     if not all(WORKLOADS[w.type].between_gpus and not _is_control(w, m) for _, w, m in slow):
         return False
+    # A quick call says nothing of bandwidth, so it vouches only for small transfers.
+    all_small = all(shown.size_bytes < BANDWIDTH_BOUND_BYTES for _, _, shown in slow)
     return any(
-        shown.verdict is Verdict.PASSED and shown.min_bus_bandwidth_gbps
+        shown.min_bus_bandwidth_gbps or (all_small and shown.max_latency_us and not shown.is_loose)
         for workload in report.workloads
         for shown in workload.measurements
-        if _is_control(workload, shown)
+        if _is_control(workload, shown) and shown.verdict is Verdict.PASSED
     )
 
 
+def _doubts_a_speed(finding: Finding) -> bool:
+    return finding.kind is FindingKind.NOT_TESTED and bool(finding.measured)
+
+
 def _doubt(report: GroupReport, slow: Fact, workload: WorkloadReport, shown: Measurement) -> None:
-    doubts = (e for e in report.findings if e.kind is FindingKind.NOT_TESTED and e.measured)
-    if (found := next(doubts, None)) is None:
+    if (found := next(filter(_doubts_a_speed, report.findings), None)) is None:
         found = worded(slow.remark("slow-in-own-kernels"))
         report.findings = sorted([*report.findings, found], key=order)
     found.workloads = list(dict.fromkeys([*found.workloads, workload.type]))
@@ -277,7 +282,5 @@ def _record(report: GroupReport, slow: Fact, workload: WorkloadReport, shown: Me
         report.findings = sorted([*report.findings, found], key=order)
     cause.workloads = list(dict.fromkeys([*cause.workloads, workload.type]))
     # That the speed "may be no fault" is now answered.
-    report.findings = [
-        each for each in report.findings if not (each.remedy == "bound" and each.measured)
-    ]
+    report.findings = [each for each in report.findings if not _doubts_a_speed(each)]
     report.verdict = workload.verdict = shown.verdict = Verdict.FAILED

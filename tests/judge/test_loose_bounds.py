@@ -4,12 +4,13 @@ from statistics import harmonic_mean
 
 import pytest
 
-from commval.catalogue.fitness import why_never_fit
 from commval.evidence.model import Mismatch
 from commval.judge import build_report, compare_groups
+from commval.judge.fitness import why_never_fit
 from commval.judge.known_good import make_baselines, why_not_known_good
 from commval.report.render import render_report
 from commval.units import KIB, MIB
+from commval_operator.policy.results.coverage import passed_large
 from lab.simulated_rack import DeadLinks, SlowGpu, slow_tray
 from tests.judge.builders import Group, outline, sweep, workload_of
 
@@ -198,7 +199,7 @@ def test_a_miss_says_what_was_slow_what_was_fast_and_what_to_give(beside, fast):
         + " This is not held against the hardware, since no healthy figure is published for "
         "commval's own kernels."
     )
-    give = "run `commval baseline` on this report and give the spec only the slow case's entry."
+    give = "`commval baseline` on this report and give the spec only the entries of the slow cases."
     assert (give in found.next_step, found.suspects, found.remedy) == (True, [], "bound")
 
 
@@ -345,10 +346,24 @@ def test_a_low_bound_on_a_large_size_raises_the_ceiling_of_the_smaller(gbps, us)
             True,
         ),
         ({"type": NVLS}, False),
+        (sweep("256Mi"), True),
+        (sweep("512Mi"), False),
+        (sweep() | {"collectives": ["broadcast"]}, True),
+        (sized("mnnvl-bandwidth", "256Mi"), False),
     ],
 )
 def test_a_gate_with_only_loose_bounds_is_known_to_release_nothing(workload, never_fit):
-    assert ("loose" in (why_never_fit(Group(workload).spec) or "")) == never_fit
+    group = Group(workload)
+    assert ("loose" in (why_never_fit(group.spec) or "")) == never_fit
+    assert passed_large(group.judge(), any_size=False) != never_fit
+
+
+@pytest.mark.parametrize(("engine", "never_fit"), [("copy-engine", True), ("kernel", False)])
+def test_only_a_baseline_for_its_own_cases_lets_such_a_gate_release(engine, never_fit):
+    copies = {"gpu": "GB200", "workload": "mnnvl-bandwidth", "size": "512Mi", "source": "x"}
+    copies |= {"engine": engine, "busBandwidthGBps": 700}
+    group = Group({"type": "mnnvl-bandwidth", "engines": ["kernel"]}, baselines=[copies])
+    assert bool(why_never_fit(group.spec)) == never_fit
 
 
 def test_a_skewed_exchange_has_no_bound_since_no_threshold_could_replace_it():
@@ -426,6 +441,45 @@ def test_a_group_slower_than_its_peers_only_in_our_kernels_is_not_blamed(
 def test_nccls_own_sum_tells_a_slow_switch_from_our_slow_kernel(named, expected):
     odd = timed(Group(NVLS), named, slower=1.2)
     assert outline(compare_groups([Group(NVLS).judge(), odd.judge()])[-1]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("named", "expected"), [("multimem", "NotTested group"), ("", "HighLatency group")]
+)
+def test_nccls_own_sum_does_so_at_small_sizes_too(named, expected):
+    usual, odd = Group(sized(NVLS, "1Mi")), timed(Group(sized(NVLS, "1Mi")), named, slower=5)
+    assert outline(compare_groups([usual.judge(), odd.judge()])[-1]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("named", "expected"), [("multimem", "NotTested group"), ("", "LowBandwidth group")]
+)
+def test_baselines_tell_a_slow_switch_from_our_slow_kernel_in_a_rack_alone(named, expected):
+    own = [each.model_dump(mode="json") for each in make_baselines([Group(NVLS).judge()])]
+    assert timed(Group(NVLS, baselines=own), named, slower=1.2).found() == [expected]
+
+
+def test_peers_that_show_a_slow_switch_end_the_doubt_about_our_kernel():
+    made = make_baselines([Group(NVLS).judge()])
+    own = [each.model_dump(mode="json") for each in made if each.algorithm != "NVLS"]
+    odd = timed(Group(NVLS, baselines=own), slower=1.2).judge()
+    *_, compared = compare_groups([Group(NVLS, baselines=own).judge(), odd])
+    assert (outline(odd), outline(compared)) == (["NotTested group"], ["LowBandwidth group"])
+
+
+@pytest.mark.parametrize("size", ["1Mi", "64Mi", "1Gi"])
+@pytest.mark.parametrize(("workload", "named"), [(NVLS, "NCCL"), ("allreduce", "")])
+def test_a_limiting_nccl_setting_is_never_failed_by_peers(workload, named, size):
+    usual, limited = (Group("mnnvl-bandwidth", sized(workload, size)) for _ in range(2))
+    for info in timed(limited, named, slower=5).evidence.ranks:
+        info.nccl_settings["NCCL_MAX_NCHANNELS"] = "4"
+    assert compare_groups([usual.judge(), limited.judge()])[-1].verdict != "Failed"
+
+
+def test_a_baseline_of_next_to_nothing_lets_any_speed_pass():
+    tiny = {"gpu": "GB200", "ranks": 12, "workload": "allreduce", "size": "8Gi", "source": "x"}
+    tiny["busBandwidthGBps"] = 1e-7
+    assert Group({"type": "allreduce", "sizes": ["1Ki", "8Gi"]}, baselines=[tiny]).found() == []
 
 
 def test_our_slow_kernel_adds_no_suspect_to_another_failure():

@@ -6,13 +6,8 @@ from dataclasses import replace
 
 from commval.api.workload import Threshold
 from commval.baselines.floors import at_least
-from commval.judge.bounds import (
-    THRESHOLD,
-    Bounds,
-    concerns,
-    thresholds_for,
-    was_cut,
-)
+from commval.baselines.matching import is_for
+from commval.judge.bounds import THRESHOLD, Bounds, thresholds_for, was_cut
 from commval.judge.model.bound import Bound, CaseBounds
 from commval.judge.model.fact import CaseKey, Fact, Figures, Phrase, Role, fact, phrase
 from commval.judge.model.measurement import measurement
@@ -89,8 +84,9 @@ class _Judged:
         )
         shown.is_loose = any(each.is_loose for each in self.applied) or None
         shown.judged_by = "; ".join(dict.fromkeys(sources)) or None
-        if bounds.caveat and run.has_own_gpus and self.is_large:
-            shown.caveat = bounds.caveat
+        # At any size, since it keeps this group from being compared with those set up otherwise.
+        shown.caveat = bounds.caveat if run.has_own_gpus else None
+        if shown.caveat and self.is_large:
             self.seen.append(Note(f"No shipped baseline applies where {bounds.caveat}."))
 
     @property
@@ -166,7 +162,7 @@ def _unused_thresholds(run: GroupRun) -> Iterator[Fact]:
     for workload in (each for each in run.plan.workloads if not each.command):
         cases = [case for case in workload.cases if case.not_applicable is None]
         for threshold in workload.thresholds:
-            if not any(concerns(run, threshold, case) for case in cases):
+            if not any(is_for(threshold, case, run.roster.size) for case in cases):
                 keys, bound = [(workload.index, None)], sized(threshold)
                 yield fact("threshold-unused", keys, workload=workload.type, bound=bound)
 

@@ -417,7 +417,7 @@ phrases:
   rdma-for-job: Give the job its RDMA devices and NCCL's network plugin. To test TCP on purpose, run it with NCCL_NET=Socket.
   give_a_bound: give the least that should pass as {bounds}, or use {a_baseline}.
   accept-by-threshold: give the slowest that should pass as the threshold {bounds}
-  accept-by-baseline: run `commval baseline` on this report and give the spec only the slow case's entry
+  accept-by-baseline: run `commval baseline` on this report and give the spec only the entries of the slow cases
   pair-copies: the copy engine's pair copies
   large-nccl: NCCL's large transfers
   kernels-untimed: no healthy figure is published for commval's own kernels

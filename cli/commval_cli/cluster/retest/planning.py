@@ -7,9 +7,9 @@ from typing import NamedTuple
 from commval.api.model import Profile, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.api.workload import WorkloadSpec
-from commval.catalogue.fitness import why_never_fit
 from commval.catalogue.plan import selected_workloads
 from commval.errors import InputError
+from commval.judge.fitness import why_never_fit
 from commval_cli.cluster.drafts import manifest_of
 from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.retest.targets import Participants

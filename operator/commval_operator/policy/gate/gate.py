@@ -7,8 +7,8 @@ from datetime import datetime
 from commval.api.gate import GateStatus, WaitingNode
 from commval.api.model import Backend
 from commval.api.status import READY
-from commval.catalogue.fitness import why_never_fit
 from commval.hosts import fold_hosts, natural
+from commval.judge.fitness import why_never_fit
 from commval.words import clipped, counted, some
 from commval_operator.model.actions import (
     Action,

@@ -2,18 +2,25 @@
 
 from commval.api.model import Backend
 from commval.api.spec import ValidationSpec
+from commval.baselines import floors, matching
 from commval.catalogue.case import Case
-from commval.catalogue.plan import build_plan
+from commval.catalogue.plan import Plan, WorkloadPlan, build_plan
 from commval.errors import InputError
-from commval.limits import LARGE_BYTES
+from commval.limits import LARGE_BYTES, RANKS_PER_GROUP
 from commval.units import format_size
 
 _TRAYS, _GPUS = ["a", "b", "c"], 4
 
 
-def _is_loose(case: Case) -> bool:
-    """Whether this large case has only a loose floor of its own."""
-    return case.own_kernel or (case.forces_nvls and case.size_bytes < 2 * LARGE_BYTES)
+def _has_firm_bound(plan: Plan, workload: WorkloadPlan, case: Case) -> bool:
+    """Whether a floor, a threshold or a baseline of the spec's could judge this case."""
+    size, ranks = case.size_bytes, RANKS_PER_GROUP  # A size may be rounded for any group.
+    return bool(
+        (case.engine and floors.copy_floor(case, size, loaded=False))
+        or floors.collective_floor(case, size, floors.ONE_BOARD, None)  # Most floors hold there.
+        or any(matching.is_for(each, case, ranks) for each in workload.thresholds)
+        or matching.for_case(plan.baselines, workload.type, case, size, ranks)
+    )
 
 
 def why_never_fit(spec: ValidationSpec, *, any_size: bool = False) -> str | None:
@@ -31,11 +38,8 @@ def why_never_fit(spec: ValidationSpec, *, any_size: bool = False) -> str | None
     for each in plan.workloads:
         on_nvlink = each.traits.between_gpus and each.traits.timed and not each.traits.needs_nics
         own = (case for case in each.cases if on_nvlink and not case.library)
-        large = [case for case in own if case.size_bytes >= 0.99 * smallest]
-        given = {bound.size for bound in each.thresholds}
-        given |= {bound.size for bound in spec.baselines if bound.workload is each.type}
-        judged = (not smallest or e.size_bytes in given or not _is_loose(e) for e in large)
-        if each.command or any(judged):
+        large = [case for case in own if floors.at_least(case.size_bytes, smallest)]
+        if each.command or any(not smallest or _has_firm_bound(plan, each, e) for e in large):
             return None
         only_loose |= bool(large)
     if only_loose:
