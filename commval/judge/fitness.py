@@ -12,19 +12,25 @@ from commval.units import format_size
 _TRAYS, _GPUS = ["a", "b", "c"], 4
 
 
-def _has_firm_bound(plan: Plan, workload: WorkloadPlan, case: Case) -> bool:
+def _has_firm_bound(plan: Plan, workload: WorkloadPlan, case: Case, ranks: int) -> bool:
     """Whether a floor, a threshold or a baseline of the spec's could judge this case."""
-    size, ranks = case.size_bytes, RANKS_PER_GROUP  # A size may be rounded for any group.
+    size, most = case.size_bytes, RANKS_PER_GROUP  # A size may be rounded for any group.
+    baselines = [each for each in plan.baselines if not each.across_cliques]
     return bool(
         (case.engine and floors.copy_floor(case, size, loaded=False))
-        or floors.collective_floor(case, size, floors.ONE_BOARD, None)  # Most floors hold there.
-        or any(matching.is_for(each, case, ranks) for each in workload.thresholds)
-        or matching.for_case(plan.baselines, workload.type, case, size, ranks)
+        or floors.collective_floor(case, size, ranks, None)
+        or any(matching.is_for(each, case, most) for each in workload.thresholds)
+        or matching.for_case(baselines, workload.type, case, size, most)
     )
 
 
-def why_never_fit(spec: ValidationSpec, *, any_size: bool = False) -> str | None:
-    """Names the field that keeps a pass of this spec from making any node fit, if one does."""
+def why_never_fit(
+    spec: ValidationSpec, *, any_size: bool = False, ranks: int = floors.ONE_BOARD
+) -> str | None:
+    """Names the field that keeps a pass of this spec from making any node fit, if one does.
+
+    `ranks` is the size of the group whose floors count. One board has the most.
+    """
     if spec.suspend:
         return "suspend: true keeps every run from starting"
     if spec.gpus_per_node == 1:
@@ -39,7 +45,9 @@ def why_never_fit(spec: ValidationSpec, *, any_size: bool = False) -> str | None
         on_nvlink = each.traits.between_gpus and each.traits.timed and not each.traits.needs_nics
         own = (case for case in each.cases if on_nvlink and not case.library)
         large = [case for case in own if floors.at_least(case.size_bytes, smallest)]
-        if each.command or any(not smallest or _has_firm_bound(plan, each, e) for e in large):
+        if each.command or any(
+            not smallest or _has_firm_bound(plan, each, e, ranks) for e in large
+        ):
             return None
         only_loose |= bool(large)
     if only_loose:

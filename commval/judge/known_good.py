@@ -7,14 +7,11 @@ from statistics import median
 
 from commval.api.baseline import Baseline
 from commval.api.model import Backend
-from commval.baselines.floors import at_least
 from commval.catalogue import WORKLOADS
 from commval.errors import InputError
 from commval.judge.bounds import HEALTHY_SHARE
 from commval.judge.model.roster import common_gpu_model
 from commval.judge.model.run import HEADLINE_BANDWIDTH_BYTES
-from commval.judge.peers import is_nccls_switch_sum
-from commval.limits import LARGE_BYTES
 from commval.report.model import GroupReport, Measurement, Verdict, WorkloadReport
 from commval.words import clipped, counted, figure, listed
 
@@ -45,7 +42,7 @@ def why_not_known_good(group: GroupReport) -> str | None:
 
 
 def make_baselines(groups: Iterable[GroupReport], source: str | None = None) -> list[Baseline]:
-    """The median of each headline, of NCCL's large NVLS sums, and of what missed a loose floor."""
+    """The median of each headline bandwidth, and of each that missed its loose floor."""
     alike: dict[str, list[_Figure]] = defaultdict(list)
     for group in groups:
         for workload in group.workloads:
@@ -63,8 +60,7 @@ def _figures(group: GroupReport, workload: WorkloadReport, shown: Measurement) -
     # What requireBaseline asks for. A smaller message's speed is mostly the host's.
     is_asked_for = shown.headline and shown.size_bytes >= HEADLINE_BANDWIDTH_BYTES
     under_loose_floor = shown.is_loose and shown.is_floor and shown.verdict is not Verdict.PASSED
-    is_control = is_nccls_switch_sum(workload, shown) and at_least(shown.size_bytes, LARGE_BYTES)
-    if workload.library or not (is_asked_for or under_loose_floor or is_control):
+    if workload.library or not (is_asked_for or under_loose_floor):
         return
     key = Baseline(
         gpu=clipped(common_gpu_model(group.ranks) or "", 64),

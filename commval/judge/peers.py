@@ -141,9 +141,7 @@ def _shape(report: GroupReport) -> str:
     gpus = f"{len(report.ranks)} × {common_gpu_model(report.ranks)}"
     # Releases differ in speed by more than the margin, through no fault of the hardware.
     nccl = report.ranks[0].versions.get("nccl") if report.ranks else None
-    caveats = {each.caveat for workload in report.workloads for each in workload.measurements}
-    unusual = "".join(f"; {caveat}" for caveat in sorted(filter(None, caveats)))
-    return f"{gpus} on {len(report.nodes)} nodes, {path}, with NCCL {nccl}{unusual}"
+    return f"{gpus} on {len(report.nodes)} nodes, {path}, with NCCL {nccl}"
 
 
 class _Figure(NamedTuple):
@@ -178,7 +176,7 @@ def _sound_headlines(report: GroupReport) -> Iterator[_Figure]:
         for shown in workload.measurements:
             if WORKLOADS[workload.type].needs_nics:  # Racks with like GPUs may have unlike NICs.
                 continue
-            is_compared = shown.headline or is_nccls_switch_sum(workload, shown)
+            is_compared = shown.headline or _is_nccls_switch_sum(workload, shown)
             if not is_compared or shown.verdict is Verdict.FAILED or shown.case in untested:
                 continue
             bounded = shown.max_latency_us or (shown.min_bus_bandwidth_gbps and not shown.is_floor)
@@ -187,7 +185,9 @@ def _sound_headlines(report: GroupReport) -> Iterator[_Figure]:
             latency = shown.size_bytes < BANDWIDTH_BOUND_BYTES
             value = shown.time_us if latency else shown.bus_bandwidth_gbps
             if value and value > 0 and not (latency and shown.host_throttled):
+                # A case that was set up unusually is compared only with those set up alike.
                 key = f"{workload.type}/{shown.case}/{shown.size_bytes}"
+                key += f"/{shown.caveat}" if shown.caveat else ""
                 yield _Figure(key, workload, shown, value, latency)
 
 
@@ -232,7 +232,7 @@ def _cause_of(slow: Fact, findings: Iterable[Finding]) -> Finding | None:
     return next(causes, None)
 
 
-def is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
+def _is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
     """It is no headline, and yet all that tells a slow switch from commval's slow kernel."""
     return workload.type is WorkloadType.NVLS_ALLREDUCE and shown.requested_algorithm == "NVLS"
 
@@ -240,7 +240,7 @@ def is_nccls_switch_sum(workload: WorkloadReport, shown: Measurement) -> bool:
 def _is_control(workload: WorkloadReport, shown: Measurement) -> bool:
     """Whether NCCL or the copy engine moved the data, and no kernel of commval's."""
     is_stock = WORKLOADS[workload.type].stock_benchmark and shown.engine is not Engine.KERNEL
-    return is_stock or is_nccls_switch_sum(workload, shown)
+    return is_stock or _is_nccls_switch_sum(workload, shown)
 
 
 def _only_in_own_kernels(
@@ -263,6 +263,16 @@ def _doubts_a_speed(finding: Finding) -> bool:
     return finding.kind is FindingKind.NOT_TESTED and bool(finding.measured)
 
 
+def _answers(slow: Fact, workload: WorkloadReport, finding: Finding) -> bool:
+    """Whether this miss settles that finding's doubt. A slow call settles none about bandwidth."""
+    paths = {
+        (WORKLOADS[each].between_gpus, WORKLOADS[each].needs_nics)
+        for each in (workload.type, *finding.workloads)
+    }
+    is_alike = len(paths) == 1 and slow.figures.unit in ("GB/s", finding.unit)
+    return _doubts_a_speed(finding) and is_alike
+
+
 def _doubt(report: GroupReport, slow: Fact, workload: WorkloadReport, shown: Measurement) -> None:
     if (found := next(filter(_doubts_a_speed, report.findings), None)) is None:
         found = worded(slow.remark("slow-in-own-kernels"))
@@ -281,6 +291,5 @@ def _record(report: GroupReport, slow: Fact, workload: WorkloadReport, shown: Me
         found.reproduce = reproduce(found, [shown], report.nodes, ranks_per_node)
         report.findings = sorted([*report.findings, found], key=order)
     cause.workloads = list(dict.fromkeys([*cause.workloads, workload.type]))
-    # That the speed "may be no fault" is now answered.
-    report.findings = [each for each in report.findings if not _doubts_a_speed(each)]
+    report.findings = [each for each in report.findings if not _answers(slow, workload, each)]
     report.verdict = workload.verdict = shown.verdict = Verdict.FAILED

@@ -358,10 +358,20 @@ def test_a_gate_with_only_loose_bounds_is_known_to_release_nothing(workload, nev
     assert passed_large(group.judge(), any_size=False) != never_fit
 
 
-@pytest.mark.parametrize(("engine", "never_fit"), [("copy-engine", True), ("kernel", False)])
-def test_only_a_baseline_for_its_own_cases_lets_such_a_gate_release(engine, never_fit):
+@pytest.mark.parametrize(("nodes", "never_fit"), [(2, False), (3, True)])
+def test_a_medium_exchange_makes_fit_only_on_one_board(nodes, never_fit):
+    group = Group(sweep("512Mi") | {"collectives": ["alltoall"]}, nodes=nodes)
+    assert bool(why_never_fit(group.spec, ranks=4 * nodes)) == never_fit
+    assert passed_large(group.judge(), any_size=False) != never_fit
+
+
+@pytest.mark.parametrize(
+    ("fields", "never_fit"),
+    [({}, False), ({"engine": "copy-engine"}, True), ({"acrossCliques": True}, True)],
+)
+def test_only_a_baseline_for_its_own_cases_lets_such_a_gate_release(fields, never_fit):
     copies = {"gpu": "GB200", "workload": "mnnvl-bandwidth", "size": "512Mi", "source": "x"}
-    copies |= {"engine": engine, "busBandwidthGBps": 700}
+    copies |= {"engine": "kernel", "busBandwidthGBps": 700, **fields}
     group = Group({"type": "mnnvl-bandwidth", "engines": ["kernel"]}, baselines=[copies])
     assert bool(why_never_fit(group.spec)) == never_fit
 
@@ -451,17 +461,8 @@ def test_nccls_own_sum_does_so_at_small_sizes_too(named, expected):
     assert outline(compare_groups([usual.judge(), odd.judge()])[-1]) == [expected]
 
 
-@pytest.mark.parametrize(
-    ("named", "expected"), [("multimem", "NotTested group"), ("", "LowBandwidth group")]
-)
-def test_baselines_tell_a_slow_switch_from_our_slow_kernel_in_a_rack_alone(named, expected):
-    own = [each.model_dump(mode="json") for each in make_baselines([Group(NVLS).judge()])]
-    assert timed(Group(NVLS, baselines=own), named, slower=1.2).found() == [expected]
-
-
 def test_peers_that_show_a_slow_switch_end_the_doubt_about_our_kernel():
-    made = make_baselines([Group(NVLS).judge()])
-    own = [each.model_dump(mode="json") for each in made if each.algorithm != "NVLS"]
+    own = [each.model_dump(mode="json") for each in make_baselines([Group(NVLS).judge()])]
     odd = timed(Group(NVLS, baselines=own), slower=1.2).judge()
     *_, compared = compare_groups([Group(NVLS, baselines=own).judge(), odd])
     assert (outline(odd), outline(compared)) == (["NotTested group"], ["LowBandwidth group"])
@@ -474,6 +475,22 @@ def test_a_limiting_nccl_setting_is_never_failed_by_peers(workload, named, size)
     for info in timed(limited, named, slower=5).evidence.ranks:
         info.nccl_settings["NCCL_MAX_NCHANNELS"] = "4"
     assert compare_groups([usual.judge(), limited.judge()])[-1].verdict != "Failed"
+
+
+@pytest.mark.parametrize("size", ["1Ki", "64Mi", "8Gi"])
+def test_a_limiting_nccl_setting_excuses_no_slow_copy(size):
+    usual, limited = (Group("mnnvl-bandwidth", sweep(size)) for _ in range(2))
+    for info in timed(limited, index=0, slower=1.15).evidence.ranks:
+        info.nccl_settings["NCCL_PROTO"] = "Simple"
+    assert outline(compare_groups([usual.judge(), limited.judge()])[-1]) == ["LowBandwidth group"]
+
+
+def test_a_call_slower_than_its_peers_ends_no_doubt_about_bandwidth():
+    own = [each.model_dump(mode="json") for each in make_baselines([Group(NVLS).judge()])]
+    usual, odd = (Group(sweep("1Ki"), NVLS, baselines=own) for _ in range(2))
+    timed(timed(odd, "multimem", slower=1.3), index=0, slower=5)
+    *_, compared = compare_groups([usual.judge(), odd.judge()])
+    assert outline(compared) == ["HighLatency group", "NotTested group"]
 
 
 def test_a_baseline_of_next_to_nothing_lets_any_speed_pass():

@@ -84,7 +84,7 @@ class _Judged:
         )
         shown.is_loose = any(each.is_loose for each in self.applied) or None
         shown.judged_by = "; ".join(dict.fromkeys(sources)) or None
-        # At any size, since it keeps this group from being compared with those set up otherwise.
+        # At any size, since it keeps the case from being compared with those set up otherwise.
         shown.caveat = bounds.caveat if run.has_own_gpus else None
         if shown.caveat and self.is_large:
             self.seen.append(Note(f"No shipped baseline applies where {bounds.caveat}."))

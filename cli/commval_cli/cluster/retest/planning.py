@@ -10,6 +10,7 @@ from commval.api.workload import WorkloadSpec
 from commval.catalogue.plan import selected_workloads
 from commval.errors import InputError
 from commval.judge.fitness import why_never_fit
+from commval.limits import RANKS_PER_GROUP
 from commval_cli.cluster.drafts import manifest_of
 from commval_cli.cluster.installation import Operator
 from commval_cli.cluster.retest.targets import Participants
@@ -142,7 +143,7 @@ def _for(needed: Requirement, spec: ValidationSpec, node: Node, *, cut: bool) ->
     # The copies between pairs also make the node fit.
     wanted = {*needed.cases, _PAIRS} - {WorkloadType.FABRIC_HEALTH}
     spec.workloads = [each for each in selected_workloads(spec) if each.type in wanted]
-    if not spec.workloads or why_never_fit(spec):
+    if not spec.workloads or why_never_fit(spec, ranks=RANKS_PER_GROUP):
         spec.workloads.append(WorkloadSpec(type=_PAIRS))
     return spec
 
