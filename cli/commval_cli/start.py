@@ -55,7 +55,8 @@ def start(
         typer.Option("--from", metavar="SCHEDULE", help="Start from this schedule's template."),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(metavar="quick|standard|burn-in", help="How much to run.")
+        str | None,
+        typer.Option(metavar="quick|standard|burn-in|passive", help="How much to run."),
     ] = None,
     duration: Annotated[
         str | None, typer.Option("--duration", metavar="DURATION", help="Run a burn-in this long.")
@@ -198,7 +199,7 @@ def _for_nodes(
     group_by = spec.target.group_by
     if group_by is GroupBy.CLIQUE and not any(node.clique or is_tray(node) for node in named):
         group_by = GroupBy.NODE
-    if peers is None and group_by is GroupBy.CLIQUE:
+    if peers is None and group_by is GroupBy.CLIQUE and not spec.is_passive:
         chosen = Counter(node.clique for node in named if node.clique)
         mates = [len(health.cliques[clique]) - count for clique, count in chosen.items()]
         peers = min(PEERS, *mates) if 1 in chosen.values() else 0

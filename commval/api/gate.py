@@ -38,6 +38,7 @@ _GATE_CHOOSES = (
     "the gate chooses the nodes: its template takes no nodeSelector, nodeNames, groups, onlyIdle "
     "or groupBy: all"
 )
+_NEEDS_TRAFFIC = "a gate cannot use profile: passive, which never makes a node fit"
 _TARGET = "self.template.spec.target"
 
 
@@ -51,7 +52,8 @@ class GateSpec(Model):
             f" (!has({_TARGET}.nodeSelector) && !has({_TARGET}.nodeNames) && !has({_TARGET}.groups)"
             f" && !{_TARGET}.onlyIdle && {_TARGET}.groupBy != 'all')",
             _GATE_CHOOSES,
-        )
+        ),
+        ("!has(self.template) || self.template.spec.profile != 'passive'", _NEEDS_TRAFFIC),
     )
 
     template: ValidationTemplate = Field(default_factory=ValidationTemplate)
@@ -69,6 +71,8 @@ class GateSpec(Model):
         chosen = target.node_selector or target.node_names or target.groups or target.only_idle
         if chosen or target.group_by is GroupBy.ALL:
             raise ValueError(_GATE_CHOOSES)
+        if self.template.spec.is_passive:
+            raise ValueError(_NEEDS_TRAFFIC)
         return self
 
 

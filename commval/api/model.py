@@ -34,6 +34,7 @@ class Profile(StrEnum):
     QUICK = "quick"
     STANDARD = "standard"
     BURN_IN = "burn-in"
+    PASSIVE = "passive"
 
 
 class WorkloadType(StrEnum):

@@ -1,13 +1,14 @@
 """A validation that repeats."""
 
 from datetime import UTC, datetime
+from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from commval import limits
-from commval.api.kubernetes import LabelKey, LabelValue
+from commval.api.kubernetes import LabelKey, LabelValue, cel
 from commval.api.model import Model
 from commval.api.spec import ValidationSpec
 from commval.units import Duration
@@ -21,6 +22,7 @@ _CRON_MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_READS_BUSY_NODES = "profile: passive takes no onlyIdle, as it reads busy nodes too"
 
 
 class TemplateMetadata(Model):
@@ -39,6 +41,10 @@ class ValidationTemplate(Model):
 
 class ScheduleSpec(Model):
     """Creates a CommValidation at set times. Runs never overlap."""
+
+    model_config = cel(
+        ("!self.onlyIdle || self.template.spec.profile != 'passive'", _READS_BUSY_NODES)
+    )
 
     schedule: str = Field(max_length=128, pattern=r"^\s*(@[a-z]+|\S+(\s+\S+){4})\s*$")
     """Five cron fields, or a macro such as @daily."""
@@ -78,6 +84,12 @@ class ScheduleSpec(Model):
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"{name!r} is not an IANA time zone, such as Europe/Oslo") from None
         return name
+
+    @model_validator(mode="after")
+    def _passive_reads_busy_nodes(self) -> Self:
+        if self.only_idle and self.template.spec.is_passive:
+            raise ValueError(_READS_BUSY_NODES)
+        return self
 
     @property
     def cron_expression(self) -> str:

@@ -1,6 +1,7 @@
 """What a user asks for. The docstrings here become the CRD's descriptions."""
 
 from collections import Counter
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -137,6 +138,31 @@ class OnFailure(Model):
 _DURATION_IS_FOR_BURN_IN = "duration needs profile: burn-in"
 _NAMES_DIFFER = "each command needs a name of its own"
 _HEAT_IS_LISTED = "heat is false, but workloads lists heat"
+# By why profile: passive refuses them, the fields, or a field with the value that is refused.
+_NOT_PASSIVE = {
+    "it moves no data and waits for nothing": (
+        *("workloads", "heat", "baselines", "computeDomain", "network", "queueName"),
+        *("requireBaseline: true", "backend: cpu", "handleType: fabric", "handleType: posix"),
+        *("target.withPeers", "target.onlyIdle: true", "target.groupBy: all"),
+    ),
+    "its pods see other tenants' GPUs, so only the chart decides what runs in them": (
+        *("image", "imagePullSecrets", "env", "resources", "volumes", "volumeMounts"),
+        *("podLabels", "podAnnotations", "resourceClaims", "podOverlay"),
+        *("runtimeClassName", "priorityClassName"),
+    ),
+}
+
+
+def _not_passive(settings: Iterable[str], why: str) -> str:
+    return f"profile: passive takes no {', '.join(settings)}, as {why}"
+
+
+def _lacks(setting: str) -> str:
+    """In CEL. A field that is listed with a value has a default."""
+    path, _, value = setting.partition(": ")
+    if not value:
+        return f"!has(self.{path})"
+    return f"!self.{path}" if value == "true" else f"self.{path} != '{value}'"
 
 
 class ValidationSpec(Model):
@@ -154,10 +180,18 @@ class ValidationSpec(Model):
             "self.workloads.all(a, a.type != 'heat')",
             _HEAT_IS_LISTED,
         ),
+        *(
+            (
+                f"self.profile != 'passive' || ({' && '.join(map(_lacks, settings))})",
+                _not_passive(settings, why),
+            )
+            for why, settings in _NOT_PASSIVE.items()
+        ),
     )
 
     profile: Profile = Profile.STANDARD
-    """How much to run: few cases, all standard cases, or those repeated for `duration`."""
+    """How much to run: few cases, all standard cases, or those repeated for `duration`. passive
+    runs none: it only reads NVML, also on busy nodes, and so never makes a node fit."""
     backend: Backend = Backend.CUDA
     """cuda tests GPUs. cpu is a rehearsal that says nothing about them."""
     duration: Duration | None = None
@@ -243,6 +277,22 @@ class ValidationSpec(Model):
         if self.heat is False and self._lists_heat:
             raise ValueError(_HEAT_IS_LISTED)
         return self
+
+    @model_validator(mode="after")
+    def _passive_only_reads(self) -> Self:
+        if not self.is_passive:
+            return self
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        fields |= {f"target.{name}": value for name, value in fields.get("target", {}).items()}
+        given = {*fields, *(f"{name}: {str(value).lower()}" for name, value in fields.items())}
+        for why, settings in _NOT_PASSIVE.items():
+            if refused := [each for each in settings if each in given]:
+                raise ValueError(_not_passive(refused, why))
+        return self
+
+    @property
+    def is_passive(self) -> bool:
+        return self.profile is Profile.PASSIVE
 
     @property
     def _lists_heat(self) -> bool:

@@ -49,6 +49,7 @@ class Plan(Model):
     nodes: list[str]
     """The nodes that must take part, in no particular order. Only these can be suspects."""
     ranks_per_node: int
+    """In a passive reading, which has no ranks: the fewest GPUs that each node must show."""
     one_clique: bool = True
     """Whether NVLink should join all ranks. If not, the network is the expected path."""
     part_of_clique: bool | None = None
@@ -76,9 +77,15 @@ class Plan(Model):
     def world_size(self) -> int:
         return len(self.nodes) * self.ranks_per_node
 
+    @property
+    def is_passive(self) -> bool:
+        return self.profile is Profile.PASSIVE
+
 
 def selected_workloads(spec: ValidationSpec) -> list[WorkloadSpec]:
     """The spec's list or the profile's, with fabric-health first on cuda and absent on cpu."""
+    if spec.is_passive:
+        return [WorkloadSpec(type=WorkloadType.FABRIC_HEALTH)]
     chosen = _with_controls(spec.workloads or profile_workloads(spec.profile))
     if not spec.workloads and spec.profile is not Profile.QUICK and spec.backend is Backend.CUDA:
         chosen.append(WorkloadSpec(type=WorkloadType.CUSTOM_ALLREDUCE, library=Library.TORCH))
@@ -127,9 +134,10 @@ def build_plan(
     share_gpu: bool = False,
 ) -> Plan:
     ranks = len(nodes) * ranks_per_node
-    if not 2 <= ranks <= limits.RANKS_PER_GROUP:
+    fewest = 1 if spec.is_passive else 2
+    if not fewest <= ranks <= limits.RANKS_PER_GROUP:
         raise InputError(
-            f"a group needs 2 to {limits.RANKS_PER_GROUP} ranks, and {group} has {ranks}"
+            f"a group needs {fewest} to {limits.RANKS_PER_GROUP} ranks, and {group} has {ranks}"
         )
     shape = Shape(spec.profile, spec.backend, ranks, ranks_per_node, one_clique)
     return Plan(

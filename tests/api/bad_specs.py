@@ -19,7 +19,16 @@ def baseline(**fields):
     }
 
 
+def passive(**fields):
+    return {"profile": "passive", **fields}
+
+
 SCHEMA_CAN_EXPRESS = [
+    (passive(image="mine"), "spec", "takes no image, as its pods see other tenants' GPUs"),
+    (passive(env=[{"name": "A"}], podOverlay={}), "spec", "takes no env, podOverlay, as"),
+    (passive(**allreduce()), "spec", "takes no workloads, as it moves no data"),
+    (passive(backend="cpu"), "spec", "takes no backend: cpu"),
+    (passive(target={"onlyIdle": True}), "spec", "takes no target.onlyIdle: true"),
     (baseline(ranks=8), "spec.baselines[0]", "needs busBandwidthGBps or timeUs"),
     (baseline(timeUs=5), "spec.baselines[0]", "needs ranks"),
     ({"workloads": [{"type": "alreduce"}]}, "spec.workloads[0].type", "did you mean allreduce?"),
