@@ -993,17 +993,18 @@ spec:
                 queueName, requireBaseline: true, backend: cpu, handleType: fabric, handleType: posix,
                 target.withPeers, target.onlyIdle: true, target.groupBy: all, as it moves no data and
                 waits for nothing'
-              rule: self.profile != 'passive' || (!has(self.workloads) && !has(self.heat) && !has(self.baselines)
-                && !has(self.computeDomain) && !has(self.network) && !has(self.queueName) && !self.requireBaseline
-                && self.backend != 'cpu' && self.handleType != 'fabric' && self.handleType != 'posix'
-                && !has(self.target.withPeers) && !self.target.onlyIdle && self.target.groupBy != 'all')
+              rule: '!has(self.profile) || self.profile != ''passive'' || (!has(self.workloads) && !has(self.heat)
+                && !has(self.baselines) && !has(self.computeDomain) && !has(self.network) && !has(self.queueName)
+                && !self.requireBaseline && self.backend != ''cpu'' && self.handleType != ''fabric'' &&
+                self.handleType != ''posix'' && !has(self.target.withPeers) && !self.target.onlyIdle &&
+                self.target.groupBy != ''all'')'
             - message: 'profile: passive takes no image, imagePullSecrets, env, resources, volumes, volumeMounts,
                 podLabels, podAnnotations, resourceClaims, podOverlay, runtimeClassName, priorityClassName,
                 as its pods see other tenants'' GPUs, so only the chart decides what runs in them'
-              rule: self.profile != 'passive' || (!has(self.image) && !has(self.imagePullSecrets) && !has(self.env)
-                && !has(self.resources) && !has(self.volumes) && !has(self.volumeMounts) && !has(self.podLabels)
-                && !has(self.podAnnotations) && !has(self.resourceClaims) && !has(self.podOverlay) &&
-                !has(self.runtimeClassName) && !has(self.priorityClassName))
+              rule: '!has(self.profile) || self.profile != ''passive'' || (!has(self.image) && !has(self.imagePullSecrets)
+                && !has(self.env) && !has(self.resources) && !has(self.volumes) && !has(self.volumeMounts)
+                && !has(self.podLabels) && !has(self.podAnnotations) && !has(self.resourceClaims) && !has(self.podOverlay)
+                && !has(self.runtimeClassName) && !has(self.priorityClassName))'
             - rule: has(self.profile) == has(oldSelf.profile) && (!has(self.profile) || self.profile ==
                 oldSelf.profile)
               message: only suspend may change; to run again, delete the validation or use a new name

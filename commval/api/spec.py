@@ -182,7 +182,9 @@ class ValidationSpec(Model):
         ),
         *(
             (
-                f"self.profile != 'passive' || ({' && '.join(map(_lacks, settings))})",
+                # The API server tries the rule on the default, {}, before it fills in the rest.
+                "!has(self.profile) || self.profile != 'passive'"
+                f" || ({' && '.join(map(_lacks, settings))})",
                 _not_passive(settings, why),
             )
             for why, settings in _NOT_PASSIVE.items()
