@@ -68,6 +68,16 @@ nodeActions:
   # For a node while it is held, such as {karpenter.sh/do-not-disrupt: "true"}.
   holdAnnotations: {}
 
+# See docs/tasks/passive.md.
+passive:
+  # Lets profile: passive read NVML on GPUs that other pods hold. Only this grants the right to
+  # create and delete pods.
+  enabled: false
+  # NVIDIA's runtime, which gives the reader every GPU. Empty where there is no such class.
+  runtimeClassName: nvidia
+  # Parts of a pod template, for clusters that give GPUs in another way. The container is `reader`.
+  podOverlay: {}
+
 # For test clusters only: cpu runs and drills count as real, so they touch nodes and raise alerts.
 trustRehearsals: false
 
@@ -115,6 +125,8 @@ prometheusRule:
     # How often the history is recorded and read.
     interval: 10m
     for: 30m
+  linkErrorsGrowing:
+    severity: warning
   operatorDown:
     severity: warning
     # An operator that has not read the cluster for this long counts as down.

@@ -70,6 +70,7 @@ def _describe(preview: Preview) -> Iterator[str]:
     for group in groups:
         sizes = {"node": len(group.nodes), "rank": group.ranks, "case": group.cases}
         work = ", ".join(counted(count, noun) for noun, count in sizes.items())
+        work = work if group.ranks else f"{counted(len(group.nodes), 'node')}, only read"
         yield f"  {group.name}: {work if group.nodes else 'nothing to run'}"
         if group.nodes:
             yield f"    nodes: {fold_hosts(group.nodes, 18)}"

@@ -17,6 +17,7 @@ from commval_cli.bundles import finish_with_bundle
 from commval_cli.options import OutputFormat
 from commval_cli.run_progress import RunProgress
 from commval_workloads.supervisor.local import Layout
+from commval_workloads.supervisor.local_reading import read_here
 from commval_workloads.supervisor.local_run import run_resources
 from commval_workloads.supervisor.slurm import enter_allocation
 
@@ -78,7 +79,7 @@ def run(
     output: options.Output = OutputFormat.TEXT,
 ) -> None:
     """Run a validation without a cluster: on this machine, on hosts over ssh, or in a Slurm job."""
-    allocation = None if hostfile else enter_allocation()
+    allocation = None if hostfile or profile is Profile.PASSIVE else enter_allocation()
     if inject and len(inject) > 1:
         raise InputError("--inject takes one drill for each run")
     drill = parse_drill(inject[0]) if inject else None
@@ -94,7 +95,15 @@ def run(
             resource.spec.switch_map = trays
     if bundle:
         check_writable(bundle)
-    with RunProgress(verbose=verbose) as progress:
-        layout = Layout(ranks, ranks_per_node, hostfile, share_gpu, allocation)
-        outcome = run_resources(resources, layout, drill, progress)
+    if any(resource.spec.is_passive for resource in resources):
+        if ranks or ranks_per_node or hostfile or share_gpu or drill or baselines:
+            raise InputError(
+                "a passive reading is of this machine and starts no ranks, so it takes no --ranks, "
+                "--ranks-per-node, --hostfile, --share-gpu, --inject or --baseline"
+            )
+        outcome = read_here(resources)
+    else:
+        with RunProgress(verbose=verbose) as progress:
+            layout = Layout(ranks, ranks_per_node, hostfile, share_gpu, allocation)
+            outcome = run_resources(resources, layout, drill, progress)
     finish_with_bundle(outcome, bundle, output)

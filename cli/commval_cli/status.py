@@ -9,6 +9,7 @@ import typer
 from commval.errors import InputError
 from commval.hosts import expand_all, fold_hosts
 from commval.report.render import write_document
+from commval.words import some
 from commval_cli import options
 from commval_cli.cluster.fleet_status import FleetStatus, NodeStatus, fleet_status
 from commval_cli.cluster.installation import connection, read_health, serving_operator
@@ -90,7 +91,7 @@ def _fleet(found: FleetStatus, now: datetime, *, with_fit: bool) -> Iterator[str
     yield from _versions(found, "RACKS", lambda node: node.rack)
     alike: dict[object, list[NodeStatus]] = {}
     for node in found.nodes:
-        if with_fit or node.reserved or node.state is not NodeState.FIT:
+        if with_fit or node.reserved or node.decaying_links or node.state is not NodeState.FIT:
             unshown = {"name", "last_pass", "needs", "versions", *["gates"] * bool(node.failures)}
             key = node.model_dump_json(exclude=unshown), node.advice
             alike.setdefault(key, []).append(node)
@@ -126,6 +127,8 @@ def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
         found = f"found by {failure.validation} {age(failure.found_at, now)}"
         yield from paragraph(f"{failure.kind}{where}, {found}.", 2)
         yield from paragraph(f"It stands until {failure.until}.", 2)
+    if links := [f"GPU {e.gpu} link {e.link} ({e.readings} readings)" for e in node.decaying_links]:
+        yield from paragraph(f"NVLink errors keep growing on {some(links)}.", 2)
     for gate, message in () if node.failures else node.gates.items():
         yield from paragraph(f"Gate {gate}: {message.rstrip('.')}.", 2)
     for gate, why in node.exempt.items():

@@ -37,12 +37,17 @@ class PodOverlay(Model):
     @field_validator("all", "worker", "launcher")
     @classmethod
     def _leaves_the_run_intact(cls, template: PassThrough | None) -> PassThrough | None:
-        for problem in _problems(template or {}):
-            raise ValueError(problem)
-        return template
+        return template and checked_template(template)
 
     def layers(self, role: str) -> list[PassThrough]:
         return [each for each in (self.all, getattr(self, role)) if each]
+
+
+def checked_template(template: PassThrough) -> PassThrough:
+    """Raises ValueError if it is malformed, or would move or break the pod."""
+    for problem in _problems(template):
+        raise ValueError(problem)
+    return template
 
 
 def combined(under: PodOverlay | None, over: PodOverlay | None) -> PodOverlay | None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from commval.api.findings import FindingKind, Verdict
-from commval.diff.figures import DRILL, REAL, Rack, Run
+from commval.diff.figures import DRILL, PASSIVE, REAL, Rack, Run
 from commval.diff.matching import match
 from commval.diff.model import Change, Diff, RackDiff, SetupChange, State
 from commval.diff.noise import TOLERANCE_PERCENT
@@ -70,7 +70,7 @@ def _is_mended(before: Rack, after: Rack) -> bool:
 
 def _is_lost(before: Rack, after: Rack) -> bool:
     """Whether it ran before, and something other than being busy now keeps it from a verdict."""
-    if not before.shape or after.verdict is None or after.mode == DRILL:
+    if not before.shape or after.verdict is None or after.mode in (DRILL, PASSIVE):
         return False
     if after.verdict is Verdict.INCONCLUSIVE and (
         before.verdict is Verdict.PASSED or _new_findings(before, after)
@@ -141,6 +141,8 @@ def _parts(finding: Finding) -> list[tuple[str, str | None]]:
 
 def _obstacle(before: Rack, after: Rack) -> str | None:
     """Why the two runs' speeds cannot be compared."""
+    if PASSIVE in (before.mode, after.mode):
+        return f"{PASSIVE} says nothing of speed"
     if not before.shape or not after.shape:
         side = "before" if after.shape else "after" if before.shape else "before or after"
         return f"not tested in the run {side}"

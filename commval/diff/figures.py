@@ -19,7 +19,7 @@ from commval.report.model import Finding, GroupReport, Measurement, Report, Work
 from commval.report.versions import versions_of
 from commval.words import counted, listed
 
-REAL, DRILL = "a real run", "a drill"
+REAL, DRILL, PASSIVE = "a real run", "a drill", "a passive reading"
 
 
 class Case(NamedTuple):
@@ -130,6 +130,8 @@ def gpu_of(info: RankInfo) -> Gpu:
 def _mode(group: GroupReport) -> str:
     if group.drill:
         return DRILL
+    if group.passive:
+        return PASSIVE
     if group.backend is Backend.CPU:
         return "a rehearsal on CPUs"
     return "a rehearsal on a shared GPU" if group.share_gpu else REAL

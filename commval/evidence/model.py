@@ -144,6 +144,9 @@ class GpuHealth(Model):
     conditions: Conditions | None = None
     error: str | None = None
     """Why NVML could not be read."""
+    has_mig: bool | None = None
+    uptime_seconds: int | None = None
+    """Of its machine. Only a passive reading gives these two, as it waits for nothing."""
     time: datetime | None = None
 
     @property

@@ -15,6 +15,7 @@ from commval.judge.checks.host_link import check_host_links
 from commval.judge.checks.link_errors import check_link_errors
 from commval.judge.checks.links import check_links
 from commval.judge.checks.network import check_network
+from commval.judge.checks.passive import check_passive
 from commval.judge.checks.recovery import check_recovery
 from commval.judge.checks.slow_parts import check_slow_parts
 from commval.judge.checks.speed import check_speed
@@ -30,9 +31,9 @@ from commval.report.model import Measurement
 
 CHECKS: list[Callable[[GroupRun], Iterable[Observation]]] = [
     check_conditions, check_corruption, check_coverage, check_fabric, check_faults, check_heat,
-    check_host_links, check_link_errors, check_links, check_network, check_recovery,
-    check_slow_parts, check_speed, check_throttling, check_transport, check_trends,
-    check_versions, check_xids,
+    check_host_links, check_link_errors, check_links, check_network, check_passive,
+    check_recovery, check_slow_parts, check_speed, check_throttling, check_transport,
+    check_trends, check_versions, check_xids,
 ]  # fmt: skip
 _OTHER_GPUS = "the other GPUs in the group"
 

@@ -136,6 +136,7 @@ def group_report(found: Examination, of_commands: Sequence[GroupRun] = ()) -> Gr
         drill=drill,
         one_clique=plan.one_clique,
         share_gpu=plan.share_gpu,
+        passive=plan.is_passive or None,
         nodes=plan.nodes,
         workloads=workloads,
         findings=findings,

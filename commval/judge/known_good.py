@@ -28,6 +28,8 @@ class _Figure:
 def why_not_known_good(group: GroupReport) -> str | None:
     if group.backend is not Backend.CUDA:
         return "it was a rehearsal on CPUs"
+    if group.passive:
+        return "it was a passive reading, which times nothing"
     if group.drill:
         return "it was a drill"
     if group.share_gpu:

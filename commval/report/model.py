@@ -176,6 +176,8 @@ class GroupReport(Model):
     one_clique: bool = True
     """Whether NVLink should join all ranks. If not, the network is the expected path."""
     share_gpu: bool = False
+    passive: bool | None = None
+    """True if NVML was only read, so that a pass says nothing about traffic."""
     nodes: list[str] = []
     """The nodes under test."""
     workloads: list[WorkloadReport] = []

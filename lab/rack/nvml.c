@@ -173,6 +173,7 @@ TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetSerial, "serial")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
 NUMBER(nvmlDeviceGetModuleId, unsigned, "module")
+int nvmlDeviceGetMigMode(Device device, unsigned* now, unsigned* next) { READ(*now = *next, "mig"); return SUCCESS; }
 
 int nvmlDeviceGetPciInfo_v3(Device device, Pci* out) {
   TRY(pci(device, "pci_address", out));

@@ -11,6 +11,7 @@ from lab.standins.behaviours import Behaviour, Rule, Stuck, role
 from lab.standins.compute_domains import ComputeDomainDriver
 from lab.standins.controller import Cache
 from lab.standins.log_server import serve_logs
+from lab.standins.nvidia_runtime import NvidiaRuntime
 from lab.standins.pod import Pod
 from lab.standins.sandbox import Sandbox
 from lab.waiting import wait_for
@@ -28,6 +29,7 @@ class Kubelet:
         """What pods do in place of their command. The newest rule with an answer wins."""
         self.api_url = plane.url
         """Where pods that start from now on find the API server."""
+        self.nvidia = NvidiaRuntime(folder / "nvidia")
         self._plane = plane
         self._driver = driver
         self._folder = folder
@@ -66,7 +68,7 @@ class Kubelet:
     def environment(self, pod: Object, folder: Path) -> dict[str, str]:
         """The node's fault, and credentials in the one form that needs no mount namespace."""
         spec, namespace = pod["spec"], pod["metadata"]["namespace"]
-        environment: dict[str, str] = {}
+        environment = self.nvidia.environment(pod)
         annotations = self.api.get("Node", spec["nodeName"])["metadata"].get("annotations", {})
         if role(pod) == "worker" and FAULT_ANNOTATION in annotations:
             environment = _fault_environment(annotations[FAULT_ANNOTATION])

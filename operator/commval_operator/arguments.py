@@ -4,11 +4,15 @@ import argparse
 import json
 import re
 from dataclasses import fields
+from functools import partial
+from typing import TypeVar
 
 from commval.api.gate import HOLD_KEY, HOLD_KEY_ENDING, is_hold_key
 from commval.errors import InputError
 from commval.loading.problems import validate
-from commval_operator.settings import Defaults, Settings
+from commval_operator.settings import Defaults, Passive, Settings
+
+_ModelT = TypeVar("_ModelT", Defaults, Passive)
 
 
 def _namespace(text: str) -> str:
@@ -30,10 +34,10 @@ def _hold_key(text: str) -> str:
     return text
 
 
-def _defaults(text: str) -> Defaults:
+def _chart_values(model: type[_ModelT], name: str, text: str) -> _ModelT:
     try:
         given = {key: value for key, value in json.loads(text).items() if value}
-        return validate(Defaults, given, "defaults")
+        return validate(model, given, name)
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
@@ -63,7 +67,14 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--max-held-racks", type=int, default=Settings.max_held_racks, metavar="N")
     run.add_argument("--hold-taint-key", type=_hold_key, default=HOLD_KEY, metavar="KEY")
     run.add_argument("--hold-annotations", type=json.loads, default={}, metavar="JSON")
-    run.add_argument("--defaults", type=_defaults, default=Defaults(), metavar="JSON")
+    defaults = partial(_chart_values, Defaults, "defaults")
+    run.add_argument("--defaults", type=defaults, default=Defaults(), metavar="JSON")
+    run.add_argument(
+        "--passive",
+        type=partial(_chart_values, Passive, "passive"),
+        metavar="JSON",
+        help="lets profile: passive read GPUs that other pods hold",
+    )
     run.add_argument(
         "--trust-rehearsals",
         action="store_true",

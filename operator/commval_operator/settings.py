@@ -1,15 +1,16 @@
 """What the chart tells the operator."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from commval import limits
 from commval.api.gate import HOLD_KEY
-from commval.api.kubernetes import LabelKey, ObjectName, Toleration
+from commval.api.kubernetes import LabelKey, ObjectName, PassThrough, Toleration
 from commval.api.model import Model
 from commval.api.network import Network
-from commval.api.overlay import PodOverlay, combined
+from commval.api.overlay import PodOverlay, checked_template, combined
 from commval.api.spec import GroupBy, ValidationSpec
 
 
@@ -22,6 +23,13 @@ class Defaults(Model):
     runtime_class_name: ObjectName | None = None
     network: Network | None = None
     pod_overlay: PodOverlay | None = None
+
+
+class Passive(Model):
+    """How the pods of a passive reading get to see every GPU."""
+
+    runtime_class_name: ObjectName | None = None
+    pod_overlay: Annotated[PassThrough, AfterValidator(checked_template)] = {}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Settings:
     hold_annotations: dict[str, str] = field(default_factory=dict)
     """For a held node, to keep an autoscaler from deleting it."""
     defaults: Defaults = field(default_factory=Defaults)
+    passive: Passive | None = None
+    """None without the administrator's consent."""
     trust_rehearsals: bool = False
     """For the lab: cpu runs and drills count like real runs, and so touch nodes and alert."""
     draining: bool = False
@@ -65,12 +75,13 @@ class Settings:
         }
         hold = Toleration(key=self.hold_taint_key, operator="Exists", effect="NoSchedule")
         ours = [] if hold.key == HOLD_KEY else [hold]
-        return spec.model_copy(
-            update={
-                "target": target.model_copy(update=filled),
-                "tolerations": [*ours, *given.tolerations, *spec.tolerations],
-                "runtime_class_name": spec.runtime_class_name or given.runtime_class_name,
-                "network": spec.network or given.network,
-                "pod_overlay": combined(given.pod_overlay, spec.pod_overlay),
-            }
-        )
+        where = {
+            "target": target.model_copy(update=filled),
+            "tolerations": [*ours, *given.tolerations, *spec.tolerations],
+        }
+        how = {
+            "runtime_class_name": spec.runtime_class_name or given.runtime_class_name,
+            "network": spec.network or given.network,
+            "pod_overlay": combined(given.pod_overlay, spec.pod_overlay),
+        }
+        return spec.model_copy(update=where if spec.is_passive else where | how)

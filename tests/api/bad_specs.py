@@ -140,6 +140,16 @@ ONLY_COMMVAL_SEES = [
 ]
 
 
+NO_PLACE_FOR_PASSIVE = [
+    ("CommValidationGate", {"template": {"spec": passive()}}, "never makes a node fit"),
+    (
+        "CommValidationSchedule",
+        {"schedule": "@hourly", "onlyIdle": True, "template": {"spec": passive()}},
+        "it reads busy nodes too",
+    ),
+]
+
+
 def resource(spec, name="check", kind="CommValidation"):
     return {
         "apiVersion": "commval.dev/v1alpha1",

@@ -3,9 +3,10 @@ import json
 import pytest
 
 from commval.api.spec import ValidationSpec
-from commval.loading.loader import parse_spec
+from commval.errors import InputError
+from commval.loading.loader import load_resources, parse_spec
 from lab.fixtures import cluster, shared_lab  # noqa: F401
-from tests.api.bad_specs import SCHEMA_CAN_EXPRESS, resource
+from tests.api.bad_specs import NO_PLACE_FOR_PASSIVE, SCHEMA_CAN_EXPRESS, resource
 
 
 @pytest.fixture
@@ -26,6 +27,16 @@ def test_the_api_server_refuses_what_the_schema_can_express(kubectl):
         result = kubectl("create", "--dry-run=server", "-f", "-", body=resource(spec))
         assert result.returncode != 0, f"{spec} was accepted"
         assert field in result.stderr
+    for kind, spec, why in NO_PLACE_FOR_PASSIVE:
+        body = resource(spec, kind=kind)
+        assert why in kubectl("create", "--dry-run=server", "-f", "-", body=body).stderr
+
+
+@pytest.mark.parametrize(("kind", "spec", "why"), NO_PLACE_FOR_PASSIVE)
+def test_the_loader_refuses_a_passive_gate_and_a_passive_only_idle(tmp_path, kind, spec, why):
+    (file := tmp_path / "spec.json").write_text(json.dumps(resource(spec, kind=kind)))
+    with pytest.raises(InputError, match=why):
+        load_resources(file)
 
 
 @pytest.mark.lab

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from commval import __version__
+from commval_operator.arguments import parser, settings_from
 from commval_operator.kube.permissions import needed_permissions
 from commval_operator.model import names
 from commval_operator.settings import Settings
@@ -109,6 +110,17 @@ def test_the_operator_has_just_the_rights_that_it_needs_where_it_watches():
     for kind in ("Deployment", "Job"):
         watched = [a for a in container(one(objects, kind))["args"] if a.startswith("--namespace")]
         assert watched == ["--namespace=racks", "--namespace=123"]
+
+
+@pytest.mark.parametrize(("given", "runtime"), [({}, "nvidia"), ({"runtimeClassName": ""}, None)])
+def test_only_the_consent_to_passive_readings_lets_it_make_pods(given, runtime):
+    objects = render({"passive": {"enabled": True} | given})
+    arguments = parser().parse_args(container(one(objects, "Deployment"))["args"])
+    settings = settings_from(arguments, "commval")
+    assert settings.passive.runtime_class_name == runtime
+    assert grants(objects) == set(needed_permissions(settings))
+    added = grants(objects) - grants(render({}))
+    assert sorted(each[2:] for each in added) == [("pods", "create"), ("pods", "delete")]
 
 
 def test_releases_in_two_namespaces_share_no_object():

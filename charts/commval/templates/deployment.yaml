@@ -56,6 +56,10 @@ spec:
             - {{ printf "--hold-annotations=%s" (toJson .) | quote }}
             {{- end }}
             {{- end }}
+            {{- if (.Values.passive).enabled }}
+            {{- $access := mergeOverwrite (dict "runtimeClassName" "nvidia") (omit .Values.passive "enabled") }}
+            - {{ printf "--passive=%s" (toJson $access) | quote }}
+            {{- end }}
             {{- if include "commval.usersAreAssigned" . }}
             - --users-are-assigned
             {{- end }}

@@ -13,6 +13,7 @@
   "nodeNeverTested" (dict "severity" "warning" "after" "72h")
   "gateWaiting" (dict "severity" "warning" "afterMinutes" 120 "afterAttempts" 3)
   "gateNotReady" (dict "severity" "warning" "for" "15m")
+  "linkErrorsGrowing" (dict "severity" "warning")
 }}
 {{- $rules := mergeOverwrite $added .Values.prometheusRule }}
 {{- $watched := printf "namespace=~%q" (include "commval.namespaces" . | fromJsonArray | join "|") }}
@@ -141,6 +142,22 @@ spec:
               Jobs may land on untested nodes. To see why, run:
               {{ `kubectl describe commvalidationgate {{ $labels.gate }} -n {{ $labels.namespace }}` }}
             {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalGateNotReady") }}
+
+        # One alert a rack, as a failing switch sets off links on every tray.
+        - alert: CommvalLinkErrorsGrowing
+          expr: |
+            count by (namespace, group) (
+              max by (namespace, group, node) (
+                commval_link_errors_growing_readings{ {{- $operator }}}
+              )
+            )
+          labels: {{ include "commval.alertLabels" (dict "rules" $rules "alert" $rules.linkErrorsGrowing) }}
+          annotations:
+            summary: {{ `Rack {{ $labels.group }} has {{ $value }} tray(s) whose NVLink errors keep growing` | quote }}
+            description: >-
+              Such a link may drop under a job. To see which, run:
+              {{ `commval status --rack {{ $labels.group }}` }} -n {{ include "commval.namespaces" . | fromJsonArray | first }}
+            {{ include "commval.runbook" (dict "rules" $rules "name" "CommvalLinkErrorsGrowing") }}
 
         - alert: CommvalOperatorDown
           expr: |

@@ -90,7 +90,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch{{ if ($.Values.passive).enabled }}, create, delete{{ end }}]
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -56,6 +56,8 @@ def _with_evidence(report: GroupReport, result: Result, item: Json) -> BundledGr
             lost = f"ConfigMap {name} is damaged, or a newer commval than this one wrote it"
     elif why := item["data"].get(stored.NO_EVIDENCE_KEY):
         lost = f"the operator could not keep it, as {why}"
+    elif report.passive:
+        lost = "a schedule's passive readings keep none; `commval start --profile passive` does"
     elif result.workloads:
         lost = "it was judged by an older release of the operator, which kept none"
     return BundledGroup.of(report, given, lost)

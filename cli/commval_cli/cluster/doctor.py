@@ -11,6 +11,7 @@ from commval_cli.cluster.answers import Answer, Health
 from commval_cli.cluster.daemons import describes, full_name
 from commval_cli.cluster.driver_upgrades import upgrade_policy, upgrade_state
 from commval_cli.cluster.installation import Installation, find_installations
+from commval_cli.cluster.passive import passive_access
 from commval_cli.cluster.pools import network, pool_taints
 from commval_cli.cluster.tolerations import Tolerations
 from commval_operator.kube import kinds
@@ -44,6 +45,7 @@ def examine(client: Client, namespace: str) -> Iterator[tuple[str, Answer]]:
         "network": doctor.network,
         "quarantine taint": doctor.quarantine_taint,
         "hold taint": doctor.hold_taint,
+        "passive reading": doctor.passive,
         "upgrade policy": partial(upgrade_policy, client),
         "upgrade state": doctor.upgrade_state,
     }
@@ -256,6 +258,11 @@ class _Doctor:
 
     def _has_gate(self) -> bool:
         return self._serves(kinds.GATES) and any(self._client.items(kinds.GATES, self._namespace))
+
+    def passive(self) -> Answer:
+        if not self._serving:
+            return Answer(Health.UNKNOWN, "there is no operator to ask about")
+        return passive_access(self._client, self._namespace, self._nodes, self._serving[0].settings)
 
     def upgrade_state(self) -> Answer:
         return upgrade_state(self._nodes)

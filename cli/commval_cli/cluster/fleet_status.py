@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from commval_operator.model.records import NodeRecord
 from commval_operator.model.requirement import Interconnect
 from commval_operator.model.snapshot import NEVER, Gate, Node
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
+from commval_operator.policy.health.link_errors import decaying_links
 from commval_operator.policy.health.state import NodeHealth, NodeState
 from commval_operator.policy.health.versions import version_notes, versions_of
 from commval_operator.policy.placement.labels import MEND_PARTITIONS, may_be_tray
@@ -35,6 +36,13 @@ class FailureStatus(Model):
     until: str
 
 
+class DecayingLink(Model):
+    gpu: int
+    link: int
+    readings: int
+    """In how many scheduled passive readings running its errors have grown."""
+
+
 class NodeStatus(Model):
     name: str
     rack: str
@@ -53,6 +61,7 @@ class NodeStatus(Model):
     reserved: bool
     """Whether it takes no new job, so as to be a held tray's peer."""
     failures: list[FailureStatus]
+    decaying_links: list[DecayingLink]
     versions: dict[str, str]
 
 
@@ -128,6 +137,7 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
         state, reason = NodeState.STALE, f"last passed on {entry.last_pass:%Y-%m-%d}"
     advice = "" if state is NodeState.FIT else _advice(node, entry, own, health)
     shown = set(FailureStatus.model_fields)
+    growing = decaying_links(entry, node, datetime.now(UTC)) if node else {}
     return NodeStatus(
         name=name,
         rack=health.rack_of(name),
@@ -144,6 +154,7 @@ def node_status(health: FleetHealth, name: str, stale_before: datetime = NEVER) 
         failures=[
             FailureStatus(**f.model_dump(include=shown), until=f.until) for f in own.failures
         ],
+        decaying_links=[DecayingLink(gpu=g, link=k, readings=n) for (g, k), n in growing.items()],
         versions=versions_of(name, health),
     )
 

@@ -29,6 +29,7 @@ from commval_operator.policy.placement.node_selection import (
     select_nodes,
 )
 from commval_operator.policy.racks import in_order
+from commval_operator.policy.validation import NO_CONSENT
 from commval_operator.settings import Settings
 
 
@@ -111,6 +112,8 @@ def _operator_settings(
     settings = next((i.settings for i in installed if namespace in i.settings.namespaces), None)
     if settings is None:
         return unknown, [f"No operator serves namespace {namespace}. See `commval doctor`."]
+    if spec.is_passive and not settings.passive:
+        return settings, [f"{NO_CONSENT.message} {NO_CONSENT.next_step}"]
     if spec.on_failure.action is not FailureAction.NONE and not settings.node_actions:
         return settings, ["onFailure will do nothing, as the chart's nodeActions are off."]
     return settings, []
@@ -136,17 +139,21 @@ def _group(
         return group
     try:
         plan = manifests.plan_for(spec, entry.name, run)
-        job = manifests.mpi_job(meta, spec, run, plan, settings)
+        jobs = (
+            [manifests.reader_pod(meta, entry.name, spec, run, node, settings) for node in nodes]
+            if spec.is_passive
+            else [manifests.mpi_job(meta, spec, run, plan, settings)]
+        )
     except InputError as error:
         group.findings.append(setup_error(f"It cannot run: {error}", "Change the target."))
         group.nodes = []
         return group
-    group.ranks, group.network = plan.world_size, run.nics
+    group.ranks, group.network = 0 if spec.is_passive else plan.world_size, run.nics
     group.cases = sum(not case.not_applicable for each in plan.workloads for case in each.cases)
     domain = manifests.compute_domain(meta, plan) if run.compute_domain else None
     group.manifests = [
         *filter(None, [domain, manifests.claim_template(meta, entry.name, run)]),
-        job,
+        *jobs,
     ]
     for manifest in group.manifests:
         del manifest["metadata"]["ownerReferences"]
@@ -154,13 +161,16 @@ def _group(
 
 
 def _admission_warnings(client: Client, job: Json) -> list[str]:
-    """Shows one worker to the API server as a dry run, which meets Pod Security and quotas."""
-    template = job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]
+    """Shows one pod to the API server as a dry run, which meets Pod Security and quotas."""
+    is_pod = job["kind"] == PODS.name
+    template = job if is_pod else job["spec"]["mpiReplicaSpecs"]["Worker"]["template"]
     where = {"generateName": "commval-plan-", "namespace": job["metadata"]["namespace"]}
     pod = PODS.body(metadata=template["metadata"] | where, spec=template["spec"])
     try:
         client.create(PODS, pod, dry_run=True)
     except ApiError as error:
         if "cannot create resource" not in str(error):
-            return [f"The API server would refuse the workers: {error}"]
+            return [
+                f"The API server would refuse the {'readers' if is_pod else 'workers'}: {error}"
+            ]
     return []

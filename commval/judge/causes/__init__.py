@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Set
 
-from commval.judge.causes.circumstances import in_context, on_its_path
+from commval.judge.causes.circumstances import beside_a_job, in_context, on_its_path
 from commval.judge.causes.effects import without_effects
 from commval.judge.causes.loose_misses import with_loose_misses
 from commval.judge.causes.trials import narrowed_by_trials
@@ -11,7 +11,7 @@ from commval.judge.model.run import GroupRun
 
 
 def choose_causes(run: GroupRun, facts: Iterable[Fact], untested: Set[CaseKey]) -> list[Fact]:
-    facts = list(facts)
+    facts = beside_a_job(run, list(facts))
     misses = [each for each in facts if each.role is Role.LOOSE_MISS]
     facts = [each for each in facts if each.role is not Role.LOOSE_MISS]
     libraries = run.libraries.keys()

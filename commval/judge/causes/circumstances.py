@@ -12,6 +12,18 @@ from commval.report.model import FindingKind as Kind
 _BREAKAGES = frozenset({Kind.DATA_CORRUPTION, Kind.HANG})
 
 
+def beside_a_job(run: GroupRun, facts: list[Fact]) -> list[Fact]:
+    """In a passive reading, an echo without a source may be of a neighbour that only reboots."""
+    if not run.plan.is_passive or any(each.is_source for each in facts):
+        return facts
+
+    def doubt(echo: Fact) -> Fact:
+        blame = run.roster.shared(echo.blame.gpus)
+        return replace(echo, role=Role.CAUSE, blame=blame, topic="echo").remark("maybe-a-neighbour")
+
+    return [doubt(each) if each.role is Role.ECHO else each for each in facts]
+
+
 def on_its_path(run: GroupRun, fact: Fact) -> Fact:
     """A fault in a test of the NICs never touched NVLink, and one between racks need not have."""
     of_nics = {each.index for each in run.plan.workloads if each.traits.needs_nics}

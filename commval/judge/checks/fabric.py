@@ -17,6 +17,8 @@ from commval.words import listed, sentence
 
 _UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
 _COMPLETED = 3
+# A driver in a container loads minutes after the boot, and links train after that.
+_BOOTING_SECONDS = 15 * 60
 _TRUE, _FALSE = 1, 2
 # (shift, the value that is bad, what it means) for the two-bit fields of the health mask.
 _MASK_FLAGS = (
@@ -48,7 +50,7 @@ def check_fabric(run: GroupRun) -> Iterator[Observation]:
     late = {gpu for gpu, each in run.before.items() if each.fabric_state in _UNFINISHED} & joined
     if late:
         yield from started_late(run, late, "Fabric registration had not finished")
-    if starting := still_starting(run):
+    if (starting := still_starting(run)) and not run.plan.is_passive:
         seen = phrase("none-joined", hosts=run.roster.nodes_of(starting))
         yield known_cause(signatures()["no-fabric-manager"], seen, run.health_keys)
     readings = [
@@ -70,9 +72,25 @@ def still_starting(run: GroupRun) -> set[Part]:
     One GPU that lags behind its host's others is a fault, and so is any after a live run's wait.
     """
     if run.shows(Aspect.ALL_READINGS):
-        return set()
+        return set(unsettled(run))
     waiting = {gpu for gpu, each in run.after.items() if each.fabric_state in _UNFINISHED}
     return {gpu for gpus in run.roster.gpus_of.values() if waiting.issuperset(gpus) for gpu in gpus}
+
+
+def unsettled(run: GroupRun) -> dict[Part, str]:
+    """In a passive reading, the GPUs whose links and fabric cannot be judged, each with why."""
+    if not run.plan.is_passive:
+        return {}
+    # Without a switch, a GPU in MIG mode also takes down its peers' links to it.
+    with_mig, found = {gpu.node for gpu, each in run.after.items() if each.has_mig}, {}
+    for gpu, each in run.after.items():
+        is_short = not all(link.active for link in each.links)
+        is_new = each.uptime_seconds is not None and each.uptime_seconds < _BOOTING_SECONDS
+        if each.fabric_state in _UNFINISHED or (is_new and (is_short or _problems(each))):
+            found[gpu] = "still-starting"
+        elif is_short and gpu.node in with_mig:
+            found[gpu] = "links-under-mig"
+    return found
 
 
 def started_late(run: GroupRun, gpus: Collection[Part], state: str) -> Iterator[Observation]:
@@ -117,11 +135,15 @@ def _unhealthy(run: GroupRun, readings: _Readings) -> Iterator[Fact]:
 
 def _unread(run: GroupRun) -> Iterator[Observation]:
     everyone = run.roster.gpus(range(run.roster.size)) if run.health_keys else ()
-    for when, readings in (("before", run.before), ("after", run.after)):
+    moments = [("before", run.before), ("after", run.after)]
+    if run.plan.is_passive:
+        everyone, moments = run.roster.gpus(run.after), moments[1:]
+    for when, readings in moments:
         errors = {gpu: each.error for gpu, each in readings.items() if each.error is not None}
         if not (unread := [gpu for gpu in everyone if gpu in errors or gpu not in readings]):
             continue
-        yield from (Untested(k, f"NVML was not read {when} the workloads") for k in run.health_keys)
+        gap = "on every GPU" if run.plan.is_passive else f"{when} the workloads"
+        yield from (Untested(key, f"NVML was not read {gap}") for key in run.health_keys)
         if errors:
             blame, said = run.roster.shared(errors), sentence(next(iter(errors.values())))
             yield fact(

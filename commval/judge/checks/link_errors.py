@@ -1,10 +1,11 @@
 """NVLink's errors: counters that grew or were already high, and the rates of bit errors."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from commval.evidence.model import Aspect, GpuHealth
+from commval.judge.checks.fabric import unsettled
 from commval.judge.checks.switch_side import blame_errors
 from commval.judge.model.fact import Fact, Role, fact
 from commval.judge.model.observation import Note, Observation
@@ -35,11 +36,45 @@ class _Growth(NamedTuple):
         return f"link {self.link} {self.counter} rose from {self.start:,} to {self.end:,}"
 
 
+class ErrorCount(NamedTuple):
+    """All that later readings of a link are compared with."""
+
+    errors: int = 0
+    """The sum of the counters of which any growth counts against the link."""
+    crc: int = 0
+
+
+def error_counts(reading: GpuHealth) -> dict[int, ErrorCount]:
+    """By link, those that are not zero."""
+    others = (_CRC, _UNWATCHED, _ECHO)
+    counts = {
+        link.link: ErrorCount(
+            sum(count for name, count in link.counters.items() if name not in others),
+            link.counters.get(_CRC, 0),
+        )
+        for link in reading.links
+    }
+    return {link: count for link, count in counts.items() if any(count)}
+
+
+def links_that_grew(
+    before: Mapping[int, ErrorCount], after: Mapping[int, ErrorCount], seconds: float
+) -> set[int]:
+    """Of one GPU, between two readings. A link whose count fell was reset, and starts afresh."""
+    gains = {}
+    for link, now in after.items():
+        then = before.get(link, ErrorCount())
+        if min(gain := ErrorCount(now.errors - then.errors, now.crc - then.crc)) >= 0:
+            gains[link] = gain
+    crc_counts = sum(gain.crc for gain in gains.values()) >= _CRC_PER_SECOND * seconds
+    return {link for link, gain in gains.items() if gain.errors or (gain.crc and crc_counts)}
+
+
 def check_link_errors(run: GroupRun) -> Iterator[Observation]:
-    errors, rates = link_errors(run), {}
+    errors, rates, excused = link_errors(run), {}, unsettled(run)
     yield from _notes(run, errors)
     for gpu, (_, last) in run.links.items():
-        if high := list(_high_rates(last)):
+        if gpu not in excused and (high := list(_high_rates(last))):
             rates[gpu] = high
     own = {gpu: [(e.link, str(e)) for e in errors[gpu] if e.counter != _ECHO] for gpu in errors}
     for blame in run.roster.split(gpu for gpu in own if not own[gpu]):

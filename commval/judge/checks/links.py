@@ -37,7 +37,8 @@ def check_links(run: GroupRun) -> Iterator[Observation]:
     never_up = not any(_active(each) for pair in readings.values() for each in pair)
     in_a_domain = any(each.domain for each in last.values())
     if never_up and not in_a_domain and len(last) == run.roster.size:
-        if not run.plan.one_clique and _BRIDGED.search(run.roster.gpu_model or ""):
+        needs_none = run.plan.is_passive or not run.plan.one_clique
+        if needs_none and _BRIDGED.search(run.roster.gpu_model or ""):
             yield Note("No GPU has an active NVLink.")
         else:
             yield fact("no-nvlink", run.health_keys).excusing(run.everything)

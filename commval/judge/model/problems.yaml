@@ -245,6 +245,15 @@ NotTested:
   nvml-unread:
     message: NVML was not read {when} the workloads on every GPU.
     nextStep: *again
+  gpus-unseen:
+    message: "Each node should show {count:GPU}, but NVML listed {found}."
+    nextStep: Look for a lost GPU with nvidia-smi and dmesg on the node. If it lists them all there, the reader is not given every GPU, so check the chart's passive values. If the node has fewer by design, or MIG devices are counted as its GPUs, set gpusPerNode.
+  still-starting:
+    message: The links and fabric of {gpus} were not judged, as they may still be coming up.
+    nextStep: Read it again 15 minutes after the boot. If it has still not joined the fabric, read the fabric manager's log, and run the quick profile once the node is idle.
+  links-under-mig:
+    message: Links of {gpus} are down, and MIG mode may have turned them off.
+    nextStep: To judge them, turn MIG off on the node.
   links-unlisted:
     message: NVML listed no NVLinks for {gpus}, so none was checked.
     nextStep: Run nvidia-smi nvlink --status there.
@@ -348,6 +357,10 @@ remarks:
   other-cases: {message: "{message} {count:other case} fell short too."}
   echoed: {message: "{message} Errors that a failing peer also causes were seen."}
   echoed-on: {message: "{message} Errors that a failing peer also causes were seen on {hosts}."}
+  maybe-a-neighbour:
+    kind: NotTested
+    message: "{message} Healthy GPUs show this while a neighbour reboots, so it is not held against the hardware."
+    nextStep: Read it again in a few minutes. If it stays, read the fabric manager's log.
   source-unknown: {nextStep: "Pull no tray yet. Look for other Xids in every node's kernel log, and in the fabric manager's log, to find where the errors began."}
   then-broke: {message: "{message} The job then broke, as it does after such a fault."}
   only-under-heat: {message: "{message} It showed only under heat."}

@@ -26,6 +26,8 @@ class Roster:
         """Every GPU, with or without a rank, and its name."""
         found = len(evidence.ranks) + len(self.models)
         self.size = found if found and not self._is_whole else plan.world_size
+        if plan.is_passive:  # Its plan has only the fewest GPUs that there may be.
+            self.size = max(self.size, found)
         self.ranks = {
             info.rank: info
             for info in sorted(evidence.ranks, key=lambda info: info.rank)

@@ -126,8 +126,10 @@ def is_rehearsal(part: Report | GroupReport) -> bool:
 
 def caveats(report: Report, groups: Iterable[GroupReport]) -> list[str]:
     """What the verdict does not cover."""
+    groups, found = list(groups), []
     parts: list[Report | GroupReport] = [report, *groups]
-    found = []
+    if any(group.passive for group in groups):
+        found.append("Passive reading: no traffic was tested, so it makes no node fit.")
     if any(map(is_rehearsal, parts)):
         found.append("CPU rehearsal: no GPU or NVLink was tested.")
     if any(part.drill for part in parts):

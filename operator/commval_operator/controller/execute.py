@@ -19,6 +19,7 @@ from commval_operator.kube.kinds import (
     EVENTS,
     GATES,
     MPI_JOBS,
+    PODS,
     SCHEDULES,
     VALIDATIONS,
     Kind,
@@ -111,6 +112,8 @@ class StepExecutor:
                 else:
                     store.begin_run(run, plan)
                     self._plan = plan
+            case do.Launch(run) if validation.spec.is_passive:
+                self._launch_readers(validation, group, run)
             case do.Launch(run):
                 self._launch(validation, group, run, store)
             case do.SaveRun(run):
@@ -118,7 +121,10 @@ class StepExecutor:
                     run = run.model_copy(update={"stopping_since": self._clock()})
                 store.save_run(run)
             case do.Judge():
-                self._tell(judging.judge(action))
+                result = judging.judge(action)
+                # A fleet may be read every few minutes.
+                if result.findings or not validation.spec.is_passive:
+                    self._tell(result)
             case do.Abort():
                 self._tell(judging.abort(action))
             case do.Compare():
@@ -127,6 +133,9 @@ class StepExecutor:
                     self._tell(result)
             case do.CommitResult() if group.result:
                 self._commit(action, group.result, store)
+            case do.DeleteJob() if readers := group.children.readers:
+                for pod in (each for each in readers if not each.deleting):
+                    client.delete(PODS, meta.namespace, pod.name)
             case do.DeleteJob():
                 client.delete(MPI_JOBS, meta.namespace, group.object_name)
             case do.DeleteDomain():
@@ -147,6 +156,13 @@ class StepExecutor:
         if template := manifests.claim_template(meta, group.name, run):
             self._client.ensure(CLAIM_TEMPLATES, template)
         self._client.ensure(MPI_JOBS, manifests.mpi_job(meta, spec, run, plan, self._settings))
+
+    def _launch_readers(self, validation: Validation, group: Group, run: Run) -> None:
+        meta, spec, made = validation.meta, validation.spec, {p.name for p in group.children.pods}
+        for node in run.nodes:
+            pod = manifests.reader_pod(meta, group.name, spec, run, node, self._settings)
+            if pod["metadata"]["name"] not in made:
+                self._client.ensure(PODS, pod)
 
     def _commit(self, action: do.CommitResult, result: Result, store: GroupStore) -> None:
         refusals: list[str] = []

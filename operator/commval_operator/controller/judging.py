@@ -5,7 +5,9 @@ import threading
 from dataclasses import dataclass
 from datetime import datetime
 
-from commval.evidence.model import Evidence
+from commval.catalogue.plan import Plan
+from commval.evidence.model import Evidence, Fault
+from commval.evidence.readings import joined_readings, unread
 from commval.judge import untested_group
 from commval.report.model import Finding, GroupReport, Verdict
 from commval.units import MIB
@@ -24,9 +26,13 @@ from commval_operator.policy.results.comparison import (
     awaits_comparison,
     not_compared,
 )
-from commval_operator.policy.results.coverage import MOST_NODES_TRACKED, coverage_of
+from commval_operator.policy.results.coverage import (
+    MOST_NODES_TRACKED,
+    coverage_of,
+    coverage_of_reading,
+)
 from commval_operator.policy.results.summary import summarise
-from commval_operator.policy.results.thinning import packed_evidence
+from commval_operator.policy.results.thinning import packed_evidence, without_detail
 from commval_operator.policy.runs.losses import lost_nodes
 from commval_operator.settings import Settings
 
@@ -47,16 +53,18 @@ class Judging:
     now: datetime
 
     def judge(self, action: Judge) -> Result:
-        run, causes, log = self.group.run, list(action.findings), None
+        run = self.group.run
         assert run is not None
         try:
             plan = self.store.plan()
         except ValueError:
             damaged = f"The plan in ConfigMap {self.group.object_name} cannot be read"
             return self.abort(Abort((setup_error(damaged, "Run it again."),)))
+        if plan.is_passive:
+            return self._judge_readings(action, plan, run)
+        causes, log = list(action.findings), None
         try:
-            namespace = self.validation.meta.namespace
-            log = self.client.pod_log(namespace, action.launcher, names.LAUNCHER, _LOG_BYTES)
+            log = self._log(action.launcher, names.LAUNCHER)
         except ApiError as error:
             if not action.last_try and error.code != 404:
                 raise
@@ -82,6 +90,35 @@ class Judging:
         if launcher := self.group.children.launcher:
             coverage = coverage.model_copy(update={"ended_at": launcher.ended_at})
         return self._save(result.model_copy(update={"coverage": coverage}), report, kept)
+
+    def _judge_readings(self, action: Judge, plan: Plan, run: Run) -> Result:
+        outputs: dict[str, bytes | Fault] = {}
+        for node, source in action.readers.items():
+            try:
+                outputs[node] = (
+                    self._log(source, names.READER) if isinstance(source, str) else source
+                )
+            except ApiError as error:
+                if not action.last_try and error.code != 404:
+                    raise
+                outputs[node] = unread(
+                    f"The reader's log cannot be read: {error}",
+                    "Check that the API server reaches the node's kubelet, and read it again.",
+                )
+        with _UNPACKING:
+            given = judge_input(plan, joined_readings(outputs), [], run)
+            report = given.judge()
+            result = summarise(report, run, self.now)
+            # A schedule may read a fleet every few minutes, and etcd keeps every version.
+            is_routine = self.validation.is_unattended
+            kept = "" if is_routine or result.is_final_pass else packed_evidence(given, report)
+        coverage = coverage_of_reading(report, self.validation, run, self._suspects(report, run))
+        if is_routine:
+            report = without_detail(report)
+        return self._save(result.model_copy(update={"coverage": coverage}), report, kept)
+
+    def _log(self, pod: str, container: str) -> bytes:
+        return self.client.pod_log(self.validation.meta.namespace, pod, container, _LOG_BYTES)
 
     def abort(self, action: Abort) -> Result:
         run, name, backend = self.group.run, self.group.name, self.validation.spec.backend

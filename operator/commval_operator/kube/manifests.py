@@ -14,6 +14,7 @@ from commval_operator.kube.kinds import (
     EVENTS,
     GATES,
     MPI_JOBS,
+    PODS,
     SCHEDULES,
     VALIDATIONS,
     Kind,
@@ -116,6 +117,15 @@ def mpi_job(
         },
     }
     return MPI_JOBS.body(metadata=metadata, spec=job)
+
+
+def reader_pod(
+    validation: Meta, group: str, spec: ValidationSpec, run: Run, node: str, settings: Settings
+) -> Json:
+    metadata = child_metadata(validation, group)
+    template = pods.reader(metadata["labels"], spec, run, node, settings)
+    metadata |= template["metadata"] | {"name": names.reader_name(metadata["name"], node)}
+    return PODS.body(metadata=metadata, spec=template["spec"])
 
 
 def scheduled_spec(schedule: ScheduleSpec) -> ValidationSpec:

@@ -48,7 +48,7 @@ _QUOTE_A_CONTAINER = (
     "Unhealthy",
 )
 _ABOUT_A_VARIABLE = re.compile("(environment variable|setenv).*", re.DOTALL)
-_EVENT_SUBJECT = re.compile(r"(.*-[0-9a-f]{10})(?:-launcher.*|-worker-\d+)?")
+_EVENT_SUBJECT = re.compile(r"(.*?-[0-9a-f]{10})(?:-launcher.*|-worker-\d+|-reader-\w{10})?")
 
 
 def _time(text: str | None) -> datetime | None:

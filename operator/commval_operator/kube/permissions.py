@@ -55,6 +55,8 @@ def needed_permissions(settings: Settings) -> Iterator[Permission]:
     for namespace, rules in scopes.items():
         for (group, resource), verbs in rules.items():
             yield from (Permission(namespace, group, resource, verb) for verb in verbs.split())
+    for namespace in settings.namespaces if settings.passive else ():
+        yield from (Permission(namespace, "", "pods", verb) for verb in ("create", "delete"))
     if settings.node_actions:
         yield Permission("", "", "nodes", "patch")
         yield Permission("", "", "nodes/status", "patch")

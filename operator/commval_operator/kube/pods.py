@@ -1,10 +1,10 @@
-"""The pod templates of a group's MPIJob."""
+"""The pod templates of a group's MPIJob, and of a passive reading."""
 
 import json
 import re
 
 from commval.api.kubernetes import CHANNEL_CLAIM, DEVICES_CLAIM, EnvVar
-from commval.api.model import Backend, Model
+from commval.api.model import Backend, Model, Profile
 from commval.api.overlay import overlaid
 from commval.api.secrets import (
     own_container,
@@ -22,7 +22,7 @@ from commval_operator.kube.client import Json
 from commval_operator.model import names
 from commval_operator.model.stored import Nics, Run
 from commval_operator.model.taints import tolerations
-from commval_operator.settings import Settings
+from commval_operator.settings import Passive, Settings
 
 SSH_KEYS_PATH = "/home/mpiuser/.ssh"
 # These are mounted after we have written the pod, by mpi-operator and by Vault's injector.
@@ -30,6 +30,8 @@ _OTHERS_SECRETS = (SSH_KEYS_PATH, "/vault/secrets")
 _VAULT_PATH = "vault.hashicorp.com/secret-volume-path"
 _USER_ID = 1000
 _SSH_PORT = 2222
+_READER_SECONDS = 180
+"""The operator gives up on a reader before this. It holds when the operator is away."""
 _NO_NICS = Nics(why="")
 _MPI_INTERFACE = re.compile("OMPI_MCA_(btl|oob)_tcp_if_(in|ex)clude")
 _RANK_REQUESTS = {Backend.CUDA: (1000, 4096), Backend.CPU: (250, 768)}
@@ -63,6 +65,28 @@ def launcher(
     if early:
         template["spec"]["containers"][0]["args"] = [f"--worker-wait={spec.timeouts.scheduling}"]
     return _with_overlays(template, names.LAUNCHER, spec)
+
+
+def reader(labels: Json, spec: ValidationSpec, run: Run, node: str, settings: Settings) -> Json:
+    """It sees other tenants' GPUs, so of the spec only the tolerations reach it."""
+    blank = ValidationSpec(profile=Profile.PASSIVE).model_copy(
+        update={"tolerations": spec.tolerations}
+    )
+    template = _pod(names.READER, labels, blank, run.model_copy(update={"nodes": [node]}), settings)
+    pod, access = template["spec"], settings.passive or Passive()
+    pod |= {"restartPolicy": "Never", "activeDeadlineSeconds": _READER_SECONDS}
+    if access.runtime_class_name:
+        pod["runtimeClassName"] = access.runtime_class_name
+    pod["containers"][0] |= {
+        "command": ["python3", "-m", "commval_workloads.reader"],
+        "env": [
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        # It must fit on a node that a job has taken whole.
+        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "512Mi"}},
+    }
+    return overlaid(template, access.pod_overlay, names.READER)
 
 
 def _launcher_variables(spec: ValidationSpec) -> list[str]:
@@ -145,9 +169,9 @@ def _pod(role: str, labels: Json, spec: ValidationSpec, run: Run, settings: Sett
     if run.node_selector:
         # Kueue is blind to matchFields, and would pick another rack's flavor.
         pod["nodeSelector"] = dict(run.node_selector)
-    # Whether a pod preempts is its priority class's to say, so onlyIdle has its own.
-    priority = settings.idle_priority_class if spec.target.only_idle else spec.priority_class_name
-    if priority:
+    # Whether a pod preempts is its priority class's to say, so the chart has one that does not.
+    yields = spec.target.only_idle or spec.is_passive
+    if priority := settings.idle_priority_class if yields else spec.priority_class_name:
         pod["priorityClassName"] = priority
     return {"metadata": {"labels": labels | {names.ROLE_LABEL: role}}, "spec": pod}
 

@@ -24,23 +24,26 @@ from commval_operator.model.snapshot import Snapshot, Validation
 from commval_operator.model.stored import Result, Roster
 from commval_operator.model.wording import setup_error
 from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.link_errors import decaying_links
 from commval_operator.policy.health.state import NodeState
 from commval_operator.policy.health.summary import WINDOW_DAYS, summary
 from commval_operator.policy.health.versions import versions_of
 
 Sample = tuple[Metric, tuple[str, ...], float]
 _GIGA = 1e9
+_LINKS_OF_A_NODE = 4
+"""A rack has 1,296 links, and a failing switch may set off all."""
 
 
-def _current_results(snapshot: Snapshot) -> Iterator[tuple[Validation, Result]]:
+def _current_results(validations: list[Validation]) -> Iterator[tuple[Validation, Result]]:
     """Without the groups that a schedule's later run no longer has, as a mended `no-clique`."""
     latest: dict[tuple[str, str], Roster] = {}
-    for validation in snapshot.validations:
+    for validation in validations:
         if validation.schedule and validation.roster and validation.status.phase.is_final:
             key = (validation.meta.namespace, validation.schedule)
             if key not in latest or latest[key].created_at < validation.roster.created_at:
                 latest[key] = validation.roster
-    for validation in snapshot.validations:
+    for validation in validations:
         key = (validation.meta.namespace, validation.schedule or "")
         ended = validation.status.phase.is_final and key in latest
         outdated = ended and validation.meta.created_at <= latest[key].created_at
@@ -67,10 +70,13 @@ def _unstored_results(validation: Validation) -> list[Result]:
     ]
 
 
-def _newest_results(snapshot: Snapshot) -> dict[tuple[str, ...], tuple[str, Result]]:
+def _newest_results(
+    snapshot: Snapshot, *, passive: bool
+) -> dict[tuple[str, ...], tuple[str, Result]]:
     """By their labels, each with the name of its validation."""
     newest: dict[tuple[str, ...], tuple[str, Result]] = {}
-    for validation, result in _current_results(snapshot):
+    own = [each for each in snapshot.validations if each.spec.is_passive is passive]
+    for validation, result in _current_results(own):
         meta = validation.meta
         gate = validation.gate and validation.gate.partition("/")[2]
         key = (
@@ -85,7 +91,9 @@ def _newest_results(snapshot: Snapshot) -> dict[tuple[str, ...], tuple[str, Resu
 
 
 def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
-    for key, (report, result) in _newest_results(snapshot).items():
+    for key, (_, result) in _newest_results(snapshot, passive=True).items():
+        yield table.READING_VERDICT, (*key[:-1], str(result.verdict)), 1
+    for key, (report, result) in _newest_results(snapshot, passive=False).items():
         for verdict in Verdict:
             yield table.GROUP_VERDICT, (*key, verdict), verdict is result.verdict
         yield (
@@ -113,7 +121,7 @@ def _result_samples(snapshot: Snapshot) -> Iterator[Sample]:
                 yield table.LATENCY, case, line.time_us / 1e6
 
 
-def _node_samples(health: FleetHealth) -> Iterator[Sample]:
+def _node_samples(health: FleetHealth, now: datetime) -> Iterator[Sample]:
     """A departed node's record waits for it, but nobody can act on an alert about it."""
     alike = Counter[tuple[str, ...]]()
     for name, node in health.nodes.items():
@@ -133,6 +141,9 @@ def _node_samples(health: FleetHealth) -> Iterator[Sample]:
             yield from _record_samples(
                 (home, entry.group or rack, entry.backend, name), entry, state
             )
+            growing = Counter(decaying_links(entry, node, now)).most_common(_LINKS_OF_A_NODE)
+            for (gpu, link), readings in growing:
+                yield table.LINK_ERRORS_GROWING, (rack, name, str(gpu), str(link)), readings
             for part in (each for each in entry.parts if each.failed_at and not each.removed):
                 yield (
                     table.GPU_FAILURES,
@@ -190,7 +201,7 @@ def _samples(controller: Controller) -> Iterator[Sample]:
         for key in product(snapshot.settings.namespaces, Phase):
             yield table.VALIDATIONS, key, phases[key]
         yield from _result_samples(snapshot)
-        yield from _node_samples(health := FleetHealth.in_snapshot(snapshot))
+        yield from _node_samples(health := FleetHealth.in_snapshot(snapshot), snapshot.now)
         if snapshot.nodes is not None:
             yield from _week_samples(health, snapshot.now)
 

@@ -60,6 +60,11 @@ NIC_BANDWIDTH = Metric(
 LAST_COMPLETION = Metric(
     "commval_last_completion_timestamp_seconds", _RESULT, "When the group was last judged."
 )
+READING_VERDICT = Metric(
+    "commval_reading_verdict",
+    ("namespace", "validation", "group", "verdict"),
+    "1 for the verdict of the group's latest passive reading, which has none of the series above.",
+)
 
 NODE_PASSED = Metric(
     "commval_node_passed",
@@ -101,6 +106,12 @@ NODES_BY_VERSION = Metric(
     "commval_nodes_by_version",
     ("group", "driver", "vbios", "nccl"),
     "How many of the rack's nodes have these versions, as last seen. An unknown one is empty.",
+)
+LINK_ERRORS_GROWING = Metric(
+    "commval_link_errors_growing_readings",
+    ("group", "node", "gpu", "link"),
+    "In how many scheduled passive readings running the link's errors have grown. Absent under 3. "
+    "Of one node, only the 4 longest.",
 )
 GATE_WAIT = Metric(
     "commval_gate_waiting_since_timestamp_seconds",
@@ -165,11 +176,20 @@ RESULT_METRICS = (
     NODE_BANDWIDTH,
     NIC_BANDWIDTH,
     LAST_COMPLETION,
+    READING_VERDICT,
 )
 """From the newest stored result of each validation and group. They go when it is deleted."""
 RECORD_METRICS = (NODE_PASSED, NODE_LAST_PASS, SUSPECT, FAILURE_INFO)
 """From the lasting per-node record, which cpu runs and drills never enter."""
-NODE_METRICS = (NODE_STATE, GPU_FAILURES, NODES_BY_VERSION, GATE_WAIT, GATE_ATTEMPTS, GATE_READY)
+NODE_METRICS = (
+    NODE_STATE,
+    GPU_FAILURES,
+    LINK_ERRORS_GROWING,
+    NODES_BY_VERSION,
+    GATE_WAIT,
+    GATE_ATTEMPTS,
+    GATE_READY,
+)
 """From the nodes that are in the cluster, and from the gates."""
 WEEK_METRICS = (WEEK_FAILURES, WEEK_OUT_OF_SERVICE, WEEK_REPAIR, WEEK_INCOMPLETE)
 """What `commval history --summary` shows."""

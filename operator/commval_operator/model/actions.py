@@ -9,6 +9,7 @@ from commval.api.gate import GateStatus
 from commval.api.model import WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.api.status import ScheduleStatus, ValidationStatus
+from commval.evidence.model import Fault
 from commval.judge import Peers
 from commval.report.model import Finding
 from commval_operator.model.holds import GateEntry, Hold
@@ -81,7 +82,7 @@ class BeginRun(Action):
 
 @dataclass(frozen=True)
 class Launch(Action):
-    """Creates the ComputeDomain and the MPIJob."""
+    """Creates the ComputeDomain and the MPIJob, or a passive group's pods."""
 
     run: Run
 
@@ -95,12 +96,14 @@ class SaveRun(Action):
 
 @dataclass(frozen=True)
 class Judge(Action):
-    """Reads a launcher's log, and stores the report."""
+    """Reads a launcher's log, or those of a passive group's pods, and stores the report."""
 
-    launcher: str
+    launcher: str = ""
     findings: tuple[Finding, ...] = ()
     last_try: bool = False
     """If the log cannot be read, say so in the report instead of trying again."""
+    readers: Mapping[str, str | Fault] = field(default_factory=dict)
+    """By node, its pod's name, or why it was not read."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +150,7 @@ class CommitResult(WriteRecords):
 
 @dataclass(frozen=True)
 class DeleteJob(Action):
-    pass
+    """Deletes the MPIJob, or a passive group's pods."""
 
 
 @dataclass(frozen=True)

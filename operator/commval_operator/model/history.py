@@ -1,12 +1,15 @@
 """What a node's record keeps of its past: the GPUs that it has had, and what happened to them."""
 
+import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
 
 from commval.api.findings import FindingKind
+from commval.judge.checks.link_errors import ErrorCount
 from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.failure import Failure
 
@@ -17,6 +20,17 @@ MONTHS_KEPT = 18
 REASON_CHARACTERS = 200
 VERSIONED = {"driver": "driver", "vbios": "VBIOS", "nccl": "NCCL"}
 """What a record keeps the version of: each key, and its name in a sentence."""
+_LINK = r"(\d+)=(\d+)(?:/(\d+))?(?:\+(\d+))?"
+
+
+class LinkCount(NamedTuple):
+    errors: ErrorCount
+    streak: int
+    """In how many readings running it has grown."""
+
+    def __str__(self) -> str:
+        (errors, crc), streak = self
+        return f"{errors}{f'/{crc}' * bool(crc)}{f'+{streak}' * bool(streak)}"
 
 
 class Part(Stored):
@@ -38,6 +52,22 @@ class Part(Stored):
     """Those that stood when it was taken out or its node was released. They go with it."""
     bandwidth: str = ""
     """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""
+    link_errors: Annotated[str, IF_ANY] = ""
+    """`LINK=ERRORS/CRC+STREAK` words, of the last scheduled reading. What is zero is left out."""
+
+    @property
+    def links(self) -> dict[int, LinkCount]:
+        words = ([int(each or 0) for each in word] for word in re.findall(_LINK, self.link_errors))
+        return {link: LinkCount(ErrorCount(*count), streak) for link, *count, streak in words}
+
+    @property
+    def has_growth(self) -> bool:
+        """Spares a scrape the parsing of a whole fleet's links."""
+        return "+" in self.link_errors
+
+    def with_links(self, links: Mapping[int, LinkCount]) -> Self:
+        words = (f"{link}={count}" for link, count in sorted(links.items()))
+        return self.model_copy(update={"link_errors": " ".join(words)})
 
     @property
     def readings(self) -> dict[date, float]:

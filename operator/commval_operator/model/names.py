@@ -41,6 +41,8 @@ GPU_COUNT_LABEL = "nvidia.com/gpu.count"
 DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 UPGRADE_STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 UPGRADE_SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
+CLIENT_LABEL = "nvidia.com/gpu.deploy.client"
+"""GPU Operator changes it from true to get programs that hold NVML open off a node."""
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 MULTUS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
@@ -53,6 +55,7 @@ TARGET_GROUP = "target"
 
 LAUNCHER = "launcher"
 WORKER = "worker"
+READER = "reader"
 
 _MAX_LABEL = 63
 _MAX_NAME = 253
@@ -77,6 +80,10 @@ def run_name(validation: str, uid: str, group: str) -> str:
     """Names a group's MPIJob. `NAME-worker-4095` must still be a DNS-1035 label."""
     # Racks differ at the end of their names.
     return _join(_slug(validation, 20), _slug(group[-18:], 18), digest(uid, group))
+
+
+def reader_name(run: str, node: str) -> str:
+    return f"{run}-{READER}-{digest(node)}"
 
 
 def claim_template_name(run: str, requests: str) -> str:

@@ -57,6 +57,10 @@ class NodeRecord(Stored):
     """Its latest times out of service. Kept apart, so that reboots push no failure out."""
     versions: Annotated[dict[str, str], IF_ANY] = {}
     """Keyed driver, vbios and nccl, as a run last saw each."""
+    counted_at: datetime | None = None
+    """When a scheduled reading last changed its parts' `link_errors`."""
+    counted_boot: Annotated[str, IF_ANY] = ""
+    """The boot that those are of."""
     unreadable: str | None = None
     """The entry that was here and could not be read. It may have held a failure."""
 

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from commval.api.model import WorkloadType
 from commval.hosts import fold_hosts
+from commval.judge.checks.link_errors import ErrorCount
 from commval.words import counted, listed
 from commval_operator.model.base import IF_ANY, Stored
 from commval_operator.model.holds import Machine
@@ -52,6 +53,8 @@ class GpuSighting(Stored):
     serial: str | None = None
     gpu: int
     gbps: float | None = None
+    link_errors: dict[int, ErrorCount] | None = None
+    """Of a passive reading that could read its links."""
 
 
 class RunCoverage(Stored):

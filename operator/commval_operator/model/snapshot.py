@@ -98,6 +98,14 @@ class Node:
         return self.upgrade_state not in (None, _UPGRADE_DUE)
 
     @property
+    def driver_work(self) -> str | None:
+        """What GPU Operator says of an upgrade, a MIG change or a reset that NVML would block."""
+        client = self.labels.get(names.CLIENT_LABEL, "true")
+        return self.upgrade_state or (
+            None if client == "true" else f"{names.CLIENT_LABEL}={client}"
+        )
+
+    @property
     def is_held_by_hand(self) -> bool:
         return bool(self.hold and self.hold.is_by_hand and self.is_held)
 
@@ -207,6 +215,10 @@ class Children:
     @property
     def workers(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.role == names.WORKER]
+
+    @property
+    def readers(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.role == names.READER]
 
     def is_like(self, other: "Children") -> bool:
         """Whether no pod has come, started, ended or gone, and the job and domain are the same."""

@@ -56,6 +56,8 @@ def _persists(retry: RetryState | None, snapshot: Snapshot) -> bool:
 def admit(validation: Validation, waiting: list[RosterGroup], context: Context) -> Admission:
     snapshot, reservations, health = context
     spec, meta = validation.spec, validation.meta
+    if spec.is_passive:
+        reservations = Reservations(())  # It stands in no line.
     fleet, capabilities = usable_fleet(validation, snapshot), snapshot.capabilities[meta.namespace]
     slots = spec.max_parallel_groups - sum(bool(g.run) for g in validation.groups.values())
     admission = Admission()

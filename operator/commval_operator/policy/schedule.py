@@ -20,7 +20,9 @@ from commval_operator.model.snapshot import Schedule, Validation
 from commval_operator.policy.status import condition
 
 Cited = Container[tuple[str, str]]
-"""Validations that show a standing failure, and so are kept beyond any limit."""
+"""Validations that show a standing failure, and so are kept beyond the history's limits."""
+_CITED_READINGS = 10
+"""Each failure may cite a reading of its own, and that has a report for every rack of a fleet."""
 _LOOK_BACK = [timedelta(hours=2), timedelta(days=2), timedelta(days=62)]
 
 
@@ -110,6 +112,8 @@ def _trim(spec: ScheduleSpec, validations: list[Validation], cited: Cited) -> li
     passed = [v for v in newest_first if v.status.phase is Phase.PASSED]
     others = [v for v in newest_first if v.status.phase is not Phase.PASSED]
     surplus = passed[spec.successful_history_limit :] + others[spec.failed_history_limit :]
-    return [
-        DeleteValidation(v.meta) for v in surplus if (v.meta.namespace, v.meta.name) not in cited
-    ]
+    kept = [v for v in surplus if (v.meta.namespace, v.meta.name) in cited]
+    spared = {
+        v.meta.uid for n, v in enumerate(kept) if n < _CITED_READINGS or not v.spec.is_passive
+    }
+    return [DeleteValidation(v.meta) for v in surplus if v.meta.uid not in spared]

@@ -215,6 +215,8 @@ def _message(
             f"Tested {coverage.tested_nodes} of {counted(coverage.selected_nodes, 'node')}; "
             f"{coverage.busy_nodes} busy"
         )
+    if validation.spec.is_passive:
+        parts.append("A passive reading: no traffic was tested")
     if any(result.is_rehearsal for result in results):
         parts.append("A drill" if any(r.drill for r in results) else "A cpu rehearsal")
     if validation.roster and validation.roster.note:

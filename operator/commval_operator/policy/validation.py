@@ -33,6 +33,7 @@ from commval_operator.policy.placement.grouping import form_groups
 from commval_operator.policy.results.comparison import comparisons
 from commval_operator.policy.runs.progress import Progress, follow
 from commval_operator.policy.runs.queueing import may_make_way
+from commval_operator.policy.runs.readers import follow_readers
 from commval_operator.policy.runs.teardown import is_clear, tear_down
 from commval_operator.policy.runs.tenants import (
     described,
@@ -44,6 +45,10 @@ from commval_operator.policy.runs.tenants import (
 _FIX_SPEC = "Correct it, and create the validation again. `commval lint` checks a file offline."
 _SEE_DOCTOR = "Mend what the message names, and run it again. `commval doctor` may help."
 _DEPARTURE_DAYS = 7
+NO_CONSENT = setup_error(
+    "profile: passive reads GPUs that other pods hold, and the chart's passive.enabled is off",
+    "Have an administrator upgrade the chart with --set passive.enabled=true.",
+)
 
 
 @dataclass
@@ -64,6 +69,9 @@ def reconcile_validation(validation: Validation, context: Context) -> Outcome:
         return _own_step(
             validation, _status_actions(validation, _refused(validation, finding, snapshot))
         )
+    if validation.spec.is_passive and not (snapshot.settings.passive or snapshot.settings.draining):
+        refused = _refused(validation, NO_CONSENT, snapshot)
+        return _own_step(validation, _status_actions(validation, refused))
     if validation.roster is None:
         return _begin(validation, context)
     return _advance(_with_unstorable_results(validation, snapshot), context)
@@ -118,7 +126,7 @@ def _begin(validation: Validation, context: Context) -> Outcome:
         actions = _status_actions(validation, new)
         if spec.suspend or new.phase.is_final:
             return _own_step(validation, actions)
-    else:
+    elif not spec.is_passive:
         reservations.closed_by = reservations.closed_by or validation.meta
     if fleet is None:
         return replace(_own_step(validation, actions), needs_fleet=True)
@@ -189,6 +197,8 @@ def _is_paused(spec: ValidationSpec, group: Group) -> bool:
 
 def _with_its_turn(validation: Validation, group: Group, run: Run, context: Context) -> Progress:
     spec, snapshot = validation.spec, context.snapshot
+    if spec.is_passive:
+        return follow_readers(spec, group, run, snapshot)
     jobs = in_the_way(validation, group, run, snapshot)
     if may_make_way(spec, group, run) and (ahead := context.reservations.next_for(run.nodes)):
         message = f"Group {group.name} is still queued, and makes way for {ahead}"

@@ -107,12 +107,19 @@ def _sources(
     namespace, spec = operator.namespace, ValidationSpec(backend=health.entry(node).backend)
     first = next((each for each in need.failures if each.namespace in operator.namespaces), None)
     item = client.get(VALIDATIONS, first.namespace, first.validation) if first else None
-    if item and not (cited := parse_validation(item)).problem:
+    cited = parse_validation(item) if item else None
+    if cited and not cited.problem:
         namespace, spec = cited.meta.namespace, cited.spec
+    # A passive reading has no cases to run again, but it does know how to reach the node.
+    if cited and not (cited.problem or spec.is_passive):
         for gate in (each for each in health.gates if each.key == cited.gate):
             yield from [(namespace, gate.spec.template.spec, gate)] if gate.spec else []
         item = client.get(SCHEDULES, namespace, cited.schedule) if cited.schedule else None
-        if item and (schedule := parse_schedule(item).spec):
+        if (
+            item
+            and (schedule := parse_schedule(item).spec)
+            and not schedule.template.spec.is_passive
+        ):
             yield namespace, schedule.template.spec, None
         yield namespace, spec, None
     for profile in (Profile.STANDARD, Profile.QUICK):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from commval.api.spec import FailureAction, OnFailure
-from commval.report.model import Scope
+from commval.report.model import Scope, Verdict
 from commval.words import counted
 from commval_operator.model.actions import CommitResult, MarkNode
 from commval_operator.model.failure import Failure, Mark
@@ -20,9 +20,11 @@ from commval_operator.policy.health.failures import (
     combined,
     failures_in,
     is_swapped,
+    stands_as,
     with_marks,
 )
 from commval_operator.policy.health.fleet import FleetHealth
+from commval_operator.policy.health.link_errors import with_link_errors
 from commval_operator.policy.health.marks import with_quarantine
 from commval_operator.settings import Settings
 
@@ -41,7 +43,7 @@ def commit(
     on_failure = validation.spec.on_failure
     suspects = [] if on_failure.action is FailureAction.NONE else list(named)
     refusals = _refusals(suspects, members, on_failure, health, settings)
-    entries, marks = {}, list[tuple[Node, MarkNode]]()
+    entries, marks, is_passive = {}, list[tuple[Node, MarkNode]](), validation.spec.is_passive
     for name in dict.fromkeys([*found, *result.nodes]):
         failures, key = found.get(name, []), key_of(name, result.coverage, health)
         if not failures and result.coverage and has_left(name, result.coverage, health):
@@ -50,8 +52,12 @@ def commit(
             continue  # A tray that failed in this run has taken the name.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
-        entry = entries[key] = entry_after(result, meta, name, failures, health)
-        node = health.nodes.get(key)
+        after = entry_after_reading if is_passive else entry_after
+        entry, node = after(result, meta, name, failures, health), health.nodes.get(key)
+        if not is_passive or entry != health.entry(key):
+            entries[key] = entry
+        if is_passive and not failures:
+            continue
         if name in refusals:
             notes.append(f"{key if node else name}: not quarantined, as {refusals[name]}")
         elif node and settings.node_actions:
@@ -184,6 +190,32 @@ def entry_after(
     )
     new = _with_pass(new, result, coverage, name, node, health)
     return read_back(new, node, health.namespaces) if failures else new
+
+
+def entry_after_reading(
+    result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
+) -> NodeRecord:
+    """The same for a passive reading, which is no test. One without news changes nothing."""
+    key, coverage = key_of(name, result.coverage, health), result.coverage
+    entry, node = health.entry(key), health.nodes.get(key)
+    if not found and key not in health.entries and node and node.hold:
+        return entry  # Its record may be lost, and a new entry would say that nothing stands.
+    # A failure keeps citing the reading that found it, or each one would page again.
+    news = [each for each in found if not any(stands_as(each, old) for old in entry.failures)]
+    seen = coverage.gpus.get(name, []) if coverage else []
+    fitted = {(part.id, part.gpu) for part in entry.parts if not part.removed}
+    # If a GPU is missing, the others may have moved up, and none has been replaced.
+    placed = {(each.id, each.gpu) for each in seen} if len(seen) >= len(fitted) else set()
+    if news or not placed <= fitted:
+        shown = coverage if placed or not coverage else coverage.model_copy(update={"gpus": {}})
+        no_pass = result.model_copy(update={"verdict": Verdict.INCONCLUSIVE, "coverage": shown})
+        kept = {
+            "tested_at": entry.changed().tested_at,
+            "may_uncordon": entry.may_uncordon and not news,
+        }
+        entry = entry_after(no_pass, validation, name, news, health).model_copy(update=kept)
+    boot_id = coverage.machines[name].boot_id if coverage and name in coverage.machines else None
+    return with_link_errors(entry, seen, boot_id, result.completed_at)
 
 
 def _carried_in(name: str, stays: dict[str, history.Stay], health: FleetHealth) -> list[Failure]:

@@ -132,6 +132,17 @@ def _may_be_mended(failure: Failure, coverage: RunCoverage, node: str) -> bool:
     return not failure.repeated and (rebooted or not coverage.unattended)
 
 
+def stands_as(new: Failure, old: Failure) -> bool:
+    """Whether a failure adds nothing to one that stands: same part, same boot, no other mark."""
+    same = {"kind", "scope", "gpu", "nic", "boot_id"}
+    return (
+        new.model_dump(include=same) == old.model_dump(include=same)
+        and set(new.parts) <= set(old.parts)
+        and set(new.marks) <= set(old.marks)
+        and new.holds_rack <= old.holds_rack
+    )
+
+
 def with_marks(failures: Iterable[Failure], marks: Iterable[Mark]) -> list[Failure]:
     """The same failures, each of which keeps the node out in these ways too."""
     marks = set(marks)

@@ -92,6 +92,7 @@ def with_sightings(
             failed_at=past.failed_at if past else [],
             cleared=past is not None and past.cleared,
             bandwidth=by_id[each.id].bandwidth if each.id in by_id else "",
+            link_errors=by_id[each.id].link_errors if each.id in by_id else "",
         )
         by_id[each.id] = part.with_reading(at.date(), each.gbps) if each.gbps else part
     # Of the former parts, those that failed are the last to be forgotten.

@@ -47,7 +47,7 @@ def ineligible_nodes(
             labels if group.needs_clique else None,
         ):
             ineligible[name] = why
-    if spec.backend is Backend.CUDA:
+    if spec.backend is Backend.CUDA and not spec.is_passive:
         ineligible |= _odd_ones(
             [nodes[n] for n in group.nodes + group.peers if n not in ineligible]
         )
@@ -83,6 +83,12 @@ def why_ineligible(
 def _unavailable(
     spec: ValidationSpec, node: Node, tolerated: list[Toleration]
 ) -> Ineligible | None:
+    if spec.is_passive and node.driver_work and not node.upgrade_state:
+        return Ineligible(
+            f"is closed to programs that use its driver ({node.driver_work})",
+            "It can be read once that label is true again.",
+            is_suspect=False,
+        )
     if node.upgrade_state:
         return Ineligible(
             f"is in a driver upgrade ({node.upgrade_state})",
@@ -122,7 +128,8 @@ def _short_of_gpus(spec: ValidationSpec, node: Node, needed: int) -> Ineligible 
             f"offers no {names.GPU_RESOURCE}, and no GPU through DRA",
             "Check NVIDIA's device plugin or DRA driver. A cpu rehearsal can set gpusPerNode.",
         )
-    if spec.backend is Backend.CUDA and node.allocatable_gpus < needed:
+    # A reading takes no GPU, and may show what became of one that is lost.
+    if spec.backend is Backend.CUDA and not spec.is_passive and node.allocatable_gpus < needed:
         return Ineligible(
             f"offers {node.allocatable_gpus} of {counted(needed, 'GPU')}",
             "Look for a lost GPU in `nvidia-smi` and `dmesg`, and check that NVIDIA's device "

@@ -44,11 +44,12 @@ def _tests_nics(spec: ValidationSpec) -> bool:
 def may_use_network(spec: ValidationSpec) -> bool:
     target = spec.target
     by_hand = any(group.node_names for group in target.groups or ())
-    return target.group_by is GroupBy.ALL or by_hand or _tests_nics(spec)
+    return not spec.is_passive and (target.group_by is GroupBy.ALL or by_hand or _tests_nics(spec))
 
 
 def is_over_network(spec: ValidationSpec, reach: Interconnect) -> bool:
-    return reach is Interconnect.NETWORK or (reach is Interconnect.CLIQUE and _tests_nics(spec))
+    in_clique = reach is Interconnect.CLIQUE and _tests_nics(spec)
+    return not spec.is_passive and (reach is Interconnect.NETWORK or in_clique)
 
 
 def choose_nics(

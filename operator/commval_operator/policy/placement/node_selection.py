@@ -83,26 +83,27 @@ def select_nodes(
     nodes = [fleet.nodes[name] for name in members + peers]
     alone = target.group_by is GroupBy.NODE or group.alone
     fewest = 1 if alone or not target.only_idle else target.min_nodes
-    run = None
+    run, takes_gpus = None, spec.backend is Backend.CUDA and not spec.is_passive
     if len(nodes) >= fewest:
         domain = spec.compute_domain
         if domain is None:
             domain = capabilities.compute_domains and _needs_imex(spec, nodes)
+        gpus = _gpus_to_read(group, nodes) if spec.is_passive else group.gpus_per_node
         if obstacle := _obstacle(spec, capabilities, domain) or choice.obstacle:
             findings.append(obstacle)
         else:
             run = Run(
                 nodes=[node.name for node in nodes],
-                ranks_per_node=group.gpus_per_node,
+                ranks_per_node=gpus,
                 reach=_interconnect(spec, nodes),
                 compute_domain=domain,
                 cordoned=any(node.cordoned for node in nodes),
                 part_of_clique=_is_clique(spec, nodes)
                 and health.is_part_of_clique(nodes[0], len(nodes), target),
-                spares_gpus=any(node.installed_gpus > group.gpus_per_node for node in nodes),
+                spares_gpus=not spec.is_passive and any(n.installed_gpus > gpus for n in nodes),
                 topology=_topology(spec, group, nodes, fleet, health),
                 machines={n.name: n.machine for n in nodes if len(nodes) <= MOST_NODES_TRACKED},
-                gpus_by_dra=spec.backend is Backend.CUDA and nodes[0].gpus_by_dra,
+                gpus_by_dra=takes_gpus and nodes[0].gpus_by_dra,
                 nics=choice.nics,
                 node_selector=_shared(nodes, capabilities.flavor_labels) if spec.queue_name else {},
                 busy_nodes=len(busy),
@@ -119,6 +120,12 @@ def select_nodes(
             )
         )
     return NodeSelection(run, findings, busy, ineligible, short_of_peers=len(peers) < wanted)
+
+
+def _gpus_to_read(group: RosterGroup, nodes: list[Node]) -> int:
+    """gpusPerNode cannot excuse a GPU that a node is known to have. MIG devices are no GPUs."""
+    counted_whole = (node.installed_gpus for node in nodes if "-MIG-" not in node.product)
+    return max([group.gpus_per_node, *counted_whole])
 
 
 def _shared(nodes: list[Node], keys: Iterable[str]) -> dict[str, str]:
@@ -193,7 +200,8 @@ def _is_clique(spec: ValidationSpec, nodes: list[Node]) -> bool:
 
 def _needs_imex(spec: ValidationSpec, nodes: list[Node]) -> bool:
     """Between racks too: NCCL refuses to start if trays of a clique cannot share memory."""
-    return _is_clique(spec, nodes) or (len(nodes) > 1 and any(node.clique for node in nodes))
+    shares = _is_clique(spec, nodes) or (len(nodes) > 1 and any(node.clique for node in nodes))
+    return shares and not spec.is_passive
 
 
 def _interconnect(spec: ValidationSpec, nodes: list[Node]) -> Interconnect:
@@ -205,7 +213,7 @@ def _interconnect(spec: ValidationSpec, nodes: list[Node]) -> Interconnect:
 def _obstacle(
     spec: ValidationSpec, capabilities: ClusterCapabilities, domain: bool
 ) -> Finding | None:
-    if not capabilities.mpi_jobs:
+    if not (capabilities.mpi_jobs or spec.is_passive):
         return setup_error(
             "The cluster has no MPIJob CRD (kubeflow.org/v2beta1)",
             "Install Kubeflow's mpi-operator, 0.8 or later.",

@@ -5,6 +5,7 @@ slot keeps its place on every node that it waits for, so a later one cannot star
 is at maxParallelGroups keeps no place, so a fleet-wide run does not block a repair for hours.
 Those with a queue come last, as they may have to wait for days, and make way while they do.
 A run that waits for somebody's job has no node meanwhile: that job may be waiting for a gate.
+A passive reading takes no node, and waits for none.
 """
 
 from collections.abc import Iterable
@@ -33,7 +34,7 @@ class Reservations:
         self._failure_in_commit = False
         for validation in validations:
             for group in validation.groups.values():
-                if group.run and not group.run.waits_for_jobs:
+                if group.run and not (group.run.waits_for_jobs or validation.spec.is_passive):
                     self.keep(group.run.nodes, validation.meta)
                 if group.acting and group.result and not group.result.settled:
                     self.may_commit(group.result)

@@ -37,7 +37,7 @@ def judge_input(plan: Plan, evidence: Evidence, causes: list[Finding], run: Run)
             f"Only {counted(run.ranks_per_node, 'GPU')} of each node ran, and some nodes have "
             "more, so a pass makes no node fit and clears no failure."
         )
-    if run.topology.stray:
+    if run.topology.stray and not plan.is_passive:
         notes.append(
             "These trays are in a clique apart from the rest of their rack, so a pass makes none "
             "fit and clears no failure. If that is meant, set target.partitions."

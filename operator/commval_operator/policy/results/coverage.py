@@ -9,6 +9,7 @@ from commval.api.spec import ValidationSpec
 from commval.baselines.floors import at_least
 from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, build_plan
+from commval.judge.checks.link_errors import error_counts
 from commval.limits import LARGE_BYTES, RANKS_PER_GROUP
 from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 from commval.words import clipped
@@ -19,13 +20,14 @@ from commval_operator.model.requirement import (
     STANDARD,
     Checks,
     GpuSighting,
+    Interconnect,
     RunCoverage,
     Strictness,
     left_out,
 )
 from commval_operator.model.snapshot import Validation
 from commval_operator.model.stored import Run
-from commval_operator.policy.results.summary import rank_bandwidths
+from commval_operator.policy.results.summary import nodes_read, rank_bandwidths
 
 MOST_NODES_TRACKED = 256
 """A larger group's GPUs and boot IDs would crowd its report out of the ConfigMap."""
@@ -101,6 +103,32 @@ def coverage_of(
         gpus={node: gpus[node] for node in tracked if node in gpus},
         nics={node: sorted(names) for node, names in nics.items()},
         versions=_versions(report, tracked),
+    )
+
+
+def coverage_of_reading(
+    report: GroupReport, validation: Validation, run: Run, suspects: Mapping[str, Machine]
+) -> RunCoverage:
+    """It has no cases, and so meets no requirement. What it finds takes pair copies to clear."""
+    nodes, gpus = nodes_read(report), defaultdict(list)
+    tracked = nodes if len(nodes) <= MOST_NODES_TRACKED else suspects
+    for each in report.health_after:
+        if (gpu := each.gpu) and gpu.uuid and each.node in tracked:
+            counts = None if each.error or not validation.is_unattended else error_counts(each)
+            gpus[each.node].append(
+                GpuSighting(id=gpu.uuid, serial=gpu.serial, gpu=gpu.index, link_errors=counts)
+            )
+    return RunCoverage(
+        started_at=run.started_at,
+        nodes=nodes,
+        # Whichever nodes were read together, the network had no part in it.
+        reach=Interconnect.NODE if run.reach is Interconnect.NETWORK else run.reach,
+        topology=run.topology,
+        heaviest={WorkloadType.MNNVL_BANDWIDTH: {}},
+        spec_digest=Profile.PASSIVE,
+        unattended=validation.is_unattended,
+        machines=run.machines | dict(suspects),
+        gpus=gpus,
     )
 
 

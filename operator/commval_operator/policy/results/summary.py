@@ -30,7 +30,7 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         backend=report.backend,
         drill=report.drill,
         completed_at=now,
-        nodes=report.nodes if report.ranks else [],
+        nodes=report.nodes if report.ranks else nodes_read(report),
         ranks=len(report.ranks),
         busy_nodes=run.busy_nodes if run else 0,
         queued_seconds=run.queued_seconds if run else 0,
@@ -45,6 +45,12 @@ def summarise(report: GroupReport, run: Run | None, now: datetime) -> Result:
         nic_bandwidth_gbps=_nic_bandwidths(report),
         speed=speed_summary(report),
     )
+
+
+def nodes_read(report: GroupReport) -> list[str]:
+    """Those of which a passive reading saw a GPU."""
+    read = {each.node for each in report.health_after} if report.passive else set()
+    return [node for node in report.nodes if node in read]
 
 
 def _margin(measurement: Measurement) -> tuple[bool, float, float]:

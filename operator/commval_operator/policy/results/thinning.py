@@ -1,9 +1,10 @@
-"""Leaves rounds out of a long burn-in's evidence, so that it can be kept for a bundle.
+"""Cuts down what is stored: a long burn-in's rounds, and a routine reading's counters.
 
 It is done after judging. A launcher that wrote so few rounds would weaken the check for drift.
 """
 
 from commval.bundle.judge_input import JudgeInput
+from commval.evidence.model import GpuHealth, GpuInfo
 from commval.judge import speed_summary
 from commval.report.model import GroupReport, Verdict
 from commval.units import KIB
@@ -35,6 +36,21 @@ def packed_evidence(given: JudgeInput, report: GroupReport) -> str:
     if _causes(thinned.judge()) != _causes(report):
         return whole
     return to_binary(StoredEvidence(input=thinned))
+
+
+def without_detail(report: GroupReport) -> GroupReport:
+    """A passive reading's report, with the links and counters of only the GPUs that it blames."""
+    blamed = {(each.node, each.gpu) for finding in report.findings for each in finding.suspects}
+    readings = [
+        each
+        if blamed & {(each.node, gpu.index), (each.node, None)}
+        else GpuHealth(
+            node=each.node, gpu=GpuInfo(index=gpu.index, name=gpu.name), error=each.error
+        )
+        for each in report.health_after
+        if (gpu := each.gpu)
+    ]
+    return report.model_copy(update={"health_after": readings})
 
 
 def _causes(report: GroupReport) -> object:

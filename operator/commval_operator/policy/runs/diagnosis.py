@@ -11,6 +11,7 @@ from commval_operator.model.stored import Run
 
 _IMAGE = "Check the image's name, its architecture (Grace is arm64) and imagePullSecrets."
 _DRIVER = "Check that NVIDIA's DRA driver runs: its controller, and its plugin on each node."
+_PASSIVE_VALUES = "Check the chart's passive values with `commval doctor`."
 _REFUSED_FOR_GOOD = (400, 404, 413, 422)
 
 
@@ -87,6 +88,28 @@ def diagnose(run: Run, group: Group) -> Holdup:
         f"mpi-operator has not made {'the launcher' if complete else 'every worker'}",
         "Check that mpi-operator runs, and see the MPIJob's events.",
     )
+
+
+def readers_refused(group: Group) -> Holdup | None:
+    """Why a passive group's pods cannot be made. A quota makes room as the first of them end."""
+    if not (retry := group.retry) or retry.action is not Launch:
+        return None
+    for_good = retry.code in _REFUSED_FOR_GOOD or (
+        retry.code == 403 and "quota" not in retry.message
+    )
+    # Without the pod's name, it is one cause for all nodes.
+    message = re.sub(r'^pods "[^"]*" is forbidden: ', "", retry.message)
+    return Holdup(f"The readers cannot be created: {message}", _PASSIVE_VALUES, for_good)
+
+
+def reader_holdup(pod: Pod | None, run: Run, children: Children) -> Holdup:
+    if pod is None:
+        return Holdup("The reader was not created in time", "See the operator's log.")
+    warning = next(iter(_latest_warnings(run, children)), "")
+    detail = clipped(pod.message or warning, 600)
+    message = f"The reader did not start in time ({pod.reason or pod.phase})"
+    next_step = _IMAGE if "Image" in pod.reason else f"Check the node's kubelet. {_PASSIVE_VALUES}"
+    return Holdup(f"{message}: {detail}" if detail else message, next_step)
 
 
 def _tells_most(pod: Pod) -> tuple[bool, bool]:

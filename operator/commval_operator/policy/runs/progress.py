@@ -1,6 +1,6 @@
 """Follows a group from its turn to its result: queue, scheduling, running, and their deadlines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from commval.api.spec import ValidationSpec
@@ -32,7 +32,9 @@ class Progress:
 
 def scheduling_seconds(spec: ValidationSpec) -> int:
     limit = spec.timeouts.scheduling
-    return min(limit, IDLE_SCHEDULING_SECONDS) if spec.target.only_idle else limit
+    return (
+        min(limit, IDLE_SCHEDULING_SECONDS) if spec.target.only_idle or spec.is_passive else limit
+    )
 
 
 def follow(
@@ -106,6 +108,11 @@ def _lost_domain(run: Run, group: Group) -> Finding | None:
 
 
 def _judge(spec: ValidationSpec, group: Group, launcher: Pod, *findings: Finding) -> Progress:
+    return judging(spec, group, Judge(launcher.name, findings))
+
+
+def judging(spec: ValidationSpec, group: Group, judge: Judge) -> Progress:
+    """Tries again for a while if a log cannot be read."""
     retry, patience = group.retry, min(_LOG_PATIENCE_SECONDS, spec.timeouts.stall)
     last_try = (
         retry is not None
@@ -114,8 +121,8 @@ def _judge(spec: ValidationSpec, group: Group, launcher: Pod, *findings: Finding
     )
     if retry and last_try and retry.code is None:
         ours = setup_error(retry.message, "This is a fault in commval; its log has the details.")
-        return Progress(GroupPhase.RUNNING, None, (Abort((*findings, ours)),))
-    return Progress(GroupPhase.RUNNING, None, (Judge(launcher.name, findings, last_try),))
+        return Progress(GroupPhase.RUNNING, None, (Abort((*judge.findings, ours)),))
+    return Progress(GroupPhase.RUNNING, None, (replace(judge, last_try=last_try),))
 
 
 def _abort(spec: ValidationSpec, group: Group, finding: Finding) -> Progress:

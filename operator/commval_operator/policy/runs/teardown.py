@@ -52,6 +52,8 @@ def tear_down(
         seconds=min(_WAIT_SECONDS, max(_LEAST_WAIT_SECONDS, spec.timeouts.scheduling))
     )
     overdue = run.stopping_since is not None and now - run.stopping_since > patience
+    if not overdue and any(not pod.deleting for pod in children.readers):
+        return (DeleteJob(),)
     if domain_stands:
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
     labels = (nodes[n].labels.get(DOMAIN_LABEL, "") for n in run.nodes if nodes and n in nodes)

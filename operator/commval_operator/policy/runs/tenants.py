@@ -16,7 +16,7 @@ from commval_operator.policy.runs.diagnosis import Holdup
 
 def waits_for_jobs(spec: ValidationSpec) -> bool:
     """Whether its workers are made only once all their GPUs are free. Kueue sees to its own."""
-    return spec.backend is Backend.CUDA and not spec.queue_name
+    return spec.backend is Backend.CUDA and not (spec.queue_name or spec.is_passive)
 
 
 def in_the_way(

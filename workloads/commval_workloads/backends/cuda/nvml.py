@@ -73,8 +73,8 @@ def _if_reported(function: Callable[..., Any], *arguments: object) -> Any:
 class GpuMonitor:
     """Never raises: what cannot be read is left out, and `health` says why."""
 
-    def __init__(self, gpu: str | int | None, on_xid: XidListener) -> None:
-        """`gpu` is a UUID, or NVML's own index."""
+    def __init__(self, gpu: str | int | None, on_xid: XidListener | None) -> None:
+        """`gpu` is a UUID, or NVML's own index. Without `on_xid`, no Xid is listened for."""
         self.uuid = gpu if isinstance(gpu, str) else None
         self._on_xid = on_xid
         self._undo = ExitStack()
@@ -116,6 +116,10 @@ class GpuMonitor:
         version: str | None = self._ask(lambda _: pynvml.nvmlSystemGetDriverVersion())
         return version
 
+    def has_mig(self) -> bool:
+        modes = self._ask(pynvml.nvmlDeviceGetMigMode)
+        return bool(modes and modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
+
     def pin_to_nearby_cpus(self) -> None:
         """Within the cpuset. Threads that start later inherit it."""
         words = self._ask(pynvml.nvmlDeviceGetCpuAffinity, _CPU_MASK_WORDS) or ()
@@ -123,7 +127,7 @@ class GpuMonitor:
         if nearby := {cpu for cpu in os.sched_getaffinity(0) if mask >> cpu & 1}:
             os.sched_setaffinity(0, nearby)
 
-    def health(self, rank: int) -> GpuHealth:
+    def health(self, rank: int | None) -> GpuHealth:
         facts: dict[str, Any] = {"error": self._error, "time": datetime.now(UTC)}
         for read in (self._fabric, self._links) if self._device else ():
             try:
@@ -145,7 +149,8 @@ class GpuMonitor:
 
     def log_xid(self, xid: int) -> None:
         """Passes it on at once, since an Xid may end this rank before its next reading."""
-        self._on_xid(xid, self._pci_address)
+        if self._on_xid:
+            self._on_xid(xid, self._pci_address)
         self._xids.append(XidEvent(xid=xid, time=datetime.now(UTC)))
 
     def close(self) -> None:
@@ -161,8 +166,9 @@ class GpuMonitor:
             self.uuid = self._ask(pynvml.nvmlDeviceGetUUID)
         if pci := self._ask(pynvml.nvmlDeviceGetPciInfo):
             self._pci_address, self._device_id = pci.busId, pci.pciDeviceId >> 16
-        with suppress(pynvml.NVMLError):
-            self._watch_xids()
+        if self._on_xid:
+            with suppress(pynvml.NVMLError):
+                self._watch_xids()
 
     def _ask(self, function: Callable[..., Any], *arguments: object, needed: bool = False) -> Any:
         """The call's answer for this GPU, or None. If a `needed` call fails, so does the reading.

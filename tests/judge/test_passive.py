@@ -1,0 +1,117 @@
+"""What one reading beside a running job may hold against the hardware, and what it may not."""
+
+import pytest
+
+from commval.api.spec import ValidationSpec
+from commval.catalogue.plan import build_plan
+from commval.evidence.framing import encode_evidence
+from commval.evidence.model import Evidence
+from commval.evidence.readings import joined_readings, unread
+from commval.judge import judge_group
+from commval.judge.known_good import why_not_known_good
+from tests.operator.readings import counters, healthy, link_down
+
+NODES = ["a", "b", "c", "d"]
+RECOVERING_ROUTES, UNHEALTHY_ROUTE = 0x1A6, 0x19A
+CLEAN, OPEN = ("Passed", []), ("Inconclusive", [("NotTested", [])])
+
+
+def judged(edits=(), on=("b",), outputs=None):
+    logs = {}
+    for node in NODES:
+        readings = healthy(f"GPU-{node}{n}" for n in range(4))
+        for edit in edits if node in on else ():
+            edit(readings)
+        logs[node] = encode_evidence(Evidence(health_after=readings, complete=True))
+    plan = build_plan(ValidationSpec(profile="passive"), group="g", nodes=NODES, ranks_per_node=4)
+    return judge_group(plan, joined_readings(logs | (outputs or {})))
+
+
+def outcome(report):
+    return report.verdict, [(e.kind, list(map(str, e.suspects))) for e in report.findings]
+
+
+def reads(*gpus, **fields):
+    return lambda all: [setattr(all[n], k, v) for n in gpus or range(4) for k, v in fields.items()]
+
+
+def state(**fields):
+    return lambda all: [setattr(all[1].conditions, k, v) for k, v in fields.items()]
+
+
+def bit_errors(readings):
+    readings[1].links[7].effective_ber = 1e-9
+
+
+def fails(kind):
+    return "Failed", [(kind, ["b GPU 1"])]
+
+
+JUST_BOOTED = reads(uptime_seconds=200)
+CASES = {
+    "healthy": ([], CLEAN),
+    "a power cap and software's slowdown": (
+        [state(throttle_reasons=["power-cap", "sw-thermal"])],
+        CLEAN,
+    ),
+    "an idle PCIe link": ([state(pcie_generation=1)], CLEAN),
+    "counters above zero": ([counters(1, 7, recovery_total=9, effective=70)], CLEAN),
+    "healthy just after the boot": ([JUST_BOOTED], CLEAN),
+    "MIG with its links up": ([reads(has_mig=True)], CLEAN),
+    "links in training": ([JUST_BOOTED, link_down(1, 7), bit_errors], OPEN),
+    "no partition yet": ([JUST_BOOTED, reads(health_mask=0x21AA)], OPEN),
+    "one GPU yet to register": ([reads(1, fabric_state=2), link_down(1, 7)], OPEN),
+    "a neighbour reboots": ([reads(health_mask=RECOVERING_ROUTES)], OPEN),
+    "MIG took links down": ([reads(0, has_mig=True), link_down(1, 7)], OPEN),
+    "a GPU is not listed": ([list.pop], OPEN),
+    "no GPU is listed": ([list.clear], OPEN),
+    "no link is listed": ([reads(1, links=[])], OPEN),
+    "NVML hangs on a GPU": ([reads(1, error="NVML: no answer in 30 s", links=[])], OPEN),
+    "a change of clocks": ([state(throttle_reasons=["hw-slowdown"])], OPEN),
+    "a dead link": ([link_down(1, 7)], fails("LinkDown")),
+    "bit errors": ([bit_errors], fails("LinkErrors")),
+    "an unhealthy route": ([reads(1, health_mask=UNHEALTHY_ROUTE)], fails("FabricUnhealthy")),
+    "a pending reset": ([state(recovery_action="reset")], fails("GpuFault")),
+    "bad memory just after the boot": ([JUST_BOOTED, state(remap_failed=True)], fails("GpuFault")),
+    "the power brake": ([state(throttle_reasons=["power-brake"])], fails("GpuFault")),
+    "a lost GPU": ([reads(1, error="NVML: GPU is lost", links=[])], fails("LinkDown")),
+}
+
+
+@pytest.mark.parametrize(("edits", "expected"), CASES.values(), ids=CASES)
+def test_one_nodes_reading(edits, expected):
+    assert outcome(judged(edits)) == expected
+
+
+def test_a_whole_rack_that_routes_round_a_neighbour_is_not_blamed():
+    assert outcome(judged([reads(health_mask=RECOVERING_ROUTES)], on=NODES)) == OPEN
+
+
+def test_cards_without_nvlink_are_clean():
+    def card(readings):
+        for each in readings:
+            each.gpu.name, each.links, each.fabric_state = "NVIDIA L40S", [], None
+
+    plan = build_plan(ValidationSpec(profile="passive"), group="a", nodes=["a"], ranks_per_node=1)
+    card(readings := healthy(["GPU-0"], "a"))
+    report = judge_group(plan, Evidence(health_after=readings, complete=True))
+    assert (outcome(report), report.notes) == (
+        CLEAN,
+        ["These GPUs report no NVLink, so no link was checked."],
+    )
+
+
+def test_nodes_without_a_reading_share_their_cause_and_hide_no_other():
+    outputs = {
+        "a": b"No module named reader",
+        "c": unread("It hung"),
+        "d": unread("It hung"),
+    }
+    report = judged([link_down(1, 7)], outputs=outputs)
+    assert outcome(report) == ("Failed", [("LinkDown", ["b GPU 1"]), *[("SetupError", [])] * 2])
+    assert {each.log_excerpt for each in report.findings} == {None, "No module named reader"}
+    assert any("It hung. Seen on c and d." in each.message for each in report.findings)
+
+
+def test_a_clean_reading_is_no_baseline():
+    assert "passive" in why_not_known_good(judged())
