@@ -29,6 +29,7 @@ COMMANDS = {
     "lint": "Check validation files without a cluster.",
     "plan": "Show what a file would do on the cluster.",
     "doctor": "Check the cluster's prerequisites.",
+    "diagnose": "Say why a job hung, from its files or pods.",
     "analyze": "Judge other tools' output, a log, or a bundle.",
     "baseline": "Make baselines from known-good runs.",
 }

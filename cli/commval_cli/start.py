@@ -1,18 +1,17 @@
 """`commval start`."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
 
-from commval.api.spec import GroupBy, ValidationSpec
+from commval.api.spec import ValidationSpec
 from commval.errors import InputError
 from commval.hosts import expand_all
 from commval.loading.loader import parse_spec
 from commval.loading.problems import did_you_mean
 from commval_cli import options
-from commval_cli.cluster.drafts import PEERS, given, manifest_of, submit
+from commval_cli.cluster.drafts import for_nodes, given, manifest_of, submit
 from commval_cli.cluster.installation import (
     Operator,
     connection,
@@ -32,8 +31,7 @@ from commval_operator.kube.parsing import parse_schedule
 from commval_operator.model.names import CLIQUE_LABEL
 from commval_operator.model.snapshot import Node
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
-from commval_operator.policy.placement.subset import fit_to_subset
-from commval_operator.policy.racks import Racks, is_tray
+from commval_operator.policy.racks import Racks
 
 _CHOICE = ("nodeSelector", "nodeNames", "groups", "withPeers")
 
@@ -127,7 +125,7 @@ def start(
                     client, pods or "", pods_namespace, gpu_nodes
                 )
                 require_known("node", named, health.nodes)
-                spec = _for_nodes(spec, [health.nodes[each] for each in named], health, peers)
+                spec = for_nodes(spec, [health.nodes[each] for each in named], health, peers)
         prefix = f"{schedule}-manual" if schedule else "manual"
         manifest = manifest_of(spec, operator.namespace, prefix, metadata | _set(name=name))
         validation = submit(client, manifest, dry_run=dry_run)
@@ -191,17 +189,3 @@ def _for_racks(
         require_known("rack", wanted, known, "" if target.rack_label else hint)
     own, groups = given(spec), [{"name": name} for name in dict.fromkeys(wanted)]
     return parse_spec(own | {"target": own.get("target", {}) | {"groups": groups}})
-
-
-def _for_nodes(
-    spec: ValidationSpec, named: list[Node], health: FleetHealth, peers: int | None
-) -> ValidationSpec:
-    group_by = spec.target.group_by
-    if group_by is GroupBy.CLIQUE and not any(node.clique or is_tray(node) for node in named):
-        group_by = GroupBy.NODE
-    if peers is None and group_by is GroupBy.CLIQUE and not spec.is_passive:
-        chosen = Counter(node.clique for node in named if node.clique)
-        mates = [len(health.cliques[clique]) - count for clique, count in chosen.items()]
-        peers = min(PEERS, *mates) if 1 in chosen.values() else 0
-    # Checked again, as --peers may not go with the rest.
-    return parse_spec(given(fit_to_subset(spec, named, peers or 0, group_by, health)))

@@ -9,13 +9,14 @@ from commval import limits
 from commval.errors import InputError
 from commval.importers.groups import Contents
 from commval.importers.input.source import check_size
+from commval.importers.jobs.hangs import add_hang
 from commval.importers.outputs import Expectations, tool_output
 from commval.importers.placement import Placement
 from commval.importers.reader import read_contents
 from commval.judge import FileOutput, judge_files
 from commval.report.model import GroupReport
 
-__all__ = ["Expectations", "analyze_files"]
+__all__ = ["Expectations", "analyze_files", "file_output"]
 
 
 def analyze_files(paths: Iterable[Path], expected: Expectations) -> list[GroupReport]:
@@ -36,11 +37,16 @@ def _imported(path: Path, expected: Expectations) -> FileOutput:
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    add_hang(contents)
     if not (contents.runs or contents.failures or contents.log or contents.has_status):
         raise InputError(
             f"{name}: holds no nccl-tests, nvbandwidth or nvloom output, NCCL log, status dump or "
-            "known failure message"
+            "known failure message; flight-recorder dumps are for `commval diagnose`"
         )
+    return file_output(name, contents, expected)
+
+
+def file_output(name: str, contents: Contents, expected: Expectations) -> FileOutput:
     placed = Placement(contents)
     status, *tables = (tool_output(name, each, expected) for each in (placed.rest, *placed.tables))
     return FileOutput(tables, status, placed.homes)

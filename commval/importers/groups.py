@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from commval.evidence.job import Job
 from commval.evidence.model import Fault, FaultKind, LoggedXid
 from commval.evidence.nccl_log import NcclLog
 from commval.importers.input.host_labels import is_placeholder
@@ -60,6 +61,7 @@ class Contents(Group):
 
     gpu_lists: list[tuple[str, GpuLists]] = field(default_factory=list)
     """Each with the label of its host."""
+    job: Job = field(default_factory=Job)
     has_status: bool = False
     """Whether it holds a status dump or a log that we know, even one that shows nothing."""
     has_report: bool = False
@@ -70,7 +72,8 @@ class Contents(Group):
     def hosts(self) -> set[str]:
         """Every host that it names."""
         in_tables = (device.host for run in self.runs for device in run.devices)
-        return {*in_tables, *self.nodes, *self.logged_hosts}
+        of_ranks = filter(None, (place.host for place in self.job.places.values()))
+        return {*in_tables, *self.nodes, *self.logged_hosts, *of_ranks}
 
 
 def is_nameless(host: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from commval.errors import InputError
 from commval.evidence.nccl_log import NcclLog
 from commval.importers.input.host_labels import Source
+from commval.importers.jobs.pytorch_log import JobLog
 from commval.importers.logs.failures import Failures
 from commval.importers.model.runs import Runs
 from commval.importers.status.gpu_lists import GpuLists
@@ -62,6 +63,7 @@ class Found:
     def __init__(self) -> None:
         self.runs = Runs()
         self.failures = Failures()
+        self.job_log = JobLog()
         self.machines = Machines()
         self.gpu_lists: dict[Source, GpuLists] = defaultdict(GpuLists)
         self.log: NcclLog | None = None

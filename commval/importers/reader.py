@@ -9,6 +9,7 @@ from commval.importers.groups import Contents
 from commval.importers.input.host_labels import HostLabels, Source, SourceKind
 from commval.importers.input.json_stream import JsonStream
 from commval.importers.input.source import Batch, read_batches
+from commval.importers.jobs.ras import RasJson, RasText
 from commval.importers.logs.failures import keywords_in
 from commval.importers.nccl_tests.json_output import NcclTestsJson
 from commval.importers.nccl_tests.text import NcclTestsText
@@ -39,11 +40,13 @@ PARSERS: tuple[type[Parser], ...] = (
     SmiQuery,
     SmiTopo,
     Mig,
+    RasText,
     NcclTestsText,
     NvloomText,
     NvbandwidthText,
     NcclTestsJson,
     NvbandwidthJson,
+    RasJson,
 )
 """Every importer, in the order in which they are offered a line and are finished."""
 
@@ -60,13 +63,36 @@ _ENVIRONMENT = re.compile(
 
 
 def read_contents(stream: BinaryIO) -> Contents:
-    reader, labels = _Reader(), HostLabels(_OPENING.pattern, _PROGRAMS)
-    for batch in read_batches(stream, labels):
-        reader.feed(batch)
-    contents = reader.finish()
-    examined = [*(e.host for e in contents.machines), *(e.node or "" for e in contents.xids)]
-    contents.pods = labels.pods(contents.hosts(), examined)
-    return contents
+    files = Files()
+    files.read(stream, Source())
+    return files.finish()
+
+
+class Files:
+    """Reads files that belong together."""
+
+    def __init__(self) -> None:
+        self._reader, self._labels = _Reader(), HostLabels(_OPENING.pattern, _PROGRAMS)
+
+    def read(self, stream: BinaryIO, writer: Source) -> bool:
+        """`writer` is the source of the lines that name no host. True if any was understood."""
+        before = self._reader.understood
+        try:
+            for batch in read_batches(stream, self._labels):
+                if writer.host:
+                    known = {e: e if e.host else writer for e in set(batch.sources)}
+                    batch.sources[:] = [known[each] for each in batch.sources]
+                self._reader.feed(batch)
+        finally:
+            self._reader.close_documents()
+            self._labels.end_file()
+        return self._reader.understood > before
+
+    def finish(self) -> Contents:
+        contents = self._reader.finish()
+        examined = [*(e.host for e in contents.machines), *(e.node or "" for e in contents.xids)]
+        contents.pods = self._labels.pods(contents.hosts(), examined)
+        return contents
 
 
 def read_printed(texts: Iterable[tuple[str, str]], names: Mapping[str, str]) -> Contents:
@@ -97,13 +123,23 @@ class _Reader:
         self._lines: list[str] = []
         self._keywords: list[str] | None = None
         """Those in the batch's lines. Nobody looks for them inside a JSON document."""
+        self._rank: int | None = None
+        self._taken = 0
+
+    @property
+    def understood(self) -> int:
+        """Rises with each line or document that means something."""
+        return self._taken + self._found.job_log.lines
 
     def feed(self, batch: Batch) -> None:
         self._lines, self._keywords = batch.lines, None
         self._offered.clear()
-        for line, source in zip(batch.lines, batch.sources, strict=True):
+        of_a_job = not batch.continued and self._found.job_log.may_be_in(batch.lines)
+        for line, source, rank in zip(batch.lines, batch.sources, batch.ranks, strict=True):
             if not batch.continued:
-                self._source = source
+                self._source, self._rank = source, rank
+            if of_a_job or rank is not None:
+                self._found.job_log.feed(line, source, rank)
             if self._json and self._continue_json(line, continued=batch.continued):
                 continue
             if batch.continued:
@@ -113,10 +149,15 @@ class _Reader:
             else:
                 self._feed_text(line, whole_line=line[0] != '"')
 
+    def close_documents(self) -> None:
+        for source in list(self._json):
+            self._close_json(source)
+
     def finish(self, *, exit_status_known: bool = False) -> Contents:
         found = self._found
-        for json in self._json.values():
-            json.close()
+        self.close_documents()
+        job = found.job_log.finish()
+        found.failures.place_ranks(job.places)
         parsers = dict.fromkeys([*found.parsers.values(), *self._latest.values()])
         for parser in sorted(parsers, key=lambda each: PARSERS.index(type(each))):
             parser.finish()
@@ -135,6 +176,7 @@ class _Reader:
             log=found.log,
             xids=found.failures.xids,
             machines=machines,
+            job=job,
             gpu_lists=[(source.host, each) for source, each in found.gpu_lists.items()],
             notes=found.failures.notes,
             has_status=found.has_report or found.failures.recognised,
@@ -158,7 +200,8 @@ class _Reader:
         if self._keywords:
             # A quoted log has its line ends escaped, and each of its lines stands by itself.
             for each in (_ENVIRONMENT.sub("", line) if secret else line).split("\\n"):
-                self._found.failures.feed(each, self._source, self._keywords)
+                failures = self._found.failures
+                self._taken += failures.feed(each, self._source, self._keywords, self._rank)
 
     def _is_status(self, line: str) -> bool:
         """Offers the line to the parsers. True if a status tool's took it, and not a job's."""
@@ -167,6 +210,7 @@ class _Reader:
         of_nccl = "NCCL " in line
         for parser in self._parsers():
             if (parser.whole_job or not of_nccl) and parser.feed(line):
+                self._taken += 1
                 return not parser.whole_job
         return False
 
@@ -203,10 +247,10 @@ class _Reader:
 
     def _begin_json(self, line: str) -> None:
         if len(self._json) == _MOST_OPEN_DOCUMENTS:
-            self._json.pop(next(iter(self._json))).close()
+            self._close_json(next(iter(self._json)))
         json = self._json[self._source] = JsonStream(PARSERS, self._found, self._source)
         if not json.feed(line):
-            self._json.pop(self._source).close()
+            self._close_json(self._source)
         # A structured log's line may quote a failure.
         if not json.recognised and not json.in_document:
             self._feed_text(line, whole_line=False)
@@ -216,5 +260,10 @@ class _Reader:
         if json := self._json.get(self._source):
             if (continued or json.in_document) and json.feed(piece if continued else f"\n{piece}"):
                 return True
-            self._json.pop(self._source).close()
+            self._close_json(self._source)
         return False
+
+    def _close_json(self, source: Source) -> None:
+        json = self._json.pop(source)
+        json.close()
+        self._taken += json.recognised

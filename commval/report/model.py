@@ -24,6 +24,7 @@ from commval.api.model import (
 )
 from commval.catalogue import WORKLOADS
 from commval.evidence.model import GpuFigure, GpuHealth, IsolationTrial, PairMatrix, RankInfo
+from commval.report.diagnosis import Diagnosis
 
 Remedy = Literal["reset", "facilities", "bound"]
 
@@ -247,6 +248,8 @@ class Report(Model):
     """The nodes that this validation failed, and that no taint or cordon keeps jobs off."""
     notes: list[str] = []
     """What a reader should know about the whole, such as the coverage of an onlyIdle run."""
+    diagnosis: Diagnosis | None = None
+    """Only from `commval diagnose`."""
 
     def to_json(self) -> str:
         return self.model_dump_json(exclude_none=True, indent=2)

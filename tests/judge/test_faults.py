@@ -3,7 +3,7 @@
 import pytest
 
 from commval.evidence.model import Fault, IsolationTrial, Mismatch, XidEvent
-from commval.judge import match_signature, signature_keywords
+from commval.judge import match_message, match_signature, signature_keywords
 from commval.judge.advice.signatures import signatures
 from commval.report.model import Finding
 from lab.simulated_rack import Corrupts, SlowGpu
@@ -243,12 +243,20 @@ MESSAGES = {
     "contained-error": "cuStreamSynchronize failed with CUDA_ERROR_CONTAINED (226)",
     "peer-went-away": "Connection closed by remote peer n1<40000>",
     "collective-timeout": "[Rank 3] Watchdog caught collective operation timeout: WorkNCCL",
+    "test-timeout": "tray-1: Test timeout (30s) common.cu:391",
+    "ipc-across-hosts": "Failed: CUDA error /DeepEP/csrc/deep_ep.cpp:112 'invalid resource handle'",
+    "nvshmem-no-transport": "init.cu:998: non-zero status: 3 building transport map failed",
+    "deepep-timeout": "DeepEP timeout check failed: rank = 1, thread = 0, value = 0)",
+    "illegal-access": "RuntimeError: CUDA error: an illegal memory access was encountered",
 }
 
 
 @pytest.mark.parametrize("name", [name for name, row in signatures().items() if row.keywords])
 def test_each_signature_is_recognised(name):
-    assert match_signature(f"[1,3]<stderr>: {MESSAGES[name]}").name == name
+    line = f"[1,3]<stderr>: {MESSAGES[name]}"
+    assert match_message(line, of_a_job=True).name == name
+    # In commval's own ranks, a job's bug would be ours.
+    assert match_signature(line) == (None if signatures()[name].in_job else signatures()[name])
     assert any(word in MESSAGES[name].lower() for word in signature_keywords())
 
 

@@ -144,5 +144,5 @@ class MemoryClient(Client):
             self.before_write(method, path)
         return self.api.request(method, path, json.loads(json.dumps(body)), content_type)
 
-    def pod_log(self, namespace, pod, *_):
-        return self.api.logs[pod]
+    def pod_log(self, namespace, pod, *_, previous=False):
+        return self.api.logs[f"{pod} before" if previous else pod]

@@ -6,7 +6,7 @@ from commval.errors import InputError
 from commval.hosts import natural
 from commval.loading.problems import did_you_mean
 from commval.words import some
-from commval_operator.kube.client import ApiError, Client
+from commval_operator.kube.client import ApiError, Client, Json
 from commval_operator.kube.kinds import PODS
 from commval_operator.policy.health.fleet import NO_RACK, FleetHealth
 
@@ -51,17 +51,12 @@ def grouped(nodes: Iterable[str], said_of: Callable[[str], str]) -> dict[str, li
     return alike
 
 
-def nodes_of_pods(
-    client: Client, selector: str, namespace: str | None, gpu_nodes: Collection[str]
-) -> list[str]:
-    """Pods that have ended count too, as a troubled job's often have."""
+def matching_pods(client: Client, selector: str, namespace: str | None) -> list[Json]:
+    """One job's. Pods that have ended count too, as a troubled job's often have."""
     if not selector.strip():
         raise InputError("--pods needs a label selector, such as job-name=train")
     try:
-        pods = [
-            (pod["metadata"]["namespace"], pod["spec"].get("nodeName"))
-            for pod in client.items(PODS, namespace, labels=selector)
-        ]
+        pods = list(client.items(PODS, namespace, labels=selector))
     except ApiError as error:
         if error.code == 403 and namespace is None:
             raise InputError(f"{error}; name the job's namespace with --pods-namespace") from None
@@ -70,10 +65,17 @@ def nodes_of_pods(
         raise
     if not pods:
         raise InputError(f"no pod in {namespace or 'any namespace'} matches {selector}")
-    if len(namespaces := sorted({each for each, _ in pods})) > 1:
+    if len(namespaces := sorted({pod["metadata"]["namespace"] for pod in pods})) > 1:
         raise InputError(
             f"{selector} matches pods in {some(namespaces)}; choose one with --pods-namespace"
         )
-    if not (found := sorted({node for _, node in pods if node in gpu_nodes}, key=natural)):
+    return pods
+
+
+def nodes_of_pods(
+    client: Client, selector: str, namespace: str | None, gpu_nodes: Collection[str]
+) -> list[str]:
+    nodes = {pod["spec"].get("nodeName") for pod in matching_pods(client, selector, namespace)}
+    if not (found := sorted(nodes.intersection(gpu_nodes), key=natural)):
         raise InputError(f"none of the pods that match {selector} is on a GPU node")
     return found

@@ -67,6 +67,7 @@ _PREFIXES = (
 )
 _PREFIX = re.compile(rf"(?:[ \t]{{0,64}}+(?:{'|'.join(_PREFIXES)})){{1,8}}")
 
+_TORCH_RANK = re.compile(r"\[rank(\d{1,6})\]:")
 _LABEL = re.compile(rf"({_NAME}):(?:[ \t]|$)")
 # Much else ends in a colon. A word without a digit, or with an underscore as in mlx5_0, is a host
 # only before a line that we know.
@@ -142,6 +143,9 @@ class HostLabels:
         self._in_bug_report = False
         self._heading: str | None = None
         """Between dshbak's two rules: what stood there so far."""
+
+    def end_file(self) -> None:
+        self._section, self._in_bug_report, self._heading = "", False, None
 
     def split(self, raw: str) -> tuple[str, Source]:
         line, source = self._undecorated(raw, _UNKNOWN)
@@ -287,6 +291,17 @@ def quoted_source(text: str, source: Source) -> Source:
     """The source of a line that another line quotes, where its syslog prefix may stand anywhere."""
     found = None if source.label or "kernel: " not in text else _QUOTED_SYSLOG.search(text)
     return Source(found["syslog"], SourceKind.HOST) if found else source
+
+
+def prefixed_rank(line: str) -> int | None:
+    """The global rank that PyTorch puts before a line."""
+    found = _TORCH_RANK.search(line, 0, 1000)
+    return int(found[1]) if found and int(found[1]) < limits.JOB_RANKS else None
+
+
+def source_of_file(name: str) -> Source:
+    """Keeps one file's lines apart from another's, where they name no host."""
+    return Source(f"{_OF_FILE}{name}", SourceKind.FILE)
 
 
 def is_placeholder(host: str) -> bool:

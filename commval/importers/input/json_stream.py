@@ -21,6 +21,8 @@ _MOST_KEPT = 40 * MIB
 _SIZE_OF_A_VALUE = 100
 # How printf and Python spell what JSON cannot.
 _NOT_A_NUMBER = re.compile(r'": ?(?:-?inf|-?Infinity|NaN)(?=[,}]|$)')
+# NCCL 2.28's RAS leaves out the comma after this, for a rank that does not answer.
+_NO_COMMA = re.compile(r'\n"nvml_dev": \d+\s*')
 # Where Ansible and its like keep what a command printed.
 _OUTPUT = ("stdout", "stderr", "stdout_lines/*", "stderr_lines/*")
 
@@ -40,7 +42,7 @@ class JsonStream:
         """Each open object or list: its path, itself, and how much was kept before it."""
         self._key = self._top_key = ""
         self._kept = self._unparsed = 0
-        self.recognised = False
+        self.recognised = self._owes_comma = False
 
     @property
     def in_document(self) -> bool:
@@ -49,6 +51,9 @@ class JsonStream:
     def feed(self, text: str) -> bool:
         """False once the text stops being JSON. The parser's message may quote a secret."""
         text = _NOT_A_NUMBER.sub('":null', text)
+        if self._owes_comma and text.startswith('\n"'):
+            text = f",{text}"
+        self._owes_comma = _NO_COMMA.fullmatch(text) is not None
         valid = True
         try:
             self._parser.send(text.encode() or b" ")

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from commval import limits
 from commval.errors import InputError
-from commval.importers.input.host_labels import HostLabels, Source
+from commval.importers.input.host_labels import HostLabels, Source, prefixed_rank
 from commval.units import KIB, format_size
 
 LONGEST_PIECE = 256 * KIB
@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     lines: list[str]
     """None is blank. An over-long line is cut short, and the rest follows in further batches."""
     sources: list[Source]
+    ranks: list[int | None]
+    """Those that PyTorch put before the lines."""
     continued: bool = False
     """Whether it holds only the next piece of such a line."""
 
@@ -44,24 +46,30 @@ def read_batches(stream: BinaryIO, labels: HostLabels) -> Iterator[Batch]:
 
 
 def _next_piece(piece: str) -> Batch:
-    return Batch([piece], [Source()], continued=True)
+    return Batch([piece], [Source()], [None], continued=True)
 
 
 def _batch(lines: list[str], labels: HostLabels) -> Batch:
-    batch = Batch([], [])
-    for line, source in map(labels.split, filter(str.strip, lines)):
+    batch = Batch([], [], [])
+    for raw in filter(str.strip, lines):
+        line, source = labels.split(raw)
         if line:
             batch.lines.append(line)
             batch.sources.append(source)
+            batch.ranks.append(prefixed_rank(raw) if "[rank" in raw else None)
     return batch
 
 
-def _decode(stream: BinaryIO) -> Iterator[str]:
+def unpacked(stream: BinaryIO) -> "io.BufferedReader[Any]":
     data: io.BufferedReader[Any] = io.BufferedReader(cast(io.RawIOBase, stream))
+    is_packed = data.peek(2).startswith(_GZIP_MAGIC)
+    return io.BufferedReader(gzip.GzipFile(fileobj=data)) if is_packed else data
+
+
+def _decode(stream: BinaryIO) -> Iterator[str]:
     size = 0
     try:
-        if data.peek(2).startswith(_GZIP_MAGIC):
-            data = io.BufferedReader(gzip.GzipFile(fileobj=data))
+        data = unpacked(stream)
         # Given three bytes, the library goes by the byte-order mark alone.
         decoder = codecs.getincrementaldecoder(json.detect_encoding(data.peek(3)[:3]))("replace")
         while block := data.read(_BLOCK):

@@ -1,11 +1,19 @@
 """Picks out the lines that say what went wrong. The judge says what they mean."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
+from commval.evidence.job import Place
 from commval.evidence.model import Fault, FaultKind, LoggedXid
-from commval.importers.input.host_labels import Source, SourceKind, quoted_source, unfolded
+from commval.importers.input.host_labels import (
+    Source,
+    SourceKind,
+    is_placeholder,
+    quoted_source,
+    unfolded,
+)
 from commval.importers.logs.routine import ROUTINES, match_routine
 from commval.judge import match_message, signature_keywords, xid_rule, xids_in
 from commval.judge.advice.mentions import reported
@@ -81,6 +89,8 @@ class Failures:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Fault] = {}
         """By cause and, where each host that reports it is at fault by itself, by host."""
+        self._reporters: dict[str, set[int]] = defaultdict(set)
+        """By cause, the ranks that reported it in a line that names no host."""
         self._symptoms: dict[str, str] = {}
         self._xids: dict[object, dict[object, LoggedXid]] = {}
         """Apart by what they mean, so that no flood of harmless ones hides a fault."""
@@ -95,15 +105,21 @@ class Failures:
     def feed_all(self, text: str, source: Source) -> bool:
         return sum(self.feed(line, source) for line in text.splitlines()) > 0
 
-    def feed(self, line: str, source: Source, keywords: Sequence[str] = _KEYWORDS) -> bool:
+    def feed(
+        self,
+        line: str,
+        source: Source,
+        keywords: Sequence[str] = _KEYWORDS,
+        rank: int | None = None,
+    ) -> bool:
         """Reads a line that a tool printed. True if it has a known meaning."""
         if len(line) <= _LONGEST_EXCERPT:
-            return self._read(line, source, keywords)
+            return self._read(line, source, keywords, rank, is_cut=False)
         parts = _around(keywords, line)
-        return sum(self._read(each, source, keywords, is_cut=True) for each in parts) > 0
+        return sum(self._read(each, source, keywords, rank, is_cut=True) for each in parts) > 0
 
     def _read(
-        self, line: str, source: Source, keywords: Sequence[str], *, is_cut: bool = False
+        self, line: str, source: Source, keywords: Sequence[str], rank: int | None, *, is_cut: bool
     ) -> bool:
         folded, line = line.lower(), line.strip()
         hits = tuple(keyword for keyword in keywords if keyword in folded)
@@ -112,8 +128,10 @@ class Failures:
         host = self._host(line, source, of_xid=_XID in hits)
         if _XID in hits and (xid := next(xids_in(line), None)):
             self.add_xid(xid, host)
-        elif signature := match_message(line, hits):
+        elif signature := match_message(line, hits, of_a_job=True):
             self.add(signature.name, line, host)
+            if rank is not None and (not host or is_placeholder(host)):
+                self._reporters[signature.name].add(rank)
         elif routine := match_routine(line):
             self._clear(routine.clears, host)
             if routine.note:
@@ -203,6 +221,22 @@ class Failures:
                 fault.gpus, fault.log_excerpt = fault.gpus + named, excerpt
             if host and len(fault.nodes) < _MOST_HOSTS and host not in fault.nodes:
                 fault.nodes.append(host)
+
+    def place_ranks(self, places: Mapping[int, Place]) -> None:
+        """Puts what ranks said about their own GPUs down to their hosts, if all those are known."""
+        for cause, ranks in self._reporters.items():
+            hosts = {places[rank].host or "" for rank in ranks if rank in places}
+            row = signatures()[cause]
+            # One node's log may hold only the echo of another's fault.
+            if not row.points_at_reporter or row.echo or "" in hosts:
+                continue
+            for key in [each for each in self._known if each[0] == cause]:
+                fault = self._known[key]
+                fault.nodes = [node for node in fault.nodes if not is_placeholder(node)]
+                if not fault.nodes:
+                    del self._known[key]
+                    for host in sorted(hosts):
+                        self.add(cause, fault.message, host)
 
     def _clear(self, causes: list[str], host: str) -> None:
         for key in self._known.keys() & product(causes, (host, "")):

@@ -41,7 +41,9 @@ class NcclTestsJson(Parser):
         sweep.program = next(filter(None, map(collectives.program_name, arguments)), None)
         sweep.own_kernels = collectives.uses_own_kernels(" ".join(arguments))
         _read_config(sweep, config)
-        if not (sweep.rows or sweep.program or sweep.devices or "nccl_version" in document):
+        # A RAS report has the version too.
+        has_version = "nccl_version" in document and "communicators" not in document
+        if not (sweep.rows or sweep.program or sweep.devices or has_version):
             return False
         if version := _number(document, "nccl_version"):
             sweep.versions["nccl"] = nccl_version(version)

@@ -39,6 +39,8 @@ class Signature(Model):
     """Whether it only says that a check gave no answer, and so hides no other failure."""
     keeps_links_down: bool = False
     """Whether a healthy HGX node that reports it may have no link up."""
+    in_job: bool = False
+    """Whether it is a fault of a user's program. In commval's own ranks it means no such thing."""
 
     def gpus_in(self, text: str) -> list[list[int]]:
         """For each of its messages in `text` that names GPUs, their numbers."""
@@ -76,7 +78,9 @@ def match_signature(text: str) -> Signature | None:
     )
 
 
-def match_message(text: str, keywords: tuple[str, ...] | None = None) -> Signature | None:
+def match_message(
+    text: str, keywords: tuple[str, ...] | None = None, *, of_a_job: bool = False
+) -> Signature | None:
     """The first signature of the table that `text` reports. Xids have a check of their own.
 
     `keywords` are those in the text, if the caller has already looked.
@@ -84,7 +88,8 @@ def match_message(text: str, keywords: tuple[str, ...] | None = None) -> Signatu
     if keywords is None:
         lowered = text.lower()
         keywords = tuple(word for word in signature_keywords() if word in lowered)
-    return next((row for row in _with_any(keywords) if any(reported(row.pattern, text))), None)
+    rows = (row for row in _with_any(keywords) if of_a_job or not row.in_job)
+    return next((row for row in rows if any(reported(row.pattern, text))), None)
 
 
 def may_report_a_fault(text: str, keywords: tuple[str, ...]) -> bool:

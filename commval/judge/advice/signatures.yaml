@@ -202,6 +202,22 @@
   message: A memory handle could not be imported, as happens between different NVLink domains.
   nextStep: Test only nodes of one clique together, or use groupBy all. Check that nvidia-imex lists every node.
 
+- name: ipc-across-hosts
+  keywords: [deep_ep.]
+  pattern: 'CUDA error \S{0,200}deep_ep\.c\w{1,2}:\d{1,6} ''invalid resource handle'
+  kind: SetupError
+  message: DeepEP could not open a peer's CUDA IPC handle, which works only within one host.
+  nextStep: Across trays, make its Buffer with use_fabric=True and allow_mnnvl=True, and give the pods one ComputeDomain or IMEX channel. Within a host, the ranks must see each other's GPUs.
+
+# That it skips a transport is only a warning, which a job on NVLink alone prints too.
+- name: nvshmem-no-transport
+  keywords: [is not accessible, building transport map]
+  pattern: '\[GPU \d{1,6}\] Peer GPU \d{1,6} is not accessible|non-zero status: \d{1,3} building transport map failed'
+  kind: SetupError
+  aftermath: true
+  message: NVSHMEM found no transport between two GPUs.
+  nextStep: Read its lines above for the transports that it skipped. Over a network, load nvidia-peermem or use a driver with DMA-BUF, for GPUDirect RDMA. Across trays, give the pods one ComputeDomain or IMEX channel.
+
 - name: multicast-stalled
   keywords: [failed to bind, cumulticastbind, nvls.cc]
   pattern: '(?:Failed to bind NVLink SHARP|cuMulticastBind|nvls\.cc:\d).{0,200}(?:(?:error|failure) 802|SYSTEM_NOT_READY)'
@@ -434,6 +450,14 @@
   message: An InfiniBand or RoCE port went down while the job ran.
   nextStep: Find the port with ibstat on the host that logged this, and read its errors with mlxlink. Check its cable, transceivers and switch port. If many hosts logged it at once, check their switch. NVLink is not involved.
 
+- name: illegal-access
+  keywords: [illegal memory access, device-side assert, misaligned address, illegal instruction]
+  pattern: '(?i:CUDA error|Triton Error \[CUDA\]): (?:an illegal (?:memory access|instruction) was encountered|device-side assert triggered|misaligned address)'
+  kind: Crash
+  inJob: true
+  message: One of the job's kernels used a wrong address or failed an assertion, which is nearly always a bug in its code or in a library.
+  nextStep: Run it with CUDA_LAUNCH_BLOCKING=1 to find the kernel, then under compute-sanitizer. Test the hardware only if the node's kernel log has an Xid other than 13, 31 or 43, or if it always happens on one GPU.
+
 # Status 4 is a local protection error, and 11 is how the sender learns of one at the receiver.
 - name: gpudirect-blocked
   keywords: [got completion]
@@ -518,12 +542,80 @@
   message: A rank lost its connection to another, which had probably ended.
   nextStep: Find the rank that ended first in the job's log, and run again.
 
-- name: collective-timeout
-  keywords: [watchdog caught, test timeout]
-  pattern: 'Watchdog caught collective operation timeout|Test timeout \('
+- name: deepep-timeout
+  keywords: ['deepep ']
+  pattern: 'DeepEP (?:timeout (?:check failed|for )|\w{1,16} [\w ]{0,32}timeout|error: (?:CPU recv )?timeout)'
+  kind: Crash
+  message: DeepEP waited for a peer that did not arrive. The ranks that say so are those that waited.
+  nextStep: Find the rank that does not say so, and what it was doing, such as compiling a kernel or crashing. If every rank says so, check the RDMA network and NVSHMEM's settings.
+
+- name: test-timeout
+  keywords: [test timeout]
+  pattern: 'Test timeout \('
   kind: Crash
   message: A collective timed out. The ranks that say so are those that waited.
   nextStep: Run commval on the same nodes, which names the rank that falls behind.
+
+- name: collective-timeout
+  keywords: [watchdog caught]
+  pattern: 'Watchdog caught collective operation timeout'
+  kind: Crash
+  message: The files do not show which rank the job waited for. The ranks that time out are those that waited.
+  nextStep: Give commval diagnose every rank's log and flight-recorder dump. PyTorch writes dumps on a timeout with TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, to TORCH_FR_DUMP_TEMP_FILE and the rank. The job's own code is a likelier cause than the hardware.
+
+# The rows down to no-hang are the reasons of commval/judge/hangs/.
+- name: rank-raised
+  kind: Crash
+  inJob: true
+  message: The job ended on an exception of its own.
+  nextStep: Read that rank's traceback, and mend the job's code or its input. The other ranks' errors follow from it.
+
+- name: collective-mismatch
+  kind: Crash
+  inJob: true
+  message: Ranks of one group made different calls, which is a bug in the job.
+  nextStep: Find the branch in the job's code that only this rank took, or why its tensor differs. Every rank of a group must call the same collective in the same order. TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first difference.
+
+- name: deadlock
+  kind: Crash
+  inJob: true
+  message: Ranks wait for each other in different calls, which is a bug in the job.
+  nextStep: Find where the job's code lets this rank skip a call or make another. Every rank of a group must call the same collective in the same order, and every send needs its receive.
+
+- name: rank-killed
+  kind: Crash
+  message: A rank was killed, which usually means that its pod or host ran out of memory.
+  nextStep: Look for OOMKilled in kubectl describe pod, or for oom-kill in the node's kernel log, and give the job more memory. If neither is there, find who else killed it.
+
+- name: rank-died
+  kind: Crash
+  message: A rank died, for a reason that does not tell the job from the hardware.
+  nextStep: Read the end of that rank's log, and give commval diagnose its node's kernel log too. If it is the same node each time, test the node.
+
+- name: gpu-stopped
+  kind: Crash
+  message: A GPU stopped working through its queue. A kernel of the job that faults or never ends does that, and so does a failed GPU.
+  nextStep: Look for a CUDA error in that rank's log, and give commval diagnose its node's kernel log too. If neither has an error, run the job with CUDA_LAUNCH_BLOCKING=1 to find the kernel in its code, and test the node.
+
+- name: rank-silent
+  kind: Crash
+  message: The job waited for a rank that says nothing. It was busy in the job's own code, frozen or dead.
+  nextStep: Read the end of that rank's log. If it still runs, take its stack with py-spy dump, and look for work that only it does, such as data loading or a checkpoint. If it is gone, give commval diagnose its node's kernel log too.
+
+- name: rank-late
+  kind: Crash
+  message: The job waited for a rank that was in no collective. That is usually the job's own code, such as data loading, a checkpoint or compiling.
+  nextStep: Take that rank's stack with py-spy dump, or read the job's code after its last call. If the same node is late in other jobs too, test the node.
+
+- name: all-arrived
+  kind: Crash
+  message: Every rank of a group made the same call, and none finished it. One of their GPUs is busy with earlier work, or the transfer has stalled.
+  nextStep: Give commval diagnose these ranks' kernel logs too, and test their nodes. With TORCH_NCCL_ENABLE_TIMING=1, the next flight-recorder dumps show which GPU never began the call.
+
+- name: no-hang
+  kind: NotTested
+  message: The files show no rank that holds the others up.
+  nextStep: If the job is stuck all the same, take new flight-recorder dumps or a RAS report now, and its ranks' stacks with py-spy dump. No hardware was tested.
 
 - name: smi-unread
   keywords: ['err! ', inforom is, unknown error, ' not found', ': timeout']

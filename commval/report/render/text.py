@@ -1,13 +1,14 @@
 """The terminal report: the verdict, the part to pull, then only as much detail as helps."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
 from commval.report.model import Finding, GroupReport, Measurement, Report, Verdict, WorkloadReport
 from commval.report.render import suspects, wording
+from commval.report.render.diagnosis import write_diagnosis
 from commval.report.render.gpus import named_gpus
 from commval.report.render.hardware import vendor_details
+from commval.report.render.page import BOLD, DIM, STYLES, Page
 from commval.report.render.wording import figure, prominence
 from commval.units import MIB
 from commval.words import counted, one_line, printable, some
@@ -21,49 +22,13 @@ _MOST_WORKLOADS = 16
 _MOST_CASES = 4
 _CASES_OF_A_LONE_WORKLOAD = 12
 _MOST_LOG_LINES = 6
-_BOLD, _DIM = "1", "2"
-_STYLES = {
-    Verdict.PASSED: "1;32",
-    Verdict.INCONCLUSIVE: "1;33",
-    Verdict.FAILED: "1;31",
-    wording.RUNNING: "1;36",
-    wording.SKIPPED: _BOLD,
-}
-
-
-class _Page:
-    """Lines for a terminal. Everything passes through here, and loses its control codes."""
-
-    def __init__(self, width: int, colour: bool) -> None:
-        self.width = width
-        self._colour = colour
-        self.lines: list[str] = []
-
-    def gap(self) -> None:
-        self.lines.append("")
-
-    def say(self, text: str, indent: int = 0, *, lead: str = "", style: str = "") -> None:
-        """A paragraph that hangs under `lead`. The style is the lead's, or else the text's."""
-        wrapped = textwrap.wrap(
-            one_line(text),
-            max(self.width - indent - len(lead), 1),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for number, line in enumerate(wrapped):
-            start = self._styled(lead, style) if number == 0 else " " * len(lead)
-            self.lines.append(" " * indent + start + self._styled(line, "" if lead else style))
-
-    def verbatim(self, text: str, indent: int, style: str = "") -> None:
-        """One unwrapped line, such as a command to copy."""
-        self.lines.append(" " * indent + self._styled(one_line(text).rstrip(), style))
-
-    def _styled(self, text: str, style: str) -> str:
-        return f"\x1b[{style}m{text}\x1b[0m" if self._colour and style and text else text
 
 
 def render_text(report: Report, width: int, *, colour: bool) -> str:
-    page = _Page(width, colour)
+    page = Page(width, colour)
+    if report.diagnosis:
+        write_diagnosis(page, report, report.diagnosis)
+        return "\n".join(page.lines) + "\n"
     _opening(page, report)
     groups = wording.worst_first(report.groups)
     if len(groups) <= _FEW_GROUPS:
@@ -76,41 +41,41 @@ def render_text(report: Report, width: int, *, colour: bool) -> str:
     return "\n".join(page.lines) + "\n"
 
 
-def _opening(page: _Page, report: Report) -> None:
+def _opening(page: Page, report: Report) -> None:
     lone, outcome = wording.lone_group(report), wording.outcome(report)
     title = lone.name if lone else wording.headline(report)
     if report.name and report.name != title:
         title = f"{report.name}: {title}"
-    page.say(title, lead=f"{outcome.upper()}  ", style=_STYLES[outcome])
+    page.say(title, lead=f"{outcome.upper()}  ", style=STYLES[outcome])
     sides = suspects.switch_sides(report)
     for side in sides[:_MOST_PARTS]:
-        page.say(side, lead="Suspect ", style=_BOLD)
+        page.say(side, lead="Suspect ", style=BOLD)
     _left_out(page, sides, "switch-side suspect")
     parts = suspects.parts_to_pull(report)
     for part in parts[:_MOST_PARTS]:
         where = f" in {part.group.name}" if not lone else ""
-        page.say(f"{part.node}{where}: {part.reason}", lead=f"{part.action} ", style=_BOLD)
+        page.say(f"{part.node}{where}: {part.reason}", lead=f"{part.action} ", style=BOLD)
     _left_out(page, parts, "node")
     for failed in report.schedulable[:_MOST_PARTS]:
-        page.say(wording.still_schedulable(failed), style=_STYLES[Verdict.FAILED])
+        page.say(wording.still_schedulable(failed), style=STYLES[Verdict.FAILED])
         page.verbatim(failed.command, 2)
     _left_out(page, report.schedulable, "schedulable group")
     page.say(suspects.no_part_named(report) or "")
     for failure in report.standing_failures[:_MOST_PARTS]:
-        page.say(wording.standing_failure(failure), style=_STYLES[Verdict.FAILED])
+        page.say(wording.standing_failure(failure), style=STYLES[Verdict.FAILED])
     _left_out(page, report.standing_failures, "standing failure")
     for caveat in wording.caveats(report, report.groups):
-        page.say(caveat, style=_STYLES[Verdict.INCONCLUSIVE])
+        page.say(caveat, style=STYLES[Verdict.INCONCLUSIVE])
     size = wording.group_size(lone) if lone else ""
     page.say(f"{size and size + '. '}{wording.speed_coverage(report.groups) or ''}".strip())
 
 
-def _left_out(page: _Page, items: Sequence[object], noun: str) -> None:
+def _left_out(page: Page, items: Sequence[object], noun: str) -> None:
     if rest := items[_MOST_PARTS:]:
         page.say(f"and {counted(len(rest), f'more {noun}')}; -o json lists them all")
 
 
-def _skipped(page: _Page, report: Report) -> None:
+def _skipped(page: Page, report: Report) -> None:
     if len(report.skipped) > _MOST_GROUPS:
         names = ", ".join(group.name for group in report.skipped)
         lines = [f"{counted(len(report.skipped), 'group')} with too few idle nodes: {names}"]
@@ -119,10 +84,10 @@ def _skipped(page: _Page, report: Report) -> None:
     if lines:
         page.gap()
     for line in lines:
-        page.say(line, lead=f"{wording.SKIPPED}  ", style=_STYLES[wording.SKIPPED])
+        page.say(line, lead=f"{wording.SKIPPED}  ", style=STYLES[wording.SKIPPED])
 
 
-def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
+def _fleet(page: Page, groups: Sequence[GroupReport]) -> None:
     passed = [group for group in groups if group.verdict is Verdict.PASSED]
     running = [group for group in groups if wording.outcome(group) == wording.RUNNING]
     others = [g for g in groups if wording.outcome(g) in (Verdict.FAILED, Verdict.INCONCLUSIVE)]
@@ -137,23 +102,23 @@ def _fleet(page: _Page, groups: Sequence[GroupReport]) -> None:
         summary = (
             f"{counted(len(names), 'more group')}{kinds and ' with ' + kinds}: {some(names, 8)}"
         )
-        page.say(summary, lead=f"{verdict}  ", style=_STYLES[verdict])
+        page.say(summary, lead=f"{verdict}  ", style=STYLES[verdict])
     if running:
         page.gap()
         summary = f"{counted(len(running), 'group')}: {some([group.name for group in running], 8)}"
-        page.say(summary, lead=f"{wording.RUNNING}  ", style=_STYLES[wording.RUNNING])
+        page.say(summary, lead=f"{wording.RUNNING}  ", style=STYLES[wording.RUNNING])
     if passed:
         page.gap()
         summary = f"{counted(len(passed), 'group')}: {some([group.name for group in passed], 4)}"
-        page.say(summary, lead="Passed  ", style=_STYLES[Verdict.PASSED])
+        page.say(summary, lead="Passed  ", style=STYLES[Verdict.PASSED])
         _bandwidth_ranges(page, passed)
     for note in wording.shared_notes([*others[_MOST_GROUPS:], *passed], _MOST_FINDINGS):
-        page.say(note, 2, lead="Note: ", style=_DIM)
+        page.say(note, 2, lead="Note: ", style=DIM)
     page.gap()
-    page.say("-o html lists every group; -o json holds every case.", style=_DIM)
+    page.say("-o html lists every group; -o json holds every case.", style=DIM)
 
 
-def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
+def _bandwidth_ranges(page: Page, groups: Sequence[GroupReport]) -> None:
     """Each workload's largest headline case, across the groups."""
     by_case: dict[tuple[str, str], list[tuple[float, str, Measurement]]] = {}
     for group in groups:
@@ -170,11 +135,11 @@ def _bandwidth_ranges(page: _Page, groups: Sequence[GroupReport]) -> None:
         page.say(f"{span}; {wording.bound(measurement)}", 4)
 
 
-def _group(page: _Page, group: GroupReport, *, titled: bool) -> None:
+def _group(page: Page, group: GroupReport, *, titled: bool) -> None:
     if titled:
         page.gap()
         title, outcome = wording.describe_group(group), wording.outcome(group)
-        page.say(title, lead=f"{outcome}  ", style=_STYLES[outcome])
+        page.say(title, lead=f"{outcome}  ", style=STYLES[outcome])
     findings = sorted(group.findings, key=lambda finding: -finding.kind.verdict.severity)
     for finding in findings[:_MOST_FINDINGS]:
         page.gap()
@@ -185,30 +150,30 @@ def _group(page: _Page, group: GroupReport, *, titled: bool) -> None:
     if group.notes:
         page.gap()
     for note in group.notes[:_MOST_FINDINGS]:
-        page.say(note, 2, lead="Note: ", style=_DIM)
+        page.say(note, 2, lead="Note: ", style=DIM)
 
 
-def _finding(page: _Page, finding: Finding, group: GroupReport) -> None:
-    page.say(suspects.finding_title(finding), 2, style=_STYLES[finding.kind.verdict])
+def _finding(page: Page, finding: Finding, group: GroupReport) -> None:
+    page.say(suspects.finding_title(finding), 2, style=STYLES[finding.kind.verdict])
     for paragraph in finding.message.split("\n"):
         page.say(paragraph, 4)
-    page.say(wording.comparison(finding) or "", 4, lead="Measured: ", style=_DIM)
+    page.say(wording.comparison(finding) or "", 4, lead="Measured: ", style=DIM)
     gpus = named_gpus(group, finding.suspects) if len(finding.suspects) == 1 else []
     if len(gpus) == 1 and not wording.is_rehearsal(group):
         details = (f"{key} {value}" for key, value in vendor_details(gpus[0]).items())
-        page.say(", ".join(details), 4, lead="GPU: ", style=_DIM)
-    page.say(finding.next_step.replace("\n", " "), 4, lead="Next: ", style=_BOLD)
+        page.say(", ".join(details), 4, lead="GPU: ", style=DIM)
+    page.say(finding.next_step.replace("\n", " "), 4, lead="Next: ", style=BOLD)
     if finding.reproduce:
-        page.say("Reproduce:", 4, style=_DIM)
+        page.say("Reproduce:", 4, style=DIM)
         page.verbatim(finding.reproduce, 6)
     log = [line for line in printable(wording.new_log_lines(finding)).split("\n") if line.strip()]
     for line in log[:_MOST_LOG_LINES]:
-        page.say(_shortened(line.strip(), 3 * page.width), 4, lead="| ", style=_DIM)
+        page.say(_shortened(line.strip(), 3 * page.width), 4, lead="| ", style=DIM)
     if len(log) > _MOST_LOG_LINES:
-        page.say(f"({counted(len(log) - _MOST_LOG_LINES, 'more line')})", 4, lead="| ", style=_DIM)
+        page.say(f"({counted(len(log) - _MOST_LOG_LINES, 'more line')})", 4, lead="| ", style=DIM)
 
 
-def _workloads(page: _Page, group: GroupReport) -> None:
+def _workloads(page: Page, group: GroupReport) -> None:
     workloads = [workload for workload in group.workloads if _has_news(workload)]
     left_out = max(0, len(workloads) - _MOST_WORKLOADS)
     if left_out:
@@ -223,11 +188,11 @@ def _workloads(page: _Page, group: GroupReport) -> None:
             f"{workload.title}{_workload_summary(workload, len(cases))}",
             2,
             lead=f"{outcome}  ",
-            style=_STYLES[workload.verdict] if outcome == workload.verdict else _DIM,
+            style=STYLES[workload.verdict] if outcome == workload.verdict else DIM,
         )
         _case_table(page, cases)
     if left_out:
-        page.say(f"and {counted(left_out, 'more workload')}, none worse", 2, style=_DIM)
+        page.say(f"and {counted(left_out, 'more workload')}, none worse", 2, style=DIM)
 
 
 def _has_news(workload: WorkloadReport) -> bool:
@@ -264,7 +229,7 @@ def _cases_to_show(workload: WorkloadReport, most: int, *, lone: bool) -> list[M
     return [candidates[index] for index in sorted(ranked[:most])]
 
 
-def _case_table(page: _Page, cases: list[Measurement]) -> None:
+def _case_table(page: Page, cases: list[Measurement]) -> None:
     times = ["" if c.time_us is None else f"  {wording.duration_us(c.time_us)}" for c in cases]
     speeds = [
         "" if c.bus_bandwidth_gbps is None else f"  {figure(c.bus_bandwidth_gbps)} GB/s"
@@ -281,7 +246,7 @@ def _case_table(page: _Page, cases: list[Measurement]) -> None:
         if len(name) > name_width:
             page.say(name, 4)
             name = ""
-        style = "" if case.verdict is Verdict.PASSED else _STYLES[case.verdict]
+        style = "" if case.verdict is Verdict.PASSED else STYLES[case.verdict]
         page.verbatim(
             f"{name:<{name_width}}{time:>{time_width}}{speed:>{speed_width}}  {remark}", 4, style
         )

@@ -207,9 +207,12 @@ class Client:
         finally:
             self.on_write(kind, namespace, name, None)
 
-    def pod_log(self, namespace: str, pod: str, container: str, max_bytes: int) -> bytes:
+    def pod_log(
+        self, namespace: str, pod: str, container: str, max_bytes: int, *, previous: bool = False
+    ) -> bytes:
         """The log's last `max_bytes`."""
         path = f"{PODS.path(namespace, pod)}/log?container={container}"
+        path += "&previous=true" if previous else ""
         response = self._send(
             "GET",
             path,

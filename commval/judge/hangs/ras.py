@@ -1,0 +1,116 @@
+"""Finds the ranks that are behind in NCCL's RAS reports, which count only what was launched."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from commval.evidence.job import Communicator, Job, Process, RasReport
+from commval.judge.hangs.model import Culprit, Hang, Reason
+from commval.words import listed
+
+_UNNAMED = -1
+"""Stands for the ranks that a text report counts, and does not name."""
+_ONCE = "One RAS report can catch a healthy job between two calls: query it again."
+
+
+def place_processes(job: Job) -> dict[Process, int]:
+    """The global rank of each process, by the communicator of all GPUs or by a log's PIDs."""
+    ranks: dict[Process, int] = {}
+    for report in job.reports:
+        job.size = max(job.size, report.gpus)
+        whole = (each for each in report.communicators.values() if each.size >= job.size)
+        for communicator in whole:
+            ranks = {each: rank for rank, each in communicator.processes.items()} | ranks
+    by_pid = defaultdict(list)
+    for rank, place in job.places.items():
+        by_pid[place.pid].append(rank)
+    seen = {p for e in job.reports for c in e.communicators.values() for p in c.processes.values()}
+    ranks |= {e: by_pid[e.pid][0] for e in seen - ranks.keys() if len(by_pid[e.pid]) == 1}
+    for process, rank in ranks.items():
+        place = job.place(rank)
+        place.address, place.pid, place.gpu = process
+    return ranks
+
+
+def follow_reports(job: Job, ranks: dict[Process, int]) -> Hang:
+    """By the report that has got furthest."""
+    troubled = [each for each in job.reports if each.unresponsive or _progress(each)]
+    if not troubled:
+        return Hang(otherwise=Reason.NO_HANG, remark="RAS counts no sends and receives.")
+    report = max(troubled, key=lambda e: (len(e.unresponsive), _total(e), e.names_all))
+    same = sum(_progress(each) == _progress(report) for each in troubled)
+    if same == 1 and not report.unresponsive and any(_total(e) < _total(report) for e in troubled):
+        return Hang(otherwise=Reason.NO_HANG, remark="The counts rose between the RAS reports.")
+    hang, strangers = Hang(), []
+    for who, culprit in _culprits(report, job):
+        rank = who if isinstance(who, int) else ranks.get(who)
+        if rank is not None:
+            hang.culprits[rank] = culprit
+        elif isinstance(who, Process):
+            hang.otherwise = culprit.reason
+            strangers.append(f"process {who.pid} on {who.address} (GPU {who.gpu})")
+    hang.remark = f"RAS points to {listed(strangers)}, of unknown rank. " if strangers else ""
+    hang.remark += _ONCE if same == 1 and not report.unresponsive else ""
+    return hang
+
+
+def _progress(report: RasReport) -> dict[tuple[int, str], int]:
+    """The highest count of each operation on which a communicator's ranks differ."""
+    highest = {}
+    for key, each in report.communicators.items():
+        for name in each.launched.keys() | each.others_launched.keys():
+            counts = {*each.launched.get(name, {}).values(), *each.others_launched.get(name, ())}
+            if len(counts) > 1:
+                highest[key, name] = max(counts)
+    return highest
+
+
+def _total(report: RasReport) -> int:
+    return sum(_progress(report).values())
+
+
+def _culprits(report: RasReport, job: Job) -> Iterator[tuple[Process | int, Culprit]]:
+    for process in report.unresponsive:
+        yield process, Culprit(Reason.SILENT, said="does not answer NCCL's RAS")
+    behind: dict[Process | int, list[str]] = defaultdict(list)
+    ahead: set[Process | int] = set(report.unresponsive)
+    for communicator in report.communicators.values():
+        lags, leads = _compared(communicator)
+        odd = lags.keys() & leads.keys()
+        sides = Counter(leads[rank] for rank in odd)
+        if _UNNAMED in odd:
+            sides[leads[_UNNAMED]] += communicator.size - len(communicator.processes) - 1
+        usual = [name for name, count in sides.items() if count * 2 > sides.total()]
+        for rank in lags.keys() | leads.keys():
+            for who in _who(communicator, rank, job):
+                ahead |= {who} if rank in leads else set()
+                behind[who] += [lags[rank]] if rank in lags else []
+                if rank in odd and leads[rank] not in usual and len(sides) > 1:
+                    said = f"launched {leads[rank]} where others launched {lags[rank]}"
+                    yield who, Culprit(Reason.MISMATCH, said=said)
+    late = {who: names for who, names in behind.items() if names and who not in ahead}
+    # A text report does not name the majority, so a rank that waits among it looks late too.
+    most = 0 if report.names_all else max(map(len, late.values()), default=0)
+    # Every rank that waits for a dead one is behind somewhere, and RAS does not show it waiting.
+    for who, names in late.items() if not report.unresponsive else ():
+        if len(names) >= most:
+            yield who, Culprit(Reason.LATE, said=f"has not launched its group's last {names[0]}")
+
+
+def _compared(communicator: Communicator) -> tuple[dict[int, str], dict[int, str]]:
+    """By rank: an operation that it has launched less often than another, and one more often."""
+    lags, leads = dict[int, str](), dict[int, str]()
+    for name, named in communicator.launched.items():
+        others = communicator.others_launched.get(name, [])
+        counts = named | ({_UNNAMED: others[0]} if len(others) == 1 else {})
+        least, most = min(*counts.values(), *others, 2**63), max(*counts.values(), *others, 0)
+        lags |= {rank: name for rank, count in counts.items() if count < most}
+        leads |= {rank: name for rank, count in counts.items() if count == most > least}
+    return lags, leads
+
+
+def _who(communicator: Communicator, rank: int, job: Job) -> list[Process | int]:
+    """Its process. The unnamed ranks are known only in the communicator of all."""
+    if rank != _UNNAMED:
+        return [communicator.processes[rank]] if rank in communicator.processes else []
+    is_whole = communicator.size == job.size
+    return [e for e in range(job.size) if e not in communicator.processes] if is_whole else []

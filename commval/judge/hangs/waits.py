@@ -1,0 +1,155 @@
+"""Follows the waiting to the ranks that wait for nobody, or that called something else."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from commval.evidence.job import WORLD, Call, Dump, Job, Trace
+from commval.judge.hangs.graph import Meeting, WaitGraph, needs_every_rank, operation
+from commval.judge.hangs.model import Culprit, Hang, Reason
+
+_MOST_BY_ABSENCE = 3
+"""More missing dumps than this, which the hang does not need, were lost as the job was killed."""
+_MOST_STOPPED = 0.25
+"""Of the ranks. A rank that dumped before the others looks as if its GPU had stopped."""
+Culprits = Iterator[tuple[int, Culprit]]
+
+
+def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> Hang:
+    graph = WaitGraph(job, traces)
+    waiting = sum(map(bool, graph.pending.values()))
+    unheard = [rank for rank in graph.ranks if rank not in traces]
+    if not timed_out and (not waiting or _is_moving(graph)):
+        enough = len(unheard) <= len(traces)
+        return Hang(otherwise=Reason.NO_HANG if enough else Reason.UNCLEAR, unheard=unheard)
+    stopped = dict(_stopped(graph))
+    if not timed_out and len(stopped) > max(1, _MOST_STOPPED * len(graph.ranks)):
+        return Hang(waiting=waiting, remark="The dumps seem to be of different moments.")
+    culprits = dict(_silent(graph, job, unheard)) | dict(_late(graph)) | stopped
+    culprits |= dict(_mismatched(graph))
+    culprits |= dict(_deadlocked(graph, set(culprits)))
+    hang = Hang(culprits, waiting=waiting, unheard=[e for e in unheard if e not in culprits])
+    if complete := [each for each in graph.meetings if not (each.awaited or each.silent)]:
+        hang.otherwise, hang.stuck_in = Reason.ALL_ARRIVED, complete[0].call
+        hang.among = sorted({rank for each in complete for rank in each.inside})
+    elif graph.meetings:
+        hang.stuck_in = graph.meetings[0].call
+    return hang
+
+
+def _is_moving(graph: WaitGraph) -> bool:
+    """Whether the dumps were taken while the job ran."""
+    traces = graph.traces
+    if sum(trace.just_finished for trace in traces.values()) > 1:
+        return True
+    # A rank that has yet to issue what another has finished was dumped earlier.
+    finished: dict[str, int] = defaultdict(int)
+    for trace in (each for each in traces.values() if each.tells_completion):
+        for call in filter(needs_every_rank, trace.finished):
+            finished[call.group] = max(finished[call.group], call.number)
+    issued = (each for trace in traces.values() for each in trace.issued.items())
+    return any(number < finished[group] for group, number in issued)
+
+
+def _mismatched(graph: WaitGraph) -> Culprits:
+    """The minority of each call.
+
+    Of equal sides, it is the one that left its own pattern, or else that of like groups.
+    """
+    usual = Counter((e.number, _form(e)) for each in graph.meetings for e in each.calls.values())
+
+    def weight(side: dict[int, Call]) -> tuple[int, int, int]:
+        strayed = sum(graph.traces[rank].left_its_pattern for rank in side)
+        return len(side), -strayed, max(usual[call.number, _form(call)] for call in side.values())
+
+    for meeting in graph.meetings:
+        if len(sides := sorted(_sides(meeting), key=weight, reverse=True)) > 1:
+            for side in sides[weight(sides[0]) != weight(sides[1]) :]:
+                other = next(iter(sides[side is sides[0]].values()))
+                yield from ((rank, Culprit(Reason.MISMATCH, side[rank], other)) for rank in side)
+
+
+def _form(call: Call) -> tuple[str, int | None, str | None]:
+    """What the ranks of a call must agree on."""
+    return operation(call) if call.number else "", call.elements, call.dtype
+
+
+def _sides(meeting: Meeting) -> list[dict[int, Call]]:
+    calls = {rank: call for rank, call in meeting.calls.items() if call.name}
+    # A log gives no type.
+    compared = 3 if all(call.dtype for call in calls.values()) else 2
+    sides: dict[object, dict[int, Call]] = defaultdict(dict)
+    for rank, call in calls.items():
+        sides[_form(call)[:compared]][rank] = call
+    return list(sides.values())
+
+
+def _stopped(graph: WaitGraph) -> Culprits:
+    """Ranks whose GPUs did not do what their processes had queued."""
+    for meeting in (each for each in graph.meetings if not each.silent):
+        call, ranks = meeting.call, list[int]()
+        if len(_sides(meeting)) > 1:
+            continue  # Some ranks may finish a call that they do not agree on.
+        if meeting.finished and needs_every_rank(call):
+            ranks = [*meeting.inside, *meeting.queued]
+        elif any(each.started for each in meeting.calls.values()):
+            ranks = [rank for rank in meeting.inside if not _has_started(graph, rank)]
+        yield from ((rank, Culprit(Reason.GPU_STOPPED, graph.pending[rank][0])) for rank in ranks)
+
+
+def _has_started(graph: WaitGraph, rank: int) -> bool:
+    return any(call.started for call in graph.pending[rank])
+
+
+def _late(graph: WaitGraph) -> Culprits:
+    """Ranks that are in no call, while others wait for them or have gone on without them."""
+    awaited: dict[int, Call] = {}
+    for meeting in sorted(graph.meetings, key=lambda each: (not each.inside, len(each.calls))):
+        # A small send finishes before its receive begins.
+        if meeting.inside or meeting.call.number:
+            awaited = dict.fromkeys(meeting.absent, meeting.call) | awaited
+    for rank, trace in graph.traces.items():
+        if not graph.pending[rank] and (rank in awaited or _is_behind_its_like(graph, trace)):
+            last = trace.finished[-1] if trace.finished else None
+            yield rank, Culprit(Reason.LATE, last, awaited.get(rank))
+
+
+def _is_behind_its_like(graph: WaitGraph, trace: Trace) -> bool:
+    """Whether the ranks of its last collective have all issued more since, and wait."""
+    last = next((e for e in reversed(trace.finished) if e.number and e.group != WORLD), None)
+    others = [rank for rank in graph.members(last.group) if graph.pending.get(rank)] if last else []
+    return bool(others) and all(graph.traces[rank].calls > trace.calls for rank in others)
+
+
+def _silent(graph: WaitGraph, job: Job, unheard: list[int]) -> Culprits:
+    """Ranks without a trace. That says little unless most ranks have one."""
+    if len(unheard) > len(graph.traces):
+        return
+    needed: dict[int, Call | None] = {}
+    for meeting in (each for each in graph.meetings if each.inside and not each.awaited):
+        needed |= dict.fromkeys(meeting.silent, meeting.call)
+    # A rank that began to write its dump was alive.
+    others = [e for e in unheard if e not in needed and job.dumps.get(e) is not Dump.DAMAGED]
+    if len(others) <= _MOST_BY_ABSENCE:
+        needed |= dict.fromkeys(others)
+    yield from ((rank, Culprit(Reason.SILENT, instead_of=call)) for rank, call in needed.items())
+
+
+def _deadlocked(graph: WaitGraph, named: set[int]) -> Culprits:
+    """Of ranks that wait for each other, those that broke their pattern, or else the fewest."""
+    # Without its finished calls, as in a log, a rank may be past a call that it seems to miss.
+    partial = {r for r, e in graph.traces.items() if not e.finished and e.calls != len(e.pending)}
+    circle = graph.deadlocked(named | partial)
+    inside = {rank for meeting in circle for rank in meeting.inside}
+    missed = {rank: e for e in circle for rank in e.awaited if rank in inside - named}
+    strays = {rank for rank in missed if graph.traces[rank].left_its_pattern}
+    if len(strays) in (0, len(missed)):
+        # A receive that was posted early looks like a circle, beside a rank that is late.
+        strays = set() if named else _fewest(circle, set(missed))
+    for rank in strays:
+        yield rank, Culprit(Reason.DEADLOCK, graph.pending[rank][0], missed[rank].call)
+
+
+def _fewest(circle: list[Meeting], missed: set[int]) -> set[int]:
+    sides = [missed.intersection(each.awaited) for each in circle]
+    least = min(map(len, filter(None, sides)), default=0)
+    return {rank for side in sides if len(side) == least for rank in side}

@@ -1,0 +1,107 @@
+"""Whose fault it is, by a job's log and its nodes' kernel logs."""
+
+import pytest
+
+from commval.diagnosis import diagnose_paths
+from commval.importers import Expectations, analyze_files
+from tests.diagnosis.lines import exited, raised, started, timeout, waiting, xid
+
+RANK_5_LATE = started(8) + waiting([0, 1, 2, 3, 4, 6, 7])
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+ECHO = "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution"
+PEER_GONE = "torch.distributed.DistBackendError: NCCL error: remote process exited"
+
+CASES = {
+    "a late rank alone": ([RANK_5_LATE], [5], "Unknown"),
+    "an Xid on its node": ([RANK_5_LATE, xid("tray-1")], [5], "Hardware"),
+    "an Xid on its node, by its full name": ([RANK_5_LATE, xid("tray-1.dc")], [5], "Hardware"),
+    "an Xid elsewhere": ([RANK_5_LATE, xid("tray-0")], [5], "Unknown"),
+    "a job's own Xid": ([RANK_5_LATE, xid("tray-1", number=31)], [5], "Unknown"),
+    "all wait": ([started(8) + waiting(range(8))], [], "Unknown"),
+    "all wait, and a GPU fell": (
+        [started(8) + waiting(range(8)), xid("tray-1", 2)],
+        [6],
+        "Hardware",
+    ),
+    "a mismatch beside an Xid": (
+        [started(4) + waiting([0, 1, 3]) + timeout(2, name="BROADCAST"), xid("tray-0")],
+        [2],
+        "Job",
+    ),
+    "another size": ([waiting([0, 1, 3]) + timeout(2, size=2)], [2], "Job"),
+    "an alltoall's sizes differ by design": (
+        ["".join(timeout(rank, name="ALLTOALL_BASE", size=rank) for rank in range(4))],
+        [],
+        "Unknown",
+    ),
+    "one node's log": ([waiting(range(8, 16))], [], "Unknown"),
+    "one rank's log": ([timeout(1)], [], "Unknown"),
+    "only the last attempt counts": (
+        [waiting([0, 1, 3], at="01:00:00") + waiting([0, 2, 3], number=90, at="03:00:00")],
+        [1],
+        "Unknown",
+    ),
+    "an exception": ([raised(2, "KeyError: 'x'") + raised(1, PEER_GONE)], [2], "Job"),
+    "an exception after a timeout": ([timeout(1) + raised(1, "ValueError: nan")], [], "Unknown"),
+    "a bad address": ([raised(2, "RuntimeError: CUDA error: misaligned address")], [2], "Job"),
+    "a vague CUDA error": ([raised(2, "RuntimeError: CUDA error: unknown error")], [2], "Unknown"),
+    "no memory": ([raised(2, "torch.OutOfMemoryError: CUDA out of memory.")], [2], "Setup"),
+    "ECC": ([raised(2, ECC), raised(3, ECHO), exited(2, 1)], [2], "Hardware"),
+    "killed, with its node's other ranks": (
+        [waiting([0, 1, 2, 3, 4, 7]) + exited(5, -9) + exited(0, -6)],
+        [5],
+        "Unknown",
+    ),
+    "a segmentation fault": ([exited(6, -11) + exited(0, 1)], [6], "Unknown"),
+    "a monitored barrier": (
+        ["[rank0]: RuntimeError: [Rank 0]: Ranks 1, 6 failed to pass monitoredBarrier in 9 ms\n"],
+        [1, 6],
+        "Unknown",
+    ),
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(*texts):
+        paths = [tmp_path / f"{number}.log" for number in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text)
+        return paths
+
+    return write
+
+
+@pytest.mark.parametrize(("texts", "ranks", "cause"), CASES.values(), ids=CASES)
+def test_the_cause(write, texts, ranks, cause):
+    for files in (texts, ["".join(texts)]):
+        found = diagnose_paths(write(*files))
+        assert (found.ranks, found.cause) == (ranks, cause)
+
+
+def test_it_ends_with_the_command_that_tests_the_suspects(write):
+    late = diagnose_paths(write(RANK_5_LATE))
+    assert (late.details[0].host, late.details[0].gpu) == ("tray-1", 1)
+    assert late.command == "commval start --node tray-1 --wait-for-busy"
+    everyone = diagnose_paths(write(started(12) + waiting(range(12))))
+    assert everyone.command == "commval start --node 'tray-[0-2]' --wait-for-busy"
+
+
+def test_a_pod_is_no_node_to_test(write):
+    log = started(8, host="train-worker-{}") + waiting([0, 1, 2, 3, 4, 6, 7])
+    assert diagnose_paths(write(log)).command is None
+
+
+@pytest.mark.parametrize(
+    ("log", "nodes"),
+    [
+        (raised(13, ECC) + exited(13, 1), ["tray-9"]),
+        (raised(13, ECC) + exited(2, 1), []),
+        (raised(13, ECC) + raised(2, ECC) + exited(13, 1), []),
+        # Every GPU that talks to a failed one says this.
+        (raised(13, ECHO) + exited(13, 1), []),
+    ],
+)
+def test_a_ranks_error_blames_its_host_only_if_that_is_sure(write, log, nodes):
+    (group,) = analyze_files(write(log), Expectations())
+    assert [each.node for finding in group.findings for each in finding.suspects] == nodes

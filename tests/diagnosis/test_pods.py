@@ -1,0 +1,126 @@
+"""`commval diagnose --pods`, with the real operator around an API server in memory."""
+
+import copy
+import json
+
+import pytest
+
+from commval.diagnosis.pods import JobPod, place_on_nodes
+from commval.evidence.job import Place
+from commval.importers.groups import Contents
+from tests.diagnosis.lines import raised, started, waiting
+from tests.operator.readings import ReadSite, link_down
+
+TRAYS = ("a-1", "a-2", "a-3")
+
+
+def run_job(site, logs, before=None, ended=None):
+    """A pod on each tray. `before` are the logs of previous containers, by the pods' numbers."""
+    for number, tray in enumerate(TRAYS):
+        name, restarted = f"train-worker-{number}", number in (before or {})
+        container = {"name": "main", "resources": {"limits": {"nvidia.com/gpu": "4"}}}
+        status = {"name": "main", "state": {"running": {}}, "restartCount": int(restarted)}
+        status |= {"lastState": {"terminated": ended or {}}} if restarted else {}
+        pod = {
+            "metadata": {"name": name, "namespace": "team", "labels": {"job": "train"}},
+            "spec": {"nodeName": tray, "containers": [container]},
+            "status": {"phase": "Running", "containerStatuses": [status]},
+        }
+        site.api.create("pods", pod)
+        site.api.logs[name] = logs[number].encode()
+        site.api.logs[f"{name} before"] = (before or {}).get(number, "").encode()
+
+
+def late(*ranks):
+    return [waiting({*range(4 * pod, 4 * pod + 4)} - {*ranks}) for pod in range(3)]
+
+
+def diagnose(site, *flags):
+    code, output = site.commval("diagnose", "--pods", "job=train", "-o", "json", *flags)
+    return code, json.loads(output[output.index("{\n") :])["diagnosis"]
+
+
+@pytest.fixture
+def site():
+    return ReadSite(TRAYS)
+
+
+def test_a_late_rank_on_a_clean_node_blames_no_hardware(site):
+    run_job(site, late(6))
+    pods = copy.deepcopy(site.api.list("pods"))
+    code, found = diagnose(site)
+    assert (code, found["cause"], found["ranks"]) == (3, "Unknown", [6])
+    assert (found["details"][0]["host"], found["nodes"][0]["state"]) == ("a-2", "never-tested")
+    assert "passive reading of the job's nodes showed no fault" in found["notes"][-1]
+    assert site.api.list("pods") == pods
+    assert found["command"] == "commval start --node a-2 --wait-for-busy -n ns"
+    assert site.commval(*found["command"].split()[1:], "--detach")[0] == 0
+
+
+def test_a_dead_link_on_the_late_ranks_node_is_the_cause(site):
+    run_job(site, late(6))
+    site.shows["a-2"] = link_down(2, 7)
+    code, found = diagnose(site)
+    assert (code, found["cause"], found["ranks"]) == (1, "Hardware", [6])
+    assert "a-2 GPU 2" in found["summary"]
+    assert not site.out
+    # The reading has entered the record, which now says the same by itself.
+    code, found = diagnose(site, "--no-passive")
+    assert (code, found["cause"], found["nodes"][0]["state"]) == (1, "Hardware", "failed")
+    assert "LinkDown of GPU 2" in found["nodes"][0]["history"][0]
+    assert found["command"] == "commval retest a-2 -n ns"
+
+
+def test_a_dead_link_elsewhere_is_told_and_explains_no_late_rank(site):
+    run_job(site, late(6))
+    site.shows["a-3"] = link_down(0, 1)
+    code, text = site.commval("diagnose", "--pods", "job=train")
+    assert (code, "UNKNOWN  Rank 6" in text, "Also LinkDown: a-3 GPU 0" in text) == (1, True, True)
+    assert text.endswith("commval start --node a-2 --wait-for-busy -n ns\n")
+
+
+def test_a_job_that_has_printed_nothing_has_all_its_nodes_tested(site):
+    run_job(site, ["step 1\n"] * 3)
+    code, found = diagnose(site)
+    assert (code, found["cause"], found["ranks"]) == (3, "Unknown", [])
+    assert "'a-[1-3]'" in found["command"]
+
+
+def test_the_last_rank_is_missed_though_no_log_says_how_many_there_are(site):
+    run_job(site, late(11))
+    assert diagnose(site, "--no-passive")[1]["ranks"] == [11]
+
+
+def test_a_previous_containers_error_blames_its_node_and_not_its_pod(site):
+    error = raised(9, "RuntimeError: CUDA error: uncorrectable ECC error encountered")
+    run_job(site, [*late()[:2], ""], before={2: started(12, host="train-worker-{}") + error})
+    code, found = diagnose(site, "--no-passive")
+    assert (code, found["cause"], found["ranks"]) == (1, "Hardware", [9])
+    assert "Seen on a-3" in found["summary"]
+    assert not site.validations
+
+
+def test_a_container_that_ran_out_of_memory_is_a_set_up_mistake(site):
+    run_job(site, [*late()[:2], ""], before={2: ""}, ended={"reason": "OOMKilled"})
+    assert diagnose(site)[1]["cause"] == "Setup"
+
+
+@pytest.mark.parametrize(
+    ("said", "ordinals", "node"),
+    [
+        ({0: "p0", 9: "p2"}, [0, 1, 2], "n1"),
+        ({0: "p0"}, [0, 1, 2], "n1"),
+        # The launcher chose another order, so only the one pod that is left over can be placed.
+        ({0: "p1"}, [0, 1, 2], None),
+        ({0: "p1", 9: "p0"}, [0, 1, 2], "n2"),
+        ({0: "p0"}, [0, 0, 1], None),
+        ({0: "p0", 1: "p1"}, [0, 1, 2], None),
+        (dict.fromkeys([0, 1, 2, 3, 4, 5], "p0"), [0, 1, 2], None),
+        ({}, [0, 1, 2], None),
+    ],
+)
+def test_a_silent_rank_is_placed_only_where_the_others_show_the_order(said, ordinals, node):
+    contents = Contents()
+    contents.job.places = {rank: Place(pod, pod) for rank, pod in said.items()}
+    place_on_nodes(contents, [JobPod(f"p{n}", f"n{n}", (), 4, e) for n, e in enumerate(ordinals)])
+    assert contents.job.place(5).host == node
