@@ -1,3 +1,3 @@
 """Validates GPU interconnects and names the part to pull."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

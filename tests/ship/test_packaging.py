@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -114,6 +115,13 @@ def test_analyze_finds_a_slow_rack(installed):
 
 def test_analyze_needs_no_extra(core_only):
     check_analyze(core_only)
+
+
+def test_diagnose_needs_no_extra(core_only, tmp_path):
+    with tarfile.open(ROOT / "tests/diagnosis/recorded/stuck.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    result = core_only.run("commval", "diagnose", tmp_path)
+    assert "Rank 5 held the job up" in result.stdout, result.stderr
 
 
 def test_a_kernel_compiles(installed):

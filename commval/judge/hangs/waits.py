@@ -105,8 +105,8 @@ def _late(graph: WaitGraph) -> Culprits:
     awaited: dict[int, Call] = {}
     for meeting in sorted(graph.meetings, key=lambda each: (not each.inside, len(each.calls))):
         # A small send finishes before its receive begins.
-        if meeting.inside or meeting.call.number:
-            awaited = dict.fromkeys(meeting.absent, meeting.call) | awaited
+        for rank in meeting.absent if meeting.inside or meeting.call.number else ():
+            awaited.setdefault(rank, meeting.call)
     for rank, trace in graph.traces.items():
         if not graph.pending[rank] and (rank in awaited or _is_behind_its_like(graph, trace)):
             last = trace.finished[-1] if trace.finished else None
