@@ -41,7 +41,7 @@ class Recorder:
     earlier_steps: int
     timing: bool = False
     only_active: bool = False
-    """Leaves out retired entries and stacks, as NVIDIA's resiliency extension does."""
+    """Leaves out completed entries and stacks, as NVIDIA's resiliency extension does."""
     named_groups: bool = True
 
 
@@ -125,7 +125,7 @@ class Dump:
         entries = [entry for call in self._calls() for entry in self._record(*call)]
         entries = entries[-self._recorder.entries :]
         if self._recorder.only_active:
-            entries = [entry for entry in entries if not entry["retired"]]
+            entries = [entry for entry in entries if entry["state"] != "completed"]
         if self._recorder.only_active or not stacks:
             for entry in entries:
                 del entry["frames"]
