@@ -80,6 +80,7 @@ bench: setup ## The benchmarks that need no GPU and no cluster
 	$(BIN)/python -m benchmarks.network
 	$(BIN)/python -m benchmarks.diff_noise
 	$(BIN)/python -m benchmarks.importers
+	$(BIN)/python -m benchmarks.diagnose
 	$(LOOPBACK) $(BIN)/python -m benchmarks.quick_overhead
 
 bench-gpu: setup ## The kernels on this machine's GPU; ARGS=--help shows how to add peers
