@@ -48,7 +48,8 @@ def score(job: Job, label: str, alone: bool) -> Counter[str]:
     with tempfile.TemporaryDirectory() as name:
         job.write(Path(name))
         named = sorted(diagnose_paths([Path(name)]).ranks)
-        if named == job.faulty:
+        counts["every fault"] += bool(job.faulty) and named == job.faulty
+        if job.is_answered_by(named):
             counts[f"our {kind}"] += 1
         else:
             done = ", ".join(f"{fault.rank} {fault.kind}" for fault in job.faults) or "nothing"
@@ -58,7 +59,7 @@ def score(job: Job, label: str, alone: bool) -> Counter[str]:
             counts[theirs.ending] += 1
             if theirs.ending != "capped":
                 counts[f"tried {kind}"] += 1
-                counts[f"their {kind}"] += theirs.names_exactly(job.faulty)
+                counts[f"their {kind}"] += theirs.answers(job)
     return counts
 
 
@@ -90,6 +91,7 @@ def accuracy(times: int, first_seed: int, alone: bool) -> bool:
     print_scores("1 stage", one_stage)
     exact, accused = total["our faulty"] / total["faulty"], total["healthy"] - total["our healthy"]
     print(f"exact in {exact:.1%} of faulty jobs (target: at least {EXACT_TARGET:.0%})")
+    print(f"also every fault that waits behind another in {total['every fault']:,} of them")
     print(f"a rank named in {accused} healthy jobs (target: none)\n")
     return exact >= EXACT_TARGET and not accused
 
@@ -123,7 +125,7 @@ def cost(alone: bool) -> bool:
             if not skip:
                 theirs = fr_trace(folder, MOST_SECONDS)
                 row += f"{theirs.seconds:10.1f}{theirs.peak_mib:10.0f}"
-                row += f"{theirs.names_exactly(job.faulty)!s:>6}  {theirs.ending}"
+                row += f"{theirs.answers(job)!s:>6}  {theirs.ending}"
                 skip = theirs.ending == "capped"
         print(row, flush=True)
         each.append(seconds / ranks)

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Literal
 
 from commval.units import MIB
+from lab.jobs.simulate import Job
 
 MOST_MEMORY_MIB = 6144
 _PACKAGE = "torch.distributed.flight_recorder"
@@ -37,12 +38,13 @@ class Outcome:
     """Without importing torch."""
     peak_mib: float = 0
 
-    def names_exactly(self, ranks: list[int]) -> bool:
+    def answers(self, job: Job) -> bool:
         """Whether any of four readings is right: all that it names, or its first complaint, each
         with or without the ranks that differ only in their state."""
         for ignored in ("", "COLLECTIVE_STATE_MISMATCH"):
             named = [{r for r, why in each.items() if why != ignored} for each in self.complaints]
-            if set(ranks) in (set().union(*named), next(filter(None, named), set())):
+            readings = set[int]().union(*named), next(filter(None, named), set[int]())
+            if any(map(job.is_answered_by, readings)):
                 return True
         return False
 

@@ -55,8 +55,8 @@ def _status(rig: Rig) -> Object:
     return dict(rig.api.get(GATE, "gate").get("status", {}))
 
 
-def _follow(rig: Rig, kind: str, heard: Callable[[str, Object], None]) -> None:
-    def follow(version: str) -> None:
+def follow(rig: Rig, kind: str, heard: Callable[[str, Object], None]) -> None:
+    def watch(version: str) -> None:
         try:
             while True:  # The API server may end a watch at any time.
                 for change, item in rig.api.watch(kind, version):
@@ -67,7 +67,7 @@ def _follow(rig: Rig, kind: str, heard: Callable[[str, Object], None]) -> None:
                 raise
 
     since = rig.api.snapshot(kind)[1]
-    threading.Thread(target=follow, args=(since,), daemon=True).start()
+    threading.Thread(target=watch, args=(since,), daemon=True).start()
 
 
 def rolling_reboot(rig: Rig, racks: int) -> Reboot:
@@ -98,8 +98,8 @@ def rolling_reboot(rig: Rig, racks: int) -> Reboot:
         return time.monotonic() - back
 
     say("Rebooting")
-    _follow(rig, "MPIJob", run)
-    _follow(rig, "CommValidation", note)
+    follow(rig, "MPIJob", run)
+    follow(rig, "CommValidation", note)
     began, cpu = time.monotonic(), rig.operator_cpu_seconds()
     with ThreadPoolExecutor(RACKS_REBOOTING) as pool:
         waits = list(pool.map(reboot, passed))

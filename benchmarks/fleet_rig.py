@@ -109,7 +109,7 @@ class Rig:
             f"operator.image=none,workloads.image=none,operator.bindAddress={LOOPBACK},"
             f"operator.metricsPort={self._metrics_port},operator.healthPort={self._health_port},"
             f"nodeActions.enabled=true,nodeActions.maxHeldNodes={RACKS_REBOOTING * TRAYS},"
-            "defaults.rackLabel=rack"
+            "defaults.rackLabel=rack,passive.enabled=true,passive.runtimeClassName="
         )
         helm = [str(tools.BIN / "helm"), "template", "commval", str(CHART), "--no-hooks"]
         environment = {"KUBECONFIG": str(self._folder / "operator-kubeconfig")}
@@ -198,8 +198,11 @@ class Rig:
         (self._folder / launcher).write_bytes(frame(0, evidence))
 
     def end_launcher(self, job_name: str) -> None:
+        self.end_pod(f"{job_name}-launcher", "launcher")
+
+    def end_pod(self, name: str, container: str) -> None:
         ended = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": now()}}
-        self._set_pod_status(f"{job_name}-launcher", "launcher", "Succeeded", ended)
+        self._set_pod_status(name, container, "Succeeded", ended)
 
     def _start_pod(self, job: Object, role: str, name: str, node: str) -> None:
         template = job["spec"]["mpiReplicaSpecs"][role]["template"]

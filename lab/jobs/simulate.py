@@ -6,7 +6,7 @@ job.write(folder)  # trace_0 and so on; job.faulty is the right answer
 
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
@@ -47,6 +47,16 @@ class Job:
     @property
     def faulty(self) -> list[int]:
         return sorted(fault.rank for fault in self.faults)
+
+    @property
+    def holding_up(self) -> list[int]:
+        """Those of them that wait for nobody: every call before the fault has ended."""
+        before = {fault.rank: self.ranks[fault.rank].works[: fault.index] for fault in self.faults}
+        return sorted(r for r, works in before.items() if all(e.ended != NEVER for e in works))
+
+    def is_answered_by(self, named: Collection[int]) -> bool:
+        """A fault that waits behind another may be left out. No sound rank may be named."""
+        return set(self.holding_up) <= set(named) <= set(self.faulty)
 
     def dump(self, rank: int) -> dict[str, Any] | None:
         kind = next((fault.kind for fault in self.faults if fault.rank == rank), None)

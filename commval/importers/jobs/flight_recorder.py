@@ -61,9 +61,22 @@ def recording_of(dump: object) -> Recording:
         raise InputError("is a dump of PyTorch 2.3 or older, which lacks collective_seq_id")
     for name, title in {tuple(entry["process_group"]) for entry in entries}:
         groups.setdefault(str(name), Group(str(title)))
-    if not any(entry.get("retired") for entry in entries):
-        entries = _without_leftovers(entries, dump.get("pg_status") or {})
-    return Recording(_trace(entries) if entries else None, groups)
+    if any(entry.get("retired") for entry in entries):
+        return Recording(_trace(entries), groups)
+    statuses = dump.get("pg_status") or {}
+    if trace := _trace(entries) if (entries := _without_leftovers(entries, statuses)) else None:
+        trace.just_finished = _is_uncounted(entries, statuses)
+    return Recording(trace, groups)
+
+
+def _is_uncounted(entries: list[Entry], statuses: dict[str, Entry]) -> bool:
+    """Whether the watchdog has yet to count a collective that is no longer among the active."""
+    oldest = {str(entry.get("pg_id")): entry for entry in reversed(entries)}
+    return any(
+        0 < int(statuses[key]["last_completed_collective"]) < entry["collective_seq_id"] - 1
+        for key, entry in oldest.items()
+        if key in statuses and not entry.get("p2p_seq_id")
+    )
 
 
 def _without_leftovers(entries: list[Entry], statuses: dict[str, Entry]) -> list[Entry]:

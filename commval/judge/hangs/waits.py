@@ -22,7 +22,7 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
         enough = len(unheard) <= len(traces)
         return Hang(otherwise=Reason.NO_HANG if enough else Reason.UNCLEAR, unheard=unheard)
     stopped = dict(_stopped(graph))
-    if not timed_out and len(stopped) > max(1, _MOST_STOPPED * len(graph.ranks)):
+    if not timed_out and _may_be_moving(graph, len(stopped)):
         return Hang(waiting=waiting, remark="The dumps seem to be of different moments.")
     culprits = dict(_silent(graph, job, unheard)) | dict(_late(graph)) | stopped
     culprits |= dict(_mismatched(graph))
@@ -39,7 +39,7 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
 def _is_moving(graph: WaitGraph) -> bool:
     """Whether the dumps were taken while the job ran."""
     traces = graph.traces
-    if sum(trace.just_finished for trace in traces.values()) > 1:
+    if sum(bool(e.just_finished and e.finished) for e in traces.values()) > 1:
         return True
     # A rank that has yet to issue what another has finished was dumped earlier.
     finished: dict[str, int] = defaultdict(int)
@@ -48,6 +48,13 @@ def _is_moving(graph: WaitGraph) -> bool:
             finished[call.group] = max(finished[call.group], call.number)
     issued = (each for trace in traces.values() for each in trace.issued.items())
     return any(number < finished[group] for group, number in issued)
+
+
+def _may_be_moving(graph: WaitGraph, stopped: int) -> bool:
+    """Dumps of only the active calls show less of it, and a full buffer can look the same."""
+    traces = graph.traces.values()
+    is_busy = any(e.just_finished for e in traces) and not any(e.finished for e in traces)
+    return is_busy or stopped > max(1, _MOST_STOPPED * len(graph.ranks))
 
 
 def _mismatched(graph: WaitGraph) -> Culprits:
