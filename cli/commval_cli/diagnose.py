@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from commval.api.findings import Verdict
 from commval.diagnosis import report_on_files
 from commval.diagnosis.files import JobFiles
 from commval.errors import InputError
@@ -53,4 +54,5 @@ def diagnose(
         report = report_on_pods(pods, where, files, passive=passive)
     write_report(report, output.value)
     is_well = report.diagnosis is not None and report.diagnosis.cause is Cause.NONE
+    is_well &= report.verdict is not Verdict.FAILED
     raise typer.Exit(0 if is_well else report.verdict.exit_code)

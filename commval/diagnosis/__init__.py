@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from commval.api.model import Backend
-from commval.diagnosis.conclusion import conclude
+from commval.diagnosis.conclusion import Conclusion
 from commval.diagnosis.files import JobFiles
 from commval.errors import InputError
 from commval.hosts import fold_hosts
-from commval.importers import Expectations, file_output
+from commval.importers import Expectations, add_hang, file_output
 from commval.importers.groups import Contents
-from commval.importers.jobs.hangs import add_hang
 from commval.judge import build_report, judge_files
+from commval.judge.hangs.model import Hang
 from commval.report.diagnosis import Cause, Diagnosis, UnreadFile
 from commval.report.model import Finding, Report, Verdict
 from commval.words import some
@@ -35,24 +35,25 @@ def report_on_files(files: JobFiles) -> Report:
         raise InputError(f"there is no log, dump or RAS report to go by\n{reasons}".strip())
     report, nodes = diagnose(contents, files.unread)
     assert report.diagnosis
-    if nodes and report.diagnosis.cause in (Cause.HARDWARE, Cause.UNKNOWN):
+    if nodes:
         report.diagnosis.command = command_to_test(nodes)
     return report
 
 
 def diagnose(
     contents: Contents, unread: Sequence[UnreadFile], of_nodes: Sequence[Finding] = ()
-) -> tuple[Report, list[str]]:
+) -> tuple[Report, list[str] | None]:
     """The report, and the nodes to test. `of_nodes` is what readings and tests have found."""
-    hang = add_hang(contents)
+    hang = add_hang(contents) or Hang()
     groups = judge_files([file_output(_GROUP, contents, Expectations())], [])
     logged = [finding for group in groups for finding in group.findings]
-    diagnosis, nodes = conclude(contents, hang, logged, of_nodes)
+    conclusion = Conclusion(contents, hang, logged, of_nodes)
+    diagnosis = conclusion.diagnosis
     diagnosis.unread = list(unread)
     report = build_report(groups, backend=Backend.CUDA)
     report.diagnosis = diagnosis
     report.verdict = Verdict.FAILED if diagnosis.cause is Cause.HARDWARE else report.verdict
-    return report, nodes
+    return report, conclusion.nodes_to_test
 
 
 def command_to_test(nodes: Sequence[str]) -> str:

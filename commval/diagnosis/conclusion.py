@@ -1,13 +1,15 @@
 """Joins the ranks that held a job up with what the judge found, to say whose fault it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_address
 
 from commval.api.findings import FindingKind, Suspect, Verdict
 from commval.evidence.job import Job, Place
+from commval.evidence.model import Fault
 from commval.importers.groups import Contents, is_nameless
-from commval.judge.advice.signatures import signatures
+from commval.judge.advice.signatures import Signature, signatures
 from commval.judge.checks.faults import known_cause
+from commval.judge.hangs.endings import known_error
 from commval.judge.hangs.model import Hang, Reason
 from commval.judge.hangs.words import doing, ranks_in_words
 from commval.judge.model.fact import SLOWNESS
@@ -17,9 +19,10 @@ from commval.report.diagnosis import Cause, Diagnosis, RankDetail
 from commval.report.model import Finding
 from commval.words import sentence
 
-_CODE_ALONE = (Reason.MISMATCH, Reason.DEADLOCK)
+OF_PODS = POD_NOT_STARTED, POD_OUT_OF_MEMORY = "pod-not-started", "pod-out-of-memory"
+"""Causes that a pod's status gives."""
+_NEVER_HARDWARE = (Reason.RAISED, Reason.MISMATCH, Reason.DEADLOCK)
 _STOPS_NO_JOB = (*SLOWNESS, FindingKind.TRANSPORT_FALLBACK)
-_BLAMELESS = (FindingKind.CRASH, FindingKind.NOT_TESTED)
 _NOTHING_YET = (
     "The logs show no timeout and no error, as when a job runs, or has not waited long enough.",
     "Ask NCCL with `echo VERBOSE STATUS | nc localhost 28028` in one of its pods, twice, and give "
@@ -27,86 +30,115 @@ _NOTHING_YET = (
 )
 
 
-def conclude(
-    contents: Contents, hang: Hang | None, logged: Sequence[Finding], read: Sequence[Finding]
-) -> tuple[Diagnosis, list[str]]:
-    """The diagnosis and the nodes to test, by the findings on the job's files and nodes."""
-    job, hang = contents.job, hang or Hang()
-    ranks = {rank: doing(rank, hang, job) for rank in hang.culprits}
-    hosts = [_node(job.places.get(rank, Place()), contents.pods) for rank in ranks or hang.among]
-    failed = (each for each in (*logged, *read) if each.kind.verdict is Verdict.FAILED)
-    faults = [each for each in failed if each.kind not in _STOPS_NO_JOB]
-    if any(each.reason in _CODE_ALONE for each in hang.culprits.values()):
-        faults = []
-    fault = next((each for each in faults if not _is_elsewhere(each, hosts)), None)
-    mistake = next((each for each in logged if each.kind is FindingKind.SETUP_ERROR), None)
-    cause, finding = _without_hardware(contents, logged)
-    if fault:
-        cause, finding = Cause.HARDWARE, fault
-        ranks = ranks or dict.fromkeys(_ranks_on(fault.suspects, contents), "ran on this GPU")
-        hosts = [_node(Place(each.node), contents.pods) for each in fault.suspects] or hosts
-    elif mistake and cause is not Cause.JOB:
-        cause, finding = Cause.SETUP, mistake
-    summary, next_step = (finding.message, finding.next_step) if finding else _NOTHING_YET
-    diagnosis = Diagnosis(
-        cause=cause,
-        ranks=sorted(ranks),
-        summary=summary,
-        next_step=next_step,
-        details=[_detail(rank, ranks[rank], job) for rank in sorted(ranks)],
-        notes=list(_notes(hang, job)),
-    )
-    return diagnosis, list(dict.fromkeys(filter(None, hosts)))
+class Conclusion:
+    """From the findings on a job's files, and those that readings and tests made on its nodes."""
 
+    def __init__(
+        self, contents: Contents, hang: Hang, logged: Sequence[Finding], read: Sequence[Finding]
+    ) -> None:
+        self._contents, self._job, self._hang = contents, contents.job, hang
+        self._logged, self._read = logged, read
+        self._known = [(signatures()[e.cause], e) for e in contents.causes if e.cause]
+        # The first that applies.
+        self.cause, self._finding = next(self._causes())
 
-def _without_hardware(
-    contents: Contents, logged: Sequence[Finding]
-) -> tuple[Cause, Finding | None]:
-    """By the most telling failure that blames no part, even if the judge put it down to one."""
-    known = [(signatures()[each.cause], each) for each in contents.causes if each.cause]
-    known = [(row, fault) for row, fault in known if row.kind in _BLAMELESS]
-    if not known:
-        return Cause.UNKNOWN, next((e for e in logged if e.kind is FindingKind.CRASH), None)
-    row, fault = min(known, key=lambda each: not each[0].in_job)
-    own = worded(known_cause(row, sentence(fault.message), ()))
-    finding = next((each for each in logged if each.message.startswith(own.message)), own)
-    is_well = row.name == Reason.NO_HANG.value
-    return Cause.JOB if row.in_job else Cause.NONE if is_well else Cause.UNKNOWN, finding
+    def _causes(self) -> Iterator[tuple[Cause, Finding | None]]:
+        culprits = self._hang.culprits
+        in_doubt = [rank for rank, each in culprits.items() if each.reason not in _NEVER_HARDWARE]
+        if in_doubt or not culprits:
+            yield from ((Cause.HARDWARE, each) for each in self._faults_near(in_doubt))
+        yield from ((Cause.JOB, self._worded(*each)) for each in self._known if each[0].in_job)
+        yield from ((Cause.SETUP, self._worded(*each)) for each in self._mistakes())
+        for row, fault in self._known:
+            if row.kind in (FindingKind.CRASH, FindingKind.NOT_TESTED):
+                is_well = row.name == Reason.NO_HANG.value
+                yield Cause.NONE if is_well else Cause.UNKNOWN, self._worded(row, fault)
+        yield from ((Cause.UNKNOWN, e) for e in self._logged if e.kind is FindingKind.CRASH)
+        yield Cause.UNKNOWN, None
 
+    def _faults_near(self, culprits: Sequence[int]) -> Iterator[Finding]:
+        """What has failed, unless it is known to be away from the ranks concerned."""
+        concerned = culprits or self._hang.among or self._job.ranks
+        hosts = [self._node_of(rank) for rank in concerned]
+        is_known = hosts and all(hosts) and (self._job.size or culprits)
+        for fault in (*self._logged, *self._read):
+            nodes = [each.node for each in fault.suspects]
+            nodes += fault.switch_side.nodes if fault.switch_side else []
+            is_away = is_known and nodes and not any(map(is_nameless, nodes))
+            is_away = is_away and _short(nodes).isdisjoint(_short(hosts))
+            if fault.kind.verdict is Verdict.FAILED and not (
+                fault.kind in _STOPS_NO_JOB or is_away
+            ):
+                yield fault
 
-def _node(place: Place, pods: Sequence[str]) -> str | None:
-    """Its host, unless that is a pod or an address."""
-    try:
-        ip_address(place.host or "::")
-    except ValueError:
-        return None if place.host in pods or is_nameless(place.host or "") else place.host
-    return None
+    def _mistakes(self) -> Iterator[tuple[Signature, Fault]]:
+        """The set-up errors that ended it. A job that ran on and then waited got over the rest."""
+        job, culprits = self._job, self._hang.culprits
+        raised = [known_error(job.endings[rank]) for rank in culprits.keys() & job.endings]
+        gone = [r for r, e in culprits.items() if e.reason in (Reason.SILENT, Reason.KILLED)]
+        hosts = _short(job.places[rank].host for rank in gone if rank in job.places)
+        ran_on = job.timeouts or job.dumps or job.reports or culprits
+        for row, fault in self._known:
+            ended_it = row in raised or hosts & _short(fault.nodes) or row.name in OF_PODS
+            if row.kind is FindingKind.SETUP_ERROR and (ended_it or not ran_on):
+                yield row, fault
 
+    def _worded(self, row: Signature, fault: Fault) -> Finding:
+        """The judge's finding on it, or its own words if the judge put it down to another fault."""
+        own = worded(known_cause(row, sentence(fault.message), ()))
+        return next((each for each in self._logged if each.message.startswith(own.message)), own)
 
-def _short(host: str) -> str:
-    return host.partition(".")[0]
+    def _node_of(self, rank: int) -> str | None:
+        return self._as_node(self._job.places.get(rank, Place()).host)
 
+    def _as_node(self, host: str | None) -> str | None:
+        """The host, unless it is a pod, an address or a placeholder."""
+        try:
+            ip_address(host or "::")
+        except ValueError:
+            return None if host in self._contents.pods or is_nameless(host or "") else host
+        return None
 
-def _is_elsewhere(fault: Finding, hosts: Sequence[str | None]) -> bool:
-    """Whether it is known to be on other nodes than the ranks that held the job up."""
-    nodes = [each.node for each in fault.suspects]
-    nodes += fault.switch_side.nodes if fault.switch_side else []
-    if not (nodes and hosts and all(hosts)) or any(map(is_nameless, nodes)):
-        return False
-    return set(map(_short, nodes)).isdisjoint(_short(host or "") for host in hosts)
+    @property
+    def _suspects(self) -> list[Suspect]:
+        return self._finding.suspects if self._finding and self.cause is Cause.HARDWARE else []
 
+    @property
+    def nodes_to_test(self) -> list[str] | None:
+        """As far as their names are known. None where a test would show nothing."""
+        if self.cause not in (Cause.HARDWARE, Cause.UNKNOWN):
+            return None
+        nodes = [self._as_node(each.node) for each in self._suspects]
+        nodes = nodes or [self._node_of(rank) for rank in self._hang.culprits or self._hang.among]
+        return list(dict.fromkeys(filter(None, nodes)))
 
-def _ranks_on(suspects: Sequence[Suspect], contents: Contents) -> Iterable[int]:
-    for suspect in suspects:
-        places = contents.job.places.items()
-        there = {r: e for r, e in places if _short(e.host or "") == _short(suspect.node)}
-        addresses = [xid.pci_address for xid in contents.xids if xid.node == suspect.node]
-        yield from (
-            rank
-            for rank, place in there.items()
-            if (suspect.gpu is not None and place.gpu == suspect.gpu)
-            or any(same_device(place.pci_address, each) for each in addresses)
+    @property
+    def diagnosis(self) -> Diagnosis:
+        job, hang, finding = self._job, self._hang, self._finding
+        ranks = {rank: doing(rank, hang, job) for rank in hang.culprits}
+        ranks = ranks or dict.fromkeys(sorted(self._ranks_on_suspects()), "ran on this GPU")
+        summary, next_step = (finding.message, finding.next_step) if finding else _NOTHING_YET
+        return Diagnosis(
+            cause=self.cause,
+            ranks=list(ranks),
+            summary=summary,
+            next_step=next_step,
+            details=[_detail(rank, said, job) for rank, said in ranks.items()],
+            notes=list(_notes(hang, job)),
         )
+
+    def _ranks_on_suspects(self) -> Iterator[int]:
+        for suspect in self._suspects:
+            addresses = [e.pci_address for e in self._contents.xids if e.node == suspect.node]
+            for rank, place in self._job.places.items():
+                is_the_gpu = suspect.gpu is not None and place.gpu == suspect.gpu
+                is_the_gpu |= any(same_device(place.pci_address, each) for each in addresses)
+                if is_the_gpu and _short([place.host]) == _short([suspect.node]):
+                    yield rank
+
+
+def _short(hosts: Iterable[str | None]) -> set[str]:
+    return {host.partition(".")[0] for host in hosts if host}
 
 
 def _detail(rank: int, doing: str, job: Job) -> RankDetail:
@@ -122,7 +154,7 @@ def _detail(rank: int, doing: str, job: Job) -> RankDetail:
     )
 
 
-def _notes(hang: Hang, job: Job) -> Iterable[str]:
+def _notes(hang: Hang, job: Job) -> Iterator[str]:
     if hang.waiting and job.dumps and not (job.timeouts or job.endings):
         yield "No log shows a timeout. If the job was only slow when it was dumped, dump it again."
     if hang.unheard and job.dumps:

@@ -1,9 +1,11 @@
 """Reads one job's files and folders. A file that cannot be used is reported, and stops nothing."""
 
 import os
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from statistics import median_low
 from typing import BinaryIO
@@ -45,6 +47,9 @@ class JobFiles:
                 except InputError as error:
                     self.skip(name, str(error))
                 is_unread = self.unread and self.unread[-1].file == name
+                # A profiler's traces are named like dumps too.
+                if is_unread and self.unread[-1].reason == NOTHING_KNOWN and ".json" in path.name:
+                    continue
                 rank = rank_of(path) if is_unread and is_named_like_a_dump(path.name) else None
                 if rank is not None and rank not in self._dumps:
                     self._dumps[rank], self._names[rank] = Dump.DAMAGED, name
@@ -63,8 +68,10 @@ class JobFiles:
         job, rows = contents.job, signatures()
         for fault in contents.failures:
             # A file stands for its host only where that host is to blame.
-            if not (fault.cause and rows[fault.cause].points_at_reporter):
+            row = rows.get(fault.cause or "")
+            if not (row and row.points_at_reporter) or row.echo:
                 fault.nodes = [node for node in fault.nodes if not is_placeholder(node)]
+        _name_hosts_of_files(contents)
         job.groups |= self._groups
         job.dumps = self._dumps
         job.size = max(job.size, *(max(e.members, default=-1) + 1 for e in job.groups.values()), 0)
@@ -111,6 +118,24 @@ class JobFiles:
                 return
             self.skip(self._names[rank], f"is an older dump of rank {rank}")
         self._dumps[rank], self._names[rank] = trace or Dump.EMPTY, name
+
+
+def _name_hosts_of_files(contents: Contents) -> None:
+    """A file that names no host is of the job's host in its path, as `tray-3/dmesg.txt` is."""
+    hosts = {e.host.partition(".")[0]: e.host for e in contents.job.places.values() if e.host}
+
+    @cache
+    def named(host: str) -> str:
+        path = host if is_placeholder(host) else ""
+        found = [full for e, full in hosts.items() if re.search(rf"\b{re.escape(e)}\b", path)]
+        return found[0] if len(found) == 1 else host
+
+    for fault in contents.failures:
+        fault.nodes = list(map(named, fault.nodes))
+    for xid in contents.xids:
+        xid.node = xid.node and named(xid.node)
+    for machine in contents.machines:
+        machine.host = named(machine.host)
 
 
 def _files_in(paths: Iterable[Path]) -> list[Path]:

@@ -36,7 +36,9 @@ def place_on_nodes(contents: Contents, pods: Sequence[JobPod]) -> None:
         for rank, place in job.places.items()
         if (pod := pod_of(place.host) or pod_of(place.address) or written.get(rank))
     }
-    for rank, pod in (_by_blocks(placed, pods) | placed).items():
+    blocks = _by_blocks(placed, pods)
+    job.size = max(job.size, len(blocks) if len(blocks) == sum(pod.gpus for pod in pods) else 0)
+    for rank, pod in (blocks | placed).items():
         job.place(rank).host = pod.node
     for fault in contents.failures:
         fault.nodes = list(dict.fromkeys(map(node_of, fault.nodes)))

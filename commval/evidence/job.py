@@ -94,6 +94,8 @@ class RasReport:
     """By their hashes."""
     unresponsive: set[Process] = field(default_factory=set)
     names_all: bool = False
+    trouble: str = ""
+    """The first sign of it that names no rank behind, such as an error or a cut."""
 
 
 @dataclass
@@ -123,11 +125,14 @@ class Job:
     groups: dict[str, Group] = field(default_factory=dict)
     dumps: dict[int, Trace | Dump] = field(default_factory=dict)
     timeouts: dict[int, Trace] = field(default_factory=dict)
-    """What the watchdogs logged."""
-    stated: dict[int, Trace] = field(default_factory=dict)
+    """The ranks whose watchdogs logged that they wait."""
+    checked: dict[int, Trace] = field(default_factory=dict)
     """What PyTorch's own checks, or `fr_trace`, said about a collective."""
     reports: list[RasReport] = field(default_factory=list)
+    ranks_of: dict[Process, int] = field(default_factory=dict)
+    """The reports' processes, where their ranks are known."""
     endings: dict[int, Ending] = field(default_factory=dict)
+    has_every_log: bool = False
     holds_gil: set[int] = field(default_factory=set)
     places: dict[int, Place] = field(default_factory=dict)
     """Every rank that a log or a report names."""
@@ -138,5 +143,5 @@ class Job:
     @property
     def ranks(self) -> range:
         """As far as the files show. Silent ranks beyond the last known one go unnoticed."""
-        known = (self.dumps, self.timeouts, self.stated, self.places)
+        known = (self.dumps, self.timeouts, self.checked, self.places)
         return range(max(self.size, *(max(each, default=-1) + 1 for each in known)))

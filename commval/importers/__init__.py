@@ -9,14 +9,16 @@ from commval import limits
 from commval.errors import InputError
 from commval.importers.groups import Contents
 from commval.importers.input.source import check_size
-from commval.importers.jobs.hangs import add_hang
 from commval.importers.outputs import Expectations, tool_output
 from commval.importers.placement import Placement
 from commval.importers.reader import read_contents
 from commval.judge import FileOutput, judge_files
+from commval.judge.hangs import find_hang
+from commval.judge.hangs.failures import with_hang
+from commval.judge.hangs.model import Hang
 from commval.report.model import GroupReport
 
-__all__ = ["Expectations", "analyze_files", "file_output"]
+__all__ = ["Expectations", "add_hang", "analyze_files", "file_output"]
 
 
 def analyze_files(paths: Iterable[Path], expected: Expectations) -> list[GroupReport]:
@@ -44,6 +46,16 @@ def _imported(path: Path, expected: Expectations) -> FileOutput:
             "known failure message; flight-recorder dumps are for `commval diagnose`"
         )
     return file_output(name, contents, expected)
+
+
+def add_hang(contents: Contents) -> Hang | None:
+    """Adds what held a job up to its failures, if the contents are a job's."""
+    if hang := find_hang(contents.job):
+        # A test's table is not spoilt by a job that shows nothing.
+        if hang.culprits or not contents.runs:
+            contents.failures = with_hang(contents.failures, hang, contents.job)
+        contents.log = None  # NCCL's lines are a job's, and no test of the path.
+    return hang
 
 
 def file_output(name: str, contents: Contents, expected: Expectations) -> FileOutput:

@@ -9,7 +9,7 @@ from commval.importers.groups import Contents
 from commval.importers.input.host_labels import HostLabels, Source, SourceKind
 from commval.importers.input.json_stream import JsonStream
 from commval.importers.input.source import Batch, read_batches
-from commval.importers.jobs.ras import RasJson, RasText
+from commval.importers.jobs.ras import RasJson, RasText, place_processes
 from commval.importers.logs.failures import keywords_in
 from commval.importers.nccl_tests.json_output import NcclTestsJson
 from commval.importers.nccl_tests.text import NcclTestsText
@@ -157,6 +157,7 @@ class _Reader:
         found = self._found
         self.close_documents()
         job = found.job_log.finish()
+        place_processes(job)
         found.failures.place_ranks(job.places)
         parsers = dict.fromkeys([*found.parsers.values(), *self._latest.values()])
         for parser in sorted(parsers, key=lambda each: PARSERS.index(type(each))):

@@ -1,5 +1,7 @@
 """Whose fault it is, by a job's log and its nodes' kernel logs."""
 
+import re
+
 import pytest
 
 from commval.diagnosis import diagnose_paths
@@ -11,7 +13,64 @@ ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 ECHO = "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution"
 PEER_GONE = "torch.distributed.DistBackendError: NCCL error: remote process exited"
 
+OOM = "torch.OutOfMemoryError: CUDA out of memory."
+BEFORE_2_2 = "".join(e.partition("]:")[2] + "\n" for e in waiting([0, 1, 3]).splitlines()[::2])
+CHAINED = "[rank1]: During handling of the above exception, another exception occurred:\n"
+
+
+def teed(text):
+    """As `torchrun --role rank --tee 3` prints it, with four ranks a node."""
+    return re.sub(r"(?m)^\[rank(\d+)\]:", lambda e: f"[rank{int(e[1]) % 4}]:{e[0]}", text)
+
+
+def fingerprints(rank, own, other, names):
+    said = "Rank {} is running collective: CollectiveFingerPrint(SequenceNumber=5, OpType={})"
+    both = f"{said.format(own, names[0])}, but {said.format(other, names[1])}"
+    return raised(rank, f"RuntimeError: Detected mismatch between collectives on ranks. {both}")
+
+
 CASES = {
+    "local ranks before the global": ([teed(waiting({*range(16)} - {13}))], [13], "Unknown"),
+    "an exception beside an Xid": ([raised(5, "KeyError: 'x'"), xid("tray-1")], [5], "Job"),
+    "no memory beside an Xid": ([raised(5, OOM), xid("tray-1")], [5], "Setup"),
+    "an Xid outside the job": ([started(8) + waiting([0, 1]), xid("tray-77")], [], "Unknown"),
+    "ECC, and then a mismatch": (
+        [raised(5, ECC) + waiting([0, 1, 2, 3, 4, 7]) + timeout(6, name="BROADCAST")],
+        [5, 6],
+        "Hardware",
+    ),
+    "a mistake that it got over": (
+        ["ssh: Could not resolve hostname w-1: unknown\n" + RANK_5_LATE],
+        [5],
+        "Unknown",
+    ),
+    "a waiting rank's abort": ([BEFORE_2_2 + exited(0, -6)], [], "Unknown"),
+    "an exit code alone": ([exited(1, 1)], [], "Unknown"),
+    "a bystander's error, wrapped": (
+        [raised(1, PEER_GONE) + CHAINED + raised(1, "CheckpointException: x") + exited(5, -9)],
+        [5],
+        "Unknown",
+    ),
+    "a bare Exception": ([raised(2, "Exception: loss scale at minimum")], [2], "Job"),
+    "its own error about NCCL": ([raised(2, "ValueError: NCCL_ALGO is wrong")], [2], "Job"),
+    "all but one time out in the store": (
+        ["".join(raised(e, "torch.distributed.DistStoreError: wait timeout") for e in (0, 1, 3))],
+        [2],
+        "Unknown",
+    ),
+    "the watchdog's CUDA error": (
+        [
+            "[rank3]:[E905 21:05:38 x.cpp:1] [PG ID 2 PG GUID 3 Rank 1] Process group watchdog "
+            "thread terminated with exception: CUDA error: misaligned address\n"
+        ],
+        [3],
+        "Job",
+    ),
+    "a mismatch in a subgroup": (
+        [fingerprints(0, 0, 1, ["GATHER", "REDUCE"]) + fingerprints(4, 1, 0, ["REDUCE", "GATHER"])],
+        [0, 4],
+        "Job",
+    ),
     "a late rank alone": ([RANK_5_LATE], [5], "Unknown"),
     "an Xid on its node": ([RANK_5_LATE, xid("tray-1")], [5], "Hardware"),
     "an Xid on its node, by its full name": ([RANK_5_LATE, xid("tray-1.dc")], [5], "Hardware"),
@@ -105,3 +164,18 @@ def test_a_pod_is_no_node_to_test(write):
 def test_a_ranks_error_blames_its_host_only_if_that_is_sure(write, log, nodes):
     (group,) = analyze_files(write(log), Expectations())
     assert [each.node for finding in group.findings for each in finding.suspects] == nodes
+
+
+def test_all_are_said_to_have_arrived_only_if_their_number_is_known(write):
+    said = "Every rank of a group made the same call"
+    assert said in diagnose_paths(write(started(4) + waiting(range(4)))).summary
+    assert said not in diagnose_paths(write(waiting(range(4)))).summary
+    assert said not in diagnose_paths(write(started(4) + waiting([0, 1], group="3(tp)"))).summary
+
+
+@pytest.mark.parametrize(("host", "cause"), [("tray-0", "Unknown"), ("tray-1", "Hardware")])
+def test_a_kernel_log_is_of_the_host_in_its_path(write, tmp_path, host, cause):
+    write(RANK_5_LATE)
+    (tmp_path / host).mkdir()
+    (tmp_path / host / "dmesg.txt").write_text(xid("x").partition("kernel: ")[2])
+    assert diagnose_paths([tmp_path]).cause == cause

@@ -187,3 +187,20 @@ def test_the_command_prints_json_that_report_shows_again(dumps, tmp_path):
 def test_a_healthy_job_exits_with_0_and_passes_nothing(recorded):
     done = commval("diagnose", recorded("healthy"), "-o", "json")
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (0, "Inconclusive")
+
+
+def test_one_more_batch_names_its_rank_and_not_those_at_the_barrier(recorded):
+    """The others have left their pattern, and rank 5 has not."""
+    folder = recorded("healthy")
+
+    def go_on(dump, rank):
+        group = dump["entries"][-3 if rank == 5 else -1]
+        name = "nccl:all_reduce" if rank == 5 else "nccl:all_reduce_barrier"
+        new = {"collective_seq_id": 13, "state": "scheduled", "profiling_name": name}
+        dump["entries"][-1]["retired"] = True
+        dump["entries"].append(group | new | {"retired": False, "record_id": 36})
+
+    for rank in range(8):
+        edit(folder / f"trace_{rank}", lambda dump, rank=rank: go_on(dump, rank))
+    found = diagnose_paths(folder.glob("trace_*"))
+    assert (found.ranks, found.cause) == ([5], "Job")

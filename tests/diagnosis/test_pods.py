@@ -105,6 +105,38 @@ def test_a_container_that_ran_out_of_memory_is_a_set_up_mistake(site):
     assert diagnose(site)[1]["cause"] == "Setup"
 
 
+@pytest.mark.parametrize("ended", [{"reason": "OOMKilled"}, {}])
+def test_a_previous_container_is_left_out_once_the_job_has_run_on(site, ended):
+    run_job(site, late(6), before={2: raised(9, "KeyError: 'x'")}, ended=ended)
+    found = diagnose(site, "--no-passive")[1]
+    assert (found["cause"], found["ranks"]) == ("Unknown", [6])
+    assert "train-worker-2/main (previous), which is left out" in found["notes"][0]
+
+
+def test_a_previous_container_that_ended_long_ago_is_left_out(site):
+    ended = {"finishedAt": "2020-01-01T00:00:00Z"}
+    run_job(site, ["step 1\n"] * 3, before={2: raised(9, "KeyError: 'x'")}, ended=ended)
+    assert diagnose(site, "--no-passive")[1]["ranks"] == []
+
+
+def test_a_node_that_has_gone_is_told_and_the_others_are_not_suspected(site):
+    run_job(site, [*late()[:2], ""])
+    site.api.delete("nodes", "a-3")
+    found = diagnose(site, "--no-passive")[1]
+    assert (found["ranks"], found.get("command")) == ([8, 9, 10, 11], None)
+    assert "a-3, which the cluster no longer has" in found["notes"][0]
+
+
+def test_a_pod_that_has_not_started_is_a_set_up_mistake(site):
+    run_job(site, [""] * 3)
+    stuck = [{"name": "main", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]
+    status = {"phase": "Pending", "containerStatuses": stuck}
+    site.api.patch("pods", "train-worker-1", {"status": status}, "team")
+    found = diagnose(site, "--no-passive")[1]
+    assert (found["cause"], found.get("command")) == ("Setup", None)
+    assert "train-worker-1 is ImagePullBackOff" in found["summary"]
+
+
 @pytest.mark.parametrize(
     ("said", "ordinals", "node"),
     [

@@ -90,3 +90,48 @@ def test_ras_may_list_the_ranks_that_are_ahead(tmp_path):
         "  Rank 2 has launched up to operation 8 -- GPU 2 managed by process 6 on node 192.0.2.1\n"
     )
     assert diagnose_paths([report]).ranks == [0, 1, 3]
+
+
+RAS_TROUBLE = {
+    "an error": (
+        "Errors\n======\n",
+        "#0-0 (36d04e30b7cb739c) ERROR\n Asynchronous error on 1 rank\n",
+    ),
+    "many missing": ("Errors\n======\n", "INCOMPLETE\n Missing communicator data from 16 ranks\n"),
+    "a cut": ("Warnings", ""),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), RAS_TROUBLE.values(), ids=RAS_TROUBLE)
+def test_a_ras_report_with_trouble_is_never_an_all_clear(recorded, old, new):
+    report = recorded("healthy") / "ras.txt"
+    assert diagnose_paths([report]).cause == "None"
+    report.write_text(report.read_text().replace(old, new))
+    assert diagnose_paths([report]).cause == "Unknown"
+
+
+def test_equal_counts_that_stand_still_are_no_all_clear(recorded):
+    report = recorded("size") / "ras.json"
+    report.write_text(report.read_text() * 2)
+    assert diagnose_paths([report]).cause == "Unknown"
+
+
+def test_a_later_clean_report_clears_a_mismatch(recorded):
+    reports = [recorded(name) / "ras.txt" for name in ("stuck", "healthy")]
+    assert diagnose_paths(reports).cause == "None"
+    assert diagnose_paths(reports[::-1]).ranks == [5]
+
+
+@pytest.mark.parametrize("earlier", ["healthy", "mismatch"])
+def test_dumps_of_an_earlier_attempt_do_not_outrank_the_logs(recorded, earlier):
+    found = diagnose_paths([*recorded(earlier).glob("trace_*"), *recorded("stuck").glob("*.log")])
+    assert (found.ranks, "set aside" in found.summary) == ([5], True)
+
+
+@pytest.mark.parametrize(
+    "line", ["TimeoutError: RPC call to execute_model timed out.", "Heartbeat monitor timed out! "]
+)
+def test_a_log_of_a_hang_outranks_clean_dumps(recorded, line):
+    folder = recorded("healthy")
+    (folder / "engine.log").write_text(f"{line} x\n")
+    assert diagnose_paths([folder]).cause == "Unknown"

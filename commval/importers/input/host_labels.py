@@ -67,7 +67,9 @@ _PREFIXES = (
 )
 _PREFIX = re.compile(rf"(?:[ \t]{{0,64}}+(?:{'|'.join(_PREFIXES)})){{1,8}}")
 
-_TORCH_RANK = re.compile(r"\[rank(\d{1,6})\]:")
+_TORCH_RANK = re.compile(
+    r"(?P<local>\[rank\d{1,6}\]: ?)?\[rank(?P<rank>\d{1,6})\]:(?P<own>\s(?! what)|\[?[EWIF][\d ])?"
+)
 _LABEL = re.compile(rf"({_NAME}):(?:[ \t]|$)")
 # Much else ends in a colon. A word without a digit, or with an underscore as in mlx5_0, is a host
 # only before a line that we know.
@@ -140,11 +142,23 @@ class HostLabels:
         self._labelled: set[str] = set()
         """Those that pdsh or its like named. DeepSpeed starts its pods with pdsh too."""
         self._section = ""
-        self._in_bug_report = False
+        self._in_bug_report = self._has_local_ranks = False
         self._heading: str | None = None
         """Between dshbak's two rules: what stood there so far."""
 
+    def rank_of(self, raw: str) -> int | None:
+        """The global rank that PyTorch puts before a line.
+
+        `torchrun --role rank --tee` puts a local one of the same look before every line.
+        """
+        if not (found := _TORCH_RANK.search(raw, 0, 1000)):
+            return None
+        self._has_local_ranks |= bool(found["local"])
+        is_global = found["local"] or (found["own"] and not self._has_local_ranks)
+        return int(found["rank"]) if is_global and int(found["rank"]) < limits.JOB_RANKS else None
+
     def end_file(self) -> None:
+        self._has_local_ranks = False
         self._section, self._in_bug_report, self._heading = "", False, None
 
     def split(self, raw: str) -> tuple[str, Source]:
@@ -291,12 +305,6 @@ def quoted_source(text: str, source: Source) -> Source:
     """The source of a line that another line quotes, where its syslog prefix may stand anywhere."""
     found = None if source.label or "kernel: " not in text else _QUOTED_SYSLOG.search(text)
     return Source(found["syslog"], SourceKind.HOST) if found else source
-
-
-def prefixed_rank(line: str) -> int | None:
-    """The global rank that PyTorch puts before a line."""
-    found = _TORCH_RANK.search(line, 0, 1000)
-    return int(found[1]) if found and int(found[1]) < limits.JOB_RANKS else None
 
 
 def source_of_file(name: str) -> Source:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 from commval import limits
 from commval.errors import InputError
-from commval.importers.input.host_labels import HostLabels, Source, prefixed_rank
+from commval.importers.input.host_labels import HostLabels, Source
 from commval.units import KIB, format_size
 
 LONGEST_PIECE = 256 * KIB
@@ -56,7 +56,7 @@ def _batch(lines: list[str], labels: HostLabels) -> Batch:
         if line:
             batch.lines.append(line)
             batch.sources.append(source)
-            batch.ranks.append(prefixed_rank(raw) if "[rank" in raw else None)
+            batch.ranks.append(labels.rank_of(raw) if "[rank" in raw else None)
     return batch
 
 

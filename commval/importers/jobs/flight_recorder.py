@@ -125,7 +125,7 @@ def _trace(entries: list[Entry]) -> Trace:
     retired = {bool(batch.get("retired")) for _, batch in calls if _is_done(batch)}
     trace.just_finished = retired == {True, False}
     latest = len(pending) + min(_LATEST_CALLS, len(finished) // 3)
-    trace.left_its_pattern = _has_news([entry for entry, _ in calls], latest)
+    trace.left_its_pattern = _has_a_new_step([entry for entry, _ in calls], latest)
     return trace
 
 
@@ -187,7 +187,7 @@ def _call(entry: _Entry) -> Call:
     return call._replace(elements=elements, dtype=next(iter(entry.input_dtypes), None))
 
 
-def _has_news(entries: list[Entry], latest: int) -> bool:
+def _has_a_new_step(entries: list[Entry], latest: int) -> bool:
     """Whether one of the latest calls follows another, or a run of them, as it never has."""
     steps: list[object] = []
     before: object = None

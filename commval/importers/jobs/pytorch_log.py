@@ -31,7 +31,8 @@ _FINGERPRINT = re.compile(
     r"OpType=(\w{1,40})(?:, TensorShape=\[([\d, ]{0,200})\], TensorDtypes=(\w{1,40}))?"
 )
 _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9}), in (.{1,200})')
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.]{0,200}(?:Error|Exception|Interrupt|Exit|Iteration)(?::|$)")
+_CHAINED = ("During handling of the above", "The above exception was the direct")
+_EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Interrupt|Exit|Iteration)(?::|$)")
 
 
 class _Timeout(NamedTuple):
@@ -52,6 +53,7 @@ class _Writer:
 
     fields: dict[str, str] = field(default_factory=dict)
     site: str | None = None
+    is_chained: bool = False
     timeouts: list[_Timeout] = field(default_factory=list)
     """Those whose groups are yet to be named."""
 
@@ -99,11 +101,14 @@ class JobLog:
                 place.gpu = int(found["nvml"] or found["cuda"])
                 place.pci_address = _pci_address(int(found["bus"], 16))
         for rank, timeouts in self._of_the_last_attempt().items():
+            if not timeouts:
+                job.timeouts.pop(rank, None)
+                continue
             trace = job.timeouts.setdefault(rank, Trace())
             calls = [each.call for each in timeouts]
             by_group = {each.group: each for each in sorted(calls, key=lambda e: bool(e.name))}
             by_group.pop("", None)
-            trace.pending = [*by_group.values()] or calls or trace.pending
+            trace.pending = [*by_group.values()] or calls
             for call in trace.pending:
                 trace.issued[call.group] = max(call.number, trace.issued.get(call.group, 0))
         return job
@@ -120,8 +125,13 @@ class JobLog:
         """PyTorch puts a rank before the lines of an exception that nothing caught."""
         if frame := _FRAME.match(line.text):
             line.writer.site = call_site([(frame[1], int(frame[2]), frame[3])]) or line.writer.site
+        elif line.text.startswith(_CHAINED):
+            line.writer.is_chained = True
         elif _EXCEPTION.match(line.text):
-            self._end(rank, exception=clipped(line.text, 500), site=line.writer.site)
+            # The first of a chain is the cause of the others.
+            if not line.writer.is_chained:
+                self._end(rank, exception=clipped(line.text, 500), site=line.writer.site)
+            line.writer.is_chained = False
             self.lines += 1
 
     def _end(self, rank: int, **how: Any) -> None:
@@ -166,11 +176,16 @@ class JobLog:
         self._timeouts[rank] = [*self._timeouts[rank][-_MOST_TIMEOUTS:], timeout]
 
     def _read_signal(self, found: re.Match[str], line: _Line) -> None:
-        """Every rank that is alive logs this when another times out."""
-        rank, issued, done = int(found["rank"]), int(found["issued"]), int(found["done"])
+        """Every rank that is alive logs this when another times out, of the default group alone."""
+        rank, issued, done = int(found["rank"]), int(found["issued"]), max(int(found["done"]), 0)
         if found["id"] == WORLD:
-            pending = [Call(WORLD, max(done, 0) + 1, "")] if issued > max(done, 0) else []
-            self.job.timeouts[rank] = Trace({WORLD: max(issued, 0)}, pending)
+            self.job.place(rank)
+            if issued > done:
+                self.job.timeouts[rank] = Trace({WORLD: issued}, [Call(WORLD, done + 1, "")])
+
+    def _read_watchdogs_error(self, found: re.Match[str], line: _Line) -> None:
+        if line.rank is not None and line.rank not in self.job.endings:
+            self._end(line.rank, exception=clipped(found[1], 500))
 
     def _read_gil(self, found: re.Match[str], line: _Line) -> None:
         if line.rank is not None:
@@ -202,14 +217,18 @@ class JobLog:
     def _read_fingerprints(self, found: re.Match[str], line: _Line) -> None:
         """With TORCH_DISTRIBUTED_DEBUG=DETAIL. They give ranks in the group, which is unnamed."""
         both = _FINGERPRINT.findall(line.text)
-        in_world = bool(both) and line.rank in (None, int(both[0][0]))
-        for rank, number, name, shape, dtype in both if in_world else ():
+        for is_own, (rank, number, name, shape, dtype) in zip((True, False), both, strict=False):
             call = Call(WORLD, int(number), name.lower(), _product(shape), dtype or None)
-            self.job.stated[int(rank)] = Trace({WORLD: call.number}, [call])
+            trace = Trace({WORLD: call.number}, [call])
+            if is_own:
+                self.job.checked[int(rank) if line.rank is None else line.rank] = trace
+            # Rank 0 is the first of any group, so its numbers do not show that they are global.
+            elif line.rank is None or line.rank == int(both[0][0]) > 0:
+                self.job.checked.setdefault(int(rank), trace)
 
     def _read_barrier(self, found: re.Match[str], line: _Line) -> None:
-        self.job.stated |= {rank: Trace() for rank in _numbers(found[1])}
-        self.job.stated[0] = Trace({WORLD: 1}, [Call(WORLD, 1, "monitored_barrier")])
+        self.job.checked |= {rank: Trace() for rank in _numbers(found[1])}
+        self.job.checked[0] = Trace({WORLD: 1}, [Call(WORLD, 1, "monitored_barrier")])
 
     def _read_analysis(self, found: re.Match[str], line: _Line) -> None:
         """`fr_trace` lists the ranks that should have been in a collective last."""
@@ -220,13 +239,13 @@ class JobLog:
         call = Call(name, number[0], known.get("collective", "").rpartition(":")[2])
         self.job.groups[name] = Group(title, tuple(sorted(members)))
         for rank in members:
-            trace = self.job.stated.setdefault(rank, Trace())
+            trace = self.job.checked.setdefault(rank, Trace())
             trace.issued[name] = call.number - (rank in missing)
             trace.pending += [] if rank in missing or trace.pending[_MOST_TIMEOUTS:] else [call]
 
     def _read_culprit(self, found: re.Match[str], line: _Line) -> None:
         for rank in map(int, re.findall(rf"Culprit rank {_RANK}", line.text)):
-            if (trace := self.job.stated.get(rank)) and trace.pending and "MISMATCH" in line.text:
+            if (trace := self.job.checked.get(rank)) and trace.pending and "MISMATCH" in line.text:
                 trace.pending[-1] = trace.pending[-1]._replace(name="something else")
 
 
@@ -276,6 +295,11 @@ _TABLE: list[tuple[str, str, _Reader]] = [
         r"enqueued NCCL work: (?P<issued>-?\d{1,18}), "
         r"last completed NCCL work: (?P<done>-?\d{1,18})",
         JobLog._read_signal,
+    ),
+    (
+        "with exception: ",
+        "thread terminated with exception: (CUDA .*)",
+        JobLog._read_watchdogs_error,
     ),
     ("acquire GIL", "Could not acquire GIL within", JobLog._read_gil),
     (

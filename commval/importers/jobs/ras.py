@@ -1,19 +1,28 @@
 """NCCL's RAS reports, as text and as JSON."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from commval import limits
-from commval.evidence.job import Communicator, Process, RasReport
+from commval.evidence.job import Communicator, Job, Process, RasReport
 from commval.importers.input import fields
-from commval.importers.input.json_stream import elements, members
+from commval.importers.input.json_stream import CUT_OFF, elements, members
 from commval.importers.parser import Parser
+from commval.words import sentence
 
 _MOST_REPORTS = 64
+_IN_PROGRESS = 7
+"""Of NCCL's results, no error."""
 _N = r"(\d{1,18})"
 _SECTION = re.compile(r"(?:#(\d{1,6})-\d+ \(([0-9a-f]{1,16})\) )?(MISMATCH|INCOMPLETE|DEAD|ERROR)")
 _TOTALS = re.compile(rf"\d+(?: \d+ \d+)? \d+ {_N}")
 _GROUP = re.compile(rf"{_N} \d+ \d+ [\d-]+ {_N} \d+ [A-Z,]+ [A-Z,]+")
+_TROUBLE = re.compile(
+    r"Missing communicator data|(?:Initialization|Asynchronous) errors? on|No communicator data"
+    r"|Communicator ranks have different status|\d+ job process.{0,8} considered dead"
+)
+_CUT = "The RAS report is cut off."
 _OPERATION = re.compile(r"Communicator ranks have different (?:(\w{1,32}) operation counts|status)")
 _LAUNCHED = rf"(?:launched up to operation {_N}|not launched any operations)"
 _MANY = re.compile(rf"{_N} ranks have {_LAUNCHED}")
@@ -43,9 +52,13 @@ class RasText(Parser):
         line = fields.squeezed(line)
         if line == "Job summary" or self._report is None:
             self.start()
-            self._report = RasReport()
+            self._report = RasReport(trouble=_CUT)
             _add(self, self._report)
         report = self._report
+        if report.trouble in ("", _CUT) and _TROUBLE.match(line):
+            report.trouble = f"RAS says: {sentence(line)}"
+        elif report.trouble == _CUT and (line == "Warnings" or line.endswith(") MISMATCH")):
+            report.trouble = ""
         if found := _SECTION.fullmatch(line):
             self._section, self._operation, self._count = found[3], "", None
             if found[2]:
@@ -112,6 +125,9 @@ class RasJson(Parser):
         status = members(item).get("status", {})
         if status.get("unresponsive") or status.get("considered_dead"):
             self._report.unresponsive.add(process)
+        if status.get("async_error") not in (None, 0, _IN_PROGRESS) or status.get("abort_flag"):
+            said = f"RAS says that process {pid} on {process.address} had an error, or aborted."
+            self._report.trouble = self._report.trouble or said
         for operation, count in members(item).get("collective_counts", {}).items():
             communicator.launched.setdefault(operation, {})[rank] = fields.whole(count) or 0
 
@@ -120,6 +136,7 @@ class RasJson(Parser):
         self.start()
         everyone = (e for each in report.communicators.values() for e in each.processes.values())
         report.gpus = len(set(everyone))
+        report.trouble = report.trouble or (_CUT if CUT_OFF in document else "")
         if report.gpus:
             _add(self, report)
         return bool(report.gpus)
@@ -129,3 +146,22 @@ def _add(parser: Parser, report: RasReport) -> None:
     reports = parser.found.job_log.job.reports
     reports[:] = [*reports[1 - _MOST_REPORTS :], report]
     parser.found.job_log.lines += 1
+
+
+def place_processes(job: Job) -> None:
+    """Finds the global rank of each process, by the communicator of all GPUs or by a log's PIDs."""
+    ranks = job.ranks_of
+    for report in job.reports:
+        job.size = max(job.size, report.gpus)
+        whole = (each for each in report.communicators.values() if each.size >= job.size)
+        for communicator in whole:
+            for rank, process in communicator.processes.items():
+                ranks.setdefault(process, rank)
+    by_pid = defaultdict(list)
+    for rank, place in job.places.items():
+        by_pid[place.pid].append(rank)
+    seen = {p for e in job.reports for c in e.communicators.values() for p in c.processes.values()}
+    ranks |= {e: by_pid[e.pid][0] for e in seen - ranks.keys() if len(by_pid[e.pid]) == 1}
+    for process, rank in ranks.items():
+        place = job.place(rank)
+        place.address, place.pid, place.gpu = process

@@ -458,6 +458,14 @@
   message: One of the job's kernels used a wrong address or failed an assertion, which is nearly always a bug in its code or in a library.
   nextStep: Run it with CUDA_LAUNCH_BLOCKING=1 to find the kernel, then under compute-sanitizer. Test the hardware only if the node's kernel log has an Xid other than 13, 31 or 43, or if it always happens on one GPU.
 
+- name: collective-mismatch
+  keywords: [detected mismatch between]
+  pattern: 'Detected mismatch between collectives on ranks\. Rank \d'
+  kind: Crash
+  inJob: true
+  message: Ranks of one group made different calls, which is a bug in the job.
+  nextStep: Find the branch in the job's code that only this rank took, or why its tensor differs. Every rank of a group must call the same collective in the same order. TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first difference.
+
 # Status 4 is a local protection error, and 11 is how the sender learns of one at the receiver.
 - name: gpudirect-blocked
   keywords: [got completion]
@@ -549,6 +557,20 @@
   message: DeepEP waited for a peer that did not arrive. The ranks that say so are those that waited.
   nextStep: Find the rank that does not say so, and what it was doing, such as compiling a kernel or crashing. If every rank says so, check the RDMA network and NVSHMEM's settings.
 
+- name: watchdog-stuck
+  keywords: [watchdog got stuck, heartbeat monitor timed out]
+  pattern: 'ProcessGroupNCCL.s watchdog got stuck for \d|Heartbeat monitor timed out! '
+  kind: Crash
+  message: PyTorch's watchdog was itself stuck, in a call of CUDA or NCCL that did not return, or behind Python's GIL.
+  nextStep: Take that rank's stack with py-spy dump --native, and give commval diagnose its node's kernel log too. If only one rank says this, start with its GPU.
+
+- name: engine-timeout
+  keywords: [watchdog timeout (, rpc call to]
+  pattern: '[Ww]atchdog timeout \(self\.watchdog_timeout=|RPC call to \w{1,40} timed out'
+  kind: Crash
+  message: The inference engine gave up on a step that did not end. The process that says so may only have waited.
+  nextStep: Find the rank whose log ends first, and take its stack with py-spy dump. A RAS report, taken while it hangs, lets commval diagnose name the rank that is behind.
+
 - name: test-timeout
   keywords: [test timeout]
   pattern: 'Test timeout \('
@@ -563,18 +585,22 @@
   message: The files do not show which rank the job waited for. The ranks that time out are those that waited.
   nextStep: Give commval diagnose every rank's log and flight-recorder dump. PyTorch writes dumps on a timeout with TORCH_FR_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1, to TORCH_FR_DUMP_TEMP_FILE and the rank. The job's own code is a likelier cause than the hardware.
 
-# The rows down to no-hang are the reasons of commval/judge/hangs/.
+- name: pod-not-started
+  kind: SetupError
+  message: Not all of the job's pods have started, and its ranks wait for the rest.
+  nextStep: See why with kubectl describe pod.
+
+- name: pod-out-of-memory
+  kind: SetupError
+  message: A container of the job was killed for using too much memory.
+  nextStep: Give the pods more memory, or load fewer batches ahead.
+
+# The rows down to no-hang, and two above, are the reasons of commval/judge/hangs/.
 - name: rank-raised
   kind: Crash
   inJob: true
   message: The job ended on an exception of its own.
-  nextStep: Read that rank's traceback, and mend the job's code or its input. The other ranks' errors follow from it.
-
-- name: collective-mismatch
-  kind: Crash
-  inJob: true
-  message: Ranks of one group made different calls, which is a bug in the job.
-  nextStep: Find the branch in the job's code that only this rank took, or why its tensor differs. Every rank of a group must call the same collective in the same order. TORCH_DISTRIBUTED_DEBUG=DETAIL stops at the first difference.
+  nextStep: Read that rank's traceback, and mend what it names in the job's code, its input or its storage. The other ranks' errors follow from it.
 
 - name: deadlock
   kind: Crash

@@ -1,44 +1,56 @@
-"""Tells the ranks that ended by themselves from those that ended because another had."""
+"""Tells the ranks that ended by themselves from those that ended because they waited."""
 
 import re
 import signal
 from collections.abc import Iterator
 
 from commval.evidence.job import Ending, Job
-from commval.judge.advice.signatures import match_message
+from commval.judge.advice.signatures import Signature, match_message
 from commval.judge.hangs.model import Culprit, Reason
 from commval.report.model import FindingKind
 
-_OF_A_BYSTANDER = re.compile(
-    r"Dist\w+Error|NCCL|gloo|c10d|TCPStore|Socket Timeout|Timed out waiting|Broken pipe"
-    r"|SignalException|KeyboardInterrupt|monitoredBarrier|Detected mismatch"
+_OF_WAITING = re.compile(
+    r"Dist(?:Backend|Store|Network)?Error|NCCL (?:error|communicator|watchdog)|nccl[A-Z]\w+Error"
+    r"|gloo/|TCPStore|Socket Timeout|Timed out waiting|Broken pipe|monitoredBarrier"
 )
+_ON_A_SIGNAL = re.compile(r"SignalException|KeyboardInterrupt")
 _OF_THE_GPU = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
+def known_error(ending: Ending) -> Signature | None:
+    return match_message(ending.exception, of_a_job=True) if ending.exception else None
+
+
+def ended_waiting(ending: Ending) -> bool:
+    """Whether its exception is what a rank gets when another fails or stays away."""
+    if known := known_error(ending):
+        is_own = known.in_job and known.name != Reason.MISMATCH.value
+        return known.echo or (known.kind is FindingKind.CRASH and not is_own)
+    return _OF_WAITING.search(ending.exception or "") is not None
+
+
 def first_to_end(job: Job) -> Iterator[tuple[int, Culprit]]:
+    """Without those that only have an exit code: a rank that waited ends with 1 or SIGABRT too."""
     for rank, ending in job.endings.items():
-        waited = rank in job.timeouts and job.timeouts[rank].pending
-        if not waited and (culprit := _culprit(ending, job)):
-            yield rank, culprit
+        code, error = ending.exit_code or 0, ending.exception
+        if rank in job.timeouts or ended_waiting(ending) or _ON_A_SIGNAL.search(error or ""):
+            continue
+        if error:
+            where = f", at {ending.site}" if ending.site else ""
+            yield rank, Culprit(_reason(ending), said=f"raised {error.rstrip('.')}{where}")
+        elif code == -signal.SIGKILL:
+            yield rank, Culprit(Reason.KILLED, said="got SIGKILL")
+        elif -code in _CRASHES:
+            yield rank, Culprit(Reason.DIED, said=f"got {signal.Signals(-code).name}")
 
 
-def _culprit(ending: Ending, job: Job) -> Culprit | None:
-    code, error = ending.exit_code or 0, ending.exception
-    if error:
-        known = match_message(error, of_a_job=True)
-        is_own = not _OF_A_BYSTANDER.search(error)
-        if known:
-            is_own = known.in_job or not (known.echo or known.kind is FindingKind.CRASH)
-        reason = Reason.DIED if _OF_THE_GPU.search(error) else Reason.RAISED
-        said = f"raised {error.rstrip('.')}{f', at {ending.site}' if ending.site else ''}"
-        return Culprit(reason, said=said) if is_own else None
-    if code == -signal.SIGKILL:
-        return Culprit(Reason.KILLED, said="got SIGKILL")
-    if -code in _CRASHES:
-        return Culprit(Reason.DIED, said=f"got {signal.Signals(-code).name}")
-    # Each node's torchrun has a first failure, and a watchdog ends its rank with SIGABRT.
-    if code not in (0, -signal.SIGTERM) and len(job.endings) == 1 and not job.timeouts:
-        return Culprit(Reason.DIED, said=f"ended with exit code {code}")
-    return None
+def _reason(ending: Ending) -> Reason:
+    """RAISED only for an error that failed hardware does not cause."""
+    error, known = ending.exception or "", known_error(ending)
+    if known:
+        is_a_mistake = known.kind is FindingKind.SETUP_ERROR and not known.aftermath
+        return Reason.RAISED if is_a_mistake else Reason.DIED
+    if "killed by signal: Killed" in error:
+        return Reason.KILLED
+    return Reason.DIED if _OF_THE_GPU.search(error) else Reason.RAISED

@@ -69,6 +69,14 @@ class WaitGraph:
         known = self._job.groups[group].members if group in self._job.groups else ()
         return known or (self.ranks if group == WORLD else self._seen_in[group])
 
+    def has_everyone(self, meeting: Meeting) -> bool:
+        """Whether all its ranks are known to be in it. A log gives no order, nor a group's size."""
+        group = meeting.call.group
+        members = self._job.groups[group].members if group in self._job.groups else ()
+        size = len(members) or (self._job.size if group == WORLD else 0)
+        inside = [e for e in meeting.inside if self.traces[e].calls or len(self.pending[e]) == 1]
+        return len(inside) == (size if meeting.call.number else 2) > 0
+
     def _pending(self, trace: Trace) -> list[Call]:
         if trace.tells_completion or trace.pending or not trace.finished:
             return trace.pending

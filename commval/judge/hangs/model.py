@@ -16,8 +16,8 @@ class Reason(Enum):
     KILLED = "rank-killed"
     DIED = "rank-died"
     GPU_STOPPED = "gpu-stopped"
-    SILENT = "rank-silent"
     LATE = "rank-late"
+    SILENT = "rank-silent"
     ALL_ARRIVED = "all-arrived"
     UNCLEAR = "collective-timeout"
     NO_HANG = "no-hang"
@@ -36,7 +36,7 @@ class Culprit(NamedTuple):
 @dataclass
 class Hang:
     culprits: dict[int, Culprit] = field(default_factory=dict)
-    otherwise: Reason = Reason.UNCLEAR
+    fallback: Reason = Reason.UNCLEAR
     """What to say if there are none."""
     stuck_in: Call | None = None
     among: list[int] = field(default_factory=list)

@@ -9,47 +9,37 @@ from commval.words import listed
 
 _UNNAMED = -1
 """Stands for the ranks that a text report counts, and does not name."""
+_BLIND = "RAS does not show sends, receives, sizes, or whether a call has finished."
 _ONCE = "One RAS report can catch a healthy job between two calls: query it again."
 
 
-def place_processes(job: Job) -> dict[Process, int]:
-    """The global rank of each process, by the communicator of all GPUs or by a log's PIDs."""
-    ranks: dict[Process, int] = {}
+def follow_reports(job: Job) -> Hang:
+    """By the report that has got furthest, of those that no later one of their form has cleared."""
+    troubled: list[RasReport] = []
     for report in job.reports:
-        job.size = max(job.size, report.gpus)
-        whole = (each for each in report.communicators.values() if each.size >= job.size)
-        for communicator in whole:
-            ranks = {each: rank for rank, each in communicator.processes.items()} | ranks
-    by_pid = defaultdict(list)
-    for rank, place in job.places.items():
-        by_pid[place.pid].append(rank)
-    seen = {p for e in job.reports for c in e.communicators.values() for p in c.processes.values()}
-    ranks |= {e: by_pid[e.pid][0] for e in seen - ranks.keys() if len(by_pid[e.pid]) == 1}
-    for process, rank in ranks.items():
-        place = job.place(rank)
-        place.address, place.pid, place.gpu = process
-    return ranks
-
-
-def follow_reports(job: Job, ranks: dict[Process, int]) -> Hang:
-    """By the report that has got furthest."""
-    troubled = [each for each in job.reports if each.unresponsive or _progress(each)]
+        is_clean = not (report.unresponsive or report.trouble or _progress(report))
+        cleared = [e for e in troubled if is_clean and e.names_all == report.names_all]
+        troubled = [e for e in troubled if e not in cleared] + [report] * (not is_clean)
     if not troubled:
-        return Hang(otherwise=Reason.NO_HANG, remark="RAS counts no sends and receives.")
+        counted = [each for each in job.reports if each.names_all]
+        if counted[1:] and counted[-1] == counted[-2]:
+            return Hang(remark="No rank launched a collective between two RAS reports.")
+        return Hang(fallback=Reason.NO_HANG, remark=_BLIND)
     report = max(troubled, key=lambda e: (len(e.unresponsive), _total(e), e.names_all))
-    same = sum(_progress(each) == _progress(report) for each in troubled)
-    if same == 1 and not report.unresponsive and any(_total(e) < _total(report) for e in troubled):
-        return Hang(otherwise=Reason.NO_HANG, remark="The counts rose between the RAS reports.")
+    is_once = _progress(report) and sum(_progress(e) == _progress(report) for e in troubled) == 1
+    is_once = is_once and not (report.unresponsive or report.trouble)
+    if is_once and any(0 < _total(each) < _total(report) for each in troubled):
+        return Hang(fallback=Reason.NO_HANG, remark="The counts rose between the RAS reports.")
     hang, strangers = Hang(), []
     for who, culprit in _culprits(report, job):
-        rank = who if isinstance(who, int) else ranks.get(who)
+        rank = who if isinstance(who, int) else job.ranks_of.get(who)
         if rank is not None:
             hang.culprits[rank] = culprit
         elif isinstance(who, Process):
-            hang.otherwise = culprit.reason
+            hang.fallback = culprit.reason
             strangers.append(f"process {who.pid} on {who.address} (GPU {who.gpu})")
     hang.remark = f"RAS points to {listed(strangers)}, of unknown rank. " if strangers else ""
-    hang.remark += _ONCE if same == 1 and not report.unresponsive else ""
+    hang.remark += _ONCE if is_once else "" if hang.culprits else report.trouble
     return hang
 
 

@@ -19,8 +19,8 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
     waiting = sum(map(bool, graph.pending.values()))
     unheard = [rank for rank in graph.ranks if rank not in traces]
     if not timed_out and (not waiting or _is_moving(graph)):
-        enough = len(unheard) <= len(traces)
-        return Hang(otherwise=Reason.NO_HANG if enough else Reason.UNCLEAR, unheard=unheard)
+        enough = len(unheard) <= max(1, len(graph.ranks) // 4)
+        return Hang(fallback=Reason.NO_HANG if enough else Reason.UNCLEAR, unheard=unheard)
     stopped = dict(_stopped(graph))
     if not timed_out and _may_be_moving(graph, len(stopped)):
         return Hang(waiting=waiting, remark="The dumps seem to be of different moments.")
@@ -28,8 +28,8 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
     culprits |= dict(_mismatched(graph))
     culprits |= dict(_deadlocked(graph, set(culprits)))
     hang = Hang(culprits, waiting=waiting, unheard=[e for e in unheard if e not in culprits])
-    if complete := [each for each in graph.meetings if not (each.awaited or each.silent)]:
-        hang.otherwise, hang.stuck_in = Reason.ALL_ARRIVED, complete[0].call
+    if complete := list(filter(graph.has_everyone, graph.meetings)):
+        hang.fallback, hang.stuck_in = Reason.ALL_ARRIVED, complete[0].call
         hang.among = sorted({rank for each in complete for rank in each.inside})
     elif graph.meetings:
         hang.stuck_in = graph.meetings[0].call
@@ -60,19 +60,29 @@ def _may_be_moving(graph: WaitGraph, stopped: int) -> bool:
 def _mismatched(graph: WaitGraph) -> Culprits:
     """The minority of each call.
 
-    Of equal sides, it is the one that left its own pattern, or else that of like groups.
+    Of equal sides, it is the odd one in the job, or else the one that like groups do not share.
     """
-    usual = Counter((e.number, _form(e)) for each in graph.meetings for e in each.calls.values())
+    recent = (call for e in graph.traces.values() for call in (*e.finished, *e.pending))
+    usual, odd = Counter((call.number, _form(call)) for call in recent), _odd_ones(graph)
 
     def weight(side: dict[int, Call]) -> tuple[int, int, int]:
-        strayed = sum(graph.traces[rank].left_its_pattern for rank in side)
-        return len(side), -strayed, max(usual[call.number, _form(call)] for call in side.values())
+        like = max(usual[call.number, _form(call)] for call in side.values())
+        return len(side), -len(odd.intersection(side)), like
 
     for meeting in graph.meetings:
-        if len(sides := sorted(_sides(meeting), key=weight, reverse=True)) > 1:
-            for side in sides[weight(sides[0]) != weight(sides[1]) :]:
-                other = next(iter(sides[side is sides[0]].values()))
-                yield from ((rank, Culprit(Reason.MISMATCH, side[rank], other)) for rank in side)
+        sides = sorted(_sides(meeting), key=weight, reverse=True)
+        if len(sides) < 2:
+            continue
+        first, second = sides[:2]
+        for side in sides if weight(first) == weight(second) else sides[1:]:
+            other = next(iter((second if side is first else first).values()))
+            yield from ((rank, Culprit(Reason.MISMATCH, side[rank], other)) for rank in side)
+
+
+def _odd_ones(graph: WaitGraph) -> set[int]:
+    """The ranks that left their pattern of calls, or that kept to it while most did not."""
+    left = {rank for rank, trace in graph.traces.items() if trace.left_its_pattern}
+    return left if 2 * len(left) <= len(graph.traces) else graph.traces.keys() - left
 
 
 def _form(call: Call) -> tuple[str, int | None, str | None]:
@@ -97,7 +107,7 @@ def _stopped(graph: WaitGraph) -> Culprits:
         if len(_sides(meeting)) > 1:
             continue  # Some ranks may finish a call that they do not agree on.
         if meeting.finished and needs_every_rank(call):
-            ranks = [*meeting.inside, *meeting.queued]
+            ranks = [e for e in (*meeting.inside, *meeting.queued) if graph.traces[e].calls]
         elif any(each.started for each in meeting.calls.values()):
             ranks = [rank for rank in meeting.inside if not _has_started(graph, rank)]
         yield from ((rank, Culprit(Reason.GPU_STOPPED, graph.pending[rank][0])) for rank in ranks)
@@ -142,13 +152,13 @@ def _silent(graph: WaitGraph, job: Job, unheard: list[int]) -> Culprits:
 
 
 def _deadlocked(graph: WaitGraph, named: set[int]) -> Culprits:
-    """Of ranks that wait for each other, those that broke their pattern, or else the fewest."""
+    """Of ranks that wait for each other, the odd ones in the job, or else the fewest."""
     # Without its finished calls, as in a log, a rank may be past a call that it seems to miss.
     partial = {r for r, e in graph.traces.items() if not e.finished and e.calls != len(e.pending)}
     circle = graph.deadlocked(named | partial)
     inside = {rank for meeting in circle for rank in meeting.inside}
     missed = {rank: e for e in circle for rank in e.awaited if rank in inside - named}
-    strays = {rank for rank in missed if graph.traces[rank].left_its_pattern}
+    strays = _odd_ones(graph).intersection(missed)
     if len(strays) in (0, len(missed)):
         # A receive that was posted early looks like a circle, beside a rank that is late.
         strays = set() if named else _fewest(circle, set(missed))

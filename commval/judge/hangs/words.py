@@ -19,7 +19,7 @@ def faults_of(hang: Hang, job: Job) -> list[Fault]:
     said = {
         reason: _of_culprits(by_reason[reason], hang, job) for reason in Reason if by_reason[reason]
     }
-    said = said or {hang.otherwise: _of_all(hang, job)}
+    said = said or {hang.fallback: _of_all(hang, job)}
     return [
         Fault(kind=FaultKind.ERROR, cause=reason.value, message=f"{text} {hang.remark}".strip())
         for reason, text in said.items()
@@ -45,14 +45,15 @@ def _where(rank: int, job: Job) -> str:
 
 
 def _of_all(hang: Hang, job: Job) -> str:
-    if hang.otherwise is Reason.ALL_ARRIVED and hang.stuck_in:
+    if hang.fallback is Reason.ALL_ARRIVED and hang.stuck_in:
         who = ranks_in_words(hang.among).capitalize()
         return f"{who} are in such a call, the first in {_call(hang.stuck_in, job, site=True)}."
     if hang.stuck_in:
         return f"{counted(hang.waiting, 'rank')} waited, one in {_call(hang.stuck_in, job)}."
-    if hang.otherwise is Reason.UNCLEAR and job.dumps and hang.unheard:
+    if hang.fallback is Reason.UNCLEAR and job.dumps and hang.unheard:
         return f"{len(hang.unheard):,} of {counted(len(job.ranks), 'rank')} have no dump to read."
-    return f"They cover {counted(len(job.ranks) - len(hang.unheard), 'rank')}."
+    covered = counted(len(job.ranks) - len(hang.unheard), "rank")
+    return "" if hang.remark else f"They cover {covered}."
 
 
 def doing(rank: int, hang: Hang, job: Job) -> str:
