@@ -125,16 +125,16 @@ def _late(graph: WaitGraph) -> Culprits:
         for rank in meeting.absent if meeting.inside or meeting.call.number else ():
             awaited.setdefault(rank, meeting.call)
     for rank, trace in graph.traces.items():
-        if not graph.pending[rank] and (rank in awaited or _is_behind_its_like(graph, trace)):
+        if not graph.pending[rank] and (rank in awaited or _is_out_of_step(graph, trace)):
             last = trace.finished[-1] if trace.finished else None
             yield rank, Culprit(Reason.LATE, last, awaited.get(rank))
 
 
-def _is_behind_its_like(graph: WaitGraph, trace: Trace) -> bool:
-    """Whether the ranks of its last collective have all issued more since, and wait."""
+def _is_out_of_step(graph: WaitGraph, trace: Trace) -> bool:
+    """Whether the ranks of its last collective wait at other points, so that it has not ended."""
     last = next((e for e in reversed(trace.finished) if e.number and e.group != WORLD), None)
     others = [rank for rank in graph.members(last.group) if graph.pending.get(rank)] if last else []
-    return bool(others) and all(graph.traces[rank].calls > trace.calls for rank in others)
+    return bool(others) and all(graph.traces[rank].calls != trace.calls for rank in others)
 
 
 def _silent(graph: WaitGraph, job: Job, unheard: list[int]) -> Culprits:

@@ -73,7 +73,7 @@ def _by_its_calls(rank: int, culprit: Culprit, job: Job) -> str:
     if culprit.reason is Reason.GPU_STOPPED:
         return f"queued {own}, which its GPU never finished"
     if culprit.reason is Reason.LATE:
-        missed = f"keeps others waiting in {other}" if other else "is behind its group"
+        missed = f"keeps others waiting in {other}" if other else "is in no call, while its group waits"
         return f"{missed}; its last call was {own}" if own else missed
     dump = job.dumps.get(rank)
     left = {Dump.EMPTY: "left an empty dump", Dump.DAMAGED: "left a damaged dump"}
