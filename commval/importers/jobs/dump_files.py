@@ -4,6 +4,7 @@ A few damaged bytes can make Python's unpickler fill the machine's memory, or cr
 """
 
 import contextlib
+import faulthandler
 import gc
 import io
 import json
@@ -55,7 +56,7 @@ class DumpLoader(contextlib.ExitStack):
 
     def load(self, path: Path) -> Recording:
         if self._pool is None:
-            self._pool = self.enter_context(ProcessPoolExecutor(1, initializer=_limit_memory))
+            self._pool = self.enter_context(ProcessPoolExecutor(1, initializer=_confine))
         try:
             return self._pool.submit(_load, path).result()
         except BrokenExecutor:
@@ -64,9 +65,12 @@ class DumpLoader(contextlib.ExitStack):
             raise InputError(f"is damaged: loading it crashed or took over {seconds} s") from None
 
 
-def _limit_memory() -> None:
+def _confine() -> None:
     # Plain data has no cycles worth the collector's time.
     gc.disable()
+    # A crash is expected here, and is reported with the file's name.
+    faulthandler.disable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     with contextlib.suppress(OSError, ValueError):  # Only Linux has these.
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
