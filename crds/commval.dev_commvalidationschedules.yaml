@@ -1087,7 +1087,8 @@ spec:
               failedHistoryLimit:
                 default: 3
                 description: Failed and Inconclusive validations to keep, besides any that shows a standing
-                  failure.
+                  failure. Of passive readings that show one, only the 10 newest are kept beyond this
+                  limit.
                 maximum: 1000
                 minimum: 0
                 type: integer

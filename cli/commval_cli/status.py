@@ -124,10 +124,11 @@ def _described(nodes: list[NodeStatus], now: datetime) -> Iterator[str]:
     for failure in node.failures:
         where = "" if failure.gpu is None else f" on GPU {failure.gpu}"
         where += f" (NIC {failure.nic})" if failure.nic else ""
-        found = f"found by {failure.validation} {age(failure.found_at, now)}"
+        found = f"found by {failure.validation}, last seen {age(failure.found_at, now)}"
         yield from paragraph(f"{failure.kind}{where}, {found}.", 2)
         yield from paragraph(f"It stands until {failure.until}.", 2)
-    if links := [f"GPU {e.gpu} link {e.link} ({e.readings} readings)" for e in node.decaying_links]:
+    links = [f"GPU {e.gpu} link {e.link} ({e.readings} of 6 readings)" for e in node.decaying_links]
+    if links:
         yield from paragraph(f"NVLink errors keep growing on {some(links)}.", 2)
     for gate, message in () if node.failures else node.gates.items():
         yield from paragraph(f"Gate {gate}: {message.rstrip('.')}.", 2)

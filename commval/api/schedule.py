@@ -59,7 +59,8 @@ class ScheduleSpec(Model):
     successful_history_limit: int = Field(default=3, ge=0, le=1000)
     """Passed validations to keep."""
     failed_history_limit: int = Field(default=3, ge=0, le=1000)
-    """Failed and Inconclusive validations to keep, besides any that shows a standing failure."""
+    """Failed and Inconclusive validations to keep, besides any that shows a standing failure. Of
+    passive readings that show one, only the 10 newest are kept beyond this limit."""
     only_idle: bool = False
     """Tests each clique's idle nodes, stalest first, and never preempts."""
     min_nodes: int = Field(default=2, ge=1, le=limits.RANKS_PER_GROUP)

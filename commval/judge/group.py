@@ -14,6 +14,7 @@ from commval.judge.baseline_use import unmatched_baselines
 from commval.judge.causes.effects import order
 from commval.judge.checks.coverage import untrustworthy
 from commval.judge.checks.faults import last_moments
+from commval.judge.checks.passive import without_shifted_numbers
 from commval.judge.commands import Command
 from commval.judge.examination import Examination, examine
 from commval.judge.model.fact import CaseKey, Fact, Role, given
@@ -38,6 +39,8 @@ def judge_group(plan: Plan, evidence: Evidence, *, findings: Iterable[Finding] =
     known = list(findings)
     mistakes = [each for each in known if each.kind is FindingKind.SETUP_ERROR]
     plan = _without_sums_in_the_switch(plan, evidence)
+    if plan.is_passive:
+        evidence = without_shifted_numbers(plan, evidence)
     run = GroupRun(plan, evidence, lost_to_set_up=bool(mistakes))
     if refusal := untrustworthy(run):
         nothing = Evidence(version=plan.evidence_version)

@@ -113,4 +113,4 @@ def test_a_schedule_alerts_on_a_link_that_decays(lab):
     assert alerts[2:] == [[], [("CommvalLinkErrorsGrowing", clique_of("rack"))]]
     status = lab.run("commval", "status").stdout
     print(status)
-    assert "NVLink errors keep growing on GPU 2 link 7 (3 readings)" in status
+    assert "NVLink errors keep growing on GPU 2 link 7 (3 of 6 readings)" in status

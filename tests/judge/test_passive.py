@@ -16,11 +16,11 @@ RECOVERING_ROUTES, UNHEALTHY_ROUTE = 0x1A6, 0x19A
 CLEAN, OPEN = ("Passed", []), ("Inconclusive", [("NotTested", [])])
 
 
-def judged(edits=(), on=("b",), outputs=None):
+def judged(edits=(), on=("b",), outputs=None, others=()):
     logs = {}
     for node in NODES:
         readings = healthy(f"GPU-{node}{n}" for n in range(4))
-        for edit in edits if node in on else ():
+        for edit in edits if node in on else others:
             edit(readings)
         logs[node] = encode_evidence(Evidence(health_after=readings, complete=True))
     plan = build_plan(ValidationSpec(profile="passive"), group="g", nodes=NODES, ranks_per_node=4)
@@ -47,7 +47,25 @@ def fails(kind):
     return "Failed", [(kind, ["b GPU 1"])]
 
 
-JUST_BOOTED = reads(uptime_seconds=200)
+def on_every_gpu(**fields):
+    return lambda all: [setattr(e.links[7], k, v) for e in all for k, v in fields.items()]
+
+
+def no_link_up(*gpus):
+    return lambda all: [link_down(n, link)(all) for n in gpus or range(4) for link in range(18)]
+
+
+def lose_gpu_1(readings):
+    del readings[1]
+    for index, each in enumerate(readings):
+        each.gpu.index = index
+
+
+JUST_BOOTED, MIG = reads(uptime_seconds=200), reads(has_mig=True)
+NO_PARTITION, NO_MANAGER = reads(health_mask=0x21AA), reads(health_mask=0x81AA)
+NO_CLIQUE, OTHER_CLIQUE = reads(cluster_uuid="0" * 32, clique_id=0), reads(clique_id=5)
+NO_FABRIC = reads(fabric_state=None, cluster_uuid=None, clique_id=None)
+SET_UP = "Inconclusive", [("SetupError", [])]
 CASES = {
     "healthy": ([], CLEAN),
     "a power cap and software's slowdown": (
@@ -59,7 +77,16 @@ CASES = {
     "healthy just after the boot": ([JUST_BOOTED], CLEAN),
     "MIG with its links up": ([reads(has_mig=True)], CLEAN),
     "links in training": ([JUST_BOOTED, link_down(1, 7), bit_errors], OPEN),
-    "no partition yet": ([JUST_BOOTED, reads(health_mask=0x21AA)], OPEN),
+    "no partition yet": ([JUST_BOOTED, NO_PARTITION], OPEN),
+    "no partition": ([NO_PARTITION], SET_UP),
+    "no fabric manager": ([NO_MANAGER], SET_UP),
+    "no clique yet": ([JUST_BOOTED, NO_CLIQUE], OPEN),
+    "another clique after the boot": ([JUST_BOOTED, OTHER_CLIQUE], OPEN),
+    "no fabric state yet": ([JUST_BOOTED, NO_FABRIC], OPEN),
+    "MIG in no clique": ([MIG, NO_CLIQUE], OPEN),
+    "MIG in another clique": ([MIG, OTHER_CLIQUE], OPEN),
+    "MIG without a fabric state": ([MIG, NO_FABRIC], OPEN),
+    "another clique": ([OTHER_CLIQUE], ("Failed", [("FabricUnhealthy", ["b"])])),
     "one GPU yet to register": ([reads(1, fabric_state=2), link_down(1, 7)], OPEN),
     "a neighbour reboots": ([reads(health_mask=RECOVERING_ROUTES)], OPEN),
     "MIG took links down": ([reads(0, has_mig=True), link_down(1, 7)], OPEN),
@@ -83,8 +110,53 @@ def test_one_nodes_reading(edits, expected):
     assert outcome(judged(edits)) == expected
 
 
-def test_a_whole_rack_that_routes_round_a_neighbour_is_not_blamed():
-    assert outcome(judged([reads(health_mask=RECOVERING_ROUTES)], on=NODES)) == OPEN
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [(reads(health_mask=RECOVERING_ROUTES), OPEN), (NO_MANAGER, SET_UP), (NO_PARTITION, SET_UP)],
+)
+def test_a_whole_rack_is_not_blamed_for_a_neighbour_or_its_fabric_manager(edit, expected):
+    assert outcome(judged([edit], on=NODES)) == expected
+
+
+def blamed(report):
+    return [suspects for kind, suspects in outcome(report)[1] if kind.verdict == "Failed"]
+
+
+OF_A_SWITCH = {
+    "a link": on_every_gpu(active=False),
+    "a slow link": on_every_gpu(rate_gbps=25),
+    "bit errors": on_every_gpu(effective_ber=1e-9),
+    "degraded bandwidth": reads(health_mask=0x1A9),
+}
+OF_A_CARTRIDGE = {"a link": link_down(1, 7), "all links": no_link_up(1), "bit errors": bit_errors}
+UNREAD = {node: unread("It hung") for node in "acd"}
+
+
+@pytest.mark.parametrize("fault", OF_A_SWITCH.values(), ids=OF_A_SWITCH)
+def test_a_whole_tray_is_named_only_beside_peers_that_are_judged_healthy(fault):
+    assert blamed(judged([fault])) == [["b"]]
+    assert blamed(judged([fault], others=[JUST_BOOTED])) == [["b"]]
+    assert blamed(judged([fault], outputs=UNREAD)) == [[]]
+    for peers in [JUST_BOOTED, fault], [JUST_BOOTED, no_link_up()], [NO_MANAGER], [MIG, NO_CLIQUE]:
+        assert blamed(judged([fault], others=peers)) == [[]]
+
+
+@pytest.mark.parametrize("fault", OF_A_CARTRIDGE.values(), ids=OF_A_CARTRIDGE)
+def test_one_gpu_is_named_unless_unsettled_peers_show_the_same(fault):
+    assert blamed(judged([fault], others=[NO_MANAGER, fault])) == [[]]
+    assert blamed(judged([fault], outputs=UNREAD)) == [["b GPU 1"]]
+    for peers in no_link_up(), link_down(2, 3):
+        assert blamed(judged([fault], others=[JUST_BOOTED, peers])) == [["b GPU 1"]]
+
+
+def test_what_only_unsettled_trays_show_fails_nothing():
+    assert outcome(judged(others=[JUST_BOOTED, on_every_gpu(active=False)])) == OPEN
+
+
+def test_beside_a_missing_gpu_the_others_are_named_by_address():
+    report = judged([link_down(2, 7), lose_gpu_1])
+    assert blamed(report) == [["b"]]
+    assert f"(PCI {healthy('0123')[2].gpu.pci_address})" in report.findings[0].message
 
 
 def test_cards_without_nvlink_are_clean():

@@ -58,7 +58,8 @@ class ReadSite(Site):
                 self.shows.get(node, lambda _: None)(readings)
                 log = encode_evidence(Evidence(health_after=readings, complete=True))
                 self.api.logs[pod["metadata"]["name"]] = log
-                state, phase = {"terminated": {"exitCode": 0}}, "Succeeded"
+                ending = {"exitCode": 0, "finishedAt": f"{self.now:%Y-%m-%dT%H:%M:%SZ}"}
+                state, phase = {"terminated": ending}, "Succeeded"
             status = {"phase": phase, "containerStatuses": [{"name": "reader", "state": state}]}
             self.api.patch("pods", pod["metadata"]["name"], {"status": status})
         return list(pending)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from commval.api.findings import FindingKind, Verdict
-from commval.api.model import Model
+from commval.api.model import Model, Profile
 from commval.hosts import natural
 from commval_operator.model import names
 from commval_operator.model.holds import Pending
@@ -40,7 +40,7 @@ class DecayingLink(Model):
     gpu: int
     link: int
     readings: int
-    """In how many scheduled passive readings running its errors have grown."""
+    """In how many of its last 6 scheduled passive readings its errors have grown."""
 
 
 class NodeStatus(Model):
@@ -164,6 +164,8 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: Fleet
     retest, release = f"`commval retest {ANY_NODE}`", f"`commval release {ANY_NODE} --reason TEXT`"
     rack = health.rack_of(node.name) if node else NO_RACK
     of_rack = f"`commval retest --rack {rack}`"
+    if node and _is_beyond_retest(node, own, health):
+        return f"Repair it, then run {release}, as one GPU alone cannot be retested."
     if again := next((each for each in own.failures if each.repeated), None):
         if again.nic:
             return f"Replace {again.part}, then run {release}."
@@ -208,6 +210,12 @@ def _advice(node: Node | None, entry: NodeRecord, own: NodeHealth, health: Fleet
     if health.is_stray(node, partitions=1):
         return MEND_PARTITIONS
     return f"Test it with `commval start --node {ANY_NODE}`."
+
+
+def _is_beyond_retest(node: Node, own: NodeHealth, health: FleetHealth) -> bool:
+    """A reading can fail a node that has nothing to move data to."""
+    is_alone = node.installed_gpus == 1 and len(health.cliques.get(node.clique, ())) <= 1
+    return is_alone and any(each.spec_digest == Profile.PASSIVE for each in own.failures)
 
 
 def _gate_says(name: str, gate: Gate, pending: Pending) -> str:

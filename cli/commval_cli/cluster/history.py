@@ -115,8 +115,9 @@ class Histories:
         )
 
     def _stands(self, node: str, event: HistoryEvent) -> bool:
-        standing = {(each.kind, each.found_at) for each in self._health.entry(node).failures}
-        return event.what is Happening.FAILED and (event.kind, event.at) in standing
+        failures = self._health.entry(node).failures
+        standing = {(each.kind, f"{each.namespace}/{each.validation}") for each in failures}
+        return event.what is Happening.FAILED and (event.kind, event.validation) in standing
 
     def _failed_at(self, part_id: str) -> list[datetime]:
         """A failure that still stands counts, however long ago it began."""

@@ -8,32 +8,21 @@ from commval.api.model import HandleType
 from commval.evidence.model import Aspect, GpuHealth
 from commval.judge.advice.signatures import match_signature, signatures
 from commval.judge.checks.faults import known_cause
-from commval.judge.checks.switch_side import on_several_trays, switch_side
+from commval.judge.checks.switch_side import on_several_trays, spares_no_witness, switch_side
+from commval.judge.model.fabric_state import (
+    COMPLETED,
+    DEGRADED,
+    RECOVERING,
+    UNFINISHED,
+    cluster_of,
+    flags_of,
+    shows_fabric,
+)
 from commval.judge.model.fact import Fact, Role, fact, phrase
 from commval.judge.model.observation import Note, Observation, Untested
 from commval.judge.model.parts import Part
 from commval.judge.model.run import GroupRun
 from commval.words import listed, sentence
-
-_UNFINISHED = {1: "registration has not started", 2: "registration has not finished"}
-_COMPLETED = 3
-# A driver in a container loads minutes after the boot, and links train after that.
-_BOOTING_SECONDS = 15 * 60
-_TRUE, _FALSE = 1, 2
-# (shift, the value that is bad, what it means) for the two-bit fields of the health mask.
-_MASK_FLAGS = (
-    (0, _TRUE, "bandwidth is degraded"),
-    (2, _TRUE, "routes are being recovered"),
-    (4, _TRUE, "a route is unhealthy"),
-    (6, _TRUE, "an access timeout is being recovered"),
-    (12, _FALSE, "no partition is assigned"),
-    (14, _FALSE, "the fabric manager is not connected"),
-)
-# Healthy GPUs show these while the fabric works round a peer that failed.
-_RECOVERING = {meaning for shift, _, meaning in _MASK_FLAGS if shift in (2, 6)}
-_SUMMARIES = {2: "its summary is unhealthy", 3: "its summary is limited capacity"}
-# A switch that is out, or a cable to it, causes these on every GPU that it serves.
-_DEGRADED = {meaning for shift, _, meaning in _MASK_FLAGS if shift in (0, 4)} | {_SUMMARIES[3]}
 
 _Readings = list[tuple[Part, GpuHealth]]
 
@@ -46,8 +35,8 @@ def check_fabric(run: GroupRun) -> Iterator[Observation]:
         seen = phrase("imex-missing", hosts=nodes)
         no_channel = known_cause(signatures()["no-imex-channel"], seen, run.health_keys)
         yield no_channel.excusing(run.everything)
-    joined = {gpu for gpu, each in run.after.items() if each.fabric_state == _COMPLETED}
-    late = {gpu for gpu, each in run.before.items() if each.fabric_state in _UNFINISHED} & joined
+    joined = {gpu for gpu, each in run.after.items() if each.fabric_state == COMPLETED}
+    late = {gpu for gpu, each in run.before.items() if each.fabric_state in UNFINISHED} & joined
     if late:
         yield from started_late(run, late, "Fabric registration had not finished")
     if (starting := still_starting(run)) and not run.plan.is_passive:
@@ -57,7 +46,7 @@ def check_fabric(run: GroupRun) -> Iterator[Observation]:
         (gpu, each)
         for gpu, read in run.readings.items()
         for each in (read[1:] if gpu in late else read)
-        if gpu not in starting and (each.error is None or each.fabric_state is not None)
+        if gpu not in starting and shows_fabric(each)
     ]
     if readings and (mistake := _set_up_mistake(run, [each for _, each in readings])):
         # Nothing that ran on such a group says anything about its hardware.
@@ -72,25 +61,9 @@ def still_starting(run: GroupRun) -> set[Part]:
     One GPU that lags behind its host's others is a fault, and so is any after a live run's wait.
     """
     if run.shows(Aspect.ALL_READINGS):
-        return set(unsettled(run))
-    waiting = {gpu for gpu, each in run.after.items() if each.fabric_state in _UNFINISHED}
+        return set(run.unsettled)
+    waiting = {gpu for gpu, each in run.after.items() if each.fabric_state in UNFINISHED}
     return {gpu for gpus in run.roster.gpus_of.values() if waiting.issuperset(gpus) for gpu in gpus}
-
-
-def unsettled(run: GroupRun) -> dict[Part, str]:
-    """In a passive reading, the GPUs whose links and fabric cannot be judged, each with why."""
-    if not run.plan.is_passive:
-        return {}
-    # Without a switch, a GPU in MIG mode also takes down its peers' links to it.
-    with_mig, found = {gpu.node for gpu, each in run.after.items() if each.has_mig}, {}
-    for gpu, each in run.after.items():
-        is_short = not all(link.active for link in each.links)
-        is_new = each.uptime_seconds is not None and each.uptime_seconds < _BOOTING_SECONDS
-        if each.fabric_state in _UNFINISHED or (is_new and (is_short or _problems(each))):
-            found[gpu] = "still-starting"
-        elif is_short and gpu.node in with_mig:
-            found[gpu] = "links-under-mig"
-    return found
 
 
 def started_late(run: GroupRun, gpus: Collection[Part], state: str) -> Iterator[Observation]:
@@ -110,27 +83,29 @@ def nodes_without_imex(run: GroupRun) -> list[str]:
 def _unhealthy(run: GroupRun, readings: _Readings) -> Iterator[Fact]:
     roster, keys = run.roster, run.health_keys
     own: dict[str, set[Part]] = defaultdict(set)
-    flagged = ((gpu, flag) for gpu, reading in readings for flag in _problems(reading))
+    flagged = ((gpu, flag) for gpu, reading in readings for flag in flags_of(reading))
     for gpu, flag in (*flagged, *_outside_the_clique(run, readings)):
         own[flag].add(gpu)
-    if shared := {
-        flag: own.pop(flag)
-        for flag, gpus in list(own.items())
-        if roster.is_widespread(gpus) or (flag in _DEGRADED and on_several_trays(run, gpus))
-    }:
+
+    def is_shared(flag: str) -> bool:
+        gpus = own[flag] | {gpu for gpu in run.unsettled if flag in flags_of(run.after[gpu])}
+        is_far_end = flag in DEGRADED and on_several_trays(run, gpus)
+        return is_far_end or roster.is_widespread(gpus) or spares_no_witness(run, gpus)
+
+    if shared := {flag: own.pop(flag) for flag in list(own) if is_shared(flag)}:
         blame = switch_side(run, {gpu: set() for gpus in shared.values() for gpu in gpus})
-        role = Role.ECHO if shared.keys() <= _RECOVERING else Role.CAUSE
+        role = Role.ECHO if shared.keys() <= RECOVERING else Role.CAUSE
         yield fact(
             "shared-unhealthy-fabric", keys, blame, role=role, flags=[*shared], verb="report"
         )
-    failing = {gpu for flag in own.keys() - _RECOVERING for gpu in own[flag]}
+    failing = {gpu for flag in own.keys() - RECOVERING for gpu in own[flag]}
     recovering = set[Part]().union(*own.values()) - failing
     for gpus, role in ((failing, Role.CAUSE), (recovering, Role.ECHO)):
         for blame in roster.split(gpus):
             flags = [flag for flag in own if not own[flag].isdisjoint(blame.gpus)]
             problem = "unhealthy-fabric" if blame.parts else "shared-unhealthy-fabric"
             found = fact(problem, keys, blame, role=role, flags=flags, verb="reports")
-            yield replace(found, follows_links=_DEGRADED.issuperset(flags))
+            yield replace(found, follows_links=DEGRADED.issuperset(flags))
 
 
 def _unread(run: GroupRun) -> Iterator[Observation]:
@@ -176,39 +151,18 @@ def _mixed_versions(run: GroupRun) -> Iterator[Fact]:
 
 
 def _set_up_mistake(run: GroupRun, readings: list[GpuHealth]) -> Fact | None:
-    if all(reading.fabric_state in _UNFINISHED for reading in readings):
+    if all(reading.fabric_state in UNFINISHED for reading in readings):
         return known_cause(signatures()["no-fabric-manager"], "", run.health_keys)
-    clusters = {_cluster(reading) for reading in readings} - {None}
+    clusters = {cluster_of(reading) for reading in readings} - {None}
     if not run.needs_fabric or len(clusters) == 1:
         return None
     if clusters:
         return fact("several-domains", run.health_keys, count=len(clusters))
-    return None if any(map(_problems, readings)) else fact("no-domain", run.health_keys)
-
-
-def _cluster(reading: GpuHealth) -> str | None:
-    return reading.domain if reading.fabric_state == _COMPLETED else None
-
-
-def _problems(reading: GpuHealth) -> list[str]:
-    if reading.fabric_state in _UNFINISHED:
-        return [_UNFINISHED[reading.fabric_state]]
-    if reading.fabric_state != _COMPLETED:
-        return []
-    mask = reading.health_mask or 0
-    problems = [meaning for shift, bad, meaning in _MASK_FLAGS if mask >> shift & 3 == bad]
-    if (misconfiguration := mask >> 8 & 15) >= 2:
-        problems.append(f"it is misconfigured (code {misconfiguration})")
-    if reading.fabric_status:
-        status = reading.fabric_status_text or reading.fabric_status
-        problems.append(f"registration failed with status {status}")
-    if not problems and reading.health_summary in _SUMMARIES:
-        problems.append(_SUMMARIES[reading.health_summary])
-    return problems
+    return None if any(map(flags_of, readings)) else fact("no-domain", run.health_keys)
 
 
 def _outside_the_clique(run: GroupRun, readings: _Readings) -> Iterator[tuple[Part, str]]:
-    cliques = Counter(reading.clique_id for _, reading in readings if _cluster(reading))
+    cliques = Counter(reading.clique_id for _, reading in readings if cluster_of(reading))
     if not run.needs_fabric or not cliques:
         return
     (largest, members), *rest = cliques.most_common()
@@ -216,7 +170,7 @@ def _outside_the_clique(run: GroupRun, readings: _Readings) -> Iterator[tuple[Pa
     for gpu, reading in readings:
         if evenly_split:
             yield gpu, f"the group is split into {len(cliques)} cliques"
-        elif not _cluster(reading):
+        elif not cluster_of(reading):
             yield gpu, "it is in no clique"
         elif reading.clique_id != largest:
             yield gpu, f"it is in clique {reading.clique_id}, the others in {largest}"

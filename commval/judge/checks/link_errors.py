@@ -1,11 +1,10 @@
 """NVLink's errors: counters that grew or were already high, and the rates of bit errors."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from commval.evidence.model import Aspect, GpuHealth
-from commval.judge.checks.fabric import unsettled
 from commval.judge.checks.switch_side import blame_errors
 from commval.judge.model.fact import Fact, Role, fact
 from commval.judge.model.observation import Note, Observation
@@ -24,6 +23,9 @@ _RECOVERIES = ("recovery", "recovery_total")
 _MANY_RECOVERIES = 100
 # DCGM allows this rate of errors after correction, and no symbol error.
 _EFFECTIVE_BER = 1e-12
+
+_Counters = Mapping[int, Mapping[str, int]]
+"""Of one GPU, by link and name."""
 
 
 class _Growth(NamedTuple):
@@ -44,37 +46,34 @@ class ErrorCount(NamedTuple):
     crc: int = 0
 
 
-def error_counts(reading: GpuHealth) -> dict[int, ErrorCount]:
-    """By link, those that are not zero."""
+def error_counts(reading: GpuHealth) -> dict[int, ErrorCount | None]:
+    """By link, of those that gave any counter. None for one that is not up."""
     others = (_CRC, _UNWATCHED, _ECHO)
-    counts = {
+    return {
         link.link: ErrorCount(
             sum(count for name, count in link.counters.items() if name not in others),
             link.counters.get(_CRC, 0),
         )
+        if link.active
+        else None
         for link in reading.links
+        if link.counters or not link.active
     }
-    return {link: count for link, count in counts.items() if any(count)}
 
 
 def links_that_grew(
     before: Mapping[int, ErrorCount], after: Mapping[int, ErrorCount], seconds: float
 ) -> set[int]:
-    """Of one GPU, between two readings. A link whose count fell was reset, and starts afresh."""
-    gains = {}
-    for link, now in after.items():
-        then = before.get(link, ErrorCount())
-        if min(gain := ErrorCount(now.errors - then.errors, now.crc - then.crc)) >= 0:
-            gains[link] = gain
-    crc_counts = sum(gain.crc for gain in gains.values()) >= _CRC_PER_SECOND * seconds
-    return {link for link, gain in gains.items() if gain.errors or (gain.crc and crc_counts)}
+    """Of one GPU, between two readings. `before` has only the links that were up."""
+    start, end = ({link: own._asdict() for link, own in each.items()} for each in (before, after))
+    return {each.link for each in _errors(_grown(start, end), seconds)}
 
 
 def check_link_errors(run: GroupRun) -> Iterator[Observation]:
-    errors, rates, excused = link_errors(run), {}, unsettled(run)
+    errors, rates = link_errors(run), {}
     yield from _notes(run, errors)
     for gpu, (_, last) in run.links.items():
-        if gpu not in excused and (high := list(_high_rates(last))):
+        if high := list(_high_rates(last)):
             rates[gpu] = high
     own = {gpu: [(e.link, str(e)) for e in errors[gpu] if e.counter != _ECHO] for gpu in errors}
     for blame in run.roster.split(gpu for gpu in own if not own[gpu]):
@@ -103,38 +102,37 @@ def _high_rates(reading: GpuHealth) -> Iterator[tuple[int, str]]:
 
 
 def link_errors(run: GroupRun) -> dict[Part, list[_Growth]]:
-    errors = {}
-    for gpu, (first, last) in run.links.items():
-        grown = [each for each in _grown(first, last) if each.counter != _UNWATCHED]
-        if (_crc_rate(run, first, last, grown) or 0) < _CRC_PER_SECOND:
-            grown = [each for each in grown if each.counter != _CRC]
-        if grown:
-            errors[gpu] = grown
-    return errors
+    found = {gpu: _errors(*_between(run, *pair)) for gpu, pair in run.links.items()}
+    return {gpu: errors for gpu, errors in found.items() if errors}
 
 
-def _grown(first: GpuHealth, last: GpuHealth) -> Iterator[_Growth]:
-    """A link that was still training at first counts errors as it comes up."""
-    earlier = {link.link: link.counters for link in first.links if link.active}
-    for link in last.links:
-        start = earlier.get(link.link, link.counters)
-        if start != link.counters:
-            for name, count in link.counters.items():
-                if count > start.get(name, count):
-                    yield _Growth(link.link, name, start[name], count)
-
-
-def _crc_errors(grown: list[_Growth]) -> int:
-    return sum(each.end - each.start for each in grown if each.counter == _CRC)
-
-
-def _crc_rate(
-    run: GroupRun, first: GpuHealth, last: GpuHealth, grown: list[_Growth]
-) -> float | None:
-    """None if nothing says how far apart the readings were. No run outlasts its time limit."""
+def _between(run: GroupRun, first: GpuHealth, last: GpuHealth) -> tuple[list[_Growth], float]:
+    """What grew, and in how many seconds: 0 if nothing says. No run outlasts its time limit."""
+    before = {link.link: link.counters for link in first.links if link.active}
     start, end = first.time or run.evidence.started_at, last.time or run.evidence.ended_at
     seconds = end.timestamp() - start.timestamp() if start and end else run.plan.run_seconds
-    return _crc_errors(grown) / seconds if seconds > 0 else None
+    return _grown(before, {link.link: link.counters for link in last.links}), seconds
+
+
+def _grown(before: _Counters, after: _Counters) -> list[_Growth]:
+    """A link that `before` lacks was still training, and counts errors as it comes up."""
+    return [
+        _Growth(link, name, before[link][name], count)
+        for link, counters in after.items()
+        if before.get(link, counters) != counters
+        for name, count in counters.items()
+        if count > before[link].get(name, count)
+    ]
+
+
+def _errors(grown: list[_Growth], seconds: float) -> list[_Growth]:
+    """The growth that counts against a link."""
+    crc_counts = seconds > 0 and _crc_errors(grown) / seconds >= _CRC_PER_SECOND
+    return [e for e in grown if e.counter != _UNWATCHED and (crc_counts or e.counter != _CRC)]
+
+
+def _crc_errors(grown: Iterable[_Growth]) -> int:
+    return sum(each.end - each.start for each in grown if each.counter == _CRC)
 
 
 def _notes(run: GroupRun, errors: dict[Part, list[_Growth]]) -> Iterator[Note]:
@@ -142,9 +140,9 @@ def _notes(run: GroupRun, errors: dict[Part, list[_Growth]]) -> Iterator[Note]:
     for gpu, (first, last) in run.links.items():
         if gpu in errors:
             continue
-        name, grown = str(gpu), list(_grown(first, last))
+        name, (grown, seconds) = str(gpu), _between(run, first, last)
         if count := _crc_errors(grown):
-            rate = _crc_rate(run, first, last, grown)
+            rate = count / seconds if seconds > 0 else None
             few.append(f"{name} ({count:,}{f', {figure(rate)} a second' if rate else ''})")
         if any(each.counter == _UNWATCHED for each in grown):
             discarding.append(name)

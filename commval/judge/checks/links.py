@@ -28,7 +28,9 @@ _Readings = dict[Part, tuple[GpuHealth, GpuHealth]]
 
 def check_links(run: GroupRun) -> Iterator[Observation]:
     yield from _unlisted(run)
-    starting = still_starting(run)
+    # An unsettled GPU may bear out a shared fault, unless its whole tray has yet to come up.
+    linked = _linked_nodes(run)
+    starting = still_starting(run) - {gpu for gpu in run.unsettled if gpu.node in linked}
     if not (readings := {gpu: pair for gpu, pair in run.links.items() if gpu not in starting}):
         return
     last = {gpu: pair[1] for gpu, pair in readings.items()}
@@ -36,7 +38,7 @@ def check_links(run: GroupRun) -> Iterator[Observation]:
         yield from started_late(run, late, "Links were still training")
     never_up = not any(_active(each) for pair in readings.values() for each in pair)
     in_a_domain = any(each.domain for each in last.values())
-    if never_up and not in_a_domain and len(last) == run.roster.size:
+    if never_up and not in_a_domain and (len(last) == run.roster.size or run.plan.is_passive):
         needs_none = run.plan.is_passive or not run.plan.one_clique
         if needs_none and _BRIDGED.search(run.roster.gpu_model or ""):
             yield Note("No GPU has an active NVLink.")
@@ -72,8 +74,11 @@ def _without_fabric_manager(run: GroupRun) -> set[str]:
     """The HGX nodes that have no link up, and whose fabric manager is not there to bring one up."""
     faults = (e for e in run.all_faults if (cause := cause_of(e)) and cause.keeps_links_down)
     nodes = {node for each in faults for node in each.nodes or run.roster.nodes_of(each.ranks)}
-    linked = {gpu.node for gpu, pair in run.links.items() if any(map(_active, pair))}
-    return (nodes & run.hgx_nodes) - linked
+    return (nodes & run.hgx_nodes) - _linked_nodes(run)
+
+
+def _linked_nodes(run: GroupRun) -> set[str]:
+    return {gpu.node for gpu, pair in run.links.items() if any(map(_active, pair))}
 
 
 def _unlisted(run: GroupRun) -> Iterator[Observation]:

@@ -20,15 +20,33 @@ def blame_links(run: GroupRun, bad: BadLinks, dead: Collection[Part] = ()) -> It
 
     `dead` GPUs have no link left, and so do not tell which of them failed.
     """
+    bad = _without_excused(run, bad, dead)
     roster, left = run.roster, {gpu: set(links) for gpu, links in bad.items()}
     for find in (_to_one_nvswitch, _of_one_number, _as_many_on_each_gpu):
         # A widespread fault hides a smaller one until its links are taken away.
         while found := list(find(run, {g: left[g] for g in left if left[g]}, dead)):
             for shared, address in found:
-                yield switch_side(run, shared, address)
+                if shared.keys() - run.unsettled.keys():
+                    yield switch_side(run, shared, address)
                 left |= {gpu: left[gpu] - links for gpu, links in shared.items()}
-    for blame in roster.split(gpu for gpu in bad if left[gpu] or not bad[gpu]):
+    own = (gpu for gpu in bad if gpu not in run.unsettled and (left[gpu] or not bad[gpu]))
+    for blame in roster.split(own):
         yield replace(blame, links=frozenset().union(*(bad[gpu] for gpu in blame.gpus)))
+
+
+def _without_excused(run: GroupRun, bad: BadLinks, dead: Collection[Part]) -> BadLinks:
+    """An unsettled GPU counts only as far as it shows what a judged one does."""
+    judged: dict[bool, set[int]] = defaultdict(set)
+    for gpu in bad.keys() - run.unsettled.keys() if run.unsettled else ():
+        judged[gpu in dead] |= bad[gpu]
+    alike = {gpu: bad[gpu] & judged[gpu in dead] for gpu in bad if gpu in run.unsettled}
+    return {gpu: alike.get(gpu, bad[gpu]) for gpu in bad if alike.get(gpu, True)}
+
+
+def spares_no_witness(run: GroupRun, gpus: Collection[Part]) -> bool:
+    """Whether they are all that a passive reading could judge. The rest may have the fault too."""
+    judged = run.links.keys() - run.unsettled.keys() if run.plan.is_passive else set()
+    return 1 < len(judged) < run.roster.size and judged.issubset(gpus)
 
 
 def blame_errors(run: GroupRun, bad: BadLinks, *, far_end: bool = False) -> Iterator[Blame]:
@@ -135,7 +153,8 @@ def _as_many_on_each_gpu(run: GroupRun, bad: BadLinks, dead: Collection[Part]) -
         for gpu in gpus
     ]
     racks = [rack for rack in _by_fabric(run, whole) if _trays(rack) >= _SEVERAL_TRAYS]
-    for gpus in _by_fabric(run, bad) if run.roster.is_everyone(bad) else racks:
+    is_all = run.roster.is_everyone(bad) or spares_no_witness(run, bad)
+    for gpus in _by_fabric(run, bad) if is_all else racks:
         fewest = min(len(bad[gpu]) for gpu in gpus)
         usual = Counter(link for gpu in gpus for link in bad[gpu])
         yield {gpu: set(sorted(bad[gpu], key=lambda n: -usual[n])[:fewest]) for gpu in gpus}, None

@@ -157,6 +157,9 @@ SetupError:
   no-domain:
     message: The nodes belong to no multi-node NVLink domain.
     nextStep: *one-clique
+  fabric-unmanaged:
+    message: The links and fabric of {gpus} were not judged, as the fabric manager is not connected or has assigned no partition.
+    nextStep: Check that the fabric manager runs and that the rack has its NVLink partitions, and read it again.
   no-nvlink:
     message: No GPU has an active NVLink.
     nextStep: Check that NVLink is fitted and enabled, and that the fabric manager runs.
@@ -251,8 +254,8 @@ NotTested:
   still-starting:
     message: The links and fabric of {gpus} were not judged, as they may still be coming up.
     nextStep: Read it again 15 minutes after the boot. If it has still not joined the fabric, read the fabric manager's log, and run the quick profile once the node is idle.
-  links-under-mig:
-    message: Links of {gpus} are down, and MIG mode may have turned them off.
+  under-mig:
+    message: The links and fabric of {gpus} were not judged, as MIG mode may have turned them off.
     nextStep: To judge them, turn MIG off on the node.
   links-unlisted:
     message: NVML listed no NVLinks for {gpus}, so none was checked.

@@ -21,6 +21,8 @@ class Roster:
         """`is_whole`: the plan says who should be there. A tool's output shows only who was."""
         self.nodes = set(plan.nodes)
         self._is_whole = is_whole
+        # A node that a passive reading missed is no healthy peer.
+        self._counts_absent = is_whole and not plan.is_passive
         read = (*evidence.health_before, *evidence.health_after)
         self.models = {self.read_in(e): e.gpu.name for e in read if e.gpu and e.node in self.nodes}
         """Every GPU, with or without a rank, and its name."""
@@ -91,7 +93,7 @@ class Roster:
 
     def is_widespread(self, gpus: Gpus) -> bool:
         """Whether they are on so many nodes that what those share must be at fault."""
-        return self.is_most(self.nodes_of(gpus), 0 if self._is_whole else len(self.gpus_of))
+        return self.is_most(self.nodes_of(gpus), 0 if self._counts_absent else len(self.gpus_of))
 
     def is_most(self, nodes: Collection[str], among: int = 0) -> bool:
         return (

@@ -20,6 +20,7 @@ from commval.evidence.model import (
     GpuHealth,
 )
 from commval.evidence.nccl_settings import Harmful, in_force
+from commval.judge.model.fabric_state import unsettled_in
 from commval.judge.model.fact import OUTSIDE_WORKLOADS, CaseKey
 from commval.judge.model.parts import Part
 from commval.judge.model.roster import Roster
@@ -197,6 +198,12 @@ class GroupRun:
         """Each GPU's first and last reading that lists links. With only one, both are the same."""
         listing = {gpu: [e for e in read if e.links] for gpu, read in self.readings.items()}
         return {gpu: (read[0], read[-1]) for gpu, read in listing.items() if read}
+
+    @cached_property
+    def unsettled(self) -> dict[Part, str]:
+        """In a passive reading, the GPUs whose links and fabric are not judged, each with why."""
+        is_passive = self.plan.is_passive
+        return unsettled_in(self.after, one_clique=self.needs_fabric) if is_passive else {}
 
     @cached_property
     def conditions(self) -> dict[Part, list[Conditions]]:

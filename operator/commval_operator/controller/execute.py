@@ -133,9 +133,9 @@ class StepExecutor:
                     self._tell(result)
             case do.CommitResult() if group.result:
                 self._commit(action, group.result, store)
-            case do.DeleteJob() if readers := group.children.readers:
-                for pod in (each for each in readers if not each.deleting):
-                    client.delete(PODS, meta.namespace, pod.name)
+            case do.DeleteJob(only) if validation.spec.is_passive:
+                for name in only or [e.name for e in group.children.readers if not e.deleting]:
+                    client.delete(PODS, meta.namespace, name)
             case do.DeleteJob():
                 client.delete(MPI_JOBS, meta.namespace, group.object_name)
             case do.DeleteDomain():

@@ -112,7 +112,14 @@ class Judging:
             # A schedule may read a fleet every few minutes, and etcd keeps every version.
             is_routine = self.validation.is_unattended
             kept = "" if is_routine or result.is_final_pass else packed_evidence(given, report)
-        coverage = coverage_of_reading(report, self.validation, run, self._suspects(report, run))
+        # A kubelet's clock may be off, and a runtime may say that a container ended in 1970.
+        read_at = {
+            pod.name: min(max(pod.ended_at or self.now, run.started_at), self.now)
+            for pod in self.group.children.readers
+        }
+        times = {n: read_at[pod] for n, pod in action.readers.items() if isinstance(pod, str)}
+        suspects = self._suspects(report, run)
+        coverage = coverage_of_reading(report, self.validation, run, suspects, times)
         if is_routine:
             report = without_detail(report)
         return self._save(result.model_copy(update={"coverage": coverage}), report, kept)

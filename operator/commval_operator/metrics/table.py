@@ -110,8 +110,8 @@ NODES_BY_VERSION = Metric(
 LINK_ERRORS_GROWING = Metric(
     "commval_link_errors_growing_readings",
     ("group", "node", "gpu", "link"),
-    "In how many scheduled passive readings running the link's errors have grown. Absent under 3. "
-    "Of one node, only the 4 longest.",
+    "In how many of its last 6 scheduled passive readings the link's errors have grown. Absent "
+    "under 3. Of one node, only the 4 highest.",
 )
 GATE_WAIT = Metric(
     "commval_gate_waiting_since_timestamp_seconds",

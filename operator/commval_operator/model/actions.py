@@ -152,6 +152,9 @@ class CommitResult(WriteRecords):
 class DeleteJob(Action):
     """Deletes the MPIJob, or a passive group's pods."""
 
+    only: tuple[str, ...] = ()
+    """If not all of those pods, their names."""
+
 
 @dataclass(frozen=True)
 class DeleteDomain(Action):

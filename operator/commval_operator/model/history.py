@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import date, datetime
 from enum import StrEnum
+from string import ascii_letters, digits
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field
@@ -20,17 +21,20 @@ MONTHS_KEPT = 18
 REASON_CHARACTERS = 200
 VERSIONED = {"driver": "driver", "vbios": "VBIOS", "nccl": "NCCL"}
 """What a record keeps the version of: each key, and its name in a sentence."""
-_LINK = r"(\d+)=(\d+)(?:/(\d+))?(?:\+(\d+))?"
+_LINK = r"(\d+)=(\d+)(?:/(\d+))?(?:\+([\w-]))?(~)?"
+_SIX_BITS = digits + ascii_letters + "_-"
 
 
 class LinkCount(NamedTuple):
-    errors: ErrorCount
-    streak: int
-    """In how many readings running it has grown."""
+    errors: ErrorCount = ErrorCount()
+    grew: int = 0
+    """A bit for each of its last 6 readings, set if the errors had grown. The lowest is newest."""
+    is_down: bool = False
 
     def __str__(self) -> str:
-        (errors, crc), streak = self
-        return f"{errors}{f'/{crc}' * bool(crc)}{f'+{streak}' * bool(streak)}"
+        (errors, crc), grew, is_down = self
+        past = f"+{_SIX_BITS[grew]}" * bool(grew)
+        return f"{errors}{f'/{crc}' * bool(crc)}{past}{'~' * is_down}"
 
 
 class Part(Stored):
@@ -53,21 +57,33 @@ class Part(Stored):
     bandwidth: str = ""
     """`DATE=GB/s` words. Text takes a tenth of the memory, and the operator holds a fleet's."""
     link_errors: Annotated[str, IF_ANY] = ""
-    """`LINK=ERRORS/CRC+STREAK` words, of the last scheduled reading. What is zero is left out."""
+    """When a scheduled reading last changed them, and then `LINK=ERRORS/CRC+GREW~` words.
+
+    What is zero is left out, and `~` marks a link that was down.
+    """
+
+    @property
+    def counted_at(self) -> int:
+        """In seconds since 1970, or 0."""
+        return int(self.link_errors.partition(" ")[0] or 0)
 
     @property
     def links(self) -> dict[int, LinkCount]:
-        words = ([int(each or 0) for each in word] for word in re.findall(_LINK, self.link_errors))
-        return {link: LinkCount(ErrorCount(*count), streak) for link, *count, streak in words}
+        return {
+            int(link): LinkCount(
+                ErrorCount(int(errors), int(crc or 0)), _SIX_BITS.index(grew or "0"), bool(down)
+            )
+            for link, errors, crc, grew, down in re.findall(_LINK, self.link_errors)
+        }
 
     @property
     def has_growth(self) -> bool:
         """Spares a scrape the parsing of a whole fleet's links."""
         return "+" in self.link_errors
 
-    def with_links(self, links: Mapping[int, LinkCount]) -> Self:
+    def with_links(self, links: Mapping[int, LinkCount], at: int) -> Self:
         words = (f"{link}={count}" for link, count in sorted(links.items()))
-        return self.model_copy(update={"link_errors": " ".join(words)})
+        return self.model_copy(update={"link_errors": " ".join([str(at), *words])})
 
     @property
     def readings(self) -> dict[date, float]:

@@ -38,6 +38,8 @@ class NodeRecord(Stored):
     """What the last pass was of."""
     failed_at: datetime | None = None
     """When a failure last showed, whether or not it still stands."""
+    retested_at: datetime | None = None
+    """When the latest run began that cleared a failure. A reading from before is out of date."""
     doubted_at: datetime | None = None
     """When its rack last showed a shared fault in a run that it had no part in."""
     failures: Annotated[list[Failure], IF_ANY] = []
@@ -57,10 +59,8 @@ class NodeRecord(Stored):
     """Its latest times out of service. Kept apart, so that reboots push no failure out."""
     versions: Annotated[dict[str, str], IF_ANY] = {}
     """Keyed driver, vbios and nccl, as a run last saw each."""
-    counted_at: datetime | None = None
-    """When a scheduled reading last changed its parts' `link_errors`."""
     counted_boot: Annotated[str, IF_ANY] = ""
-    """The boot that those are of."""
+    """The boot that its parts' `link_errors` are of."""
     unreadable: str | None = None
     """The entry that was here and could not be read. It may have held a failure."""
 

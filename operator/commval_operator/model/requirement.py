@@ -53,8 +53,10 @@ class GpuSighting(Stored):
     serial: str | None = None
     gpu: int
     gbps: float | None = None
-    link_errors: dict[int, ErrorCount] | None = None
-    """Of a passive reading that could read its links."""
+    links_read: Annotated[int, IF_ANY] = 0
+    """In a scheduled passive reading, a bit for each link whose errors were read."""
+    link_errors: Annotated[dict[int, ErrorCount | None], IF_ANY] = {}
+    """Of those links, unless they are zero. None for one that is not up."""
 
 
 class RunCoverage(Stored):
@@ -63,6 +65,8 @@ class RunCoverage(Stored):
     started_at: datetime
     ended_at: datetime | None = None
     """When the launcher ended, which may be long before the verdict."""
+    read_at: Annotated[dict[str, datetime], IF_ANY] = {}
+    """When a passive reading read each node. One that is stuck holds up the verdict of all."""
     nodes: list[str] = []
     reach: Interconnect
     topology: TopologySnapshot = TopologySnapshot()

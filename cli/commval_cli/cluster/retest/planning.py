@@ -5,7 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from commval.api.model import Profile, WorkloadType
-from commval.api.spec import ValidationSpec
+from commval.api.spec import Timeouts, ValidationSpec
 from commval.api.workload import WorkloadSpec
 from commval.catalogue.plan import selected_workloads
 from commval.errors import InputError
@@ -110,8 +110,10 @@ def _sources(
     cited = parse_validation(item) if item else None
     if cited and not cited.problem:
         namespace, spec = cited.meta.namespace, cited.spec
-    # A passive reading has no cases to run again, but it does know how to reach the node.
-    if cited and not (cited.problem or spec.is_passive):
+    if spec.is_passive:
+        # It knows how to reach the node, but has no cases to run again, and no time for any.
+        spec = spec.model_copy(update={"timeouts": Timeouts()})
+    elif cited and not cited.problem:
         for gate in (each for each in health.gates if each.key == cited.gate):
             yield from [(namespace, gate.spec.template.spec, gate)] if gate.spec else []
         item = client.get(SCHEDULES, namespace, cited.schedule) if cited.schedule else None

@@ -1,15 +1,16 @@
 """What a result changes in the records of its nodes, and which of them it takes out."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from commval.api.spec import FailureAction, OnFailure
-from commval.report.model import Scope, Verdict
+from commval.report.model import Scope
 from commval.words import counted
 from commval_operator.model.actions import CommitResult, MarkNode
 from commval_operator.model.failure import Failure, Mark
 from commval_operator.model.history import Happening
 from commval_operator.model.records import UNTESTED, NodeRecord
-from commval_operator.model.requirement import Interconnect, RunCoverage
+from commval_operator.model.requirement import GpuSighting, Interconnect, RunCoverage
 from commval_operator.model.snapshot import Meta, Node, Validation
 from commval_operator.model.stored import Result
 from commval_operator.policy.health import history
@@ -19,8 +20,9 @@ from commval_operator.policy.health.failures import (
     after_pass,
     combined,
     failures_in,
+    identity,
     is_swapped,
-    stands_as,
+    sightings,
     with_marks,
 )
 from commval_operator.policy.health.fleet import FleetHealth
@@ -38,12 +40,16 @@ def commit(
     meta, members = validation.meta, validation.members_of(result.group)
     group = validation.roster.by_name.get(result.group) if validation.roster else None
     found = failures_in(result, meta, group.nodes if group else ())
+    if is_passive := validation.spec.is_passive:
+        found = {
+            n: _as_read(own, key_of(n, result.coverage, health), health) for n, own in found.items()
+        }
     found, notes = _with_rack_out(found, validation, health, settings)
     named = (name for name in result.nodes if any(map(_is_its_own, found.get(name, ()))))
     on_failure = validation.spec.on_failure
     suspects = [] if on_failure.action is FailureAction.NONE else list(named)
     refusals = _refusals(suspects, members, on_failure, health, settings)
-    entries, marks, is_passive = {}, list[tuple[Node, MarkNode]](), validation.spec.is_passive
+    entries, marks = {}, list[tuple[Node, MarkNode]]()
     for name in dict.fromkeys([*found, *result.nodes]):
         failures, key = found.get(name, []), key_of(name, result.coverage, health)
         if not failures and result.coverage and has_left(name, result.coverage, health):
@@ -52,8 +58,12 @@ def commit(
             continue  # A tray that failed in this run has taken the name.
         if name in suspects and name not in refusals:
             failures = with_marks(failures, [Mark.LABEL, Mark(on_failure.action)])
+        node, coverage = health.nodes.get(key), result.coverage if name in result.nodes else None
+        if node and coverage and node.machine.is_other_than(coverage.machines.get(name)):
+            # The tray may have been swapped before the run, and that is then no reboot after it.
+            failures = [e.model_copy(update={"boot_id": node.machine.boot_id}) for e in failures]
         after = entry_after_reading if is_passive else entry_after
-        entry, node = after(result, meta, name, failures, health), health.nodes.get(key)
+        entry = after(result, meta, name, failures, health)
         if not is_passive or entry != health.entry(key):
             entries[key] = entry
         if is_passive and not failures:
@@ -68,6 +78,13 @@ def commit(
             elif entry.was_quarantined or node.quarantine or (mark.quarantine and not failures):
                 notes.append(f"{key}: {_review(key, entry, mark.quarantine is not None)}")
     return CommitResult(health.writes(entries, meta.namespace), tuple(marks), tuple(notes))
+
+
+def _as_read(found: Sequence[Failure], key: str, health: FleetHealth) -> list[Failure]:
+    """A reading's failures. One that stands keeps its citation, or each reading would page."""
+    entry = health.entry(key)
+    current = (each for each in found if each.found_at >= (entry.retested_at or UNTESTED))
+    return [seen for each in current for seen in sightings(each, entry.failures) or [each]]
 
 
 def _with_rack_out(
@@ -143,79 +160,124 @@ def entry_after(
     key = key_of(name, result.coverage, health)
     old, at = health.entry(key), result.completed_at
     # A person may have released the node since the first try.
-    if old.last_result == (identity := f"{at.isoformat()} {result.compared:d}"):
+    if old.last_result == (stamp := f"{at.isoformat()} {result.compared:d}"):
         return old
     coverage = result.coverage if name in result.nodes else None
-    # A result that awaited its comparison may be older than the entry.
-    is_latest = all(part.last_seen <= at for part in old.parts)
-    seen = coverage.gpus.get(name, []) if coverage and is_latest else []
-    stays = {each.id: stay for each in seen if (stay := health.latest_stay(each.id))}
-    parts, events = history.with_sightings(old.parts, seen, at, stays)
-    before = combined(old.failures, _carried_in(key, stays, health))
-    places = {each.id: each.gpu for each in seen}
-    before = [_in_place(each, places) for each in before]
-    standing = before
+    seen = coverage.gpus.get(name, []) if coverage else []
+    # A result that awaited its comparison may be older than the entry. A reading is no test.
+    is_latest = _saw_them_last(old, at) or (old.tested_at <= at and _are_fitted(seen, old))
+    entry = _with_gpus(old, key, seen if is_latest else [], at, health)
+    before, node = entry.failures, health.nodes.get(key) or Node(name)
     if coverage and result.is_final_pass:
-        left = [after_pass(each, coverage, name) for each in before]
-        standing = list(filter(None, left))
-        ended = [each for each, rest in zip(before, left, strict=True) if rest is None]
-        swapped = [each for each in before if is_swapped(each, coverage, name)]
-        parts = history.with_cleared(parts, ended, swapped, standing)
-        kinds = {(each.kind, each.gpu, each.nic) for each in standing}
-        cleared = [each for each in ended if (each.kind, each.gpu, each.nic) not in kinds]
-        events += history.events_of(Happening.CLEARED, cleared, at, validation)
-    node = health.nodes.get(key) or Node(name)
-    if coverage and node.machine.is_other_than(coverage.machines.get(name)):
-        # The tray may have been swapped before the run, and that is then no reboot after it.
-        found = [each.model_copy(update={"boot_id": node.machine.boot_id}) for each in found]
-    found = [history.with_past(each, parts, old.events) for each in found]
-    parts = history.with_failures(parts, found, standing)
-    events += history.events_of(Happening.FAILED, found, at, validation)
-    # A node that is out stays out for as long as any failure stands.
-    marks = {mark for each in (*before, *found) for mark in each.marks}
-    marks |= {Mark.HOLD} if node.is_held and health.of(key).waits else set()
-    failures = with_marks(combined(standing, found), marks)
-    times = [old.failed_at, *(each.found_at for each in (*before, *found))]
-    new = old.changed(
+        entry = _with_cleared(entry, coverage, name, at, validation)
+    new = _with_failures(entry, before, found, node, at, validation, health).changed(
         tested_at=max(at, old.changed().tested_at),
-        last_result=identity,
+        last_result=stamp,
         was_quarantined=node.quarantine is not None,
         backend=result.backend,
-        failures=failures,
-        failed_at=max(filter(None, times), default=None),
         may_uncordon=bool(coverage and result.is_final_pass and not coverage.unattended),
-        parts=parts,
         versions=(coverage.versions.get(name) if coverage and is_latest else None) or old.versions,
-        events=history.with_events(old.events, events),
     )
     new = _with_pass(new, result, coverage, name, node, health)
-    return read_back(new, node, health.namespaces) if failures else new
+    return read_back(new, node, health.namespaces) if new.failures else new
 
 
 def entry_after_reading(
     result: Result, validation: Meta, name: str, found: Sequence[Failure], health: FleetHealth
 ) -> NodeRecord:
-    """The same for a passive reading, which is no test. One without news changes nothing."""
+    """The same for a passive reading, which is no test: it adds failures, GPUs and counts."""
     key, coverage = key_of(name, result.coverage, health), result.coverage
-    entry, node = health.entry(key), health.nodes.get(key)
-    if not found and key not in health.entries and node and node.hold:
-        return entry  # Its record may be lost, and a new entry would say that nothing stands.
-    # A failure keeps citing the reading that found it, or each one would page again.
-    news = [each for each in found if not any(stands_as(each, old) for old in entry.failures)]
-    seen = coverage.gpus.get(name, []) if coverage else []
+    old, node = health.entry(key), health.nodes.get(key) or Node(name)
+    # A held node's record may be lost, and a new entry would say that nothing stands.
+    if coverage is None or (not found and key not in health.entries and node.hold):
+        return old
+    at, seen = coverage.read_at.get(name, result.completed_at), coverage.gpus.get(name, [])
+    machine, placed = coverage.machines.get(name, node.machine), [e for e in seen if e.gpu >= 0]
+    entry = old
+    if _saw_them_last(old, at) and not _are_fitted(placed, old):
+        entry = _with_gpus(old, key, placed, at, health)
+        entry = entry.model_copy(update={"system_uuid": old.system_uuid or machine.system_uuid})
+    if found or entry.failures != old.failures:
+        standing = set(map(identity, entry.failures))
+        news = [each for each in found if identity(each) not in standing]
+        before = combined(entry.failures, (each for each in found if each not in news))
+        entry = entry.model_copy(update={"failures": before, "may_uncordon": False})
+        entry = _with_failures(entry, before, news, node, at, validation, health)
+        # Only a failure of its own makes the entry that of the machine which has the name now.
+        entry = _with_pass(entry, result, coverage, name, node, health) if news else entry
+        entry = read_back(entry, node, health.namespaces)
+    entry = with_link_errors(entry, seen, machine.boot_id, at)
+    return old if entry == old else entry.changed()
+
+
+def _saw_them_last(entry: NodeRecord, at: datetime) -> bool:
+    return all(part.last_seen <= at for part in entry.parts)
+
+
+def _are_fitted(seen: Sequence[GpuSighting], entry: NodeRecord) -> bool:
     fitted = {(part.id, part.gpu) for part in entry.parts if not part.removed}
-    # If a GPU is missing, the others may have moved up, and none has been replaced.
-    placed = {(each.id, each.gpu) for each in seen} if len(seen) >= len(fitted) else set()
-    if news or not placed <= fitted:
-        shown = coverage if placed or not coverage else coverage.model_copy(update={"gpus": {}})
-        no_pass = result.model_copy(update={"verdict": Verdict.INCONCLUSIVE, "coverage": shown})
-        kept = {
-            "tested_at": entry.changed().tested_at,
-            "may_uncordon": entry.may_uncordon and not news,
-        }
-        entry = entry_after(no_pass, validation, name, news, health).model_copy(update=kept)
-    boot_id = coverage.machines[name].boot_id if coverage and name in coverage.machines else None
-    return with_link_errors(entry, seen, boot_id, result.completed_at)
+    return all((each.id, each.gpu) in fitted for each in seen)
+
+
+def _with_gpus(
+    entry: NodeRecord, key: str, seen: Sequence[GpuSighting], at: datetime, health: FleetHealth
+) -> NodeRecord:
+    """The entry with these GPUs, and the failures that they bring."""
+    stays = {each.id: stay for each in seen if (stay := health.latest_stay(each.id))}
+    parts, events = history.with_sightings(entry.parts, seen, at, stays)
+    places = {each.id: each.gpu for each in seen}
+    failures = combined(entry.failures, _carried_in(key, stays, health))
+    changes = {
+        "parts": parts,
+        "failures": [_in_place(each, places) for each in failures],
+        "events": history.with_events(entry.events, events),
+    }
+    return entry.model_copy(update=changes)
+
+
+def _with_cleared(
+    entry: NodeRecord, coverage: RunCoverage, name: str, at: datetime, validation: Meta
+) -> NodeRecord:
+    """The entry without what a final pass clears."""
+    left = [after_pass(each, coverage, name) for each in entry.failures]
+    standing = list(filter(None, left))
+    ended = [each for each, rest in zip(entry.failures, left, strict=True) if rest is None]
+    swapped = [each for each in entry.failures if is_swapped(each, coverage, name)]
+    kinds = {(each.kind, each.gpu, each.nic) for each in standing}
+    cleared = [each for each in ended if (each.kind, each.gpu, each.nic) not in kinds]
+    events = history.events_of(Happening.CLEARED, cleared, at, validation)
+    changes = {
+        "parts": history.with_cleared(entry.parts, ended, swapped, standing),
+        "failures": standing,
+        "events": history.with_events(entry.events, events),
+        "retested_at": coverage.started_at if ended else entry.retested_at,
+    }
+    return entry.model_copy(update=changes)
+
+
+def _with_failures(
+    entry: NodeRecord,
+    before: Sequence[Failure],
+    found: Sequence[Failure],
+    node: Node,
+    at: datetime,
+    validation: Meta,
+    health: FleetHealth,
+) -> NodeRecord:
+    """The entry with what a run or a reading found. `before` stood until this result."""
+    found = [history.with_past(each, entry.parts, entry.events) for each in found]
+    # A node that is out stays out for as long as any failure stands.
+    marks = {mark for each in (*before, *found) for mark in each.marks}
+    marks |= {Mark.HOLD} if node.is_held and health.of(node.name).waits else set()
+    times = [entry.failed_at, *(each.found_at for each in (*before, *found))]
+    events = history.events_of(Happening.FAILED, found, at, validation)
+    changes = {
+        "parts": history.with_failures(entry.parts, found, entry.failures),
+        "failures": with_marks(combined(entry.failures, found), marks),
+        "failed_at": max(filter(None, times), default=None),
+        "events": history.with_events(entry.events, events),
+    }
+    return entry.model_copy(update=changes)
 
 
 def _carried_in(name: str, stays: dict[str, history.Stay], health: FleetHealth) -> list[Failure]:

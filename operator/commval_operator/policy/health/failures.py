@@ -54,7 +54,7 @@ def failures_in(
                 nic=nic,
                 requirement=_MENDED_SPLIT if is_split else shared.model_copy(update=own),
                 spec_digest=None if is_split else coverage.spec_digest,
-                found_at=result.completed_at,
+                found_at=coverage.read_at.get(node, result.completed_at),
                 namespace=validation.namespace,
                 validation=validation.name,
                 group=result.group,
@@ -132,15 +132,24 @@ def _may_be_mended(failure: Failure, coverage: RunCoverage, node: str) -> bool:
     return not failure.repeated and (rebooted or not coverage.unattended)
 
 
-def stands_as(new: Failure, old: Failure) -> bool:
-    """Whether a failure adds nothing to one that stands: same part, same boot, no other mark."""
-    same = {"kind", "scope", "gpu", "nic", "boot_id"}
-    return (
-        new.model_dump(include=same) == old.model_dump(include=same)
-        and set(new.parts) <= set(old.parts)
-        and set(new.marks) <= set(old.marks)
-        and new.holds_rack <= old.holds_rack
-    )
+def identity(failure: Failure) -> object:
+    """What is equal where two failures are the same."""
+    needed = failure.requirement
+    path = (needed.reach, needed.whole_rack, *needed.partners)
+    return failure.kind, failure.scope, failure.gpu, failure.nic, path, *failure.parts
+
+
+def sightings(found: Failure, standing: Iterable[Failure]) -> list[Failure]:
+    """The standing failures that a reading has seen again, with its time and boot."""
+    again = []
+    for old in standing:
+        # A reading tries no path, and may not tell every GPU. But a rack's failure is no tray's.
+        untold: dict[str, object] = {} if found.is_of_rack else {"requirement": old.requirement}
+        untold |= {"parts": old.parts} if set(found.parts) <= set(old.parts) else {}
+        if identity(found.model_copy(update=untold)) == identity(old):
+            moved = {"found_at": found.found_at, "boot_id": found.boot_id or old.boot_id}
+            again.append(old if found.found_at < old.found_at else old.model_copy(update=moved))
+    return again
 
 
 def with_marks(failures: Iterable[Failure], marks: Iterable[Mark]) -> list[Failure]:
@@ -156,9 +165,7 @@ def combined(old: Iterable[Failure], new: Iterable[Failure]) -> list[Failure]:
     """
     merged: dict[object, dict[str | None, Failure]] = defaultdict(dict)
     for failure in (*old, *new):
-        needed, digest = failure.requirement, failure.spec_digest
-        path = (needed.reach, needed.whole_rack, *needed.partners)
-        alike = merged[failure.kind, failure.scope, failure.gpu, failure.nic, path, *failure.parts]
+        alike, digest = merged[identity(failure)], failure.spec_digest
         if digest not in alike and len(alike) >= _SPECS_KEPT_APART:
             alike[digest] = alike.pop(next(filter(None, alike)))
         alike[digest] = _merged(alike[digest], failure) if digest in alike else failure

@@ -88,7 +88,7 @@ def with_sightings(
             serial=each.serial,
             gpu=each.gpu,
             first_seen=by_id[each.id].first_seen if each.id in by_id else at,
-            last_seen=at,
+            last_seen=max(at, by_id[each.id].last_seen) if each.id in by_id else at,
             failed_at=past.failed_at if past else [],
             cleared=past is not None and past.cleared,
             bandwidth=by_id[each.id].bandwidth if each.id in by_id else "",

@@ -175,9 +175,13 @@ class _Grouping:
             first, wanted = groups[0], self._target.expected_nodes
             trays = sum(bool(node.clique) and is_tray(node) for node in everyone)
             explain = _split_finding if trays <= TRAYS_IN_RACK else _not_a_rack
+            finding = explain(rack, parts, allowed)
+            if self._spec.is_passive and finding.kind is FindingKind.FABRIC_UNHEALTHY:
+                # The strays are not read, so they may just have booted or be in MIG mode.
+                finding.kind = FindingKind.MISSING_NODES
             groups[0] = first.model_copy(
                 update={
-                    "findings": [explain(rack, parts, allowed)],
+                    "findings": [finding],
                     "expected_nodes": wanted - len(strays) if wanted else first.expected_nodes,
                 }
             )

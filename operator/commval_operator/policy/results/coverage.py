@@ -3,13 +3,14 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
+from datetime import datetime
 
 from commval.api.model import Backend, Profile, WorkloadType
 from commval.api.spec import ValidationSpec
 from commval.baselines.floors import at_least
 from commval.catalogue import WORKLOADS
 from commval.catalogue.plan import Plan, build_plan
-from commval.judge.checks.link_errors import error_counts
+from commval.judge.checks.link_errors import ErrorCount, error_counts
 from commval.limits import LARGE_BYTES, RANKS_PER_GROUP
 from commval.report.model import FindingKind, GroupReport, Measurement, Verdict, WorkloadReport
 from commval.words import clipped
@@ -107,19 +108,29 @@ def coverage_of(
 
 
 def coverage_of_reading(
-    report: GroupReport, validation: Validation, run: Run, suspects: Mapping[str, Machine]
+    report: GroupReport,
+    validation: Validation,
+    run: Run,
+    suspects: Mapping[str, Machine],
+    read_at: dict[str, datetime],
 ) -> RunCoverage:
     """It has no cases, and so meets no requirement. What it finds takes pair copies to clear."""
     nodes, gpus = nodes_read(report), defaultdict(list)
     tracked = nodes if len(nodes) <= MOST_NODES_TRACKED else suspects
     for each in report.health_after:
         if (gpu := each.gpu) and gpu.uuid and each.node in tracked:
-            counts = None if each.error or not validation.is_unattended else error_counts(each)
-            gpus[each.node].append(
-                GpuSighting(id=gpu.uuid, serial=gpu.serial, gpu=gpu.index, link_errors=counts)
+            counts = error_counts(each) if validation.is_unattended else {}
+            sighting = GpuSighting(
+                id=gpu.uuid,
+                serial=gpu.serial,
+                gpu=gpu.index,
+                links_read=sum(1 << link for link in counts),
+                link_errors={link: own for link, own in counts.items() if own != ErrorCount()},
             )
+            gpus[each.node].append(sighting)
     return RunCoverage(
         started_at=run.started_at,
+        read_at=read_at,
         nodes=nodes,
         # Whichever nodes were read together, the network had no part in it.
         reach=Interconnect.NODE if run.reach is Interconnect.NETWORK else run.reach,

@@ -7,7 +7,7 @@ from commval.api.status import GroupPhase
 from commval.evidence.model import Fault
 from commval.evidence.readings import READING_SECONDS, unread
 from commval_operator.model import names
-from commval_operator.model.actions import Judge, Launch
+from commval_operator.model.actions import Action, DeleteJob, Judge, Launch
 from commval_operator.model.snapshot import Group, Node, Pod, Snapshot
 from commval_operator.model.stored import Run
 from commval_operator.policy.runs.diagnosis import Holdup, reader_holdup, readers_refused
@@ -20,18 +20,19 @@ def follow_readers(spec: ValidationSpec, group: Group, run: Run, snapshot: Snaps
     nodes, limit = snapshot.nodes or {}, scheduling_seconds(spec)
     by_name = {pod.name: pod for pod in group.children.readers if not pod.deleting}
     pods = {node: by_name.get(names.reader_name(group.object_name, node)) for node in run.nodes}
-    waiting = {node: pod for node, pod in pods.items() if not (pod and pod.ended)}
+    unended = {node: pod for node, pod in pods.items() if not (pod and pod.ended)}
+    waiting = {n: pod for n, pod in unended.items() if not (n in nodes and nodes[n].driver_work)}
     if any(pod and pod.started for pod in waiting.values()):
         limit += READING_SECONDS
     refusal = readers_refused(group)
-    is_over = (
-        group.children.seen_at - run.started_at > timedelta(seconds=limit)
-        or (refusal is not None and refusal.hopeless)
-        or any(name in nodes and nodes[name].driver_work for name in waiting)
-    )
-    if waiting and not is_over:
-        launch = () if all(waiting.values()) else (Launch(run),)
-        return Progress(GroupPhase.RUNNING, refusal.message if refusal else None, launch)
+    is_late = group.children.seen_at - run.started_at > timedelta(seconds=limit)
+    if waiting and not (is_late or (refusal and refusal.hopeless)):
+        actions: list[Action] = []
+        if in_the_way := [pod.name for node, pod in unended.items() if pod and node not in waiting]:
+            actions.append(DeleteJob(tuple(in_the_way)))
+        if not all(waiting.values()):
+            actions.append(Launch(run.model_copy(update={"nodes": list(waiting)})))
+        return Progress(GroupPhase.RUNNING, refusal.message if refusal else None, tuple(actions))
     sources = {
         name: _source(pod, nodes.get(name), refusal or reader_holdup(pod, run, group.children))
         for name, pod in pods.items()

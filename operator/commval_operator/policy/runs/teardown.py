@@ -16,7 +16,7 @@ from commval_operator.model.actions import (
     PostEvent,
     SaveRun,
 )
-from commval_operator.model.names import DOMAIN_LABEL
+from commval_operator.model.names import DOMAIN_LABEL, RUN_LABEL
 from commval_operator.model.snapshot import Group, Node
 
 _WAIT_SECONDS = 120
@@ -27,7 +27,14 @@ _LEAST_WAIT_SECONDS = 15
 def is_clear(group: Group) -> bool:
     """Whether nothing is left to do. What is still being deleted is up to its controller."""
     parts = (group.children.job, group.children.domain)
-    return not group.acting and group.run is None and all(not p or p.deleting for p in parts)
+    is_idle = not (group.acting or group.run or _has_readers_to_delete(group))
+    return is_idle and all(not p or p.deleting for p in parts)
+
+
+def _has_readers_to_delete(group: Group, *, insist: bool = False) -> bool:
+    """One refusal is enough to give up, since withdrawing consent takes the right away."""
+    was_refused = group.retry is not None and group.retry.action is DeleteJob
+    return (insist or not was_refused) and any(not pod.deleting for pod in group.children.readers)
 
 
 def tear_down(
@@ -40,7 +47,7 @@ def tear_down(
     if run is None:
         # Its ConfigMap was deleted, and with it the clock.
         pods_run = any(not (pod.deleting or pod.ended) for pod in children.pods)
-        if job_stands:
+        if job_stands or _has_readers_to_delete(group):
             return (DeleteJob(),)
         return (DeleteDomain(),) if domain_stands and not pods_run else ()
     stopping = SaveRun(run.model_copy(update={"stopping_since": now}))
@@ -52,7 +59,7 @@ def tear_down(
         seconds=min(_WAIT_SECONDS, max(_LEAST_WAIT_SECONDS, spec.timeouts.scheduling))
     )
     overdue = run.stopping_since is not None and now - run.stopping_since > patience
-    if not overdue and any(not pod.deleting for pod in children.readers):
+    if _has_readers_to_delete(group, insist=not overdue):
         return (DeleteJob(),)
     if domain_stands:
         return (stopping, DeleteDomain()) if overdue or not (job or children.pods) else ()
@@ -62,8 +69,13 @@ def tear_down(
     if not overdue:
         return () if run.stopping_since else (stopping,)
     left = "pods" if children.pods or job else "ComputeDomain"
-    message = (
-        f"Group {group.name}: its {left} did not go away in time. Check the kubelets, and the "
-        "controller of NVIDIA's DRA driver."
-    )
+    advice = "Check the kubelets, and the controller of NVIDIA's DRA driver."
+    if _has_readers_to_delete(group, insist=True):
+        advice = (
+            "The operator could not delete them, which takes the chart's passive.enabled. Delete "
+            f"the validation, or the pods labelled {RUN_LABEL}={group.object_name}."
+        )
+    elif children.readers:
+        advice = "Check the kubelets."
+    message = f"Group {group.name}: its {left} did not go away in time. {advice}"
     return (EndRun(), PostEvent("TeardownSlow", message, warning=True))
