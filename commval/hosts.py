@@ -23,6 +23,11 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if n % 2 else piece for n, piece in enumerate(_DIGITS.split(name))], name
 
 
+def short_host(host: str) -> str:
+    """Without its domain. An address stays whole."""
+    return host if re.fullmatch(r"[\d.]+", host) else host.partition(".")[0]
+
+
 def fold_hosts(names: Iterable[str], most: int = 8) -> str:
     """The names in natural order, as up to `most` names or ranges and a count of the others."""
     pieces = {name: _DIGITS.split(name) for name in sorted(set(names), key=natural)}

@@ -10,7 +10,7 @@ from commval.errors import InputError
 from commval.hosts import fold_hosts, natural
 from commval.report.model import Report
 from commval_cli.cluster.installation import connection, find_operator, read_health
-from commval_cli.cluster.job_logs import job_pods, read_logs
+from commval_cli.cluster.job_logs import read_attempt
 from commval_cli.cluster.job_nodes import (
     command_for,
     node_detail,
@@ -42,8 +42,7 @@ def report_on_pods(selector: str, where: Where, files: JobFiles, *, passive: boo
             notes.append(f"The nodes' health was not read: {error}")
             health = FleetHealth([], {}, operator.namespaces, (), None)
             gpu_nodes = {item["spec"].get("nodeName") for item in items} - {None}
-        pods = job_pods(items, gpu_nodes)
-        of_pods, on_logs = read_logs(client, items, {pod.name for pod in pods}, files)
+        pods, of_pods, on_logs = read_attempt(client, items, gpu_nodes, files)
         notes += on_logs
         if not (pods or of_pods):
             raise InputError(f"none of the pods that match {selector} has run on a GPU node")

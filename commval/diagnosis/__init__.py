@@ -12,6 +12,7 @@ from commval.hosts import fold_hosts
 from commval.importers import Expectations, add_hang, file_output
 from commval.importers.groups import Contents
 from commval.judge import build_report, judge_files
+from commval.judge.hangs import find_hang
 from commval.judge.hangs.model import Hang
 from commval.report.diagnosis import Cause, Diagnosis, UnreadFile
 from commval.report.model import Finding, Report, Verdict
@@ -44,10 +45,10 @@ def diagnose(
     contents: Contents, unread: Sequence[UnreadFile], of_nodes: Sequence[Finding] = ()
 ) -> tuple[Report, list[str] | None]:
     """The report, and the nodes to test. `of_nodes` is what readings and tests have found."""
-    hang = add_hang(contents) or Hang()
+    add_hang(contents, hang := find_hang(contents.job))
     groups = judge_files([file_output(_GROUP, contents, Expectations())], [])
     logged = [finding for group in groups for finding in group.findings]
-    conclusion = Conclusion(contents, hang, logged, of_nodes)
+    conclusion = Conclusion(contents, hang or Hang(), logged, of_nodes)
     diagnosis = conclusion.diagnosis
     diagnosis.unread = list(unread)
     report = build_report(groups, backend=Backend.CUDA)

@@ -1,11 +1,14 @@
 """Joins the ranks that held a job up with what the judge found, to say whose fault it is."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_address
 
 from commval.api.findings import FindingKind, Suspect, Verdict
 from commval.evidence.job import Job, Place
 from commval.evidence.model import Fault
+from commval.hosts import short_host
 from commval.importers.groups import Contents, is_nameless
 from commval.judge.advice.signatures import Signature, signatures
 from commval.judge.checks.faults import known_cause
@@ -21,8 +24,9 @@ from commval.words import sentence
 
 OF_PODS = POD_NOT_STARTED, POD_OUT_OF_MEMORY = "pod-not-started", "pod-out-of-memory"
 """Causes that a pod's status gives."""
-_NEVER_HARDWARE = (Reason.RAISED, Reason.MISMATCH, Reason.DEADLOCK)
-_STOPS_NO_JOB = (*SLOWNESS, FindingKind.TRANSPORT_FALLBACK)
+_VAGUE = (Reason.KILLED, Reason.GPU_STOPPED, Reason.LATE, Reason.SILENT)
+"""Reasons that the job and its own node's hardware may both give."""
+_ANSWERS = {each.value for each in Reason} - {Reason.ALL_ARRIVED.value, Reason.UNCLEAR.value}
 _NOTHING_YET = (
     "The logs show no timeout and no error, as when a job runs, or has not waited long enough.",
     "Ask NCCL with `echo VERBOSE STATUS | nc localhost 28028` in one of its pods, twice, and give "
@@ -43,33 +47,46 @@ class Conclusion:
         self.cause, self._finding = next(self._causes())
 
     def _causes(self) -> Iterator[tuple[Cause, Finding | None]]:
-        culprits = self._hang.culprits
-        in_doubt = [rank for rank, each in culprits.items() if each.reason not in _NEVER_HARDWARE]
-        if in_doubt or not culprits:
-            yield from ((Cause.HARDWARE, each) for each in self._faults_near(in_doubt))
+        for found in (*self._logged, *self._read):
+            if _can_stop_a_job(found) and self._explains(found):
+                yield Cause.HARDWARE, found
         yield from ((Cause.JOB, self._worded(*each)) for each in self._known if each[0].in_job)
         yield from ((Cause.SETUP, self._worded(*each)) for each in self._mistakes())
-        for row, fault in self._known:
+        for row, fault in sorted(self._known, key=lambda each: each[0].name not in _ANSWERS):
             if row.kind in (FindingKind.CRASH, FindingKind.NOT_TESTED):
                 is_well = row.name == Reason.NO_HANG.value
                 yield Cause.NONE if is_well else Cause.UNKNOWN, self._worded(row, fault)
         yield from ((Cause.UNKNOWN, e) for e in self._logged if e.kind is FindingKind.CRASH)
         yield Cause.UNKNOWN, None
 
-    def _faults_near(self, culprits: Sequence[int]) -> Iterator[Finding]:
-        """What has failed, unless it is known to be away from the ranks concerned."""
-        concerned = culprits or self._hang.among or self._job.ranks
-        hosts = [self._node_of(rank) for rank in concerned]
-        is_known = hosts and all(hosts) and (self._job.size or culprits)
-        for fault in (*self._logged, *self._read):
-            nodes = [each.node for each in fault.suspects]
-            nodes += fault.switch_side.nodes if fault.switch_side else []
-            is_away = is_known and nodes and not any(map(is_nameless, nodes))
-            is_away = is_away and _short(nodes).isdisjoint(_short(hosts))
-            if fault.kind.verdict is Verdict.FAILED and not (
-                fault.kind in _STOPS_NO_JOB or is_away
-            ):
-                yield fault
+    def _explains(self, fault: Finding) -> bool:
+        """Whether this fault of the hardware may be why the job stopped."""
+        job, ranks = self._job, defaultdict(list)
+        for rank, culprit in self._hang.culprits.items():
+            ranks[culprit.reason].append(rank)
+        if not ranks:
+            differ = any(row.name == Reason.MISMATCH.value for row, _ in self._known)
+            return not differ and self._is_near(fault, self._hang.among or job.ranks) is not False
+        # A failed GPU gives its peers errors of CUDA too.
+        in_doubt = job.ranks if Reason.DIED in ranks else [r for e in _VAGUE for r in ranks[e]]
+        if in_doubt and self._is_near(fault, in_doubt) is not False:
+            return True
+        # Any exception may follow a fatal error that one of the job's nodes logged.
+        raised = [rank for rank in ranks[Reason.RAISED] if not known_error(job.endings[rank])]
+        return bool(raised and fault in self._logged and self._is_near(fault, job.ranks))
+
+    def _is_near(self, fault: Finding, ranks: Sequence[int]) -> bool | None:
+        """Whether it is on a node of these ranks. None if that is not known."""
+        nodes = _short(each.node for each in fault.suspects)
+        nodes |= _short(fault.switch_side.nodes if fault.switch_side else ())
+        hosts = [self._job.places.get(rank, Place()).host for rank in ranks]
+        if nodes & _short(hosts):
+            return True
+        # A pod, a container or an address is no name to tell a node's from.
+        shapes = set(map(_shape, _short(place.host for place in self._job.places.values())))
+        is_comparable = fault in self._read or set(map(_shape, nodes)) <= shapes
+        is_whole = self._job.size or ranks != self._job.ranks
+        return False if nodes and hosts and all(hosts) and is_comparable and is_whole else None
 
     def _mistakes(self) -> Iterator[tuple[Signature, Fault]]:
         """The set-up errors that ended it. A job that ran on and then waited got over the rest."""
@@ -137,8 +154,17 @@ class Conclusion:
                     yield rank
 
 
+def _can_stop_a_job(fault: Finding) -> bool:
+    only_slows = fault.kind in (*SLOWNESS, FindingKind.TRANSPORT_FALLBACK)
+    return fault.kind.verdict is Verdict.FAILED and not (only_slows or fault.remedy == "facilities")
+
+
 def _short(hosts: Iterable[str | None]) -> set[str]:
-    return {host.partition(".")[0] for host in hosts if host}
+    return set(map(short_host, filter(None, hosts)))
+
+
+def _shape(host: str) -> str:
+    return re.sub(r"\d+", "", host)
 
 
 def _detail(rank: int, doing: str, job: Job) -> RankDetail:

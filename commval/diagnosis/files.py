@@ -13,6 +13,7 @@ from typing import BinaryIO
 from commval import limits
 from commval.errors import InputError
 from commval.evidence.job import WORLD, Dump, Group, Job, Trace
+from commval.hosts import short_host
 from commval.importers.groups import Contents
 from commval.importers.input.host_labels import Source, SourceKind, is_placeholder, source_of_file
 from commval.importers.input.source import check_size, unpacked
@@ -122,13 +123,14 @@ class JobFiles:
 
 def _name_hosts_of_files(contents: Contents) -> None:
     """A file that names no host is of the job's host in its path, as `tray-3/dmesg.txt` is."""
-    hosts = {e.host.partition(".")[0]: e.host for e in contents.job.places.values() if e.host}
+    hosts = {short_host(e.host): e.host for e in contents.job.places.values() if e.host}
 
     @cache
     def named(host: str) -> str:
-        path = host if is_placeholder(host) else ""
-        found = [full for e, full in hosts.items() if re.search(rf"\b{re.escape(e)}\b", path)]
-        return found[0] if len(found) == 1 else host
+        path = Path(host.removeprefix(source_of_file("").host) if is_placeholder(host) else "")
+        found = [e for e in hosts if re.search(rf"(?<![^\W_]){re.escape(e)}(?![^\W_])", path.name)]
+        found = found or [e for e in hosts if short_host(path.parent.name) == e]
+        return hosts[found[0]] if len(found) == 1 else host
 
     for fault in contents.failures:
         fault.nodes = list(map(named, fault.nodes))

@@ -94,6 +94,8 @@ class RasReport:
     """By their hashes."""
     unresponsive: set[Process] = field(default_factory=set)
     names_all: bool = False
+    source: object = field(default=None, compare=False)
+    """Only those of one source are known to be in the order of their times."""
     trouble: str = ""
     """The first sign of it that names no rank behind, such as an error or a cut."""
 

@@ -39,7 +39,9 @@ def _imported(path: Path, expected: Expectations) -> FileOutput:
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    add_hang(contents)
+    hang = find_hang(contents.job)
+    # A test's table is not spoilt by a job that names nobody.
+    add_hang(contents, hang if not contents.runs or (hang and hang.culprits) else None)
     if not (contents.runs or contents.failures or contents.log or contents.has_status):
         raise InputError(
             f"{name}: holds no nccl-tests, nvbandwidth or nvloom output, NCCL log, status dump or "
@@ -48,14 +50,11 @@ def _imported(path: Path, expected: Expectations) -> FileOutput:
     return file_output(name, contents, expected)
 
 
-def add_hang(contents: Contents) -> Hang | None:
-    """Adds what held a job up to its failures, if the contents are a job's."""
-    if hang := find_hang(contents.job):
-        # A test's table is not spoilt by a job that shows nothing.
-        if hang.culprits or not contents.runs:
-            contents.failures = with_hang(contents.failures, hang, contents.job)
+def add_hang(contents: Contents, hang: Hang | None) -> None:
+    """Adds what held a job up to its failures."""
+    if hang:
+        contents.failures = with_hang(contents.failures, hang, contents.job)
         contents.log = None  # NCCL's lines are a job's, and no test of the path.
-    return hang
 
 
 def file_output(name: str, contents: Contents, expected: Expectations) -> FileOutput:

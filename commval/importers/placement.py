@@ -1,11 +1,11 @@
 """Divides a file into groups: runs by their GPUs, and logs and dumps by their hosts."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
 from commval.evidence.model import Fault
+from commval.hosts import short_host
 from commval.importers import copies
 from commval.importers.groups import Contents, Group, is_nameless
 from commval.importers.input.host_labels import unfolded
@@ -18,7 +18,6 @@ from commval.judge import recognised
 from commval.judge.advice.signatures import signatures
 
 _REST = -1
-_ADDRESS = re.compile(r"[\d.]+")
 
 
 class Placement:
@@ -31,7 +30,7 @@ class Placement:
         for place, group in enumerate(tables):
             for host in group.nodes:
                 self._ran_in.setdefault(host, []).append(place)
-                self._spellings.setdefault(_short(host), set()).add(host)
+                self._spellings.setdefault(short_host(host), set()).add(host)
         ended = [all(run.ended for run in group.runs) for group in tables]
         self._unknown = [place for place, whole in enumerate(ended) if all(ended) or not whole]
         """The tables that an unknown host speaks of: those that were cut off, or else all."""
@@ -73,8 +72,8 @@ class Placement:
         if is_nameless(host):
             is_alone = len(self.tables) == len(self._ran_in) == 1 and self._all_read
             return next(iter(self._ran_in)) if is_alone else host
-        spellings = self._spellings.get(_short(host), set())
-        fit = [name for name in spellings if _short(host) in (name, host)]
+        spellings = self._spellings.get(short_host(host), set())
+        fit = [name for name in spellings if short_host(host) in (name, host)]
         return fit[0] if len(fit) == 1 and host not in spellings else host
 
     def _homes(self, host: str) -> list[int]:
@@ -117,7 +116,3 @@ def _gather(contents: Contents) -> list[Group]:
         copies.name_every_gpu(run)
         group_of(run).copy_runs.append(run)
     return list(by_gpus.values())
-
-
-def _short(host: str) -> str:
-    return host if _ADDRESS.fullmatch(host) else host.partition(".")[0]

@@ -29,7 +29,47 @@ def fingerprints(rank, own, other, names):
     return raised(rank, f"RuntimeError: Detected mismatch between collectives on ranks. {both}")
 
 
+NAN = "ValueError: the loss is NaN"
 CASES = {
+    "an exception after its node's Xid": (
+        [started(8) + raised(5, NAN), xid("tray-1")],
+        [5],
+        "Hardware",
+    ),
+    "a peer's CUDA error after an Xid": (
+        [started(8) + raised(0, "RuntimeError: CUDA error: misaligned address"), xid("tray-1")],
+        [0],
+        "Hardware",
+    ),
+    "ECC while it handles another error": (
+        [raised(1, NAN) + CHAINED + raised(1, ECC)],
+        [1],
+        "Hardware",
+    ),
+    "ECC under a label that is not its host's name": (
+        [started(8) + "".join(f"10.0.0.2: {e}\n" for e in raised(5, ECC).splitlines())],
+        [5],
+        "Hardware",
+    ),
+    "an Xid, and hosts that are containers": (
+        [started(8, host="train-{}") + waiting([0, 1, 2, 3, 4, 6, 7]), xid("tray-1")],
+        [5],
+        "Hardware",
+    ),
+    "an exception that PyTorch only logged": (
+        ["[rank0]:W0310 14:20:11.4 51 frame.py:1233] RuntimeError: no compiler\n" + RANK_5_LATE],
+        [5],
+        "Unknown",
+    ),
+    "killed by its own launcher": (
+        [
+            "Unable to shutdown process 5190 via 15, forcefully exiting via 9\n"
+            + exited(4, -9)
+            + waiting([0, 1, 2, 3, 6, 7])
+        ],
+        [4, 5],
+        "Unknown",
+    ),
     "local ranks before the global": ([teed(waiting({*range(16)} - {13}))], [13], "Unknown"),
     "an exception beside an Xid": ([raised(5, "KeyError: 'x'"), xid("tray-1")], [5], "Job"),
     "no memory beside an Xid": ([raised(5, OOM), xid("tray-1")], [5], "Setup"),

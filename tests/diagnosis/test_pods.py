@@ -137,6 +137,32 @@ def test_a_pod_that_has_not_started_is_a_set_up_mistake(site):
     assert "train-worker-1 is ImagePullBackOff" in found["summary"]
 
 
+def test_a_pod_of_an_earlier_attempt_adds_no_rank_and_no_cause(site):
+    run_job(site, late(6))
+    old = copy.deepcopy(site.api.get("pods", "train-worker-2", "team"))
+    ended = {"terminated": {"reason": "OOMKilled", "finishedAt": "2020-01-01T00:00:00Z"}}
+    old["metadata"] = {"name": "train-old", "namespace": "team", "labels": {"job": "train"}}
+    old["status"] = {"phase": "Failed", "containerStatuses": [{"name": "main", "state": ended}]}
+    site.api.create("pods", old)
+    found = diagnose(site, "--no-passive")[1]
+    assert (found["cause"], found["ranks"]) == ("Unknown", [6])
+
+
+def test_an_error_that_a_worker_passes_on_does_not_blame_that_workers_node(site):
+    run_job(
+        site, [raised(6, "RuntimeError: CUDA error: uncorrectable ECC error encountered"), "", ""]
+    )
+    found = diagnose(site, "--no-passive")[1]
+    assert (found["cause"], "a-1" in found["summary"]) == ("Hardware", False)
+
+
+def test_pods_with_claims_are_taken_to_hold_as_many_ranks_as_any_shows():
+    contents, pods = Contents(), [JobPod(f"p{n}", f"n{n}", (), 0, n) for n in range(2)]
+    contents.job.places = {rank: Place(f"p{rank // 4}", f"p{rank // 4}") for rank in range(7)}
+    place_on_nodes(contents, pods)
+    assert (contents.job.size, contents.job.place(7).host) == (8, "n1")
+
+
 @pytest.mark.parametrize(
     ("said", "ordinals", "node"),
     [

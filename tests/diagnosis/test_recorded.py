@@ -5,6 +5,7 @@ import pytest
 from commval.diagnosis import diagnose_paths
 from commval.importers import Expectations, analyze_files
 from tests.diagnosis.conftest import RECORDED
+from tests.diagnosis.lines import raised
 
 EXPECTED = json.loads((RECORDED / "expected.json").read_text())
 # The faulty rank and its partner have the same calls open.
@@ -116,10 +117,23 @@ def test_equal_counts_that_stand_still_are_no_all_clear(recorded):
     assert diagnose_paths([report]).cause == "Unknown"
 
 
-def test_a_later_clean_report_clears_a_mismatch(recorded):
-    reports = [recorded(name) / "ras.txt" for name in ("stuck", "healthy")]
-    assert diagnose_paths(reports).cause == "None"
-    assert diagnose_paths(reports[::-1]).ranks == [5]
+def test_only_a_later_clean_report_in_its_file_clears_a_mismatch(recorded):
+    stuck, healthy = (recorded(name) / "ras.txt" for name in ("stuck", "healthy"))
+    assert diagnose_paths([stuck, healthy]).ranks == [5]
+    stuck.write_text(stuck.read_text() + healthy.read_text())
+    assert diagnose_paths([stuck]).cause == "None"
+
+
+def test_a_rank_that_waits_by_its_dump_is_not_named_for_how_it_ended(recorded):
+    folder = recorded("frozen")
+    (log := folder / "end.txt").write_text(raised(0, "RuntimeError: worker exited unexpectedly"))
+    assert diagnose_paths([*folder.glob("trace_*"), log]).ranks == [6]
+
+
+def test_a_rank_without_its_dump_is_not_said_to_have_stopped(recorded):
+    folder = recorded("gpu-stuck-timed")
+    (folder / "trace_0").unlink()
+    assert 0 not in diagnose_paths([folder]).ranks
 
 
 @pytest.mark.parametrize("earlier", ["healthy", "mismatch"])

@@ -1,4 +1,4 @@
-"""Reads the logs of a user's pods, and of their previous containers."""
+"""Reads the logs of the last attempt of a user's job, from its pods."""
 
 import io
 import re
@@ -14,98 +14,90 @@ from commval.diagnosis.pods import JobPod
 from commval.evidence.model import Fault, FaultKind
 from commval.importers.input.host_labels import Source, SourceKind
 from commval.words import some
+from commval_cli.cluster import job_pods
+from commval_cli.cluster.job_pods import name_of
 from commval_operator.kube.client import ApiError, Client, Json
-from commval_operator.kube.tenants import parse_gpu_pod
-from commval_operator.model.usage import ALL_GPUS
 
 _AT_ONCE = 8
 _WAITED = re.compile(b"Watchdog caught collective|Received a dump signal")
 _ONE_ATTEMPT = timedelta(hours=1)
 """By then, the ranks that waited for a container that ended have timed out."""
-_NODE_RANKS = ("NODE_RANK", "PET_NODE_RANK", "GROUP_RANK", "RANK")
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class Attempt(NamedTuple):
+    pods: list[JobPod]
+    """Those with ranks."""
+    failures: list[Fault]
+    """What their states show."""
+    notes: list[str]
 
 
 class _Log(NamedTuple):
     pod: Json
     container: str
     previous: bool
-    ending: Json
+    state: Json
 
     @property
     def is_old(self) -> bool:
-        ended = self.ending.get("finishedAt")
-        return bool(ended and datetime.now(UTC) - datetime.fromisoformat(ended) > _ONE_ATTEMPT)
+        ended = job_pods.ended_at(self.state)
+        return ended is not None and datetime.now(UTC) - ended > _ONE_ATTEMPT
 
     @property
     def name(self) -> str:
-        return f"{self.pod['metadata']['name']}/{self.container}{' (previous)' * self.previous}"
+        return f"{name_of(self.pod)}/{self.container}{' (previous)' * self.previous}"
+
+    @property
+    def ran_out_of_memory(self) -> bool:
+        is_killed = self.state.get("terminated", {}).get("reason") == "OOMKilled"
+        return is_killed and job_pods.holds_ranks(self.pod, self.container)
 
 
-def job_pods(items: Sequence[Json], gpu_nodes: Collection[str]) -> list[JobPod]:
-    """Those that may hold ranks, which a launcher beside the workers does not."""
-    placed = [item for item in items if item["spec"].get("nodeName")]
-    asking = [(item, pod.gpus) for item in placed if (pod := parse_gpu_pod((), item))]
-    others = [(item, 0) for item in placed if item["spec"]["nodeName"] in gpu_nodes]
-    return [_job_pod(item, gpus) for item, gpus in asking or others]
+def read_attempt(
+    client: Client, pods: Sequence[Json], gpu_nodes: Collection[str], files: JobFiles
+) -> Attempt:
+    """A container that has a successor counts only if the others may still have waited for it."""
+    ranked = job_pods.with_ranks(pods, gpu_nodes)
+    names, (replaced, successors) = set(map(name_of, ranked)), job_pods.replacements(pods)
+    logs, refused = [log for pod in pods for log in _logs_of(pod)], list[ApiError]()
 
-
-def _not_started(items: Sequence[Json]) -> Iterator[str]:
-    for item in (each for each in items if each.get("status", {}).get("phase") == "Pending"):
-        states = (each.get("state", {}) for each in item["status"].get("containerStatuses", []))
-        reasons = (each["waiting"].get("reason") for each in states if "waiting" in each)
-        yield f"{item['metadata']['name']} is {next(filter(None, reasons), 'Pending')}"
-
-
-def _job_pod(item: Json, gpus: int) -> JobPod:
-    metadata, spec = item["metadata"], item["spec"]
-    addresses = (each["ip"] for each in item.get("status", {}).get("podIPs", []))
-    env = {e["name"]: e.get("value") for each in spec["containers"] for e in each.get("env", [])}
-    numbers = (
-        *map(env.get, _NODE_RANKS),
-        metadata.get("annotations", {}).get(_JOB_INDEX),
-        metadata["name"].rpartition("-")[2],
-    )
-    ordinal = next((int(e) for e in map(str, numbers) if re.fullmatch("[0-9]{1,6}", e)), None)
-    aliases = tuple(filter(None, [spec.get("hostname"), *addresses]))
-    return JobPod(metadata["name"], spec["nodeName"], aliases, gpus * (gpus < ALL_GPUS), ordinal)
-
-
-def read_logs(
-    client: Client, items: Sequence[Json], with_ranks: Collection[str], files: JobFiles
-) -> tuple[list[Fault], list[str]]:
-    """Reads the logs of the job's last attempt. Gives what the pods' states show, and notes."""
-    logs = [log for item in items for log in _logs_of(item)]
-    refused, killed, waited_since_restart = list[ApiError](), list[str](), False
-
-    def read(chosen: Sequence[_Log]) -> Iterator[tuple[_Log, bytes]]:
+    def read(chosen: Sequence[_Log]) -> set[str]:
+        """Gives the pods whose ranks waited."""
+        waited = set()
         for log, text in _fetched(client, chosen):
             if isinstance(text, ApiError):
                 files.skip(log.name, str(text))
                 refused.append(text)
-                text = b""
-            if log.ending.get("reason") == "OOMKilled":
-                killed.append(f"{log.name} was OOMKilled")
-            pod = log.pod["metadata"]["name"]
-            writer = Source(pod, SourceKind.POD) if pod in with_ranks else Source()
+                continue
+            pod = name_of(log.pod)
+            writer = Source(pod, SourceKind.POD) if pod in names else Source()
             files.read_log(log.name, io.BytesIO(text), writer)
-            yield log, text
+            waited |= {pod} if _WAITED.search(text) else set()
+        return waited
 
-    previous = [log for log in logs if log.previous]
-    restarted = {log.pod["metadata"]["name"] for log in previous}
-    for log, text in read([log for log in logs if not log.previous]):
-        if log.pod["metadata"]["name"] in restarted and _WAITED.search(text):
-            waited_since_restart = True
-    earlier = [log for log in previous if waited_since_restart or log.is_old]
-    used = [log.name for log, _ in read([log for log in previous if log not in earlier])]
-    if refused and len(refused) == len(logs) - len(earlier) and not files.used:
+    earlier = [log for log in logs if log.previous or name_of(log.pod) in replaced]
+    latest = [log for log in logs if not (log.previous or name_of(log.pod) in replaced)]
+    successors |= {name_of(log.pod) for log in logs if log.previous} & names
+    has_run_on = bool(read(latest) & successors)
+    kept = [log for log in earlier if not (has_run_on or log.is_old)]
+    read(kept)
+    if refused and len(refused) == len(latest) + len(kept) and not files.used:
         raise refused[0]
-    notes = [f"It also read {some(used, 3)}."] if used else []
-    left_out = some((log.name for log in earlier), 3)
-    notes += [f"The job has run on since {left_out}, which is left out."] if earlier else []
-    states = {POD_OUT_OF_MEMORY: killed, POD_NOT_STARTED: list(_not_started(items))}
-    said = {cause: some(each) for cause, each in states.items() if each}
-    return [Fault(kind=FaultKind.ERROR, cause=e, message=said[e]) for e in said], notes
+    notes = [f"It also read {some((log.name for log in kept), 3)}."] if kept else []
+    if left_out := some((log.name for log in earlier if has_run_on or log.is_old), 3):
+        notes.append(f"The job has run on since {left_out}, which is left out.")
+    killed = [e for e in (*latest, *kept) if name_of(e.pod) in names and e.ran_out_of_memory]
+    states = {
+        POD_OUT_OF_MEMORY: some(f"{log.name} was OOMKilled" for log in killed),
+        POD_NOT_STARTED: some(job_pods.not_started(ranked or pods)),
+    }
+    gone = replaced - {name_of(log.pod) for log in kept}
+    placed = (pod for pod in ranked if pod["spec"].get("nodeName") and name_of(pod) not in gone)
+    return Attempt(
+        [job_pods.job_pod(pod, replaced=name_of(pod) in replaced) for pod in placed],
+        [Fault(kind=FaultKind.ERROR, cause=e, message=said) for e, said in states.items() if said],
+        notes,
+    )
 
 
 def _fetched(client: Client, logs: Sequence[_Log]) -> Iterator[tuple[_Log, bytes | ApiError]]:
@@ -129,6 +121,6 @@ def _logs_of(pod: Json) -> Iterator[_Log]:
     for status in pod.get("status", {}).get("containerStatuses", []):
         state, last = status.get("state", {}), status.get("lastState", {})
         if "terminated" in last or status.get("restartCount"):
-            yield _Log(pod, status["name"], True, last.get("terminated", {}))
+            yield _Log(pod, status["name"], True, last)
         if "waiting" not in state:
-            yield _Log(pod, status["name"], False, state.get("terminated", {}))
+            yield _Log(pod, status["name"], False, state)

@@ -68,7 +68,7 @@ _PREFIXES = (
 _PREFIX = re.compile(rf"(?:[ \t]{{0,64}}+(?:{'|'.join(_PREFIXES)})){{1,8}}")
 
 _TORCH_RANK = re.compile(
-    r"(?P<local>\[rank\d{1,6}\]: ?)?\[rank(?P<rank>\d{1,6})\]:(?P<own>\s(?! what)|\[?[EWIF][\d ])?"
+    r"(?P<local>\[rank\d{1,6}\]: ?)?\[rank(?P<rank>\d{1,6})\]:(?P<own>\s(?! what)|\[[EWIF][\d ])?"
 )
 _LABEL = re.compile(rf"({_NAME}):(?:[ \t]|$)")
 # Much else ends in a colon. A word without a digit, or with an underscore as in mlx5_0, is a host
@@ -147,14 +147,14 @@ class HostLabels:
         """Between dshbak's two rules: what stood there so far."""
 
     def rank_of(self, raw: str) -> int | None:
-        """The global rank that PyTorch puts before a line.
+        """The global rank that PyTorch puts before an uncaught exception or a line of its C++.
 
         `torchrun --role rank --tee` puts a local one of the same look before every line.
         """
         if not (found := _TORCH_RANK.search(raw, 0, 1000)):
             return None
         self._has_local_ranks |= bool(found["local"])
-        is_global = found["local"] or (found["own"] and not self._has_local_ranks)
+        is_global = found["own"] and (found["local"] or not self._has_local_ranks)
         return int(found["rank"]) if is_global and int(found["rank"]) < limits.JOB_RANKS else None
 
     def end_file(self) -> None:

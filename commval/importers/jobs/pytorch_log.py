@@ -1,6 +1,7 @@
 """What a PyTorch job's log says about its ranks: where they ran, waited and ended."""
 
 import re
+import signal
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ _FINGERPRINT = re.compile(
     r"OpType=(\w{1,40})(?:, TensorShape=\[([\d, ]{0,200})\], TensorDtypes=(\w{1,40}))?"
 )
 _FRAME = re.compile(r'File "([^"]{1,1000})", line (\d{1,9}), in (.{1,200})')
+_FORCED = "forcefully exiting"
 _CHAINED = ("During handling of the above", "The above exception was the direct")
 _EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Interrupt|Exit|Iteration)(?::|$)")
 
@@ -128,8 +130,9 @@ class JobLog:
         elif line.text.startswith(_CHAINED):
             line.writer.is_chained = True
         elif _EXCEPTION.match(line.text):
-            # The first of a chain is the cause of the others.
-            if not line.writer.is_chained:
+            # The first of a chain is the cause of the others, and so is an error of the GPU.
+            known = self.job.endings.get(rank, Ending()).exception or ""
+            if "CUDA error" in line.text or not (line.writer.is_chained or "CUDA error" in known):
                 self._end(rank, exception=clipped(line.text, 500), site=line.writer.site)
             line.writer.is_chained = False
             self.lines += 1
@@ -212,7 +215,12 @@ class JobLog:
             place.local_rank, place.pid = int(ranks[2]), int(found[2])
             if (host := known.get("host", "localhost")) != "localhost":
                 place.host = host
-            self._end(int(ranks[1]), exit_code=int(found[1]))
+            # What torchrun itself had to kill, it had first asked to stop.
+            code = -signal.SIGTERM if known.get(found[2]) == _FORCED else int(found[1])
+            self._end(int(ranks[1]), exit_code=code)
+
+    def _read_forced_exit(self, found: re.Match[str], line: _Line) -> None:
+        line.writer.fields[found[1]] = _FORCED
 
     def _read_fingerprints(self, found: re.Match[str], line: _Line) -> None:
         """With TORCH_DISTRIBUTED_DEBUG=DETAIL. They give ranks in the group, which is unnamed."""
@@ -315,6 +323,7 @@ _TABLE: list[tuple[str, str, _Reader]] = [
         JobLog._read_field,
     ),
     ("exitcode  :", rf"^exitcode +: (-?\d{{1,3}}) \(pid: {_N}\)", JobLog._read_exit),
+    (_FORCED, rf"Unable to shutdown process {_N} via", JobLog._read_forced_exit),
     ("Detected mismatch", "Detected mismatch between collectives", JobLog._read_fingerprints),
     ("monitoredBarrier", rf"Ranks? {_RANKS} failed to pass monitoredBarrier", JobLog._read_barrier),
     ("sequence number: ", rf"(sequence number): {_N}", JobLog._read_field),

@@ -143,6 +143,7 @@ class RasJson(Parser):
 
 
 def _add(parser: Parser, report: RasReport) -> None:
+    report.source = parser.source
     reports = parser.found.job_log.job.reports
     reports[:] = [*reports[1 - _MOST_REPORTS :], report]
     parser.found.job_log.lines += 1

@@ -89,8 +89,8 @@ class Failures:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str], Fault] = {}
         """By cause and, where each host that reports it is at fault by itself, by host."""
-        self._reporters: dict[str, set[int]] = defaultdict(set)
-        """By cause, the ranks that reported it in a line that names no host."""
+        self._reporters: dict[str, dict[int, str]] = defaultdict(dict)
+        """By cause, the ranks that reported it, and the hosts that their lines were under."""
         self._symptoms: dict[str, str] = {}
         self._xids: dict[object, dict[object, LoggedXid]] = {}
         """Apart by what they mean, so that no flood of harmless ones hides a fault."""
@@ -130,8 +130,8 @@ class Failures:
             self.add_xid(xid, host)
         elif signature := match_message(line, hits, of_a_job=True):
             self.add(signature.name, line, host)
-            if rank is not None and (not host or is_placeholder(host)):
-                self._reporters[signature.name].add(rank)
+            if rank is not None:
+                self._reporters[signature.name][rank] = host
         elif routine := match_routine(line):
             self._clear(routine.clears, host)
             if routine.note:
@@ -224,15 +224,16 @@ class Failures:
 
     def place_ranks(self, places: Mapping[int, Place]) -> None:
         """Puts what ranks said about their own GPUs down to their hosts, if all those are known."""
-        for cause, ranks in self._reporters.items():
-            hosts = {places[rank].host or "" for rank in ranks if rank in places}
+        for cause, labels in self._reporters.items():
+            hosts = {places[rank].host or "" for rank in labels if rank in places}
             row = signatures()[cause]
             # One node's log may hold only the echo of another's fault.
             if not row.points_at_reporter or row.echo or "" in hosts:
                 continue
             for key in [each for each in self._known if each[0] == cause]:
                 fault = self._known[key]
-                fault.nodes = [node for node in fault.nodes if not is_placeholder(node)]
+                others = set(fault.nodes) - (set(labels.values()) - hosts)
+                fault.nodes = [e for e in fault.nodes if e in others and not is_placeholder(e)]
                 if not fault.nodes:
                     del self._known[key]
                     for host in sorted(hosts):

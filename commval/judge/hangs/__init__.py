@@ -22,7 +22,9 @@ def find_hang(job: Job) -> Hang | None:
         return None
     troubled = (each for each in views if each.fallback is not Reason.NO_HANG)
     hang = next((each for each in views if each.culprits), next(troubled, views[0]))
-    if ended := dict(first_to_end(job)):
+    waiting = {r for r, e in job.dumps.items() if isinstance(e, Trace) and e.pending}
+    waiting -= hang.culprits.keys() if hang.culprits else waiting
+    if ended := {rank: each for rank, each in first_to_end(job) if rank not in waiting}:
         # A launcher stops the other ranks of a node, so their silence says nothing more.
         hang = _without_silent(hang)
         hang.culprits |= ended
@@ -41,7 +43,8 @@ def _views(job: Job) -> Iterator[Hang]:
         # After an abort, a dump shows the calls that timed out as finished.
         waiting = {rank: trace for rank, trace in dumped.items() if trace.pending}
         yield (hang := follow_waits(job, dumped | logged | waiting, timed_out=bool(logged)))
-        if hang.fallback is not Reason.UNCLEAR and not (hang.unheard or job.checked or job.endings):
+        in_doubt = hang.unheard or job.checked or job.endings or hang.fallback is Reason.UNCLEAR
+        if not (in_doubt or any(each.unresponsive or each.trouble for each in job.reports)):
             return
     if job.checked:
         yield _without_silent(follow_waits(job, job.checked, timed_out=True))

@@ -13,8 +13,8 @@ _OF_WAITING = re.compile(
     r"Dist(?:Backend|Store|Network)?Error|NCCL (?:error|communicator|watchdog)|nccl[A-Z]\w+Error"
     r"|gloo/|TCPStore|Socket Timeout|Timed out waiting|Broken pipe|monitoredBarrier"
 )
-_ON_A_SIGNAL = re.compile(r"SignalException|KeyboardInterrupt")
-_OF_THE_GPU = re.compile(r"CUDA|CUBLAS|CUDNN|cuDNN")
+_ON_A_SIGNAL = re.compile(r"SignalException|KeyboardInterrupt|killed by signal: Terminated")
+_OF_THE_GPU = re.compile(r"(?i:\bcuda\b|cublas|cudnn|cusolver|cufft|nvml)|CUDA_|cuda[A-Z]")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
@@ -34,9 +34,11 @@ def first_to_end(job: Job) -> Iterator[tuple[int, Culprit]]:
     """Without those that only have an exit code: a rank that waited ends with 1 or SIGABRT too."""
     for rank, ending in job.endings.items():
         code, error = ending.exit_code or 0, ending.exception
-        if rank in job.timeouts or ended_waiting(ending) or _ON_A_SIGNAL.search(error or ""):
+        was_stopped = _ON_A_SIGNAL.search(error or "")
+        if rank in job.timeouts or ended_waiting(ending) or was_stopped:
             continue
-        if error:
+        # As it is stopped, a rank may raise anything.
+        if error and (code != -signal.SIGTERM or _reason(ending) is Reason.DIED):
             where = f", at {ending.site}" if ending.site else ""
             yield rank, Culprit(_reason(ending), said=f"raised {error.rstrip('.')}{where}")
         elif code == -signal.SIGKILL:
@@ -46,7 +48,7 @@ def first_to_end(job: Job) -> Iterator[tuple[int, Culprit]]:
 
 
 def _reason(ending: Ending) -> Reason:
-    """RAISED only for an error that failed hardware does not cause."""
+    """RAISED for an error that is not the GPU's, or that is a known mistake."""
     error, known = ending.exception or "", known_error(ending)
     if known:
         is_a_mistake = known.kind is FindingKind.SETUP_ERROR and not known.aftermath

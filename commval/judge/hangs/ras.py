@@ -14,11 +14,11 @@ _ONCE = "One RAS report can catch a healthy job between two calls: query it agai
 
 
 def follow_reports(job: Job) -> Hang:
-    """By the report that has got furthest, of those that no later one of their form has cleared."""
+    """By the report that has got furthest, of those that no later one in their file has cleared."""
     troubled: list[RasReport] = []
     for report in job.reports:
         is_clean = not (report.unresponsive or report.trouble or _progress(report))
-        cleared = [e for e in troubled if is_clean and e.names_all == report.names_all]
+        cleared = [e for e in troubled if is_clean and e.source == report.source]
         troubled = [e for e in troubled if e not in cleared] + [report] * (not is_clean)
     if not troubled:
         counted = [each for each in job.reports if each.names_all]

@@ -19,7 +19,7 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
     waiting = sum(map(bool, graph.pending.values()))
     unheard = [rank for rank in graph.ranks if rank not in traces]
     if not timed_out and (not waiting or _is_moving(graph)):
-        enough = len(unheard) <= max(1, len(graph.ranks) // 4)
+        enough = len(traces) > 1 and len(unheard) <= max(1, len(graph.ranks) // 4)
         return Hang(fallback=Reason.NO_HANG if enough else Reason.UNCLEAR, unheard=unheard)
     stopped = dict(_stopped(graph))
     if not timed_out and _may_be_moving(graph, len(stopped)):
@@ -107,10 +107,11 @@ def _stopped(graph: WaitGraph) -> Culprits:
         if len(_sides(meeting)) > 1:
             continue  # Some ranks may finish a call that they do not agree on.
         if meeting.finished and needs_every_rank(call):
-            ranks = [e for e in (*meeting.inside, *meeting.queued) if graph.traces[e].calls]
+            ranks = [*meeting.inside, *meeting.queued]
         elif any(each.started for each in meeting.calls.values()):
             ranks = [rank for rank in meeting.inside if not _has_started(graph, rank)]
-        yield from ((rank, Culprit(Reason.GPU_STOPPED, graph.pending[rank][0])) for rank in ranks)
+        for rank in (each for each in ranks if graph.traces[each].calls):
+            yield rank, Culprit(Reason.GPU_STOPPED, graph.pending[rank][0])
 
 
 def _has_started(graph: WaitGraph, rank: int) -> bool:

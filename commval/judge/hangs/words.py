@@ -35,7 +35,7 @@ def _of_culprits(ranks: list[int], hang: Hang, job: Job) -> str:
     shown = ranks if len(ranks) <= _SPELT_OUT else ranks[:1]
     said = [f"Rank {rank}{_where(rank, job)} {doing(rank, hang, job)}." for rank in shown]
     rest = ranks[len(shown) :]
-    return " ".join([*said, f"The same goes for {ranks_in_words(rest)}."] if rest else said)
+    return " ".join([*said, f"Also: {ranks_in_words(rest)}."] if rest else said)
 
 
 def _where(rank: int, job: Job) -> str:
@@ -73,7 +73,9 @@ def _by_its_calls(rank: int, culprit: Culprit, job: Job) -> str:
     if culprit.reason is Reason.GPU_STOPPED:
         return f"queued {own}, which its GPU never finished"
     if culprit.reason is Reason.LATE:
-        missed = f"keeps others waiting in {other}" if other else "is in no call, while its group waits"
+        missed = (
+            f"keeps others waiting in {other}" if other else "is in no call, while its group waits"
+        )
         return f"{missed}; its last call was {own}" if own else missed
     dump = job.dumps.get(rank)
     left = {Dump.EMPTY: "left an empty dump", Dump.DAMAGED: "left a damaged dump"}
