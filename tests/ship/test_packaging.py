@@ -13,6 +13,7 @@ from image.requirements import requirements
 from lab import tools
 from lab.api import condition
 from lab.processes import LOOPBACK, Process
+from tests.diagnosis.conftest import RECORDED
 from tests.ship.installs import Install
 
 pytestmark = pytest.mark.slow
@@ -118,7 +119,7 @@ def test_analyze_needs_no_extra(core_only):
 
 
 def test_diagnose_needs_no_extra(core_only, tmp_path):
-    with tarfile.open(ROOT / "tests/diagnosis/recorded/stuck.tar.gz") as archive:
+    with tarfile.open(RECORDED / "stuck.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
     result = core_only.run("commval", "diagnose", tmp_path)
     assert "Rank 5 held the job up" in result.stdout, result.stderr

@@ -48,8 +48,8 @@ def standing_failures(health: FleetHealth, nodes: Collection[str]) -> Iterator[F
                 kind=failure.kind,
                 scope=failure.scope,
                 suspects=[Suspect(node=node, gpu=failure.gpu, nic=failure.nic)],
-                message=f"{node} failed with {failure.kind} on {failure.found_at:%Y-%m-%d}, in "
-                f"validation {failure.validation}, and has not passed since.",
+                message=f"{node} failed with {failure.kind} in validation {failure.validation}. "
+                f"It last showed on {failure.found_at:%Y-%m-%d}, and has not passed since.",
                 next_step=f"Move the job off {node}. `commval report {failure.validation} -n "
                 f"{failure.namespace}` says what to mend.",
             )
