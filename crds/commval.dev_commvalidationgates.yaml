@@ -1040,6 +1040,9 @@ spec:
                         && !has(self.volumeMounts) && !has(self.podLabels) && !has(self.podAnnotations)
                         && !has(self.resourceClaims) && !has(self.podOverlay) && !has(self.runtimeClassName)
                         && !has(self.priorityClassName))'
+                    - message: 'profile: passive reads each clique apart; list the nodes in target.nodeNames'
+                      rule: '!has(self.profile) || self.profile != ''passive'' || !has(self.target.groups)
+                        || self.target.groups.all(group, !has(group.nodeNames))'
                     default: {}
                 type: object
                 description: The validation that a node must pass.

@@ -1005,6 +1005,9 @@ spec:
                 && !has(self.env) && !has(self.resources) && !has(self.volumes) && !has(self.volumeMounts)
                 && !has(self.podLabels) && !has(self.podAnnotations) && !has(self.resourceClaims) && !has(self.podOverlay)
                 && !has(self.runtimeClassName) && !has(self.priorityClassName))'
+            - message: 'profile: passive reads each clique apart; list the nodes in target.nodeNames'
+              rule: '!has(self.profile) || self.profile != ''passive'' || !has(self.target.groups) ||
+                self.target.groups.all(group, !has(group.nodeNames))'
             - rule: has(self.profile) == has(oldSelf.profile) && (!has(self.profile) || self.profile ==
                 oldSelf.profile)
               message: only suspend may change; to run again, delete the validation or use a new name

@@ -43,6 +43,7 @@ def tidy(lab: Lab) -> None:
         if node["metadata"]["name"] != SYSTEM_NODE:
             lab.nodes.remove(node["metadata"]["name"])
     lab.api.request("DELETE", f"/api/v1/namespaces/{lab.namespace}/events")
+    lab.api.request("DELETE", "/apis/node.k8s.io/v1/runtimeclasses")
     lab.add_namespace(lab.namespace)
     lab.kubelet.rules.clear()
     lab.compute_domains.deleted_under_pods.clear()

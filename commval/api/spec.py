@@ -153,6 +153,9 @@ _NOT_PASSIVE = {
 }
 
 
+_READS_BY_CLIQUE = "profile: passive reads each clique apart; list the nodes in target.nodeNames"
+
+
 def _not_passive(settings: Iterable[str], why: str) -> str:
     return f"profile: passive takes no {', '.join(settings)}, as {why}"
 
@@ -188,6 +191,11 @@ class ValidationSpec(Model):
                 _not_passive(settings, why),
             )
             for why, settings in _NOT_PASSIVE.items()
+        ),
+        (
+            "!has(self.profile) || self.profile != 'passive' || !has(self.target.groups) || "
+            "self.target.groups.all(group, !has(group.nodeNames))",
+            _READS_BY_CLIQUE,
         ),
     )
 
@@ -290,6 +298,8 @@ class ValidationSpec(Model):
         for why, settings in _NOT_PASSIVE.items():
             if refused := [each for each in settings if each in given]:
                 raise ValueError(_not_passive(refused, why))
+        if any(group.node_names for group in self.target.groups or ()):
+            raise ValueError(_READS_BY_CLIQUE)
         return self
 
     @property

@@ -29,6 +29,7 @@ SCHEMA_CAN_EXPRESS = [
     (passive(**allreduce()), "spec", "takes no workloads, as it moves no data"),
     (passive(backend="cpu"), "spec", "takes no backend: cpu"),
     (passive(target={"onlyIdle": True}), "spec", "takes no target.onlyIdle: true"),
+    (passive(target={"groups": [{"name": "g", "nodeNames": ["a"]}]}), "spec", "each clique apart"),
     (baseline(ranks=8), "spec.baselines[0]", "needs busBandwidthGBps or timeUs"),
     (baseline(timeUs=5), "spec.baselines[0]", "needs ranks"),
     ({"workloads": [{"type": "alreduce"}]}, "spec.workloads[0].type", "did you mean allreduce?"),

@@ -14,14 +14,8 @@ pytestmark = pytest.mark.lab
 CHART_VALUES = {"passive": {"enabled": True}, "defaults": {"expectedNodes": 2}}
 
 
-@pytest.fixture(autouse=True)
-def _runtime_class(lab):
-    lab.api.apply(RUNTIME_CLASS)
-    yield
-    lab.api.delete("RuntimeClass", "nvidia")
-
-
 def test_a_late_rank_is_put_down_to_the_dead_link_of_its_node(lab):
+    lab.api.apply(RUNTIME_CLASS)
     trays = lab.nodes.add_rack("rack", nodes=2, gpus=4, product="NVIDIA-GB200")
     lab.add_namespace("tenant", "baseline")
     logs = {"train-0": waiting(range(4)), "train-1": waiting([4, 5, 7])}

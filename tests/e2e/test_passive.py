@@ -21,12 +21,6 @@ CHART_VALUES = {"passive": {"enabled": True}, "defaults": {"expectedNodes": 2}}
 LINK_STATE, RECOVERIES = "field.165", "field.215"
 
 
-@pytest.fixture(autouse=True)
-def _no_runtime_class_is_left(lab):
-    yield
-    lab.api.delete("RuntimeClass", "nvidia")
-
-
 def busy_trays(lab):
     """Two GB200 trays, of which a tenant's pods hold every GPU and every core."""
     trays = lab.nodes.add_rack("rack", nodes=2, gpus=4, product="NVIDIA-GB200")

@@ -187,3 +187,14 @@ def test_nodes_without_a_reading_share_their_cause_and_hide_no_other():
 
 def test_a_clean_reading_is_no_baseline():
     assert "passive" in why_not_known_good(judged())
+
+
+def test_trays_that_have_just_booted_do_not_turn_the_vote_against_a_healthy_one():
+    logs, nodes = {}, list("abcdef")
+    for node in nodes:
+        readings = healthy(f"GPU-{node}{n}" for n in range(4))
+        reads(**{"clique_id": 5} if node in "ab" else {})(readings)
+        reads(**{"uptime_seconds": 200} if node in "def" else {})(readings)
+        logs[node] = encode_evidence(Evidence(health_after=readings, complete=True))
+    plan = build_plan(ValidationSpec(profile="passive"), group="g", nodes=nodes, ranks_per_node=4)
+    assert outcome(judge_group(plan, joined_readings(logs))) == OPEN

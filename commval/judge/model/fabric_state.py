@@ -63,6 +63,8 @@ def unsettled_in(readings: Mapping[Part, GpuHealth], *, one_clique: bool) -> dic
     cliques = {gpu: (cluster_of(e), e.clique_id) for gpu, e in readings.items() if cluster_of(e)}
     steady = [own for gpu, own in cliques.items() if gpu not in new and gpu.node not in with_mig]
     usual, found = dict(Counter(steady or cliques.values()).most_common(1)), {}
+    # While the trays that have just booted outvote the others, neither side is known to be apart.
+    new |= set(readings) if usual.keys() - dict(Counter(cliques.values()).most_common(1)) else set()
     for gpu, each in readings.items():
         is_outside = one_clique and shows_fabric(each) and cliques.get(gpu) not in usual
         is_apart, flags = is_outside or not all(link.active for link in each.links), flags_of(each)

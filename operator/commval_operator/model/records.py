@@ -39,7 +39,8 @@ class NodeRecord(Stored):
     failed_at: datetime | None = None
     """When a failure last showed, whether or not it still stands."""
     retested_at: datetime | None = None
-    """When the latest run began that cleared a failure. A reading from before is out of date."""
+    """When a failure was last waived, or the run began that cleared one. A reading from before is
+    out of date."""
     doubted_at: datetime | None = None
     """When its rack last showed a shared fault in a run that it had no part in."""
     failures: Annotated[list[Failure], IF_ANY] = []

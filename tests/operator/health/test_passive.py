@@ -4,10 +4,12 @@ import json
 from concurrent.futures import wait
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import pytest
 from prometheus_client import generate_latest
 
+from commval_cli.cluster import by_hand
 from commval_cli.cluster.passive import passive_access
 from commval_operator.kube.client import ApiError
 from commval_operator.metrics.collector import OperatorCollector
@@ -479,3 +481,47 @@ def test_status_shows_a_decaying_link_until_the_readings_are_old(site):
     site.shows["a-2"] = lambda gpus: (gpus[1].links.clear(), counters(0, 0, symbol=1)(gpus))
     site.run(2 * 86400)
     assert site.series(GROWING) == {}
+
+
+def remap_pending(readings):
+    readings[1].conditions.remap_pending = True
+
+
+def test_a_release_outlasts_a_reading_from_before_it_and_no_later_one(site, monkeypatch):
+    site.shows["a-2"] = remap_pending
+    site.read(**TAINT)
+    site.stuck["a-1"] = {"reason": "ContainerCreating"}
+    site.apply("CommValidation", "slow", PASSIVE | TAINT)
+    site.wait(1)
+    site.end_readers()
+    site.wait(60)
+    monkeypatch.setattr(by_hand, "datetime", Mock(now=lambda _: site.now))
+    assert site.commval("release", "a-2", "--reason", "reset")[0] == 0
+    site.wait(125)
+    site.wait(1)
+    assert site.api.get("commvalidations", "slow")["status"]["phase"] == "Failed"
+    assert not site.out
+    site.stuck.clear()
+    site.read(**TAINT)
+    assert list(site.out) == ["a-2"]
+
+
+def test_a_gpus_own_fault_is_retested_alone_in_a_busy_rack(site):
+    site.validate()
+    site.occupy(*TRAYS)
+    site.shows["a-2"] = remap_pending
+    site.read(**TAINT)
+    site.vacate("a-2")
+    assert (site.commval("retest", "a-2")[0], list(site.out)) == (0, [])
+
+
+def test_a_removed_gpus_history_has_the_failure_that_a_reading_found_in_its_tray(site):
+    site.validate()
+    site.wait(3600)
+    site.shows["a-2"] = lambda readings: [link_down(gpu, 7)(readings) for gpu in range(4)]
+    site.read()
+    removed = site.gpus["a-2"][1]
+    site.wait(3600)
+    site.swap("a-2", 1)
+    site.validate()
+    assert "Failed" in site.commval("history", "--serial", removed)[1]

@@ -194,7 +194,8 @@ def entry_after_reading(
     at, seen = coverage.read_at.get(name, result.completed_at), coverage.gpus.get(name, [])
     machine, placed = coverage.machines.get(name, node.machine), [e for e in seen if e.gpu >= 0]
     entry = old
-    if _saw_them_last(old, at) and not _are_fitted(placed, old):
+    # A GPU's history has a tray's failure only if the GPU was seen then.
+    if _saw_them_last(old, at) and (found or not _are_fitted(placed, old)):
         entry = _with_gpus(old, key, placed, at, health)
         entry = entry.model_copy(update={"system_uuid": old.system_uuid or machine.system_uuid})
     if found or entry.failures != old.failures:

@@ -99,6 +99,7 @@ def released_with_rack(
     event = event.model_copy(update={"waived": bool(entry.failures) and not kept})
     return reduce(_without, holds, entry).changed(
         failures=kept,
+        retested_at=entry.retested_at if kept == entry.failures else event.at,
         was_quarantined=entry.was_quarantined and bool(kept),
         events=with_events(entry.events, [event]),
     )
@@ -116,11 +117,12 @@ def waived(entry: NodeRecord) -> NodeRecord:
     failed_at = entry.failed_at if entry.unreadable is None else entry.tested_at
     # A GPU may have been taken out already. Its failures go only if it is next seen here.
     parts = [with_its_failures(part, entry.failures) for part in entry.parts]
-    events = list(entry.events)
+    events, released_at = list(entry.events), entry.retested_at
     if entry.failures and events and events[-1].what is Happening.RELEASED:
-        events[-1] = events[-1].model_copy(update={"waived": True})
+        events[-1], released_at = events[-1].model_copy(update={"waived": True}), events[-1].at
     return entry.changed(
         failures=[],
+        retested_at=released_at,
         events=events,
         parts=parts,
         failed_at=failed_at,

@@ -44,8 +44,10 @@ def failures_in(
             # A suspect that took no part is a tray that left its rack's clique.
             by_labels = node not in tested or (coverage.topology.rack_is_split and not parts)
             is_split = finding.kind is FindingKind.FABRIC_UNHEALTHY and by_labels
-            # A NIC's own fault shows with partners in any rack.
-            reach = Interconnect.NODE if nic and finding.scope is Scope.GPU else coverage.reach
+            # A NIC's own fault shows with any partners, and one read from a GPU with none.
+            is_read = node in coverage.read_at and finding.kind is FindingKind.GPU_FAULT
+            is_local = (nic and finding.scope is Scope.GPU) or (is_read and parts)
+            reach = Interconnect.NODE if is_local else coverage.reach
             own = {"nic": nic, "partners": sorted(ends - {node}), "reach": reach}
             failure = Failure(
                 kind=finding.kind,
