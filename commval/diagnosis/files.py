@@ -122,7 +122,7 @@ class JobFiles:
 
 
 def _name_hosts_of_files(contents: Contents) -> None:
-    """A file that names no host is of the job's host in its path, as `tray-3/dmesg.txt` is."""
+    """A file that names no host is of the job's host in its path, as `dmesg-tray-3.txt` is."""
     hosts = {short_host(e.host): e.host for e in contents.job.places.values() if e.host}
 
     @cache

@@ -152,6 +152,11 @@ def test_an_earlier_runs_dump_counts_as_missing(dumps, calls):
     assert (found.ranks, "another run" in found.unread[0].reason) == ([5], True)
 
 
+def test_one_dump_of_an_earlier_moment_is_no_all_clear(dumps):
+    shift(dumps / "trace_5", 0, -3)
+    assert diagnose_paths([dumps]).cause == "Unknown"
+
+
 def test_a_wrong_clock_changes_nothing(dumps):
     before = diagnose_paths([dumps])
     for rank in range(8):

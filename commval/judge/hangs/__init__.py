@@ -22,9 +22,12 @@ def find_hang(job: Job) -> Hang | None:
         return None
     troubled = (each for each in views if each.fallback is not Reason.NO_HANG)
     hang = next((each for each in views if each.culprits), next(troubled, views[0]))
-    waiting = {r for r, e in job.dumps.items() if isinstance(e, Trace) and e.pending}
-    waiting -= hang.culprits.keys() if hang.culprits else waiting
-    if ended := {rank: each for rank, each in first_to_end(job) if rank not in waiting}:
+    ended = dict(first_to_end(job))
+    if hang.culprits:
+        # A rank that its dump shows to wait for them did not end first.
+        waiting = {r for r, each in job.dumps.items() if isinstance(each, Trace) and each.pending}
+        ended = {r: each for r, each in ended.items() if r in hang.culprits or r not in waiting}
+    if ended:
         # A launcher stops the other ranks of a node, so their silence says nothing more.
         hang = _without_silent(hang)
         hang.culprits |= ended

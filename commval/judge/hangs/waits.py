@@ -37,24 +37,25 @@ def follow_waits(job: Job, traces: Mapping[int, Trace], *, timed_out: bool) -> H
 
 
 def _is_moving(graph: WaitGraph) -> bool:
-    """Whether the dumps were taken while the job ran."""
-    traces = graph.traces
-    if sum(bool(e.just_finished and e.finished) for e in traces.values()) > 1:
-        return True
-    # A rank that has yet to issue what another has finished was dumped earlier.
-    finished: dict[str, int] = defaultdict(int)
-    for trace in (each for each in traces.values() if each.tells_completion):
-        for call in filter(needs_every_rank, trace.finished):
-            finished[call.group] = max(finished[call.group], call.number)
-    issued = (each for trace in traces.values() for each in trace.issued.items())
-    return any(number < finished[group] for group, number in issued)
+    """Whether the dumps were taken while the job ran. One rank alone does not show that."""
+    busy = sum(bool(each.just_finished and each.finished) for each in graph.traces.values())
+    return busy > 1 or _overtaken(graph) > 1
 
 
 def _may_be_moving(graph: WaitGraph, stopped: int) -> bool:
     """Dumps of only the active calls show less of it, and a full buffer can look the same."""
     traces = graph.traces.values()
     is_busy = any(e.just_finished for e in traces) and not any(e.finished for e in traces)
-    return is_busy or stopped > max(1, _MOST_STOPPED * len(graph.ranks))
+    return is_busy or _overtaken(graph) > 0 or stopped > max(1, _MOST_STOPPED * len(graph.ranks))
+
+
+def _overtaken(graph: WaitGraph) -> int:
+    """How many ranks dumped before others finished a call that they had yet to issue."""
+    traces, finished = graph.traces.values(), Counter[str]()
+    for trace in (each for each in traces if each.tells_completion):
+        for call in filter(needs_every_rank, trace.finished):
+            finished[call.group] = max(finished[call.group], call.number)
+    return sum(any(last < finished[group] for group, last in e.issued.items()) for e in traces)
 
 
 def _mismatched(graph: WaitGraph) -> Culprits:
