@@ -29,3 +29,9 @@ def test_dumps_of_only_the_active_calls_are_enough(tmp_path, seed):
     recorder = Recorder(256, earlier_steps=100, only_active=True)
     job = simulate(seed, 16, seed % 2, kinds=["sleep", "kill"], running=False, recorder=recorder)
     assert named(job, tmp_path) == job.faulty
+
+
+def test_of_a_pair_without_a_history_the_call_that_occurs_nowhere_else_is_wrong(tmp_path):
+    job = simulate(50111, 16, 2)
+    assert job.recorder.only_active
+    assert named(job, tmp_path) == job.faulty

@@ -61,14 +61,16 @@ def _overtaken(graph: WaitGraph) -> int:
 def _mismatched(graph: WaitGraph) -> Culprits:
     """The minority of each call.
 
-    Of equal sides, it is the odd one in the job, or else the one that like groups do not share.
+    Of equal sides, it is the odd one in the job, or else the one whose call is the rarer.
     """
-    recent = (call for e in graph.traces.values() for call in (*e.finished, *e.pending))
-    usual, odd = Counter((call.number, _form(call)) for call in recent), _odd_ones(graph)
+    recent = [call for e in graph.traces.values() for call in (*e.finished, *e.pending)]
+    at_that_point = Counter((call.number, _form(call)) for call in recent)
+    anywhere, odd = Counter(map(_form, recent)), _odd_ones(graph)
 
-    def weight(side: dict[int, Call]) -> tuple[int, int, int]:
-        like = max(usual[call.number, _form(call)] for call in side.values())
-        return len(side), -len(odd.intersection(side)), like
+    def weight(side: dict[int, Call]) -> tuple[int, ...]:
+        call = next(iter(side.values()))
+        shared = at_that_point[call.number, _form(call)], anywhere[_form(call)] > len(side)
+        return len(side), -len(odd.intersection(side)), *shared
 
     for meeting in graph.meetings:
         sides = sorted(_sides(meeting), key=weight, reverse=True)
